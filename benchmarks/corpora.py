@@ -1,0 +1,68 @@
+"""Benchmark corpora, made by copying real photos."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+
+def _saved(image: Image.Image, kind: str, **settings: object) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **settings)
+    return buffer.getvalue()
+
+
+def _square(path: Path, side: int = 1024) -> Image.Image:
+    return ImageOps.fit(Image.open(path).convert("RGB"), (side, side), Image.Resampling.LANCZOS)
+
+
+def _stains(path: Path) -> dict[str, bytes]:
+    image = _square(path, 512)
+    planes = zip(("red", "green", "blue", "yellow"), [*image.split(), image.convert("L")], strict=True)
+    return {f"_{name}.png": _saved(plane, "PNG") for name, plane in planes}
+
+
+@dataclass(frozen=True)
+class Corpus:
+    photos: str
+    count: int
+    size: int
+    files: Callable[[Path], dict[str, bytes]] = lambda path: {".jpg": path.read_bytes()}
+
+
+CORPORA = {
+    "derm": Corpus("isic_1024", 6000, 256),
+    "photo": Corpus("flickr", 3000, 224, lambda p: {".jpg": _saved(_square(p), "JPEG", quality=92)}),
+    "leaf": Corpus("cassava", 4000, 224),
+    "camera": Corpus("isic_large", 600, 256),
+    "png": Corpus("flickr", 400, 224, lambda p: {".png": _saved(_square(p), "PNG")}),
+    "progressive": Corpus(
+        "flickr",
+        1000,
+        224,
+        lambda p: {".jpg": _saved(_square(p), "JPEG", quality=92, progressive=True)},
+    ),
+    "stains": Corpus("flickr", 1000, 256, _stains),
+    "ten": Corpus("isic_1024", 10, 256),
+    "derm33k": Corpus("isic_1024", 33_000, 256),
+    "tiny100k": Corpus("flickr", 100_000, 32, lambda p: {".jpg": _saved(_square(p, 64), "JPEG")}),
+    "tiny1m": Corpus("flickr", 1_000_000, 32, lambda p: {".jpg": _saved(_square(p, 64), "JPEG")}),
+}
+
+
+def build(name: str, photos: Path, work: Path) -> Path:
+    corpus, folder = CORPORA[name], work / "corpora" / name
+    if folder.exists():
+        return folder
+    originals = sorted((photos / corpus.photos).glob("*"))
+    if not originals:
+        raise SystemExit(f"{photos / corpus.photos} has no photos; see docs/benchmarks.md")
+    contents = [corpus.files(path) for path in originals]
+    staged = folder.with_suffix(".partial")
+    staged.mkdir(parents=True, exist_ok=True)
+    for index in range(corpus.count):
+        for ending, data in contents[index % len(contents)].items():
+            (staged / f"{index:07}{ending}").write_bytes(data)
+    return staged.rename(folder)

@@ -1,0 +1,59 @@
+"""What `--help` says of each command. The options describe themselves, in `options.py`."""
+
+APP = """Resize and pack image datasets once, into stores that keep a GPU busy.
+
+\b
+Example:
+  pipeprep pack jpeg/train train.h5 --size 256 --labels train.csv --folds 5
+  pipeprep pack jpeg/test test.h5 --like train.h5
+  pipeprep verify train.h5 test.h5
+
+Exit status: 0 done, 1 the data or store is at fault, 2 wrong usage, 130 interrupted.
+"""
+
+COMMANDS = {
+    "resize": """Write smaller images, with the same tree and stems.
+
+\b
+Examples:
+  pipeprep resize jpeg/train train_256 --size 256
+  pipeprep resize photos 'photos_{size}' --size 224 --size 384 --fit shorter
+""",
+    "pack": """Write images and labels into one store.
+
+The suffix of STORE picks the format: .h5, .npy or .tfrec (a folder of shards). SOURCE may be a
+folder, a path inside a zip or tar, or a URL. Without --labels, its sub-folders are the classes.
+Run it again to resume, update or repair.
+
+\b
+Examples:
+  pipeprep pack flowers flowers.npy --size 96
+  pipeprep pack jpeg/train train.h5 --size 256 --labels train.csv \\
+      --folds 5 --group patient_id
+  pipeprep pack jpeg/test test.h5 --like train.h5 \\
+      --labels sample_submission.csv
+  pipeprep pack data.zip/train train.tfrec --size 512 \\
+      --labels data.zip/train.csv
+""",
+    "verify": """Prove stores or resized folders whole.
+
+\b
+Examples:
+  pipeprep verify train.h5 test.h5
+  pipeprep verify train.h5 --source jpeg/train --labels train.csv
+""",
+    "info": """Show what is inside a store.
+
+\b
+Examples:
+  pipeprep info train.h5
+  pipeprep info train.h5 --preview sheet.png --csv table.csv
+""",
+    "bench": """Measure how fast a store or folder can feed a model.
+
+\b
+Examples:
+  pipeprep bench jpeg/train
+  pipeprep bench train.h5
+""",
+}

@@ -1,0 +1,1 @@
+"""Running a job: ordered parallel work, progress, locks, journals and durable writes."""

@@ -1,0 +1,1 @@
+"""Bytes to pixels to bytes, under a frozen Recipe. Nothing here touches a file."""

@@ -1,0 +1,104 @@
+"""Pixels to a row's payload, and back."""
+
+import io
+import struct
+
+import numpy as np
+import simplejpeg
+from isal import isal_zlib
+
+from pipeprep.arrays import Array
+from pipeprep.errors import require
+from pipeprep.imaging.pixels import as_array, as_image
+from pipeprep.recipe import Recipe, Shape
+
+SUFFIXES = {"jpeg": ".jpg", "png": ".png", "webp": ".webp"}
+_PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+
+
+def holds(encoding: str, dtype: str, depth: int, planes: bool) -> bool:
+    """Whether an encoding can carry such pixels. Lossy colour coding would mix separate planes."""
+    if encoding == "png":
+        return dtype in ("uint8", "uint16") and depth <= 4
+    depths = {"jpeg": (1,) if planes else (1, 3), "webp": () if planes else (3, 4)}
+    return encoding == "raw" or (dtype == "uint8" and depth in depths[encoding])
+
+
+def encode(pixels: Array, encoding: str, quality: int) -> bytes:
+    if encoding == "raw":
+        owner = pixels.base
+        if isinstance(owner, bytes) and len(owner) == pixels.nbytes and pixels.flags.c_contiguous:
+            return owner
+        return pixels.tobytes()
+    if encoding == "png":
+        return _encode_png(pixels)
+    if encoding == "webp":
+        buffer = io.BytesIO()
+        as_image(pixels).save(buffer, "WEBP", quality=quality)
+        return buffer.getvalue()
+    if pixels.shape[2] == 1:
+        space, sampling = "GRAY", "Gray"
+    else:
+        space, sampling = "RGB", "444" if quality > Recipe.quality else "420"
+    jpeg: bytes = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, space, sampling)
+    return jpeg
+
+
+def decode_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:
+    """Fill a contiguous (H, W, C) array. Raises ValueError unless the payload is of that shape."""
+    height, width, depth = out.shape
+    if encoding == "raw":
+        out[:] = np.frombuffer(payload, out.dtype).reshape(out.shape)
+    elif encoding == "jpeg":
+        # simplejpeg refuses a buffer that is too small, so a false header allocates nothing.
+        decoded = simplejpeg.decode_jpeg(payload, "GRAY" if depth == 1 else "RGB", buffer=out)
+        if decoded.shape != out.shape:
+            raise ValueError("its size is not the store's")
+    elif bytes(payload[16:26]) != _png_header(height, width, depth, out.itemsize)[:10]:
+        raise ValueError("its size is not the store's")
+    elif out.itemsize == 2 and depth > 1:
+        codecs = require("imagecodecs", "imagecodecs", "reading 16-bit colour PNG")
+        out[:] = codecs.png_decode(payload)
+    else:
+        from PIL.PngImagePlugin import PngImageFile
+
+        out[:] = as_array(PngImageFile(io.BytesIO(payload)))
+
+
+def typical_bytes(recipe: Recipe, shape: Shape) -> int:
+    """A payload's size: exact when raw, otherwise what an average photo comes to."""
+    if recipe.encoding == "raw":
+        return recipe.row_bytes(shape)
+    if recipe.encoding == "png":
+        return recipe.row_bytes(shape) * 3 // 5 + 60
+    per_pixel = np.interp(
+        recipe.quality, (1, 75, 90, 95, 96, 100), (0.03, 0.16, 0.27, 0.38, 0.6, 1.2)
+    )
+    return int(shape[0] * shape[1] * per_pixel) + 600
+
+
+def _encode_png(pixels: Array) -> bytes:
+    """Pillow writes no 16-bit colour, and holds the GIL while it compresses into memory."""
+    height, width, depth = pixels.shape
+    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
+    rows = rows.reshape(height, -1).view(np.uint8)
+    step = depth * pixels.itemsize
+    left = np.zeros_like(rows)
+    left[:, step:] = rows[:, :-step]
+    above = np.zeros_like(rows)
+    above[1:] = rows[:-1]
+    average_filter = np.full((height, 1), 3, np.uint8)
+    filtered = np.hstack([average_filter, rows - ((left & above) + ((left ^ above) >> 1))])
+    chunks = {
+        b"IHDR": _png_header(height, width, depth, pixels.itemsize),
+        b"IDAT": isal_zlib.compress(filtered.data, 1),
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        len(content).to_bytes(4) + name + content + isal_zlib.crc32(name + content).to_bytes(4)
+        for name, content in chunks.items()
+    )
+
+
+def _png_header(height: int, width: int, depth: int, value_bytes: int) -> bytes:
+    return struct.pack(">IIBBxxx", width, height, 8 * value_bytes, _PNG_COLOR_TYPES[depth])

@@ -1,0 +1,77 @@
+"""The marker segments before a JPEG's first scan.
+
+Pillow reads the same in about 40 microseconds, all of them holding the GIL; this takes a tenth.
+"""
+
+import re
+import struct
+from typing import NamedTuple
+
+from pipeprep.errors import BadImage
+from pipeprep.imaging.picture import ENDS_EARLY
+
+APP0, APP1, APP2, ADOBE, QUANTISATION, SCAN = 0xE0, 0xE1, 0xE2, 0xEE, 0xDB, 0xDA
+SEQUENTIAL, PROGRESSIVE = (0xC0, 0xC1), (0xC2, 0xCA)
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
+_PLAIN_JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
+_MOST_SEGMENTS = 10_000
+
+
+class JpegHeader(NamedTuple):
+    segments: list[tuple[int, int, int]]  # marker, and where its content starts and ends
+    frame: int
+    bits: int
+    height: int
+    width: int
+    components: int
+    exif: bytes
+    profile: bytes
+
+
+def read_header(data: bytes) -> JpegHeader:
+    segments: list[tuple[int, int, int]] = []
+    frame, exif, profile, end = None, b"", [], 2
+    # Searching for each marker steps over the padding that some cameras leave between segments.
+    while (found := _MARKER.search(data, end)) and len(segments) < _MOST_SEGMENTS:
+        start = found.end() + 2
+        marker = data[start - 3]
+        end = start - 2 + int.from_bytes(data[start - 2 : start])
+        if max(start, end) > len(data):
+            break
+        segments.append((marker, start, end))
+        if marker == APP1 and not exif and data.startswith(b"Exif\0", start):
+            exif = data[start + 6 : end]
+        elif marker == APP2 and data.startswith(b"ICC_PROFILE\0", start):
+            profile.append(data[start + 12 : end])
+        elif marker in _FRAMES and end - start >= 6:
+            frame = (marker, *struct.unpack_from(">BHHB", data, start))
+        elif marker == SCAN:
+            if frame is None:
+                raise BadImage("the JPEG header is damaged")
+            joined = b"".join(piece[2:] for piece in sorted(profile)) if profile else b""
+            return JpegHeader._make((segments, *frame, exif, joined))
+    raise BadImage("the JPEG header is damaged" if data.endswith(b"\xff\xd9") else ENDS_EARLY)
+
+
+def tidied(data: bytes, header: JpegHeader) -> tuple[bytes, bytes]:
+    """(a header without the quirks that libjpeg warns of and then ignores, the scans after it)."""
+    pieces = [data[:2]]
+    for marker, start, end in header.segments:
+        segment = data[start - 4 : end]
+        if marker == APP0 and data.startswith(b"JFIF", start):
+            pieces.append(_PLAIN_JFIF)
+        elif marker == SCAN and header.frame in SEQUENTIAL:
+            # Some phones zero these three fields, which only a progressive scan uses.
+            pieces.append(segment[:-3] + b"\0\x3f\0")
+        elif marker < APP0 or marker == ADOBE:
+            pieces.append(segment)
+    return b"".join(pieces), data[header.segments[-1][2] :]
+
+
+def coarseness(data: bytes, header: JpegHeader) -> int:
+    """The sum of the first quantisation table: the lower the quality, the larger."""
+    for marker, start, _ in header.segments:
+        if marker == QUANTISATION:
+            return sum(data[start + 1 : start + 65])
+    return 0

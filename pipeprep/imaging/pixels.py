@@ -1,0 +1,116 @@
+"""Pixels in flight, and the plain conversions between their layouts and depths."""
+
+import numpy as np
+from PIL import Image
+
+from pipeprep.arrays import Array
+
+# An (H, W, C) array of uint8 or uint16 that is grey, grey and alpha, RGB or RGBA by its C; or a
+# Pillow image in one of those modes, which can be resized without first being copied out.
+Pixels = Array | Image.Image
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def as_array(pixels: Pixels) -> Array:
+    array = np.asarray(pixels)
+    return array[..., None] if array.ndim == 2 else array
+
+
+def as_image(pixels: Pixels) -> Image.Image:
+    if isinstance(pixels, Image.Image):
+        return pixels
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def depth_of(pixels: Pixels) -> int:
+    return len(pixels.getbands()) if isinstance(pixels, Image.Image) else int(pixels.shape[2])
+
+
+def is_deep(pixels: Pixels) -> bool:
+    return isinstance(pixels, np.ndarray) and pixels.dtype == np.uint16
+
+
+def has_alpha(pixels: Pixels) -> bool:
+    return depth_of(pixels) in (2, 4)
+
+
+def full_scale(dtype: np.dtype[np.generic] | str) -> int:
+    """The value that stands for white."""
+    return {"uint8": 255, "uint16": 65535}.get(str(dtype), 1)
+
+
+def is_opaque(pixels: Pixels) -> bool:
+    if isinstance(pixels, Image.Image):
+        return pixels.getchannel("A").getextrema()[0] == 255
+    return bool(pixels[..., -1].min() == full_scale(pixels.dtype))
+
+
+def on_white(pixels: Pixels) -> Pixels:
+    if is_deep(pixels):
+        array = as_array(pixels)
+        shade = (~array[..., :-1]).astype(np.uint32) * array[..., -1:]
+        return ~((shade + 32767) // 65535).astype(np.uint16)
+    image = as_image(pixels)
+    white = Image.new(image.mode[:-1], image.size, "white")
+    white.paste(image.convert(white.mode), mask=image.getchannel("A"))
+    return white
+
+
+def premultiplied(pixels: Array) -> Array:
+    """16-bit colour weighted by its alpha, so that hidden colour cannot bleed in a resize."""
+    weighted = pixels.copy()
+    weighted[..., :-1] = (pixels[..., :-1].astype(np.uint32) * pixels[..., -1:] + 32767) // 65535
+    return weighted
+
+
+def unpremultiplied(pixels: Array) -> Array:
+    plain, white, alpha = pixels.copy(), full_scale(pixels.dtype), np.maximum(pixels[..., -1:], 1)
+    plain[..., :-1] = ((pixels[..., :-1].astype(np.uint32) * white + alpha // 2) // alpha).clip(
+        0, white
+    )
+    return plain
+
+
+def to_gray(pixels: Pixels) -> Pixels:
+    if depth_of(pixels) == 1:
+        return pixels
+    if is_deep(pixels):
+        luma: Array = np.rint(as_array(pixels) @ _LUMA)
+        return luma.astype(np.uint16)[..., None]
+    return as_image(pixels).convert("L")
+
+
+def to_plane(pixels: Pixels) -> Pixels:
+    """One stain's intensities. A stain saved in its display colour keeps its full range."""
+    depth = depth_of(pixels)
+    if depth == 1:
+        return pixels
+    array = as_array(pixels)
+    if depth == 2:
+        return array[..., :1]
+    brightest: Array = np.maximum(np.maximum(array[..., :1], array[..., 1:2]), array[..., 2:3])
+    return brightest
+
+
+def to_depth(pixels: Array, depth: int) -> Array:
+    """Repeat grey and add opaque alpha as needed; reducing is the caller's business."""
+    present = pixels.shape[2]
+    if present == depth:
+        return pixels
+    wider = np.full((*pixels.shape[:2], depth), full_scale(pixels.dtype), pixels.dtype)
+    for channel in range(3):
+        wider[..., channel] = pixels[..., channel if present >= 3 else 0]
+    if has_alpha(pixels):
+        wider[..., 3] = pixels[..., -1]
+    return wider
+
+
+def to_dtype(pixels: Array, dtype: str) -> Array:
+    """Scale, so that white stays white."""
+    if pixels.dtype == dtype:
+        return pixels
+    if dtype.startswith("float"):
+        return (pixels / np.float32(full_scale(pixels.dtype))).astype(dtype)
+    scale = np.float32(full_scale(dtype) / full_scale(pixels.dtype))
+    scaled: Array = np.rint(pixels * scale).clip(0, full_scale(dtype))
+    return scaled.astype(dtype)

@@ -1,0 +1,184 @@
+"""One sample's files, through a chain of recipes, to its payload."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from pipeprep import conversions
+from pipeprep.arrays import Array
+from pipeprep.errors import BadImage
+from pipeprep.imaging import codecs, pixels
+from pipeprep.imaging.color import to_srgb
+from pipeprep.imaging.decoders import open_picture
+from pipeprep.imaging.geometry import Framing, frame
+from pipeprep.imaging.jpeg import Jpeg
+from pipeprep.imaging.orientation import swaps_axes, upright
+from pipeprep.imaging.pixels import Pixels, as_array
+from pipeprep.imaging.resample import resample
+from pipeprep.imaging.transform import Transform
+from pipeprep.recipe import Recipe, Shape, Steps
+
+T = TypeVar("T")
+
+
+class Rendered(NamedTuple):
+    payloads: list[bytes]  # one, or one a plane when they are to be files
+    shape: Shape
+    conversions: int
+
+
+class _Source:
+    """One file, decoded once for each scale that the run's sizes need."""
+
+    def __init__(self, data: bytes, recipe: Recipe, lenient: bool) -> None:
+        self.data, self.recipe = data, recipe
+        self.picture = open_picture(
+            data,
+            use_profile=not (recipe.no_icc or recipe.channels),
+            keep_depth=recipe.dtype != "uint8",
+            lenient=lenient,
+        )
+        self.orientation = 1 if recipe.no_exif else self.picture.orientation
+        self.turned = swaps_axes(self.orientation)
+        self._conversions = conversions.ORIENTED if self.orientation != 1 else 0
+        self._scales: dict[int, Pixels] = {}
+
+    @property
+    def conversions(self) -> int:
+        return self._conversions | self.picture.conversions
+
+    def framing(self, recipe: Recipe) -> Framing:
+        width, height = self.picture.width, self.picture.height
+        if self.turned:
+            width, height = height, width
+        return frame(width, height, recipe.size, recipe.fit)
+
+    def shrink(self, framing: Framing) -> int:
+        return framing.largest_shrink() if self.picture.can_shrink and not self.recipe.exact else 1
+
+    def can_be_copied(self, recipe: Recipe, framing: Framing) -> bool:
+        picture = self.picture
+        if not (
+            isinstance(picture, Jpeg)
+            and (framing.width, framing.height) == (picture.width, picture.height)
+            and (recipe.fit != "pad" or recipe.size == (picture.height, picture.width))
+            and picture.orientation == 1
+            and not (recipe.transform or recipe.channels or picture.conversions)
+        ):
+            return False
+        if not self._scales:
+            picture.decode(8 if picture.can_shrink else 1, gray=True)  # The cheapest proof.
+        return picture.fits(recipe)
+
+    def fitted(self, recipe: Recipe, framing: Framing) -> Array:
+        shrink = self.shrink(framing)
+        if shrink not in self._scales:
+            self._scales[shrink] = self._decoded(shrink)
+        decoded = self._scales[shrink]
+        if recipe.exact:
+            small = resample(decoded, framing, recipe.filter, exact=True)
+        else:
+            stored_way = (framing.transposed() if self.turned else framing).shrunk(shrink)
+            small = resample(decoded, stored_way, recipe.filter, exact=False)
+            small = as_array(self._as_viewed(small))
+        if small.dtype != recipe.dtype:
+            widened = conversions.WIDENED if recipe.dtype == "uint16" else 0
+            self._conversions |= conversions.NARROWED if recipe.dtype == "uint8" else widened
+            small = pixels.to_dtype(small, recipe.dtype)
+        small = small if recipe.channels else pixels.to_depth(small, recipe.depth)
+        return _padded(small, recipe.size) if recipe.fit == "pad" and recipe.size else small
+
+    def _decoded(self, shrink: int) -> Pixels:
+        recipe = self.recipe
+        # A profile needs the colours, so grey has to wait for it.
+        gray = recipe.mode == "gray" and not self.picture.profile
+        decoded = self.picture.decode(shrink, gray and not recipe.exact)
+        if recipe.channels:
+            decoded = pixels.to_plane(decoded)
+        elif recipe.mode != "rgba" and pixels.has_alpha(decoded):
+            self._conversions |= 0 if pixels.is_opaque(decoded) else conversions.FLATTENED
+            decoded = pixels.on_white(decoded)
+        if recipe.exact:
+            return self._as_viewed(decoded)
+        return pixels.to_gray(decoded) if gray else decoded
+
+    def _as_viewed(self, image: Pixels) -> Pixels:
+        """Upright and in sRGB. Far cheaper after the resize, where all but --exact have it done."""
+        if self.orientation != 1:
+            image = upright(as_array(image), self.orientation)
+        if self.picture.profile:
+            image = to_srgb(image, self.picture.profile)
+        return pixels.to_gray(image) if self.recipe.mode == "gray" else image
+
+
+class Sample:
+    """The files of one row. `recipe` is the first step of any chain that will be rendered."""
+
+    def __init__(self, files: Sequence[bytes], recipe: Recipe, lenient: bool = False) -> None:
+        self._files, self._recipe = files, recipe
+        self._sources = self._per_file(lambda k: _Source(files[k], recipe, lenient))
+
+    def working_bytes(self, recipe: Recipe) -> int:
+        total = 0
+        for source in self._sources:
+            total += source.picture.working_bytes(source.shrink(source.framing(recipe)))
+        return total
+
+    def shape(self, recipe: Recipe) -> Shape:
+        framing = self._sources[0].framing(recipe)
+        padded = recipe.size if recipe.fit == "pad" else None
+        return (*(padded or (framing.height, framing.width)), recipe.depth)
+
+    def render(self, steps: Steps, transform: Transform | None, as_files: bool = False) -> Rendered:
+        rendered = self._step(steps[0], transform, as_files or len(steps) > 1)
+        if len(steps) == 1:
+            return rendered
+        rest = Sample(rendered.payloads, steps[1]).render(steps[1:], transform, as_files)
+        done = (rendered.conversions | rest.conversions) & ~conversions.COPIED
+        return rest._replace(conversions=done)
+
+    def _step(self, recipe: Recipe, transform: Transform | None, as_files: bool) -> Rendered:
+        if recipe.channels:
+            image, done = self._stacked(recipe)
+        else:
+            source = self._sources[0]
+            framing = source.framing(recipe)
+            if recipe.encoding == "jpeg" and source.can_be_copied(recipe, framing):
+                return Rendered([source.data], self.shape(recipe), conversions.COPIED)
+            image, done = source.fitted(recipe, framing), source.conversions
+        if recipe.transform and transform:
+            image = transform(image)
+        parts = np.dsplit(image, recipe.depth) if as_files and recipe.channels else [image]
+        payloads = [codecs.encode(part, recipe.encoding, recipe.quality) for part in parts]
+        return Rendered(payloads, (image.shape[0], image.shape[1], image.shape[2]), done)
+
+    def _stacked(self, recipe: Recipe) -> tuple[Array, int]:
+        sources = self._sources
+        planes = self._per_file(lambda k: sources[k].fitted(recipe, sources[k].framing(recipe)))
+        if len({plane.shape for plane in planes}) > 1:
+            raise BadImage("its channels differ in size")
+        done = 0
+        for source in sources:
+            done |= source.conversions
+        return np.dstack(planes), done
+
+    def _per_file(self, action: Callable[[int], T]) -> list[T]:
+        """`action` for each file; a fault says which channel it is in."""
+        results = []
+        for index in range(len(self._files)):
+            try:
+                results.append(action(index))
+            except BadImage as error:
+                if self._recipe.channels:
+                    raise BadImage(f"{self._recipe.channels[index]}: {error}") from None
+                raise
+        return results
+
+
+def _padded(image: Array, size: tuple[int, int]) -> Array:
+    height, width, depth = image.shape
+    top, left = round((size[0] - height) * 0.5), round((size[1] - width) * 0.5)
+    canvas = np.zeros((*size, depth), image.dtype)
+    canvas[top : top + height, left : left + width] = image
+    return canvas

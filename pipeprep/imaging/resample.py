@@ -1,0 +1,92 @@
+"""The one resize call: SIMD wherever this installation has it."""
+
+import threading
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import PIL
+from PIL import Image
+
+from pipeprep.arrays import Array
+from pipeprep.imaging.geometry import Box, Framing
+from pipeprep.imaging.pixels import (
+    Pixels,
+    as_array,
+    as_image,
+    has_alpha,
+    is_deep,
+    premultiplied,
+    unpremultiplied,
+)
+
+if ".post" in PIL.__version__:
+    RESIZER = "pillow-simd"
+elif find_spec("cykooz_resizer"):
+    import cykooz_resizer as cykooz
+
+    RESIZER = "cykooz.resizer"
+else:
+    RESIZER = "pillow"
+
+_CYKOOZ_FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
+_per_thread = threading.local()
+
+
+def resample(pixels: Pixels, framing: Framing, filter_name: str, exact: bool) -> Array:
+    left, top, right, bottom = framing.box
+    one_to_one = right - left == framing.width and bottom - top == framing.height
+    if one_to_one and not left % 1 and not top % 1:
+        return as_array(pixels)[int(top) : int(bottom), int(left) : int(right)]
+    if RESIZER == "cykooz.resizer" and not exact:
+        return _with_cykooz(pixels, framing, filter_name)
+    return _with_pillow(pixels, framing, filter_name)
+
+
+def _with_pillow(pixels: Pixels, framing: Framing, filter_name: str) -> Array:
+    def resized(part: Pixels) -> Array:
+        size, kernel = (framing.width, framing.height), Image.Resampling[filter_name.upper()]
+        return as_array(as_image(part).resize(size, kernel, framing.box))
+
+    if not is_deep(pixels):
+        return resized(pixels)
+    # Pillow has no mode for several 16-bit channels.
+    weighted = has_alpha(pixels) and filter_name != "nearest"
+    array = premultiplied(as_array(pixels)) if weighted else as_array(pixels)
+    stacked = np.dstack([resized(plane) for plane in np.dsplit(array, array.shape[2])])
+    return unpremultiplied(stacked) if weighted else stacked
+
+
+def _with_cykooz(pixels: Pixels, framing: Framing, filter_name: str) -> Array:
+    try:
+        resizer = _per_thread.resizer
+    except AttributeError:
+        resizer = _per_thread.resizer = cykooz.Resizer()
+    options = _options(framing.box, filter_name)
+    if isinstance(pixels, Image.Image) and pixels.mode in ("L", "RGB") and not pixels.readonly:
+        image = Image.new(pixels.mode, (framing.width, framing.height))
+        resizer.resize_pil(pixels, image, options)
+        return as_array(image)
+    array = as_array(pixels)
+    height, width, depth = array.shape
+    kind = _pixel_type(array.itemsize, depth)
+    result = cykooz.ImageData(framing.width, framing.height, kind)
+    resizer.resize(cykooz.ImageData(width, height, kind, array.tobytes()), result, options)
+    return np.ndarray((framing.height, framing.width, depth), array.dtype, result.get_buffer())
+
+
+@lru_cache(maxsize=256)
+def _options(box: Box, filter_name: str) -> Any:
+    # Multiples of 2^-16 add up exactly, so rounding cannot push the box past the image's edge.
+    left, top, right, bottom = (round(edge * 65536) / 65536 for edge in box)
+    return cykooz.ResizeOptions(
+        cykooz.ResizeAlg.convolution(cykooz.FilterType[_CYKOOZ_FILTERS[filter_name]]),
+        use_alpha=True,
+        crop_box=cykooz.CropBox(left, top, right - left, bottom - top),
+    )
+
+
+@lru_cache
+def _pixel_type(value_bytes: int, depth: int) -> Any:
+    return cykooz.PixelType[f"U{8 * value_bytes}" + (f"x{depth}" if depth > 1 else "")]

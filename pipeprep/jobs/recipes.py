@@ -1,0 +1,136 @@
+"""From options, a --like store and a resized source to the steps that a job will run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+
+from pipeprep.errors import BadImage, UsageError
+from pipeprep.imaging import codecs
+from pipeprep.imaging.decoders import open_picture
+from pipeprep.imaging.render import Sample
+from pipeprep.imaging.transform import Transform, check_given_again
+from pipeprep.jobs.worker import read_sample
+from pipeprep.options import Options
+from pipeprep.recipe import Recipe, Shape, Steps
+from pipeprep.sources.catalog import Catalog
+
+_OPTION_FIELDS = {field.name for field in fields(Recipe)} - {"size", "transform"}
+_PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
+
+
+@dataclass(frozen=True)
+class Chain:
+    done: Steps  # by `resize`, before this job
+    todo: Steps
+
+    @property
+    def steps(self) -> Steps:
+        return self.done + self.todo
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.todo[-1]
+
+
+def planned_channels(options: Options, done: Steps, like: Steps) -> tuple[str, ...]:
+    given: tuple[str, ...] = options.get("channels", (Recipe(), *done, *like)[-1].channels)
+    if like and given != like[-1].channels:
+        raise UsageError("--channels differs from the --like store's")
+    if given and "mode" in options:
+        raise UsageError("--channels sets the number of channels, so --mode cannot go with it")
+    Recipe(channels=given)
+    return given
+
+
+def plan_chains(
+    options: Options,
+    catalog: Catalog,
+    like: Steps,
+    transform: Transform | None,
+    encodings: Sequence[str],
+    as_files: bool = False,
+) -> list[Chain]:
+    """A chain for each size. `encodings` are those the output can have, the preferred first."""
+    done = catalog.listing.resized.steps if catalog.listing.resized else ()
+    *earlier, base = _inherited(done, like)
+    check_given_again((*earlier, base), transform, "--transform again")
+    given = {name: options[name] for name in _OPTION_FIELDS & options.keys()}
+    if transform and all(step.transform_hash != transform.hash for step in done + like):
+        if any(step.transform == transform.name for step in done):
+            raise UsageError(
+                f"the source was resized with an older {transform.name}; resize it again"
+            )
+        given |= {"transform": transform.name, "transform_hash": transform.hash}
+    recipe = replace(base, **given)
+    lossy = given.get("encoding") in ("jpeg", "webp")
+    if not (done or like or lossy or "dtype" in given) and _all_deep(catalog):
+        recipe = replace(recipe, dtype="uint16")
+    chosen = "encoding" in given or (bool(like) and recipe.encoding in encodings)
+    recipe = replace(recipe, encoding=_encoding(recipe, chosen, encodings, as_files))
+    sizes = options.get("size", [recipe.size])
+    return [Chain(done, (*earlier, replace(recipe, size=size).canonical())) for size in sizes]
+
+
+def _inherited(done: Steps, like: Steps) -> Steps:
+    """The steps to run, before this job's own options have their say."""
+    if not like:
+        return (Recipe(**{name: getattr(done[-1], name) for name in _PASSED_ON if done}),)
+    if len(like) > len(done) and like[: len(done)] == done:
+        return like[len(done) :]
+    applied = {step.transform_hash for step in done}
+    return tuple(
+        replace(step, transform=None, transform_hash=None)
+        if step.transform_hash in applied
+        else step
+        for step in like
+    )
+
+
+def _encoding(recipe: Recipe, chosen: bool, encodings: Sequence[str], as_files: bool) -> str:
+    planes = bool(recipe.channels)
+    depth = 1 if planes and as_files else recipe.depth
+    able = [name for name in encodings if codecs.holds(name, recipe.dtype, depth, planes)]
+    if chosen and recipe.encoding not in encodings:
+        raise UsageError(
+            f"this output takes --encoding {' or '.join(encodings)}, not {recipe.encoding}"
+        )
+    if not able:
+        raise UsageError(f"image files cannot hold {recipe.dtype}; give it to `pack` instead")
+    if chosen and recipe.encoding not in able:
+        raise UsageError(
+            f"{recipe.encoding} cannot hold {depth} channels of {recipe.dtype}; "
+            f"use --encoding {' or '.join(able)}"
+        )
+    return recipe.encoding if chosen else able[0]
+
+
+def _readable_samples(catalog: Catalog) -> Iterator[list[bytes]]:
+    for row in catalog.reading_order():
+        try:
+            yield read_sample(catalog.listing.tree, catalog.files_of(row), ())
+        except BadImage:
+            continue
+
+
+def _all_deep(catalog: Catalog) -> bool:
+    """Stops at the first 8-bit image, which is nearly always the first image."""
+    found = False
+    for files in _readable_samples(catalog):
+        try:
+            if not all(open_picture(data, use_profile=False).deep for data in files):
+                return False
+        except BadImage:
+            continue
+        found = True
+    return found
+
+
+def row_shape(catalog: Catalog, recipe: Recipe, like: Shape | None) -> Shape:
+    """By the recipe's size; failing that, the --like store's or the first image's."""
+    if size := recipe.size or (like and like[:2]):
+        return size[0], size[1], recipe.depth
+    for files in _readable_samples(catalog):
+        try:
+            return Sample(files, recipe).shape(recipe)
+        except BadImage:
+            continue
+    return 1, 1, recipe.depth  # No image can be read, and the run will say why.

@@ -1,0 +1,82 @@
+"""`resize`: a folder of smaller images, with the same tree and stems."""
+
+import os
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Unpack
+
+from pipeprep import conversions
+from pipeprep.engine import disk
+from pipeprep.engine.progress import Progress
+from pipeprep.errors import UsageError
+from pipeprep.imaging.codecs import SUFFIXES
+from pipeprep.imaging.transform import load_transform
+from pipeprep.jobs.conversion import Conversion
+from pipeprep.jobs.folder_output import FolderOutput
+from pipeprep.jobs.preparation import inner_path, like_store, output_paths, scan
+from pipeprep.jobs.recipes import plan_chains
+from pipeprep.jobs.reports import WriteReport, Written
+from pipeprep.options import Location, ResizeOptions, resolve
+from pipeprep.sources.folder import Folder
+from pipeprep.sources.locations import open_tree
+
+
+def resize(
+    source: Location | None = None, output: Location | None = None, **options: Unpack[ResizeOptions]
+) -> WriteReport:
+    """Write a smaller copy of each image of `source` into the folder `output`.
+
+    The keywords are the options of `pipeprep resize`, with `_` for `-`. Raises as `pack` does.
+    """
+    started = time.perf_counter()
+    given = resolve("resize", {"source": source, "output": output, **options})
+    progress = Progress("quiet" in given)
+    paths = output_paths(given["output"], given)
+    tree = open_tree(given["source"])
+    like, transform = like_store(given), load_transform(given.get("transform"))
+    like_steps = like.steps[:1] if like else ()
+    if "size" not in given and not (like_steps and like_steps[0].size):
+        raise UsageError("resize needs --size")
+    for path in map(os.path.realpath, paths):
+        if isinstance(tree, Folder) and Path(os.path.realpath(tree.root)).is_relative_to(path):
+            raise UsageError(
+                f"the output would hold the source, {tree.label}; choose another folder"
+            )
+
+    with disk.writing(given["output"]), ExitStack() as stack:
+        outputs = [FolderOutput(path, given, stack) for path in paths]
+        catalog = scan(
+            tree, [out.path for out in outputs], {**given, "no_target": True}, like, progress
+        )
+        chains = plan_chains(given, catalog, like_steps, transform, list(SUFFIXES), as_files=True)
+        conversion = Conversion(catalog, given, progress, transform)
+        for out, chain in zip(outputs, chains, strict=True):
+            out.adopt(chain, conversion, inside_source=inner_path(tree, out.path) is not None)
+            if out.missing.any():
+                progress.notice(conversion.expectation(out, len(catalog) * out.row_bytes))
+        disk.check_space(((out.workspace, out.least_bytes()) for out in outputs), "this")
+
+        conversion.render(outputs, catalog.reading_order(), as_files=True)
+        conversion.refuse_faults(outputs, "is not complete")
+        written = [_summary(out, out.publish(), conversion) for out in outputs]
+    return WriteReport("resize", written, [], time.perf_counter() - started)
+
+
+def _summary(output: FolderOutput, status: str, conversion: Conversion) -> Written:
+    recipe, kept = output.chain.recipe, ~output.missing
+    return Written(
+        path=output.label,
+        status=status,
+        format="folder",
+        images=int(kept.sum()),
+        decoded=output.decoded,
+        shape=[*(recipe.size or ()), recipe.depth],
+        dtype=recipe.dtype,
+        encoding=recipe.encoding,
+        bytes=output.bytes,
+        source_bytes=int(conversion.sizes[kept].sum()),
+        conversions=conversions.tally(output.files["conversions"].reshape(len(kept), -1)[kept, 0]),
+        skipped=conversion.skipped(output),
+        fit=recipe.fit,
+    )

@@ -1,0 +1,203 @@
+"""`pipeprep.open`, and the Store that it returns."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeprep.arrays import Array, is_text, readable, utf8
+from pipeprep.errors import BadImage, StoreError, UsageError
+from pipeprep.imaging.codecs import decode_into
+from pipeprep.imaging.pixels import full_scale
+from pipeprep.labels import Labels
+from pipeprep.options import Location
+from pipeprep.reader.fetch import local_store
+from pipeprep.reader.pixels import CachedPixels, MappedPixels, PixelSource
+from pipeprep.reader.prefetch import default_threads, prefetched
+from pipeprep.reader.stats import channel_sums, mean_and_std
+from pipeprep.reader.table import Table, frozen
+from pipeprep.recipe import Recipe, Shape
+from pipeprep.stores.stored import Stored, open_whole
+from pipeprep.wording import counted, dimensions, listed
+
+_BLOCK_BYTES = 1 << 22
+
+
+def open(path: Location) -> "Store":
+    """Open a store of any format, from a path or a URL. Raises StoreError if it is not whole."""
+    stored = open_whole(local_store(path).absolute())
+    return Store(stored, MappedPixels(stored), np.arange(len(stored.contents.rows)))
+
+
+class Store:
+    """Images and their labels, or a view of some of them.
+
+    `store[7]` is an (H, W, C) array; a slice, a list of indices or a mask gives (B, H, W, C).
+    The arrays are the caller's own. A damaged image raises StoreError when it is first read.
+    """
+
+    def __init__(self, stored: Stored, pixels: PixelSource, rows: Array) -> None:
+        self.stored, self.pixels, self.rows = stored, pixels, rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Array:
+        rows = self._select(index)
+        images = self.pixels.allocate(rows.size)
+        if rows.size:
+            self.pixels.read_into(images, rows.reshape(-1))
+        return images.reshape(*rows.shape, *self.pixels.shape)
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def _select(self, index: Any) -> Array:
+        if isinstance(index, tuple):
+            raise IndexError("a store takes one index; for several images give a list")
+        if not isinstance(index, slice):
+            index = np.asarray(index)
+            index = index if index.size else index.astype(np.int64)
+        return np.asarray(self.rows[index])
+
+    @property
+    def path(self) -> Path:
+        return self.stored.path
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """(N, H, W, C)"""
+        return (len(self), *self.image_shape)
+
+    @property
+    def image_shape(self) -> Shape:
+        return self.pixels.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.pixels.dtype
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.stored.contents.recipe
+
+    @cached_property
+    def labels(self) -> Labels:
+        return self.stored.contents.labels.take(self.rows)
+
+    @cached_property
+    def ids(self) -> Array:
+        return frozen(readable(self.labels.ids))
+
+    @property
+    def targets(self) -> Array | None:
+        """int64 (N,) for classes, float32 (N,) or (N, K) otherwise; None without a target."""
+        return None if self.labels.targets is None else frozen(self.labels.targets)
+
+    @cached_property
+    def classes(self) -> list[str] | None:
+        """`classes[t]` names the target `t`, or position `t` of a row of several."""
+        target = self.stored.contents.labels.target
+        return list(target.classes) if target and target.classes else None
+
+    @cached_property
+    def table(self) -> Table:
+        return Table(self.labels)
+
+    def subset(self, indices_or_mask: Any) -> "Store":
+        """A view of these rows. Nothing is copied."""
+        return Store(self.stored, self.pixels, self._select(indices_or_mask).reshape(-1))
+
+    def split(self, fold: int | str = 0) -> tuple["Store", "Store"]:
+        """(training, validation) views: the validation rows are those of `fold`."""
+        folds = self.labels.folds
+        if folds is None:
+            raise UsageError(f"{self.path} has no fold column; pack it again with --folds 5")
+        held_out = folds == (utf8(str(fold)) if is_text(folds) else fold)
+        if not np.any(held_out):
+            raise UsageError(
+                f"there is no fold {fold!r}, only {listed(readable(np.unique(folds)))}"
+            )
+        return self.subset(~held_out), self.subset(held_out)
+
+    def stats(self) -> tuple[Array, Array]:
+        """(mean, std) of each channel on 0-1, over exactly this view's rows."""
+        mean, std = self._stats
+        return mean.copy(), std.copy()
+
+    @cached_property
+    def _stats(self) -> tuple[Array, Array]:
+        if not len(self):
+            raise UsageError("an empty view has no mean")
+        sums = self._in_blocks(lambda start, stop: channel_sums(self[start:stop]), len(self))
+        height, width, _ = self.image_shape
+        return mean_and_std(sums, len(self) * height * width, full_scale(self.dtype))
+
+    def load(self) -> "Store":
+        """The same view, decoded into RAM."""
+        cached = CachedPixels(self.pixels, self.rows)
+        self._in_blocks(cached.fill, len(cached.rows))
+        return Store(self.stored, cached, self.rows)
+
+    def _in_blocks(self, action: Callable[[int, int], Any], count: int) -> list[Any]:
+        step = max(1, _BLOCK_BYTES // self.pixels.row_bytes)
+        threads = default_threads() if count > step else 0
+        return list(
+            prefetched(lambda start: action(start, start + step), range(0, count, step), threads)
+        )
+
+    def prepare(self, image: Any, transform: Any = None) -> Array:
+        """A new image, exactly as this store would hold it.
+
+        `image` is a path or a file's bytes; for a --channels store, one for each channel in order.
+        A store made with a transform must be given it again.
+        """
+        from pipeprep.imaging.render import Sample
+        from pipeprep.imaging.transform import check_given_again, load_transform
+
+        steps, loaded = self.stored.contents.steps, load_transform(transform)
+        check_given_again(steps, loaded, "it again as transform=")
+        if loaded and not any(step.transform for step in steps):
+            raise UsageError("this store was made without a transform")
+        given = list(image) if isinstance(image, list | tuple) else [image]
+        if len(given) != max(1, len(steps[0].channels)):
+            raise UsageError(
+                f"prepare needs a file for each of: {listed(steps[0].channels or ['image'])}"
+            )
+        files = [
+            Path(one).read_bytes() if isinstance(one, str | os.PathLike) else bytes(one)
+            for one in given
+        ]
+        rendered = Sample(files, steps[0]).render(steps, loaded)
+        if rendered.shape != self.image_shape:
+            raise BadImage(
+                f"the image is {dimensions(rendered.shape)}, and this store, packed without "
+                f"--size, holds {dimensions(self.image_shape)}"
+            )
+        prepared: Array = self.pixels.allocate(1)[0]
+        decode_into(prepared, rendered.payloads[0], self.recipe.encoding)
+        return prepared
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        whole = np.array_equal(self.rows, np.arange(len(self.stored.contents.rows)))
+        identity = self.stored.located.manifest["checksum"]
+        return _reopened, (self.path, identity, slice(None) if whole else self.rows)
+
+    def __repr__(self) -> str:
+        shape = dimensions(self.image_shape)
+        return f"<Store {self.path.name}: {counted(len(self), 'image')} of {shape} {self.dtype}>"
+
+    def _repr_html_(self) -> str:
+        from pipeprep.reader.overview import as_html
+
+        return as_html(self)
+
+
+def _reopened(path: Path, identity: str, rows: Any) -> Store:
+    store = open(path)
+    if store.stored.located.manifest["checksum"] != identity:
+        raise StoreError(f"{path} has been replaced since this view of it was made; open it again")
+    return store.subset(rows)

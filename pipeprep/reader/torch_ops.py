@@ -1,0 +1,82 @@
+"""Arithmetic on (B, H, W, C) tensors, on any device. None of it waits for the device."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipeprep.arrays import Array
+from pipeprep.errors import UsageError, require
+from pipeprep.reader.store import Store
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch", "pipeprep.reader.torch")
+
+__all__ = ["Values", "cropped", "signed", "torch", "turned"]
+
+
+def signed(images: Array) -> Array:
+    """torch can hold uint16 but do little with it, so those bits travel as int16."""
+    return images.view(np.int16) if images.dtype == np.uint16 else images
+
+
+class Values:
+    """From stored values to those that the model gets."""
+
+    def __init__(
+        self, store: Store, scaling: tuple[Array, Array] | None, dtype: Any, device: torch.device
+    ) -> None:
+        self._stored: torch.dtype = getattr(torch, store.dtype.name)
+        self.carrier = torch.int16 if self._stored == torch.uint16 else self._stored
+        default = self._stored if scaling is None else torch.float32
+        self._dtype = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype or default
+        if not isinstance(self._dtype, torch.dtype) or not (
+            self._dtype.is_floating_point or self._dtype == default
+        ):
+            raise UsageError(f"dtype must be a floating-point torch dtype, not {dtype!r}")
+        # Repeated along a whole line, since a kernel cannot vectorise over three channels.
+        width = store.image_shape[1]
+        self._scaling = scaling and [
+            torch.from_numpy(np.tile(v, (width, 1))).to(device) for v in scaling
+        ]
+
+    def as_float(self, images: torch.Tensor) -> torch.Tensor:
+        return (images.view(torch.uint16) if images.dtype == torch.int16 else images).float()
+
+    def finish(self, images: torch.Tensor) -> torch.Tensor:
+        """May work in place."""
+        if self._scaling:
+            scale, shift = self._scaling
+            images = self.as_float(images)
+            return torch.addcmul(shift, images, scale, out=images).to(self._dtype)
+        if images.dtype == torch.int16:
+            images = images.view(torch.uint16)
+        if images.is_floating_point() and not self._stored.is_floating_point:
+            images = images.round_()  # A crop has made them fractions.
+        return images.to(self._dtype)
+
+
+def cropped(images: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
+    """Each box, enlarged to the whole image. Enlarging needs no antialiasing."""
+    count, height, width, _ = images.shape
+
+    def centres(axis: int, size: int) -> torch.Tensor:
+        steps = (torch.arange(size, device=images.device) + 0.5) / size
+        return 2 * (boxes[:, axis, None] + boxes[:, axis + 2, None] * steps) - 1
+
+    grid = images.new_empty((count, height, width, 2))
+    grid[..., 0], grid[..., 1] = centres(0, width)[:, None, :], centres(1, height)[:, :, None]
+    sampled = torch.nn.functional.grid_sample(
+        images.permute(0, 3, 1, 2), grid, padding_mode="border", align_corners=False
+    )
+    return sampled.permute(0, 2, 3, 1).contiguous()
+
+
+def turned(images: torch.Tensor, flips: torch.Tensor) -> torch.Tensor:
+    """`flips` is (3, B): whether to swap each sample's axes, flip its rows, flip its columns."""
+    swap, flip_rows, flip_columns = flips[:, :, None, None, None]
+    if images.shape[1] == images.shape[2]:
+        images = torch.where(swap, images.transpose(1, 2), images)
+    images = torch.where(flip_rows, images.flip(1), images)
+    return torch.where(flip_columns, images.flip(2), images).contiguous()

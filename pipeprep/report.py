@@ -1,0 +1,37 @@
+"""What every command returns: `str()` is its summary, and `to_dict()` its JSON."""
+
+import textwrap
+from dataclasses import asdict
+from typing import Any
+
+_WIDTH = 79
+
+
+class Report:
+    @property
+    def ok(self) -> bool:
+        return True
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok} | asdict(self)  # type: ignore[call-overload,no-any-return]
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def paragraph(text: str, opening: str = "") -> str:
+    """Text wrapped for a terminal, under the end of its opening."""
+    wrapper = textwrap.TextWrapper(_WIDTH, opening, " " * len(opening), break_on_hyphens=False)
+    wrapper.break_long_words = False
+    return wrapper.fill(text)
+
+
+def entry(name: str, text: str) -> str:
+    return paragraph(text, f"  {name:<12}")
+
+
+def tally_text(counts: dict[str, int]) -> str:
+    return "; ".join(f"{count:,} {words}" for words, count in counts.items())

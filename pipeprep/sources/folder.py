@@ -1,0 +1,61 @@
+"""A folder on a local disk."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+
+from pipeprep.errors import DataError
+from pipeprep.sources.tree import UNKNOWN, File, Tree, file_token, is_litter_folder
+
+_NOT_A_FILE = "not a regular file"
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+
+class Folder(Tree):
+    def __init__(self, path: str) -> None:
+        self.label = path
+        self.root = os.path.join(os.path.abspath(path), "")
+
+    def walk(self) -> Iterator[tuple[File, int]]:
+        pending = [("", {os.path.realpath(self.root)})]
+        while pending:
+            prefix, ancestors = pending.pop()
+            try:
+                entries = os.scandir(self.root + prefix)
+            except OSError as error:
+                raise DataError(f"cannot list {self.path_of(prefix)}: {error.strerror}") from None
+            with entries:
+                for entry in entries:
+                    name = prefix + entry.name
+                    try:
+                        status = entry.stat()
+                    except OSError as error:
+                        cause = "a link to nothing" if entry.is_symlink() else error.strerror
+                        yield File(name, 0, cause), UNKNOWN
+                        continue
+                    if stat.S_ISDIR(status.st_mode):
+                        real = os.path.realpath(entry.path)
+                        if not is_litter_folder(entry.name) and real not in ancestors:
+                            pending.append((name + "/", ancestors | {real}))
+                    elif not stat.S_ISREG(status.st_mode):
+                        yield File(name, 0, _NOT_A_FILE), UNKNOWN
+                    elif not entry.name.startswith("._"):
+                        yield File(name, status.st_size), file_token(entry.path, status)
+
+    def read(self, file: File, most: int | None = None) -> bytes:
+        if file.place:
+            raise OSError(errno.EINVAL, file.place)
+        # Three system calls, where open().read() makes seven, each a hand-over of the GIL.
+        descriptor = os.open(self.root + file.name, _READ_ONLY)
+        try:
+            data = os.read(descriptor, file.size + 1 if most is None else most)
+            while (
+                most is None and len(data) < file.size and (more := os.read(descriptor, file.size))
+            ):
+                data += more
+        finally:
+            os.close(descriptor)
+        if most is None and len(data) != file.size:
+            raise OSError(errno.EAGAIN, "the file changed during the run")
+        return data
