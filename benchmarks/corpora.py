@@ -20,7 +20,9 @@ def _square(path: Path, side: int = 1024) -> Image.Image:
 
 def _stains(path: Path) -> dict[str, bytes]:
     image = _square(path, 512)
-    planes = zip(("red", "green", "blue", "yellow"), [*image.split(), image.convert("L")], strict=True)
+    planes = zip(
+        ("red", "green", "blue", "yellow"), [*image.split(), image.convert("L")], strict=True
+    )
     return {f"_{name}.png": _saved(plane, "PNG") for name, plane in planes}
 
 
@@ -34,7 +36,9 @@ class Corpus:
 
 CORPORA = {
     "derm": Corpus("isic_1024", 6000, 256),
-    "photo": Corpus("flickr", 3000, 224, lambda p: {".jpg": _saved(_square(p), "JPEG", quality=92)}),
+    "photo": Corpus(
+        "flickr", 3000, 224, lambda p: {".jpg": _saved(_square(p), "JPEG", quality=92)}
+    ),
     "leaf": Corpus("cassava", 4000, 224),
     "camera": Corpus("isic_large", 600, 256),
     "png": Corpus("flickr", 400, 224, lambda p: {".png": _saved(_square(p), "PNG")}),

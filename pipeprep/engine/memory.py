@@ -1,13 +1,25 @@
-"""Turn-taking for images so large that one for each worker would not fit in memory."""
+"""Memory for images: reusing it, and taking turns where one for each worker would not fit."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+
+import numpy as np
 
 from pipeprep.limits import physical_memory
 
 _NEGLIGIBLE_BYTES = 32_000_000
 _AT_ONCE = nullcontext()
+
+
+@cache
+def reuse_large_blocks() -> None:
+    """Have glibc recycle image-sized blocks, where it would map and fault in new pages for each.
+
+    It does so for any size up to that of the largest block, under 32 MiB, that has been freed.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 class MemoryBudget:

@@ -1,9 +1,13 @@
 """An ordered parallel map on joblib, which by itself would run ahead without bound."""
 
+import os
+import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -98,6 +102,35 @@ def map_in_rounds(
                 with _abandonable(following):
                     raise
         current = following
+
+
+def map_on_processes(
+    function: Callable[[T], R], items: Iterable[T], processes: int
+) -> Generator[R, None, None]:
+    """For work that is mostly Python, where threads would only queue for the GIL."""
+    return map_in_rounds(
+        partial(_in_child, function, os.getpid()), items, processes, backend="loky"
+    )
+
+
+def _in_child(function: Callable[[T], R], parent: int, item: T) -> R:
+    if parent != os.getpid():  # joblib runs in place where it cannot start processes.
+        _follow(parent)
+    return function(item)
+
+
+@cache
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.getppid() == parent:  # A Windows virtual environment puts a launcher between us.
+        threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

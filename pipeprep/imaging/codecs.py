@@ -10,6 +10,7 @@ from isal import isal_zlib
 from pipeprep.arrays import Array
 from pipeprep.errors import require
 from pipeprep.imaging.pixels import as_array, as_image
+from pipeprep.imaging.png_chunks import SIGNATURE, chunk
 from pipeprep.recipe import Recipe, Shape
 
 SUFFIXES = {"jpeg": ".jpg", "png": ".png", "webp": ".webp"}
@@ -89,15 +90,9 @@ def _encode_png(pixels: Array) -> bytes:
     above[1:] = rows[:-1]
     average_filter = np.full((height, 1), 3, np.uint8)
     filtered = np.hstack([average_filter, rows - ((left & above) + ((left ^ above) >> 1))])
-    chunks = {
-        b"IHDR": _png_header(height, width, depth, pixels.itemsize),
-        b"IDAT": isal_zlib.compress(filtered.data, 1),
-        b"IEND": b"",
-    }
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        len(content).to_bytes(4) + name + content + isal_zlib.crc32(name + content).to_bytes(4)
-        for name, content in chunks.items()
-    )
+    header = chunk(b"IHDR", _png_header(height, width, depth, pixels.itemsize))
+    lines = chunk(b"IDAT", isal_zlib.compress(filtered.tobytes(), 1))
+    return b"".join([SIGNATURE, *header, *lines, *chunk(b"IEND")])
 
 
 def _png_header(height: int, width: int, depth: int, value_bytes: int) -> bytes:

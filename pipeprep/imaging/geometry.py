@@ -7,6 +7,7 @@ from pipeprep import limits
 from pipeprep.errors import BadImage
 
 Box = tuple[float, float, float, float]
+FULL = 8  # decoding scales are in eighths
 
 
 class Framing(NamedTuple):
@@ -14,23 +15,25 @@ class Framing(NamedTuple):
     width: int
     height: int
 
-    def transposed(self) -> "Framing":
-        left, top, right, bottom = self.box
-        return Framing((top, left, bottom, right), self.height, self.width)
 
-    def shrunk(self, shrink: int) -> "Framing":
-        left, top, right, bottom = self.box
-        box = left / shrink, top / shrink, right / shrink, bottom / shrink
-        return Framing(box, self.width, self.height)
+@lru_cache(maxsize=256)
+def as_decoded(framing: Framing, turned: bool, can_shrink: bool) -> tuple[int, Framing]:
+    """(the decoding scale in eighths, the framing in the pixels that it gives).
 
-    def largest_shrink(self) -> int:
-        """The smallest JPEG decoding scale that still covers the output.
-
-        Scales such as 3/8 lose up to 5 dB and gain no time, so only powers of two are used.
-        """
-        left, top, right, bottom = self.box
-        room = min((right - left) / self.width, (bottom - top) / self.height) + 1e-9
-        return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+    That is the smallest of 1/8, 1/4 and 1/2 that still covers the output; the other scales have
+    no SIMD. But a half that barely covers it aliases fine detail, which 5/8 does not: 7 dB on
+    leaves.
+    """
+    (left, top, right, bottom), width, height = framing
+    room = min((right - left) / width, (bottom - top) / height) + 1e-9
+    eighths = next((k for k in (1, 2, 4) if can_shrink and room * k >= FULL), FULL)
+    if eighths == 4 and 2.001 < room < 2.4:
+        eighths = 5
+    if turned:
+        left, top, right, bottom, width, height = top, left, bottom, right, height, width
+    scale = eighths / FULL
+    box = left * scale, top * scale, right * scale, bottom * scale
+    return eighths, Framing(box, width, height)
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """The marker segments before a JPEG's first scan.
 
-Pillow reads the same in about 40 microseconds, all of them holding the GIL; this takes a tenth.
+Pillow reads the same in about 40 microseconds, all of them holding the GIL; this takes a fifth.
 """
 
 import re
@@ -12,8 +12,12 @@ from pipeprep.imaging.picture import ENDS_EARLY
 
 APP0, APP1, APP2, ADOBE, QUANTISATION, SCAN = 0xE0, 0xE1, 0xE2, 0xEE, 0xDB, 0xDA
 SEQUENTIAL, PROGRESSIVE = (0xC0, 0xC1), (0xC2, 0xCA)
+HUFFMAN = (0xC0, 0xC1, 0xC2)
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
+_TABLES = (0xC4, QUANTISATION)
+_MARKERS = frozenset([*range(0xFFC0, 0xFFD0), *range(0xFFDA, 0xFFFF)])
+_ANY_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
+_unpack_marker = struct.Struct(">HH").unpack_from
 _PLAIN_JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
 _MOST_SEGMENTS = 10_000
 
@@ -25,32 +29,37 @@ class JpegHeader(NamedTuple):
     height: int
     width: int
     components: int
+    sampling: bytes  # a byte for each component
     exif: bytes
     profile: bytes
 
 
 def read_header(data: bytes) -> JpegHeader:
     segments: list[tuple[int, int, int]] = []
-    frame, exif, profile, end = None, b"", [], 2
-    # Searching for each marker steps over the padding that some cameras leave between segments.
-    while (found := _MARKER.search(data, end)) and len(segments) < _MOST_SEGMENTS:
-        start = found.end() + 2
-        marker = data[start - 3]
-        end = start - 2 + int.from_bytes(data[start - 2 : start])
-        if max(start, end) > len(data):
+    frame, exif, profile, end, size = None, b"", [], 2, len(data)
+    for _ in range(_MOST_SEGMENTS):
+        if end + 4 > size:
             break
+        marker, length = _unpack_marker(data, end)
+        if marker not in _MARKERS:  # Some cameras leave padding between segments.
+            found = _ANY_MARKER.search(data, end)
+            end = found.start() if found else size
+            continue
+        marker, start, end = marker & 0xFF, end + 4, end + 2 + length
         segments.append((marker, start, end))
-        if marker == APP1 and not exif and data.startswith(b"Exif\0", start):
+        if marker in _TABLES:
+            continue
+        if end > size:
+            break
+        if marker == SCAN and frame:
+            joined = b"".join(piece[2:] for piece in sorted(profile)) if profile else b""
+            return JpegHeader._make((segments, *frame, exif, joined))
+        if marker in _FRAMES and length >= 8:
+            frame = (marker, *struct.unpack_from(">BHHB", data, start), data[start + 7 : end : 3])
+        elif marker == APP1 and not exif and data.startswith(b"Exif\0", start):
             exif = data[start + 6 : end]
         elif marker == APP2 and data.startswith(b"ICC_PROFILE\0", start):
             profile.append(data[start + 12 : end])
-        elif marker in _FRAMES and end - start >= 6:
-            frame = (marker, *struct.unpack_from(">BHHB", data, start))
-        elif marker == SCAN:
-            if frame is None:
-                raise BadImage("the JPEG header is damaged")
-            joined = b"".join(piece[2:] for piece in sorted(profile)) if profile else b""
-            return JpegHeader._make((segments, *frame, exif, joined))
     raise BadImage("the JPEG header is damaged" if data.endswith(b"\xff\xd9") else ENDS_EARLY)
 
 

@@ -8,6 +8,7 @@ from pipeprep import conversions, limits
 from pipeprep.arrays import Array
 from pipeprep.errors import BadImage
 from pipeprep.imaging import color
+from pipeprep.imaging.geometry import FULL
 from pipeprep.imaging.pixels import Pixels
 
 ENDS_EARLY = "the file ends early (an unfinished download?)"
@@ -26,10 +27,13 @@ class Picture(ABC):
     _ink_profile: bytes | None = None
 
     @abstractmethod
-    def decode(self, shrink: int, gray: bool) -> Pixels:
-        """Decode at 1/shrink scale. `gray` permits, and does not demand, dropping colour."""
+    def decode(self, eighths: int, gray: bool) -> Pixels:
+        """Decode at this scale. `gray` permits, and does not demand, dropping colour."""
 
-    def working_bytes(self, shrink: int) -> int:
+    def prove_decodable(self) -> None:
+        self.decode(1 if self.can_shrink else FULL, gray=True)
+
+    def working_bytes(self, eighths: int) -> int:
         """Roughly the most memory that decoding and resizing hold at once."""
         return self.width * self.height * (32 if self.deep else 12)
 

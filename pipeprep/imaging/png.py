@@ -1,69 +1,83 @@
-"""PNG: chunk checksums, 16 bits, and the colour keys that Pillow misreads."""
+"""PNG: chunk checksums, faster inflating, 16 bits, and the colour keys that Pillow misreads."""
 
 import struct
 
 import numpy as np
-from isal.isal_zlib import crc32
+from isal import igzip_lib, isal_zlib
 
+from pipeprep import conversions
 from pipeprep.arrays import Array
 from pipeprep.errors import BadImage
 from pipeprep.imaging.orientation import read_orientation
 from pipeprep.imaging.picture import ENDS_EARLY
 from pipeprep.imaging.pixels import Pixels, as_array, full_scale
-from pipeprep.imaging.raster import Raster
+from pipeprep.imaging.png_chunks import SIGNATURE, chunk, read_chunks, stored_deflate
+from pipeprep.imaging.raster import HAS_IMAGECODECS, Raster
 
-_GRAY, _RGB, _GRAY_ALPHA = 0, 2, 4
-_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
-_USEFUL_CHUNKS = (b"iCCP", b"acTL", b"fcTL", b"fdAT")
+_GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
+_SAMPLES = {_GRAY: 1, _RGB: 3, _PALETTE: 1, _GRAY_ALPHA: 2, _RGBA: 4}
+_MOST_PROFILE_BYTES = 1 << 24
 
 
 class Png(Raster):
     def read_header(self) -> tuple[object, str]:
-        self.width, self.height, self.bits, self.color_type = struct.unpack_from(
-            ">IIBB", self.data, 16
-        )
-        exif = self._check_chunks()
-        self.check_size()
-        profile, space = super().read_header()
-        self.orientation = read_orientation(exif)
+        self._chunks = chunks = read_chunks(self.data)
+        header = struct.unpack_from(">IIBB", chunks[b"IHDR"][0])
+        self.width, self.height, self.bits, self.color_type = header
         self.deep = self.bits == 16
-        return profile, "L" if self.color_type == _GRAY_ALPHA else space
+        if b"eXIf" in chunks:
+            self.orientation = read_orientation(bytes(chunks[b"eXIf"][0]))
+        if b"acTL" in chunks:
+            self.conversions |= conversions.FIRST_FRAME
+        return self._profile(), "L" if self.color_type in (_GRAY, _GRAY_ALPHA) else "RGB"
 
-    def _check_chunks(self) -> bytes:
-        """Check the pixels' checksums, which Pillow skips, and drop the chunks we do not use.
+    def _profile(self) -> bytes | None:
+        if b"iCCP" not in self._chunks:
+            return None
+        deflated = bytes(self._chunks[b"iCCP"][0]).partition(b"\0")[2][1:]
+        try:
+            return isal_zlib.decompressobj().decompress(deflated, _MOST_PROFILE_BYTES)
+        except Exception:  # Passed on as it is, it will be found unusable and counted.
+            return deflated
 
-        Pillow refuses a file whose text or profile chunk is broken. Returns the EXIF block.
+    def working_bytes(self, eighths: int) -> int:
+        return super().working_bytes(eighths) + 3 * self._inflated_bytes()
+
+    def _inflated_bytes(self) -> int:
+        """At most; interlacing adds a filter byte and some padding to up to twice the lines."""
+        line = -(-self.width * self.bits * _SAMPLES.get(self.color_type, 4) // 8)
+        return int((self.height + 8) * (line + 4))
+
+    def _simplified(self) -> bytes:
+        """The same picture, inflated and with no metadata.
+
+        ISA-L inflates over twice as fast as the decoders' own zlib, and Pillow refuses a file
+        whose text or profile is broken.
         """
-        view, start, exif = memoryview(self.data), 8, b""
-        kept, dropped = [view[:8]], False
-        while True:
-            length, name = struct.unpack_from(">I4s", view, start)
-            end = start + 12 + length
-            if not name.isalpha():
-                raise BadImage("the PNG data is damaged (a chunk has no name)")
-            if end > len(view):
-                raise BadImage(ENDS_EARLY)
-            whole = crc32(view[start + 4 : end - 4]) == int.from_bytes(view[end - 4 : end])
-            if name in _PIXEL_CHUNKS and not whole:
-                raise BadImage(f"the PNG data is damaged (wrong checksum in {name.decode()})")
-            if whole and name in _PIXEL_CHUNKS + _USEFUL_CHUNKS:
-                kept.append(view[start:end])
-            else:
-                dropped = True
-                exif = bytes(view[start + 8 : end - 4]) if whole and name == b"eXIf" else exif
-            if name == b"IEND":
-                self.data = b"".join(kept) if dropped else self.data
-                return exif
-            start = end
+        inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+        lines = inflater.decompress(b"".join(self._chunks[b"IDAT"]), self._inflated_bytes())
+        if len(lines) < self.height * (self.width * self.bits * _SAMPLES[self.color_type] // 8 + 1):
+            raise BadImage(ENDS_EARLY)
+        names = [name for name in (b"IHDR", b"PLTE", b"tRNS") if name in self._chunks]
+        pieces = [piece for name in names for piece in chunk(name, self._chunks[name][0])]
+        return b"".join(
+            [SIGNATURE, *pieces, *chunk(b"IDAT", *stored_deflate(lines)), *chunk(b"IEND")]
+        )
 
     def load(self) -> Pixels:
-        if self.deep and self.color_type != _GRAY and (codecs := self.deep_codecs()):
-            return as_array(codecs.png_decode(self.data))
-        image = self._unloaded = self._unloaded or self.open()
+        data = self._simplified()
+        deep_color = self.deep and self.color_type != _GRAY
+        # libpng undoes the line filters three times as fast as Pillow, to the same pixels.
+        faster = self.color_type in (_RGB, _RGBA) and HAS_IMAGECODECS
+        if (deep_color or faster) and (codecs := self.deep_codecs()):
+            return as_array(codecs.png_decode(data))
+        image = self.open(data)
+        image.decodermaxblock = len(data)
         key = None
         if self.color_type in (_GRAY, _RGB) and self.bits not in (1, 8):
             key = image.info.pop("transparency", None)
-        pixels = super().load()
+        image.load()
+        pixels = self.from_pillow(image)
         if self.color_type == _GRAY_ALPHA and self.deep:
             return as_array(pixels)[..., 2:]
         return pixels if key is None else self._keyed(as_array(pixels), np.array(key))

@@ -1,6 +1,7 @@
-"""PNG, WebP, BMP and GIF through Pillow, and the part of that which TIFF shares."""
+"""WebP, BMP and GIF through Pillow, and the part of that which PNG and TIFF share."""
 
 import io
+import logging
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,13 +18,15 @@ from pipeprep.imaging.orientation import read_orientation
 from pipeprep.imaging.picture import ENDS_EARLY, Picture
 from pipeprep.imaging.pixels import Pixels, as_array
 
+HAS_IMAGECODECS = find_spec("imagecodecs") is not None
+# It logs libpng's remarks on sound files, which Python would otherwise print.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 _GRAY_MODES = ("1", "L", "LA", "I;16", "I;16B", "I;16L", "I;16N")
 
 
 class Raster(Picture):
     def __init__(self, data: bytes, kind: str, use_profile: bool, keep_depth: bool) -> None:
         self.data, self.kind, self.keep_depth = data, kind, keep_depth
-        self._unloaded: Any = None
         with self.reading():
             profile, space = self.read_header()
         self.check_size()
@@ -37,23 +40,23 @@ class Raster(Picture):
         """Set size, depth and orientation; return the profile and the space it must be for."""
         if self.kind == "WebP" and len(self.data) < 8 + int.from_bytes(self.data[4:8], "little"):
             raise BadImage(ENDS_EARLY)
-        image = self._unloaded = self.open()
+        image = self._opened = self.open(self.data)
         self.width, self.height = image.size
         self.orientation = read_orientation(image.info.get("exif") or b"")
         return image.info.get("icc_profile"), "L" if image.mode in _GRAY_MODES else "RGB"
 
-    def open(self) -> Any:
+    def open(self, data: bytes) -> Any:
         # Naming the one plugin keeps every other parser away from the file.
         name = self.kind.capitalize().replace("Webp", "WebP")
         plugin = import_module(f"PIL.{name}ImagePlugin")
-        return getattr(plugin, f"{name}ImageFile")(io.BytesIO(self.data))
+        return getattr(plugin, f"{name}ImageFile")(io.BytesIO(data))
 
-    def decode(self, shrink: int, gray: bool) -> Pixels:
+    def decode(self, eighths: int, gray: bool) -> Pixels:
         with self.reading():
             return self.load()
 
     def load(self) -> Pixels:
-        image, self._unloaded = self._unloaded or self.open(), None
+        image = self._opened
         if getattr(image, "is_animated", False):
             self.conversions |= conversions.FIRST_FRAME
         image.load()
@@ -70,13 +73,13 @@ class Raster(Picture):
 
     def deep_codecs(self) -> Any:
         """imagecodecs, for 16-bit colour; None if Pillow's 8 bits will do in its absence."""
-        if find_spec("imagecodecs") is None and not self.keep_depth:
+        if not (HAS_IMAGECODECS or self.keep_depth):
             self.conversions |= conversions.NARROWED
             return None
         return require(
             "imagecodecs",
             "imagecodecs",
-            "keeping 16-bit colour (or give --dtype uint8 and it does not)",
+            "without --dtype uint8, 16-bit colour",
         )
 
     @contextmanager

@@ -11,7 +11,7 @@ from pipeprep.errors import BadImage
 from pipeprep.imaging import codecs, pixels
 from pipeprep.imaging.color import to_srgb
 from pipeprep.imaging.decoders import open_picture
-from pipeprep.imaging.geometry import Framing, frame
+from pipeprep.imaging.geometry import FULL, Framing, as_decoded, frame
 from pipeprep.imaging.jpeg import Jpeg
 from pipeprep.imaging.orientation import swaps_axes, upright
 from pipeprep.imaging.pixels import Pixels, as_array
@@ -20,6 +20,7 @@ from pipeprep.imaging.transform import Transform
 from pipeprep.recipe import Recipe, Shape, Steps
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Rendered(NamedTuple):
@@ -54,8 +55,13 @@ class _Source:
             width, height = height, width
         return frame(width, height, recipe.size, recipe.fit)
 
-    def shrink(self, framing: Framing) -> int:
-        return framing.largest_shrink() if self.picture.can_shrink and not self.recipe.exact else 1
+    def working_bytes(self, recipe: Recipe) -> int:
+        return self.picture.working_bytes(self._as_decoded(self.framing(recipe))[0])
+
+    def _as_decoded(self, framing: Framing) -> tuple[int, Framing]:
+        if self.recipe.exact:
+            return FULL, framing
+        return as_decoded(framing, self.turned, self.picture.can_shrink)
 
     def can_be_copied(self, recipe: Recipe, framing: Framing) -> bool:
         picture = self.picture
@@ -68,19 +74,15 @@ class _Source:
         ):
             return False
         if not self._scales:
-            picture.decode(8 if picture.can_shrink else 1, gray=True)  # The cheapest proof.
+            picture.prove_decodable()
         return picture.fits(recipe)
 
     def fitted(self, recipe: Recipe, framing: Framing) -> Array:
-        shrink = self.shrink(framing)
-        if shrink not in self._scales:
-            self._scales[shrink] = self._decoded(shrink)
-        decoded = self._scales[shrink]
-        if recipe.exact:
-            small = resample(decoded, framing, recipe.filter, exact=True)
-        else:
-            stored_way = (framing.transposed() if self.turned else framing).shrunk(shrink)
-            small = resample(decoded, stored_way, recipe.filter, exact=False)
+        eighths, framing = self._as_decoded(framing)
+        if eighths not in self._scales:
+            self._scales[eighths] = self._decoded(eighths)
+        small = resample(self._scales[eighths], framing, recipe.filter, recipe.exact)
+        if not recipe.exact:
             small = as_array(self._as_viewed(small))
         if small.dtype != recipe.dtype:
             widened = conversions.WIDENED if recipe.dtype == "uint16" else 0
@@ -89,11 +91,11 @@ class _Source:
         small = small if recipe.channels else pixels.to_depth(small, recipe.depth)
         return _padded(small, recipe.size) if recipe.fit == "pad" and recipe.size else small
 
-    def _decoded(self, shrink: int) -> Pixels:
+    def _decoded(self, eighths: int) -> Pixels:
         recipe = self.recipe
         # A profile needs the colours, so grey has to wait for it.
         gray = recipe.mode == "gray" and not self.picture.profile
-        decoded = self.picture.decode(shrink, gray and not recipe.exact)
+        decoded = self.picture.decode(eighths, gray and not recipe.exact)
         if recipe.channels:
             decoded = pixels.to_plane(decoded)
         elif recipe.mode != "rgba" and pixels.has_alpha(decoded):
@@ -116,14 +118,15 @@ class Sample:
     """The files of one row. `recipe` is the first step of any chain that will be rendered."""
 
     def __init__(self, files: Sequence[bytes], recipe: Recipe, lenient: bool = False) -> None:
-        self._files, self._recipe = files, recipe
-        self._sources = self._per_file(lambda k: _Source(files[k], recipe, lenient))
+        if recipe.channels:
+            self._sources = per_channel(
+                lambda data: _Source(data, recipe, lenient), files, recipe.channels
+            )
+        else:
+            self._sources = [_Source(files[0], recipe, lenient)]
 
     def working_bytes(self, recipe: Recipe) -> int:
-        total = 0
-        for source in self._sources:
-            total += source.picture.working_bytes(source.shrink(source.framing(recipe)))
-        return total
+        return sum(source.working_bytes(recipe) for source in self._sources)
 
     def shape(self, recipe: Recipe) -> Shape:
         framing = self._sources[0].framing(recipe)
@@ -155,7 +158,9 @@ class Sample:
 
     def _stacked(self, recipe: Recipe) -> tuple[Array, int]:
         sources = self._sources
-        planes = self._per_file(lambda k: sources[k].fitted(recipe, sources[k].framing(recipe)))
+        planes = per_channel(
+            lambda one: one.fitted(recipe, one.framing(recipe)), sources, recipe.channels
+        )
         if len({plane.shape for plane in planes}) > 1:
             raise BadImage("its channels differ in size")
         done = 0
@@ -163,17 +168,16 @@ class Sample:
             done |= source.conversions
         return np.dstack(planes), done
 
-    def _per_file(self, action: Callable[[int], T]) -> list[T]:
-        """`action` for each file; a fault says which channel it is in."""
-        results = []
-        for index in range(len(self._files)):
-            try:
-                results.append(action(index))
-            except BadImage as error:
-                if self._recipe.channels:
-                    raise BadImage(f"{self._recipe.channels[index]}: {error}") from None
-                raise
-        return results
+
+def per_channel(action: Callable[[T], R], items: Sequence[T], channels: Sequence[str]) -> list[R]:
+    """`action` for each channel's item; a fault says which channel it is in."""
+    results = []
+    for item, channel in zip(items, channels, strict=True):
+        try:
+            results.append(action(item))
+        except BadImage as error:
+            raise BadImage(f"{channel}: {error}") from None
+    return results
 
 
 def _padded(image: Array, size: tuple[int, int]) -> Array:

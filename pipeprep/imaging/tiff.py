@@ -18,7 +18,7 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _INKS = 0, 1, 2, 5
 _COLOR_SAMPLES = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _INKS: 4}
 _UNSIGNED, _FLOAT = 1, 3
 _ASSOCIATED_ALPHA, _PLAIN_ALPHA = 1, 2
-_SUB_IMAGES_OF_RAW = 50706  # DNGVersion
+_DNG_VERSION = 50706
 
 
 class Tiff(Raster):
@@ -35,7 +35,7 @@ class Tiff(Raster):
         self.photometric = self._first(tags.PHOTOMETRIC_INTERPRETATION)
         self.number_kind = self._first(tags.SAMPLEFORMAT, _UNSIGNED)
         self.deep = self.bits > 8
-        if _SUB_IMAGES_OF_RAW in self.tags:
+        if _DNG_VERSION in self.tags:
             raise BadImage("camera raw is not supported; convert it to JPEG, PNG or TIFF")
         if self.number_kind != _FLOAT and (self.number_kind != _UNSIGNED or self.bits > 16):
             raise BadImage(
@@ -50,7 +50,11 @@ class Tiff(Raster):
                 "save a file per band and use --channels"
             )
         space = {_WHITE_IS_ZERO: "L", _BLACK_IS_ZERO: "L", _INKS: "CMYK"}.get(self.photometric)
-        self.alpha = alpha or (self.photometric, self.samples, self.tags.get(338)) == (
+        self.alpha = alpha or (
+            self.photometric,
+            self.samples,
+            self.tags.get(tags.EXTRASAMPLES),
+        ) == (
             _RGB,
             4,
             None,
@@ -78,7 +82,7 @@ class Tiff(Raster):
         )
         if beyond_pillow or (self.deep and self.samples > 1 and self.deep_codecs()):
             return self._load_samples()
-        image = self.open()
+        image = self.open(self.data)
         image.load()
         pixels = self.from_pillow(image)
         if self.deep and self.samples == 1:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeprep.arrays import Array, locate
 from pipeprep.engine.cluster import cluster_mapper
-from pipeprep.engine.parallel import Mapper, core_count, map_on_threads
+from pipeprep.engine.parallel import Mapper, core_count, map_on_processes, map_on_threads
 from pipeprep.engine.progress import Progress
 from pipeprep.errors import BadImage, DataError, Fault
 from pipeprep.imaging.libraries import library_versions
@@ -36,7 +36,20 @@ from pipeprep.wording import byte_size, counted, listed
 _BATCH_BYTES = 5_000_000
 _BATCH_ROWS = 256
 _IN_FLIGHT_BYTES = 2_000_000_000
+_SMALL_IMAGE_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 20_000
 _REMOTE_THREADS, _REMOTE_BATCH_ROWS = 32, 4
+
+
+def _suits_processes(work: Work, costs: Array, jobs: int) -> bool:
+    """Each image holds the GIL for some 40 microseconds, however small it is.
+
+    The more threads there are, the larger the image at which they start to queue. Processes take
+    half a second to start, and a user's transform may not survive being sent to them.
+    """
+    small = costs.mean() < min(jobs, 8) * _SMALL_IMAGE_BYTES
+    return bool(
+        small and work.chains and len(costs) >= _ROWS_WORTH_PROCESSES and not work.transform
+    )
 
 
 class Output(Protocol):
@@ -172,6 +185,8 @@ class Conversion:
         if work.tree.remote:
             mapper = partial(map_on_threads, threads=max(jobs, _REMOTE_THREADS))
             return replace(work, turn=threading.Semaphore(jobs)), mapper, _REMOTE_BATCH_ROWS
+        if jobs > 1 and _suits_processes(work, costs, jobs):
+            return work, partial(map_on_processes, processes=jobs), 4 * _BATCH_ROWS
         share = -(-len(order) // (4 * jobs))
         return work, partial(map_on_threads, threads=jobs), min(share, _BATCH_ROWS)
 

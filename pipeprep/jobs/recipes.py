@@ -100,7 +100,10 @@ def _encoding(recipe: Recipe, chosen: bool, encodings: Sequence[str], as_files: 
             f"{recipe.encoding} cannot hold {depth} channels of {recipe.dtype}; "
             f"use --encoding {' or '.join(able)}"
         )
-    return recipe.encoding if chosen else able[0]
+    if chosen:
+        return recipe.encoding
+    # Planes are measurements, so they are compressed with loss only on request.
+    return next((name for name in able if not (planes and name == "jpeg")), able[0])
 
 
 def _readable_samples(catalog: Catalog) -> Iterator[list[bytes]]:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.engine.memory import MemoryBudget
+from pipeprep.engine.memory import MemoryBudget, reuse_large_blocks
 from pipeprep.errors import BadImage, DataError
 from pipeprep.imaging.libraries import library_versions
-from pipeprep.imaging.render import Rendered, Sample
+from pipeprep.imaging.render import Rendered, Sample, per_channel
 from pipeprep.imaging.transform import Transform
 from pipeprep.recipe import Steps
 from pipeprep.sources.listing import read_image
@@ -55,6 +55,7 @@ class Work:
 
 
 def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
+    reuse_large_blocks()
     results = Results({}, [[] for _ in work.chains], [], len(tasks))
     for task in tasks:
         try:
@@ -90,15 +91,12 @@ def _run_task(work: Work, task: Task, results: Results) -> None:
 def read_sample(
     tree: Tree, files: Sequence[File | bytes | None], channels: tuple[str, ...]
 ) -> list[bytes]:
-    contents = []
-    for index, file in enumerate(files):
-        try:
-            if file is None:
-                raise BadImage("the file is missing")
-            contents.append(file if isinstance(file, bytes) else read_image(tree, file))
-        except BadImage as error:
-            raise BadImage(f"{channels[index]}: {error}") if channels else error from None
-    return contents
+    def read(file: File | bytes | None) -> bytes:
+        if file is None:
+            raise BadImage("the file is missing")
+        return file if isinstance(file, bytes) else read_image(tree, file)
+
+    return per_channel(read, files, channels) if channels else list(map(read, files))
 
 
 def source_hash(files: Sequence[bytes]) -> int:

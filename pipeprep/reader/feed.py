@@ -12,6 +12,7 @@ from pipeprep.errors import UsageError
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.options import Location
 from pipeprep.reader.augment import Augment, Augmentation, Draw
+from pipeprep.reader.buffers import Buffers
 from pipeprep.reader.order import BLOCKS_MIXED, Order, Shuffle, random_state
 from pipeprep.reader.pixels import CachedPixels
 from pipeprep.reader.prefetch import default_threads, prefetched
@@ -22,8 +23,11 @@ R = TypeVar("R")
 Normalize = str | tuple[Any, Any] | None
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _BLOCK_BYTES = 4_000_000
-# Handing a task to a thread costs about as much as copying a megabyte.
-_TASK_BYTES = 4_000_000
+# Handing work to a thread costs about as much as copying this much. So small batches go several
+# to a task, and the smallest stay on the caller's thread unless the disk could keep them waiting.
+_HANDOVER_BYTES = 500_000
+_TASK_BYTES = 8 * _HANDOVER_BYTES
+_SOON_CACHED_BYTES = 1_000_000_000
 
 
 class FeedOptions(TypedDict, total=False):
@@ -116,8 +120,14 @@ class Feed:
         self._pixels = (
             CachedPixels(store.pixels, store.rows) if options.get("cache") else store.pixels
         )
+        self._pixels.check_fits(min(batch_size, len(store)))
+        batch_bytes = min(batch_size, len(store)) * self._pixels.row_bytes
+        self._buffers = Buffers(batch_bytes)
         threads = options.get("threads")
-        self.threads = default_threads() if threads is None else threads
+        if threads is None:
+            quick = store.recipe.encoding == "raw" and batch_bytes < _HANDOVER_BYTES
+            threads = 0 if quick and store.stored.size < _SOON_CACHED_BYTES else default_threads()
+        self.threads = threads
         self._epoch_rows: tuple[int, Array] | None = None
         self._read_ahead: dict[int, None] = {}
         self._reading_ahead = threading.Lock()
@@ -143,7 +153,8 @@ class Feed:
         """A new array, unless `out` is given, so that a batch is never overwritten."""
         if self.order.shuffle == "blocks":
             self._warm(batch.rows)
-        out = self._pixels.allocate(len(batch.rows)) if out is None else out
+        if out is None:
+            out = self._buffers.take((len(batch.rows), *self._pixels.shape), self._pixels.dtype)
         self._pixels.read_into(out, self.store.rows[batch.rows])
         return out
 

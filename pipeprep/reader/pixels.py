@@ -37,13 +37,16 @@ class PixelSource(ABC):
         return self.shape[0] * self.shape[1] * self.shape[2] * self.dtype.itemsize
 
     def allocate(self, count: int) -> Array:
+        self.check_fits(count)
+        return np.empty((count, *self.shape), self.dtype)
+
+    def check_fits(self, count: int) -> None:
         if (size := count * self.row_bytes) > physical_memory():
             raise StoreError(
                 f"{count:,} images take {byte_size(size)} decoded, and this machine has "
                 f"{byte_size(physical_memory())} of memory",
                 advice="Read them in batches, without a cache.",
             )
-        return np.empty((count, *self.shape), self.dtype)
 
 
 class MappedPixels(PixelSource):

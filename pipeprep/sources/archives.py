@@ -15,17 +15,17 @@ import threading
 import zipfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from isal import igzip, isal_zlib
-from isal.igzip_lib import IsalError
 
 from pipeprep.errors import DataError, UsageError
 from pipeprep.filetypes import HEAD_BYTES, IMAGE_SUFFIXES, split_suffix
 from pipeprep.sources.tree import UNKNOWN, File, Tree, file_token, is_litter, token
 from pipeprep.wording import listed, printable
 
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, IsalError, lzma.LZMAError, EOFError, OSError)
+_BAD_DEFLATE = cast(type[Exception], isal_zlib.error)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, _BAD_DEFLATE, lzma.LZMAError, EOFError, OSError)
 _DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
     b"\x1f\x8b": igzip.open,
     b"BZh": bz2.open,
@@ -117,7 +117,7 @@ class Zip(Archive):
         try:
             if method == zipfile.ZIP_DEFLATED and wanted:
                 data = isal_zlib.decompressobj(-15).decompress(data, wanted)
-        except IsalError:
+        except _BAD_DEFLATE:
             raise _unreadable("damaged inside the zip") from None
         data = data[:wanted]
         if most is None and isal_zlib.crc32(data) != crc:

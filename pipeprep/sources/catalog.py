@@ -148,7 +148,7 @@ def _from_tables(
 ) -> Catalog:
     sheets = [read_sheet(location) for location in options["labels"]]
     matcher = Matcher(samples, listing.tree.label)
-    table = merge(sheets, choose_id_columns(sheets, options.get("id"), samples, matcher))
+    table = merge(sheets, choose_id_columns(sheets, options, samples, matcher))
     rows, matched = join(table, samples, matcher, "subset" in options)
     del matcher
     is_submission = (

@@ -9,6 +9,7 @@ import numpy as np
 from pipeprep.arrays import Array
 from pipeprep.errors import DataError
 from pipeprep.filetypes import IMAGE_SUFFIXES, split_suffix
+from pipeprep.labels import find_column
 from pipeprep.sources.listing import Samples
 from pipeprep.sources.sheet import Sheet
 from pipeprep.wording import listed
@@ -68,7 +69,7 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def find_id_column(sheet: Sheet, matcher: Matcher) -> str | None:
+def find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> str | None:
     """The column whose values name the files; None if none does."""
     matches = {name: matcher.match(cells) for name, cells in sheet.columns.items()}
     named = {name: len(np.unique(found[found >= 0])) for name, found in matches.items()}
@@ -85,7 +86,7 @@ def find_id_column(sheet: Sheet, matcher: Matcher) -> str | None:
         and named[name] == np.count_nonzero(found != NO_FILE)
         and not np.array_equal(found, matches[best])
         and name != sheet.row_numbers
-        and name.casefold() not in TARGET_NAMES
+        and not find_column(name, [*TARGET_NAMES, *targets])
     ]
     if rivals:
         raise DataError(

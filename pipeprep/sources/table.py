@@ -8,6 +8,7 @@ import numpy as np
 from pipeprep.arrays import Array
 from pipeprep.errors import DataError, Fault
 from pipeprep.labels import find_column, named_column
+from pipeprep.options import Options
 from pipeprep.sources.columns import typed, uses_decimal_comma
 from pipeprep.sources.listing import Samples
 from pipeprep.sources.matching import NO_FILE, SEVERAL_FILES, Matcher, find_id_column
@@ -62,11 +63,11 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
 
 
 def choose_id_columns(
-    sheets: Sequence[Sheet], given: str | None, samples: Samples, matcher: Matcher
+    sheets: Sequence[Sheet], options: Options, samples: Samples, matcher: Matcher
 ) -> list[str]:
-    if given:
+    if given := options.get("id"):
         return [named_column(given, sheet.columns, f"--id, in {sheet.label}") for sheet in sheets]
-    found = [find_id_column(sheet, matcher) for sheet in sheets]
+    found = [find_id_column(sheet, matcher, options.get("target", [])) for sheet in sheets]
     known = next(filter(None, found), "")
     chosen = []
     for sheet, name in zip(sheets, found, strict=True):

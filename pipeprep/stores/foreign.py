@@ -92,7 +92,6 @@ def _check_example(example: bytes | None, where: str, check: ForeignCheck) -> No
         ):
             check.images += 1
             try:
-                picture = open_picture(value)
-                picture.decode(8 if picture.can_shrink else 1, gray=True)
+                open_picture(value).prove_decodable()
             except BadImage as error:
                 check.faults.append(Fault(f"{where} ({names[0]})" if names else where, str(error)))

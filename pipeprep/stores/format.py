@@ -1,6 +1,7 @@
 """The contract of a store format. A format decides where bytes go, and nothing else."""
 
 import io
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,7 +88,8 @@ class Format(ABC):
 def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     """NumPy's own header for such an array, in whichever version its field names need."""
     buffer = io.BytesIO()
-    np.save(buffer, np.empty((0, *shape[1:]) if shape else (), dtype))
+    with warnings.catch_warnings(action="ignore"):  # It remarks on names outside Latin-1.
+        np.save(buffer, np.empty((0, *shape[1:]) if shape else (), dtype))
     header = buffer.getvalue()
     if not shape:
         return header[: -dtype.itemsize]

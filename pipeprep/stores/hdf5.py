@@ -46,7 +46,7 @@ class Hdf5(SingleFile):
                 raise StoreError(
                     "this h5py lays files out in an unexpected way; try another version"
                 )
-            h5.create_group("labels", track_order=True)
+            h5.create_group("labels")  # With track_order, it would record the time.
             if not raw:
                 _add(h5, "offsets", np.append(rows["offset"].astype(np.int64), end) - start)
             if (target := contents.labels.target) and target.classes:

@@ -1,0 +1,58 @@
+# Each target sets up what it needs. From another folder: make -f path/to/Makefile pack CONFIG=job.toml
+HERE := $(patsubst %/,%,$(dir $(abspath $(lastword $(MAKEFILE_LIST)))))
+PYTHON ?= python3
+RUN := $(HERE)/.venv-run
+DEV := $(HERE)/.venv
+SIMD := $(HERE)/.venv-simd
+BENCH := $(HERE)/.bench/envs
+PIPEPREP := $(RUN)/bin/pipeprep
+# The environment that `make simd` changes, and the photos that `make bench` copies.
+VENV ?= $(RUN)
+PHOTOS ?= $(HERE)/../shared/data/photos
+
+.PHONY: demo resize pack verify test test-simd lint simd bench
+.DELETE_ON_ERROR:
+
+demo: $(RUN)/installed
+	$(RUN)/bin/python $(HERE)/docs/examples/draw_demo.py demo
+	$(PIPEPREP) resize demo/train demo/train_256 --size 256
+	$(PIPEPREP) pack demo/train demo/train.h5 --size 128 --labels demo/train.csv --folds 5
+	$(PIPEPREP) pack demo/train demo/train.npy --size 96 --labels demo/train.csv
+	$(PIPEPREP) pack demo/train_256 demo/train.tfrec --labels demo/train.csv
+	$(PIPEPREP) verify demo/train_256 demo/train.h5 demo/train.npy demo/train.tfrec
+	$(PIPEPREP) info demo/train.h5 --preview demo/preview.png
+	$(RUN)/bin/python -c "import pipeprep; s = pipeprep.open('demo/train.h5'); \
+	print('a batch:', s[:8].shape, s.dtype, [s.classes[t] for t in s.targets[:8]])"
+
+resize pack verify: $(RUN)/installed
+	$(if $(CONFIG),,$(error name a config file: make $@ CONFIG=configs/melanoma_256_hdf5.toml))
+	$(PIPEPREP) $@ --config "$(CONFIG)" $(ARGS)
+
+test: $(DEV)/installed
+	cd $(HERE) && $(DEV)/bin/python -m pytest $(ARGS)
+
+test-simd: $(SIMD)/installed
+	cd $(HERE) && EXPECT_PILLOW_SIMD=1 $(SIMD)/bin/python -m pytest tests/imaging
+
+lint: $(DEV)/installed
+	cd $(HERE) && $(DEV)/bin/ruff check . && $(DEV)/bin/ruff format --check . && $(DEV)/bin/mypy
+
+simd: $(if $(filter $(RUN),$(VENV)),$(RUN)/installed)
+	sh $(HERE)/.ci/pillow-simd $(VENV)
+
+bench: $(DEV)/installed $(addprefix $(BENCH)/,plain/installed peers/installed)
+	-$(MAKE) -k -f $(HERE)/Makefile $(BENCH)/simd/installed $(BENCH)/ffcv/installed
+	cd $(HERE) && $(DEV)/bin/python -m benchmarks $(PHOTOS) $(ARGS)
+
+$(RUN)/installed $(BENCH)/plain/installed: PACKAGES = -e $(HERE)
+$(DEV)/installed: PACKAGES = -e "$(HERE)[dev]"
+$(SIMD)/installed $(BENCH)/simd/installed: PACKAGES = -e "$(HERE)[imagecodecs]" pytest pyvips pyvips-binary
+$(SIMD)/installed $(BENCH)/simd/installed: THEN = sh $(HERE)/.ci/pillow-simd $(@D)
+$(BENCH)/peers/installed: PACKAGES = nvidia-dali-cuda120 opencv-python-headless pillow pyvips pyvips-binary
+$(BENCH)/ffcv/installed: PACKAGES = ffcv numba opencv-python-headless pillow torch==2.13.0
+
+%/installed: $(HERE)/pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(PACKAGES)
+	$(THEN)
+	touch $@

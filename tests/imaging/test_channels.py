@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import pipeprep
+from tests.drawing import noise, put
+from tests.helpers import packed, psnr
+
+STAINS = ["red", "green", "blue", "yellow"]
+
+
+@pytest.fixture
+def planes():
+    drawn = {}
+    for sample, name in enumerate(["cell_1", "cell_2"]):
+        for number, stain in enumerate(STAINS):
+            # A fourth plane of zeros would blank the others if it were taken for alpha.
+            plane = (
+                noise(40, 40, 4 * sample + number).convert("L")
+                if number < 3
+                else Image.new("L", (40, 40))
+            )
+            drawn[name, stain] = plane
+            put(f"in/{name}_{stain}.png", plane)
+    put("labels.csv", "Id,Target\ncell_2,16 0\ncell_1,3\n")
+    return drawn
+
+
+def test_each_plane_is_resized_on_its_own(planes, path):
+    store = packed("in", path, size=16, channels=",".join(STAINS), labels="labels.csv", exact=True)
+    assert store.shape == (2, 16, 16, 4)
+    for name, image in zip(store.ids, store, strict=True):
+        assert np.array_equal(
+            image, np.dstack([planes[name, stain].resize((16, 16)) for stain in STAINS])
+        )
+    assert np.array_equal(store.prepare([f"in/cell_2_{stain}.png" for stain in STAINS]), store[0])
+
+
+def test_a_missing_stain_is_a_fault(planes, tmp_path):
+    (tmp_path / "in/cell_1_blue.png").unlink()
+    with pytest.raises(pipeprep.DataError, match="cell_1  blue: the file is missing"):
+        packed("in", size=16, channels=STAINS)
+    assert packed("in", size=16, channels=STAINS, skip_bad=True).ids.tolist() == ["cell_2"]
+
+
+def test_some_of_the_stains_can_be_chosen(planes):
+    assert np.array_equal(packed("in", channels="blue,red")[0][..., 0], planes["cell_1", "blue"])
+
+
+def test_channels_travel_through_resize(planes):
+    pipeprep.resize("in", "small", size=16, channels=STAINS)
+    assert pipeprep.verify("small", source="in").ok
+    assert np.array_equal(
+        packed("small")[:], packed("in", "direct.h5", size=16, channels=STAINS)[:]
+    )
+
+
+def test_stains_saved_in_their_colours_keep_their_range(real):
+    image = packed(real / "formats/hpa_jpg", size=256, channels=STAINS)[0]
+    blue = Image.open(real / "formats/hpa_jpg/800_A6_1_blue.jpg").getchannel("B").resize((256, 256))
+    assert psnr(image[..., 2], blue) > 33

@@ -1,0 +1,76 @@
+"""Against a real `dask scheduler` and `dask worker` processes."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from distributed import Client
+
+import pipeprep
+from tests.drawing import encoded, photo, put
+from tests.helpers import PIPEPREP, bytes_of, cli
+from tests.servers import free_ports, has_journalled, start, stop, wait_until
+
+DASK = [sys.executable, "-m", "dask"]
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def cluster():
+    (port,) = free_ports(1)
+    address, processes = (
+        f"tcp://127.0.0.1:{port}",
+        [start([*DASK, "scheduler", "--port", port, *LOOPBACK])],
+    )
+
+    def add_workers(count, **settings):
+        command = [*DASK, "worker", address, "--nthreads", 1, "--no-nanny", *LOOPBACK]
+        processes.extend(start(command, **settings) for _ in range(count))
+        with Client(address, timeout=60) as client:
+            client.wait_for_workers(len(processes) - 1, timeout=60)
+        return processes[-count:]
+
+    yield address, add_workers
+    stop(*processes)
+
+
+def test_a_lost_worker_costs_only_its_batch(cluster):
+    address, add_workers = cluster
+    files = [encoded(photo(640, 480, seed), quality=95) for seed in range(9)]
+    for number in range(1500):
+        put(f"in/{number}.jpg", files[number % 9])
+    pipeprep.pack("in", "local.h5", size=96)
+    workers = add_workers(2, cwd=Path.home())
+    job = start(
+        [*PIPEPREP, "pack", "in", "s.h5", "--size", 96, "--scheduler", address],
+        stderr=subprocess.PIPE,
+    )
+    wait_until(lambda: has_journalled(Path()) or job.poll() is not None)
+    stop(workers[0])
+    assert not Path("s.h5").exists()
+    assert job.wait(120) == 0, job.stderr.read().decode()
+    assert bytes_of("s.h5") == bytes_of("local.h5")
+
+
+@pytest.mark.parametrize(
+    ("difference", "words"),
+    [
+        ("import pipeprep.version; pipeprep.version.VERSION = '9.9'", "has pipeprep 9.9"),
+        ("import sys; sys.modules['cykooz_resizer'] = None", "has resizer pillow"),
+        (
+            "import sys\ndef deny(event, arguments):\n"
+            "    if event == 'open' and str(arguments[0]).endswith('.jpg'): raise PermissionError(13, 'denied')\n"
+            "sys.addaudithook(deny)",
+            "cannot read images",
+        ),
+    ],
+    ids=["version", "resizer", "access"],
+)
+def test_an_unfit_worker_is_reported_at_the_start(cluster, dataset, difference, words):
+    address, add_workers = cluster
+    put("site/sitecustomize.py", difference)
+    add_workers(1, env=os.environ | {"PYTHONPATH": os.path.abspath("site")})
+    done = cli("pack", "images", "s.h5", "--size", 8, "--scheduler", address)
+    assert done.returncode == 1 and words in done.stderr and not Path("s.h5").exists()

@@ -1,0 +1,36 @@
+import pytest
+
+from tests.conftest import LAYOUTS
+from tests.drawing import draw_dataset, noise, put
+from tests.helpers import packed
+
+
+@pytest.fixture(scope="session")
+def textured(tmp_path_factory):
+    """23 noisy images, so that any wrong pixel shows."""
+    data = draw_dataset(tmp_path_factory.mktemp("textured"), 23)
+    for number in data.numbers:
+        put(data.images / f"im{number}.jpg", noise(24, 24, number))
+    return data
+
+
+@pytest.fixture(params=LAYOUTS, ids="-".join)
+def any_store(request, textured):
+    suffix, encoding = request.param
+    shards = {"shards": 4} if suffix == "tfrec" else {}
+    return packed(
+        textured.images, f"s.{suffix}", encoding=encoding, folds=2, **textured.options, **shards
+    )
+
+
+@pytest.fixture
+def store(textured):
+    return packed(textured.images, **textured.options)
+
+
+@pytest.fixture(scope="session")
+def stripes(tmp_path_factory):
+    """A task to learn: class folders of horizontal and vertical stripes."""
+    from tests.reader.stripes import draw_stripes
+
+    return draw_stripes(tmp_path_factory.mktemp("stripes"), 96)

@@ -1,0 +1,156 @@
+"""Against SeaweedFS, a real S3 server."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import s3fs
+
+import pipeprep
+from tests.conftest import ROOT
+from tests.drawing import draw_dataset
+from tests.helpers import PIPEPREP, bytes_of, cli, damage_row, packed
+from tests.servers import free_ports, has_journalled, start, stop, wait_until
+
+WEED = shutil.which("weed", path=f"{ROOT / '.tools/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
+SECRET = "not-a-real-secret"
+pytestmark = pytest.mark.skipif(
+    not WEED, reason="SeaweedFS (weed) is not installed; .ci/run installs it"
+)
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder = folder
+        self.ports = dict(
+            zip(["master", "volume", "filer", "s3"], np.reshape(free_ports(8), (4, 2)), strict=True)
+        )
+        self.url = f"http://127.0.0.1:{self.ports['s3'][0]}"
+        identity = {
+            "name": "t",
+            "credentials": [{"accessKey": "key", "secretKey": SECRET}],
+            "actions": ["Admin"],
+        }
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self.files = s3fs.S3FileSystem(
+            key="key", secret=SECRET, endpoint_url=self.url, use_listings_cache=False
+        )
+
+    def start(self):
+        command = [
+            WEED,
+            "server",
+            "-s3",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-dir=.",
+            "-s3.config=s3.json",
+        ]
+        command += [
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=40",
+            "-master.telemetry=false",
+            "-s3.port.iceberg=0",
+        ]
+        for name, (http, grpc) in self.ports.items():
+            command += [f"-{name}.port={http}", f"-{name}.port.grpc={grpc}"]
+        self.process = start(command, cwd=self.folder)
+
+    def accepts_writes(self):
+        assert self.process.poll() is None
+        try:
+            self.files.makedirs("data", exist_ok=True)
+            self.files.pipe("data/probe", b"x" * 5000)
+        except Exception:
+            return False
+        return True
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("seaweed"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", server.url)
+        patch.setenv("AWS_ACCESS_KEY_ID", "key")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        server.start()
+        try:
+            wait_until(server.accepts_writes)
+            yield server
+        finally:
+            stop(server.process)
+
+
+@pytest.fixture(scope="module")
+def uploaded(server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("uploaded")
+    dataset = draw_dataset(folder, 900)
+    server.files.put(f"{folder}/", "data/set/", recursive=True, batch_size=16)
+    return dataset
+
+
+def test_a_store_from_s3_survives_an_outage_and_equals_the_local_one(server, uploaded):
+    pipeprep.pack(uploaded.images, "local.h5", **uploaded.options)
+    arguments = [
+        "pack",
+        "s3://data/set/images",
+        "s.h5",
+        "--size",
+        16,
+        "--labels",
+        "s3://data/set/labels.csv",
+    ]
+    job = start([*PIPEPREP, *arguments], stderr=subprocess.PIPE)
+    wait_until(lambda: has_journalled(Path()))
+    stop(server.process)
+    time.sleep(1)
+    assert job.poll() is None
+    server.start()
+    assert job.wait(180) == 0, job.stderr.read()
+    assert bytes_of("s.h5") == bytes_of("local.h5")
+    assert "up to date" in cli(*arguments).stdout
+    wait_until(server.accepts_writes)
+
+
+def test_a_store_at_a_url_is_fetched_once_and_checked(server, dataset, path):
+    local = packed(dataset.images, path, **dataset.options)
+    server.files.put(str(path), f"data/good/{path}", recursive=True)
+    first = pipeprep.open(f"s3://data/good/{path}")
+    assert np.array_equal(first[:], local[:])
+    fetched = first.path.stat()
+    assert pipeprep.open(f"s3://data/good/{path}").path.stat().st_ino == fetched.st_ino
+    damage_row(path, 3)
+    server.files.put(str(path), f"data/bad/{path}", recursive=True)
+    with pytest.raises(pipeprep.StoreError, match=dataset.ids[3]):
+        pipeprep.open(f"s3://data/bad/{path}")
+
+
+def test_credentials_stay_out_of_messages(server, uploaded):
+    refused = cli(
+        "pack",
+        "s3://data/set/images",
+        "s.h5",
+        env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong-secret"},
+    )
+    assert (
+        refused.returncode == 1
+        and "credentials" in refused.stderr
+        and "wrong-secret" not in refused.stderr
+    )
+    in_url = cli("pack", f"s3://key:{SECRET}@data/set/images", "s.h5", "--json")
+    assert in_url.returncode == 2 and SECRET not in in_url.stdout + in_url.stderr
+    signed = cli(
+        "pack",
+        uploaded.images,
+        "s.h5",
+        "--labels",
+        f"{server.url}/data/none.csv?Signature={SECRET}",
+    )
+    assert signed.returncode and SECRET not in signed.stderr
