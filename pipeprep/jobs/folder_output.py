@@ -50,7 +50,6 @@ class FolderOutput:
         self._old = self._read_record()
         self._root = os.path.join(self.path, "")
         self._staged: list[tuple[str, str]] = []
-        self._staged_claims: list[Array] = []
         self._changing = False
         self._publishing = disk.Background()
         stack.callback(self._keep_finished_work)
@@ -195,8 +194,8 @@ class FolderOutput:
         self.files["conversions"][indices] = [
             i.rendered.conversions for i in made for _ in i.checksums
         ]
+        self._journal.append(self.files[indices])
         self._staged += staged
-        self._staged_claims.append(self.files[indices])
         self._present[[item.row for item in made]] = True
         self.decoded += len(made)
         if self._publishing.due:
@@ -212,14 +211,12 @@ class FolderOutput:
 
     def _hand_over(self) -> None:
         self._publishing.wait()
-        staged, claims = self._staged, self._staged_claims
-        self._staged, self._staged_claims = [], []
+        staged, self._staged = self._staged, []
         if staged:
-            self._publishing.start(partial(self._publish_files, staged, np.concatenate(claims)))
+            self._publishing.start(partial(self._publish_files, staged))
 
-    def _publish_files(self, staged: list[tuple[str, str]], claims: Array) -> None:
-        """Claim, sync, rename: a file under its final name is always whole, and known for ours."""
-        self._journal.append(claims)
+    def _publish_files(self, staged: list[tuple[str, str]]) -> None:
+        """Sync, then rename: a file under its final name is always whole, and journalled."""
         disk.sync_many(self.workspace, [str(self._journal.path), *(path for path, _ in staged)])
         for path, final in staged:
             os.replace(path, final)

@@ -57,7 +57,7 @@ def tf_dataset(
         tf.data.Dataset.range(1)
         .flat_map(one_pass)
         .apply(tf.data.experimental.assert_cardinality(len(feed)))
-        .map(tensors, num_parallel_calls=feed.threads or None, deterministic=True)
+        .map(tensors, num_parallel_calls=feed.threads or None)
         .prefetch(2)
     )
 

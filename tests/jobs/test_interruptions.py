@@ -191,7 +191,7 @@ def test_unfinished_work_is_not_trusted(dataset, name, harm):
 def test_a_file_size_limit_gives_one_message_and_keeps_the_work(photos, name):
     import resource
 
-    most = 30_000 if name == "small" else 100_000 if name == "s.tfrec" else 500_000
+    most = 15_000 if name == "small" else 100_000 if name == "s.tfrec" else 500_000
     done = cli(
         *command(name),
         "--quiet",

@@ -124,11 +124,12 @@ class Recorded(Batches):
         self.served.append(frozenset(image.tobytes() for image in images))
         return images, targets
 
-for settings in ({"epochs": 3}, {"epochs": 4, "steps_per_epoch": 4}):
+# Both are two passes of six batches.
+for settings in ({"epochs": 2}, {"epochs": 4, "steps_per_epoch": 4}):
     Recorded.served.clear()
     model.fit(Recorded(train, 12, shuffle=True, normalize="unit", threads=0), verbose=0, **settings)
     passes = list(dict.fromkeys(Recorded.served))
-    assert len(passes) >= 16, len(passes)
+    assert len(passes) == 12, len(passes)
     assert all(len(frozenset().union(*passes[k : k + 6])) == len(train) for k in (0, 6))
 """
 

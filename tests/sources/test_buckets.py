@@ -61,14 +61,22 @@ class Server:
             command += [f"-{name}.port={http}", f"-{name}.port.grpc={grpc}"]
         self.process = start(command, cwd=self.folder)
 
-    def accepts_writes(self):
-        assert self.process.poll() is None
-        try:
-            self.files.makedirs("data", exist_ok=True)
-            self.files.pipe("data/probe", b"x" * 5000)
-        except Exception:
-            return False
-        return True
+    def upload(self, local, remote):
+        """Writes fail for a while after the server starts, even once some have passed."""
+
+        def uploaded():
+            assert self.process.poll() is None
+            try:
+                self.files.makedirs("data", exist_ok=True)
+                for file in [local] if local.is_file() else filter(Path.is_file, local.rglob("*")):
+                    self.files.pipe(
+                        (remote / file.relative_to(local)).as_posix(), file.read_bytes()
+                    )
+            except Exception:
+                return False
+            return True
+
+        wait_until(uploaded)
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +90,6 @@ def server(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         server.start()
         try:
-            wait_until(server.accepts_writes)
             yield server
         finally:
             stop(server.process)
@@ -92,7 +99,7 @@ def server(tmp_path_factory):
 def uploaded(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("uploaded")
     dataset = draw_dataset(folder, 900)
-    server.files.put(f"{folder}/", "data/set/", recursive=True, batch_size=16)
+    server.upload(folder, Path("data/set"))
     return dataset
 
 
@@ -116,18 +123,17 @@ def test_a_store_from_s3_survives_an_outage_and_equals_the_local_one(server, upl
     assert job.wait(180) == 0, job.stderr.read()
     assert bytes_of("s.h5") == bytes_of("local.h5")
     assert "up to date" in cli(*arguments).stdout
-    wait_until(server.accepts_writes)
 
 
 def test_a_store_at_a_url_is_fetched_once_and_checked(server, dataset, path):
     local = packed(dataset.images, path, **dataset.options)
-    server.files.put(str(path), f"data/good/{path}", recursive=True)
+    server.upload(path, "data/good" / path)
     first = pipeprep.open(f"s3://data/good/{path}")
     assert np.array_equal(first[:], local[:])
     fetched = first.path.stat()
     assert pipeprep.open(f"s3://data/good/{path}").path.stat().st_ino == fetched.st_ino
     damage_row(path, 3)
-    server.files.put(str(path), f"data/bad/{path}", recursive=True)
+    server.upload(path, "data/bad" / path)
     with pytest.raises(pipeprep.StoreError, match=dataset.ids[3]):
         pipeprep.open(f"s3://data/bad/{path}")
 
