@@ -6,12 +6,13 @@ from pathlib import Path
 
 import joblib
 
-from benchmarks import gil, gpu, overheads, reading, writing
+from benchmarks import gil, gpu, overheads, quality, reading, writing
 from benchmarks.harness import Bench
 
 SUITES = {
     "main": writing.main_job,
     "sources": writing.other_sources,
+    "quality": quality.quality,
     "readers": reading.readers,
     "overheads": overheads.overheads,
     "scale": overheads.scale,

@@ -29,6 +29,12 @@ _WORDS = {
 }
 
 
+def acceptable(bits: Array, lenient: bool) -> Array:
+    """A mask of the rows that a run may reuse: without --lenient, not those that it let in."""
+    mask: Array = (bits & DAMAGED == 0) | lenient
+    return mask
+
+
 def tally(bits: Array) -> dict[str, int]:
     counts = {words: int(np.count_nonzero(bits & bit)) for bit, words in _WORDS.items()}
     return {words: count for words, count in counts.items() if count}

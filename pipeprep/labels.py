@@ -29,6 +29,10 @@ class Target:
     classes: list[str] | None = None
     separator: str | None = None
 
+    @property
+    def meaning(self) -> tuple[str, list[str]]:
+        return self.kind, [name.casefold() for name in self.columns]
+
     def __str__(self) -> str:
         names = listed(self.columns)
         if self.kind == "columns":

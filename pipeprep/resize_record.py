@@ -1,6 +1,7 @@
 """The dot-file that `resize` leaves in its output: the recipe, and a checksum for each file."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from pipeprep.errors import Fault, StoreError
@@ -16,6 +17,7 @@ class ResizedFile(NamedTuple):
     checksum: int
     source: int  # the hash of what it was made from
     conversions: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class ResizeRecord:
     files: dict[str, ResizedFile] = field(default_factory=dict)
     skipped: list[Fault] = field(default_factory=list)
 
+    @cached_property
+    def checksums(self) -> set[int]:
+        return {file.checksum for file in self.files.values()}
+
     def to_bytes(self) -> bytes:
         return seal(
             {
@@ -34,7 +40,7 @@ class ResizeRecord:
                 "libraries": self.libraries,
                 "skipped": [[fault.name, fault.cause] for fault in self.skipped],
                 "files": {
-                    name: f"{file.checksum:016x} {file.source:016x} {file.conversions:x}"
+                    name: "{:016x} {:016x} {:x} {:x}".format(*file)
                     for name, file in self.files.items()
                 },
             }
@@ -48,8 +54,7 @@ class ResizeRecord:
             for name, fields in document["files"].items():
                 if {"", ".."} & set(name.split("/")):
                     raise ValueError(f"{name} is outside the folder")
-                checksum, source, conversions = fields.split()
-                files[name] = ResizedFile(int(checksum, 16), int(source, 16), int(conversions, 16))
+                files[name] = ResizedFile._make([int(number, 16) for number in fields.split()])
             return cls(
                 Recipe.chain_from_json(document["steps"]),
                 bool(document["inside_source"]),

@@ -1,6 +1,7 @@
 """The ordered map on a Dask cluster."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,9 +42,9 @@ def cluster_mapper(address: str, inspect: Callable[[], str | None]) -> Iterator[
         ) -> Generator[Any, None, None]:
             try:
                 yield from map_in_rounds(function, items, max(2, threads))
-            except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
+            except (distributed.KilledWorker, CancelledError, OSError, RuntimeError) as error:
                 raise DataError(
-                    f"the Dask cluster at {label} gave up: {error}",
+                    f"Dask at {label} failed or lost its workers: {type(error).__name__}",
                     advice="The finished work is kept; run the same command again.",
                 ) from None
 

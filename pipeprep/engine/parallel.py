@@ -1,13 +1,11 @@
 """An ordered parallel map on joblib, which by itself would run ahead without bound."""
 
-import os
-import signal
 import threading
-import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
-from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -80,16 +78,16 @@ def map_on_threads(
 
 
 def map_in_rounds(
-    function: Callable[[T], R], items: Iterable[T], workers: int, **backend: Any
+    function: Callable[[T], R], items: Iterable[T], workers: int
 ) -> Generator[R, None, None]:
-    """The same on other processes, which cannot wait on our window: two rounds are in flight."""
+    """The same on joblib's active back end, which cannot wait on our window: two rounds at once."""
     from joblib import Parallel, delayed
 
     remaining = iter(items)
 
     def start_round() -> Any:
         tasks = [delayed(function)(item) for item in islice(remaining, 3 * workers)]
-        pool = Parallel(workers, batch_size=1, pre_dispatch="all", return_as="generator", **backend)
+        pool = Parallel(workers, batch_size=1, pre_dispatch="all", return_as="generator")
         return pool(tasks) if tasks else None
 
     current = start_round()
@@ -104,33 +102,22 @@ def map_in_rounds(
         current = following
 
 
-def map_on_processes(
-    function: Callable[[T], R], items: Iterable[T], processes: int
+def map_on_executor(
+    function: Callable[[T], R], items: Iterable[T], executor: Executor, ahead: int
 ) -> Generator[R, None, None]:
-    """For work that is mostly Python, where threads would only queue for the GIL."""
-    return map_in_rounds(
-        partial(_in_child, function, os.getpid()), items, processes, backend="loky"
-    )
-
-
-def _in_child(function: Callable[[T], R], parent: int, item: T) -> R:
-    if parent != os.getpid():  # joblib runs in place where it cannot start processes.
-        _follow(parent)
-    return function(item)
-
-
-@cache
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.getppid() == parent:  # A Windows virtual environment puts a launcher between us.
-        threading.Thread(target=watch, daemon=True).start()
+    """The same on an executor, which is shut down when the generator is closed or dropped."""
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(executor.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+        executor.shutdown()
 
 
 @contextmanager

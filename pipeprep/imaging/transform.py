@@ -17,6 +17,7 @@ from pipeprep.errors import BadImage, UsageError
 from pipeprep.recipe import Steps
 
 Function = Callable[[Array], Any]
+_DEPTH = 5  # of the settings that are fingerprinted, which may refer to each other
 
 
 @dataclass(frozen=True)
@@ -88,17 +89,46 @@ def _fingerprint(function: Function, named: Any) -> str:
 
     A script or notebook is left out of that, as it changes for many other reasons.
     """
-    parts = [_source(named)]
+    parts = [_described(function, named.__module__, _DEPTH), _source(named)]
     if named.__module__ != "__main__":
         parts.append(_source(sys.modules.get(named.__module__)))
-    if inspect.isfunction(function):
-        captured = inspect.getclosurevars(function)
-        settings = {**captured.globals, **captured.nonlocals, "": function.__defaults__}
-        constants = (int, float, str, tuple, bytes)
-        parts += [repr(item) for item in sorted(settings.items()) if isinstance(item[1], constants)]
-    else:
-        parts += [repr(function), repr(getattr(function, "__dict__", None))]
     return checksum(re.sub(r" at 0x\w+", "", "\n".join(parts)).encode(errors="replace"))
+
+
+def _described(value: Any, module: str, depth: int) -> str:
+    """A value and, within the user's own module, all that it refers to."""
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return checksum(value)
+    inner: dict[Any, Any] = {}
+    if isinstance(value, dict):
+        inner = value
+    elif isinstance(value, list | tuple):
+        inner = dict(enumerate(value))
+    elif isinstance(value, set | frozenset):
+        return repr(sorted(map(repr, value)))
+    elif isinstance(value, partial):
+        inner = {"": value.func, "()": value.args, **value.keywords}
+    elif inspect.ismethod(value):
+        inner = {"": value.__func__, "self": value.__self__}
+    elif getattr(value, "__module__", None) != module:
+        return value.__name__ if inspect.ismodule(value) else repr(value)
+    elif inspect.isfunction(value):
+        captured = inspect.getclosurevars(value)
+        inner = dict(sorted({**captured.globals, **captured.nonlocals}.items()))
+        if "append" in value.__code__.co_names:  # Such a list is a log, not a setting.
+            inner = {name: item for name, item in inner.items() if not isinstance(item, list)}
+        inner |= {"": _source(value), "()": value.__defaults__, "*": value.__kwdefaults__}
+    else:
+        fields = {
+            **vars(value if isinstance(value, type) else type(value)),
+            **getattr(value, "__dict__", {}),
+        }
+        inner = {
+            name: item for name, item in fields.items() if name == "__call__" or name[:2] != "__"
+        }
+    return repr(
+        [(key, _described(item, module, depth - 1)) for key, item in inner.items() if depth]
+    )
 
 
 def _source(definition: Any) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 
 from pipeprep.arrays import Array, locate
 from pipeprep.engine.cluster import cluster_mapper
-from pipeprep.engine.parallel import Mapper, core_count, map_on_processes, map_on_threads
+from pipeprep.engine.parallel import Mapper, core_count, map_on_threads
+from pipeprep.engine.processes import map_on_processes
 from pipeprep.engine.progress import Progress
 from pipeprep.errors import BadImage, DataError, Fault
 from pipeprep.imaging.libraries import library_versions
@@ -149,11 +150,10 @@ class Conversion:
         for item in made:
             names = [file.name for file in self.catalog.files_of(item.row) if file]
             if all(name in record.files for name in names):
-                expected = combined_hash([record.files[name].checksum for name in names])
-                if item.source != expected:
-                    output.faults[item.row] = (
-                        "changed since `pipeprep resize` wrote it; run that again"
-                    )
+                if item.source != combined_hash([record.files[name].checksum for name in names]):
+                    output.faults[item.row] = "changed since `pipeprep resize` wrote it"
+            elif item.source not in record.checksums:  # Moving one into a class folder is fine.
+                output.faults[item.row] = "did not go through `pipeprep resize` as the others did"
         return [item for item in made if item.row not in output.faults]
 
     def _results(

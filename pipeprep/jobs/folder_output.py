@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep import conversions
-from pipeprep.arrays import Array, digests, locate, texts, utf8
+from pipeprep.arrays import Array, digests, texts, utf8
 from pipeprep.engine import disk, workspace
 from pipeprep.engine.hash_cache import HashCache, stamp
 from pipeprep.engine.journal import Journal
@@ -20,6 +20,7 @@ from pipeprep.errors import Fault, StoreError
 from pipeprep.imaging import codecs
 from pipeprep.imaging.libraries import library_versions
 from pipeprep.jobs.conversion import Conversion
+from pipeprep.jobs.folder_survey import CLAIM, WORKSPACE, Survey, survey
 from pipeprep.jobs.recipes import Chain
 from pipeprep.jobs.store_output import OVERWRITE
 from pipeprep.jobs.worker import Made
@@ -28,9 +29,6 @@ from pipeprep.recipe import differences
 from pipeprep.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizedFile, ResizeRecord
 from pipeprep.sealed import NewerFormat
 from pipeprep.wording import counted
-
-# A file that pipeprep wrote: the digest of its name, and the key of the recipe that it follows.
-_CLAIM = np.dtype([(field, "<u8") for field in ("name", "recipe", "token", *ResizedFile._fields)])
 
 
 class FolderOutput:
@@ -44,8 +42,8 @@ class FolderOutput:
             raise StoreError(f"{label} exists, and is not a folder")
         if not self.path.exists():
             stack.callback(self._remove_if_empty)
-        self.workspace = stack.enter_context(workspace.locked(self.path / ".pipeprep-work", label))
-        self._journal = Journal(self.workspace / "journal", _CLAIM)
+        self.workspace = stack.enter_context(workspace.locked(self.path / WORKSPACE, label))
+        self._journal = Journal(self.workspace / "journal", CLAIM)
         self._cache = HashCache(self.path)
         self._old = self._read_record()
         self._root = os.path.join(self.path, "")
@@ -59,6 +57,11 @@ class FolderOutput:
     def _remove_if_empty(self) -> None:
         with suppress(OSError):
             self.path.rmdir()
+
+    def holds(self, real_path: str) -> bool:
+        """Whether a path is in this folder, or is a folder around it."""
+        path = os.path.join(real_path, "")
+        return path.startswith(self._root) or self._root.startswith(path)
 
     def _read_record(self) -> ResizeRecord | None:
         path = self.path / RECORD_NAME
@@ -84,7 +87,7 @@ class FolderOutput:
         suffix, self._per_row = codecs.SUFFIXES[recipe.encoding], len(endings)
         ids = texts(conversion.catalog.labels.ids)
         self._names = [name + ending + suffix for name in ids for ending in endings]
-        self.files = np.zeros(len(self._names), _CLAIM)
+        self.files = np.zeros(len(self._names), CLAIM)
         self.files["name"] = digests(map(utf8, self._names))
         self.files["recipe"] = key = _recipe_key(self._record)
         self.files["token"] = np.repeat(conversion.tokens, self._per_row)
@@ -95,70 +98,51 @@ class FolderOutput:
         journalled = self._journal.read()
         claims = np.concatenate([self._recorded_claims(key), journalled])
         self._journal_length = len(journalled)
-        there = self._survey(claims)
+        unchanged = not len(journalled) and self._cache.stamp == self._stamp()
+        found = survey(self.path, claims, unchanged)
+        self._check_room(found)
         conversion.recall(self._cache.tokens, self._cache.hashes)
         conversion.recall(journalled["token"], journalled["source"])
-        self._present = self._reusable(claims, there)
+        self._present = self._reusable(claims, found)
         self._refuse_losses([])
 
     def _recorded_claims(self, key: int) -> Array:
         old = self._old
         if old is None:
-            return np.zeros(0, _CLAIM)
+            return np.zeros(0, CLAIM)
         # --overwrite promises what a fresh build gives; an update keeps whatever fits the recipe.
         transformed = any(step.transform for step in self.chain.todo)
         key = (0 if transformed else _recipe_key(old)) if self._overwrite else key
         rows = zip(digests(map(utf8, old.files)).tolist(), old.files.values(), strict=True)
-        return np.array([(name, key, 0, *file) for name, file in rows], _CLAIM)
+        return np.array([(name, key, 0, *file) for name, file in rows], CLAIM)
 
-    def _survey(self, claims: Array) -> Array:
-        """Sort the folder's files into ours and the user's; returns a mask of those present."""
-        names = []
-        for folder, subfolders, files in os.walk(self.path):
-            subfolders[:] = [name for name in subfolders if name != self.workspace.name]
-            prefix = Path(folder).relative_to(self.path).as_posix() + "/"
-            links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]
-            names += [prefix.removeprefix("./") + name for name in files + links]
-        found = digests(map(utf8, names))
-        ours = locate(found, claims["name"]) >= 0
-        planned = locate(found, self.files["name"]) >= 0
-        self._stale = [names[index] for index in np.flatnonzero(ours & ~planned)]
-        # The disk may not tell letter case apart, and a link may lead out of the folder.
-        theirs = {names[index].casefold() for index in np.flatnonzero(~ours)} - {RECORD_NAME}
-        folders = {name.rpartition("/")[0] for name in self._names} - {""}
-        needed = [
-            *self._names,
-            *{str(p.as_posix()) for f in folders for p in (Path(f), *Path(f).parents)},
-        ]
-        if theirs and (in_the_way := [name for name in needed if name.casefold() in theirs]):
+    def _check_room(self, found: Survey) -> None:
+        planned = set(self._names)
+        self._stale = [name for name in [*found.whole, *found.damaged] if name not in planned]
+        self._folders = {name.rpartition("/")[0] for name in self._names} - {""}
+        parents = {
+            p.as_posix() for name in self._folders for p in (Path(name), *Path(name).parents)
+        }
+        theirs = {name.casefold() for name in found.theirs}  # The disk may not tell case apart.
+        if in_the_way := [name for name in [*self._names, *parents] if name.casefold() in theirs]:
             raise StoreError(
                 f"{self.label} holds {counted(len(in_the_way), 'file')} that pipeprep did not "
                 "write, where its own would go",
                 [Fault(name, "is in the way") for name in in_the_way],
                 "Choose another folder, or move them; --overwrite will not replace them.",
             )
-        self._folders = folders
-        present: Array = locate(self.files["name"], found) >= 0
-        return present
 
-    def _reusable(self, claims: Array, there: Array) -> Array:
+    def _reusable(self, claims: Array, found: Survey) -> Array:
         """A mask of the rows whose files are whole, and made from today's sources and recipe."""
-        found = locate(self.files["name"], claims["name"])
-        rows = np.flatnonzero((found >= 0) & there)
-        claims = claims[found[rows]]
-        good = np.zeros(len(self.files), bool)
-        good[rows] = (claims["recipe"] == self.files["recipe"][rows]) & (
-            (claims["conversions"] & conversions.DAMAGED == 0) | self._lenient
-        )
+        claim_of = np.array([found.whole.get(name, -1) for name in self._names])
+        good = claim_of >= 0
+        claims = claims[claim_of[good]]
         for field in ResizedFile._fields:
-            self.files[field][rows] = claims[field]
+            self.files[field][good] = claims[field]
+        acceptable = conversions.acceptable(claims["conversions"], self._lenient)
+        good[good.copy()] = (claims["recipe"] == self.files["recipe"][good]) & acceptable
         self._conversion.hash(self._in_every_file(good))
         good &= self.files["source"] == np.repeat(self._conversion.sources, self._per_row)
-        if good.any() and (self._journal_length or self._cache.stamp != self._stamp()):
-            for index in np.flatnonzero(good).tolist():
-                good[index] = (
-                    file_checksum(self._root + self._names[index]) == self.files["checksum"][index]
-                )
         return self._in_every_file(good)
 
     def _in_every_file(self, mask: Array) -> Array:
@@ -190,6 +174,7 @@ class FolderOutput:
             with open(path, "wb") as file:
                 file.write(payload)
         self.files["checksum"][indices] = [value for item in made for value in item.checksums]
+        self.files["size"][indices] = list(map(len, payloads))
         self.files["source"][indices] = [item.source for item in made for _ in item.checksums]
         self.files["conversions"][indices] = [
             i.rendered.conversions for i in made for _ in i.checksums
@@ -255,8 +240,7 @@ class FolderOutput:
             unfinished.unlink()
             status = "repaired" if same else "updated" if self._old else "written"
         workspace.clear(self.workspace)
-        statuses = [os.stat(self._root + name) for name in files]
-        self.bytes = sum(found.st_size for found in statuses)
+        statuses = (os.stat(self._root + name) for name in files)
         self._cache.save(stamp(statuses), self._conversion.tokens, self._conversion.sources)
         return status
 
@@ -270,12 +254,6 @@ class FolderOutput:
                 os.stat(self._root + name) for name in (self._old.files if self._old else ())
             )
         return None
-
-
-def file_checksum(path: str) -> int | None:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return xxh3_64_intdigest(file.read())
-    return None
 
 
 def _recipe_key(record: ResizeRecord) -> int:

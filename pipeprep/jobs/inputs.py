@@ -57,7 +57,7 @@ def _source_changes(
     samples = group_samples(listing, channels, subset=True)
     ids = list(known)
     if by_table:
-        found = Matcher(samples, listing.tree.label).match(ids)
+        found = Matcher(samples, listing.tree).match(ids)
     else:
         sample_of = {name: sample for sample, name in enumerate(default_ids(samples))}
         found = np.array([sample_of.get(name, NO_FILE) for name in ids])
@@ -67,10 +67,12 @@ def _source_changes(
     conversion = Conversion(catalog, options, progress)
     conversion.hash(np.ones(len(catalog), bool))
     now = dict(zip(present.tolist(), conversion.sources.tolist(), strict=True))
+    # A store lists its skipped sources' hashes among what was left out.
+    noted = set(left_out.tolist())
     changes = [
         Fault(name, "was changed in the source" if row in now else "was removed from the source")
         for row, (name, before) in enumerate(known.items())
-        if before is not None and now.get(row) != before
+        if (now.get(row) != before if before else noted and row in now and now[row] not in noted)
     ]
     others = sorted(samples.names[k] for k in np.setdiff1d(np.arange(len(samples.names)), found))
     return changes + [

@@ -74,7 +74,8 @@ def pack(
             _summary(output, contents, output.publish(contents, conversion))
             for output, contents in zip(outputs, finished, strict=True)
         ]
-    return WriteReport("pack", written, list(catalog.notes), time.perf_counter() - started)
+    notes = [*catalog.notes, *(note for output in outputs for note in output.notes())]
+    return WriteReport("pack", written, notes, time.perf_counter() - started)
 
 
 def _check_usage(options: Options, store_format: Format) -> None:
@@ -190,6 +191,7 @@ def _expectation(conversion: Conversion, output: StoreOutput) -> str:
 
 
 def _summary(output: StoreOutput, contents: Contents, status: str) -> Written:
+    folds = contents.labels.folds
     return Written(
         path=output.label,
         status=status,
@@ -204,6 +206,7 @@ def _summary(output: StoreOutput, contents: Contents, status: str) -> Written:
         conversions=conversions.tally(contents.rows["conversions"]),
         skipped=contents.skipped,
         target=str(contents.labels.target) if contents.labels.target else None,
-        folds=contents.folds["count"] if contents.folds else None,
+        id_column=contents.labels.id_column,
+        folds=[] if folds is None else np.unique(folds, return_counts=True)[1].tolist(),
         duplicates=duplicate_count(contents.rows),
     )

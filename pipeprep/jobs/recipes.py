@@ -10,7 +10,7 @@ from pipeprep.imaging.render import Sample
 from pipeprep.imaging.transform import Transform, check_given_again
 from pipeprep.jobs.worker import read_sample
 from pipeprep.options import Options
-from pipeprep.recipe import Recipe, Shape, Steps
+from pipeprep.recipe import FREE_ASPECT_FITS, Recipe, Shape, Steps, differences
 from pipeprep.sources.catalog import Catalog
 
 _OPTION_FIELDS = {field.name for field in fields(Recipe)} - {"size", "transform"}
@@ -55,9 +55,10 @@ def plan_chains(
     check_given_again((*earlier, base), transform, "--transform again")
     given = {name: options[name] for name in _OPTION_FIELDS & options.keys()}
     if transform and all(step.transform_hash != transform.hash for step in done + like):
-        if any(step.transform == transform.name for step in done):
+        for step in filter(lambda step: step.transform, done):
             raise UsageError(
-                f"the source was resized with an older {transform.name}; resize it again"
+                f"the source was resized with the transform {step.transform} as it then was, and a "
+                "store can have only one; resize it again"
             )
         given |= {"transform": transform.name, "transform_hash": transform.hash}
     recipe = replace(base, **given)
@@ -76,6 +77,8 @@ def _inherited(done: Steps, like: Steps) -> Steps:
         return (Recipe(**{name: getattr(done[-1], name) for name in _PASSED_ON if done}),)
     if len(like) > len(done) and like[: len(done)] == done:
         return like[len(done) :]
+    for step in done:
+        _check_leads_to(step, like)
     applied = {step.transform_hash for step in done}
     return tuple(
         replace(step, transform=None, transform_hash=None)
@@ -83,6 +86,26 @@ def _inherited(done: Steps, like: Steps) -> Steps:
         else step
         for step in like
     )
+
+
+def _check_leads_to(resized: Recipe, like: Steps) -> None:
+    """Its images may be larger than the --like store's, but must not have lost what those have."""
+    wanted = like[0]
+    (height, width), (least_height, least_width) = resized.size or (1, 1), wanted.size or (0, 0)
+    same_frame = resized.fit == wanted.fit and height * least_width == width * least_height
+    if (
+        not (same_frame or resized.fit in FREE_ASPECT_FITS or not wanted.size)
+        or height < least_height
+        or width < least_width
+        or resized.depth < wanted.depth
+        or (resized.no_exif, resized.no_icc) != (wanted.no_exif, wanted.no_icc)
+        or resized.transform_hash not in (None, *(step.transform_hash for step in like))
+    ):
+        how = differences((replace(resized, encoding=wanted.encoding),), (wanted,))
+        raise UsageError(
+            f"the source was resized in another way than the --like store: {how}",
+            advice="Pack from the originals, or resize them with the same --like.",
+        )
 
 
 def _encoding(recipe: Recipe, chosen: bool, encodings: Sequence[str], as_files: bool) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from pipeprep.errors import Fault, fault_lines
 from pipeprep.recipe import FREE_ASPECT_FITS
 from pipeprep.report import Report, entry, paragraph, tally_text
-from pipeprep.wording import byte_size, counted, dimensions, duration
+from pipeprep.wording import byte_size, counted, dimensions, duration, listed, printable
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Written:
     skipped: list[Fault]
     fit: str | None = None
     target: str | None = None
-    folds: int | None = None
+    id_column: str | None = None
+    folds: list[int] = field(default_factory=list)  # their sizes
     duplicates: int = 0
 
     def __str__(self) -> str:
@@ -36,10 +37,14 @@ class Written:
             entry("images", f"{self.images:,} of {shape} {self.dtype}, {self.encoding}"),
             entry("size", f"{byte_size(self.bytes)} (source: {byte_size(self.source_bytes)})"),
         ]
+        if self.id_column:
+            lines.append(entry("ids", printable(self.id_column)))
         if self.format != "folder":
             lines.append(entry("target", self.target or "none"))
         if self.folds:
-            lines.append(entry("folds", str(self.folds)))
+            lines.append(
+                entry("folds", f"{len(self.folds)} ({listed(f'{n:,}' for n in self.folds)})")
+            )
         if self.status != "up to date" and self.decoded < self.images:
             lines.append(
                 entry("reused", f"{self.images - self.decoded:,}; decoded {self.decoded:,}")

@@ -49,6 +49,9 @@ def resize(
         catalog = scan(
             tree, [out.path for out in outputs], {**given, "no_target": True}, like, progress
         )
+        for out in outputs:
+            if isinstance(tree, Folder) and any(map(out.holds, tree.link_targets)):
+                raise UsageError(f"{tree.label} has links into {out.label}; choose another output")
         chains = plan_chains(given, catalog, like_steps, transform, list(SUFFIXES), as_files=True)
         conversion = Conversion(catalog, given, progress, transform)
         for out, chain in zip(outputs, chains, strict=True):
@@ -74,7 +77,7 @@ def _summary(output: FolderOutput, status: str, conversion: Conversion) -> Writt
         shape=[*(recipe.size or ()), recipe.depth],
         dtype=recipe.dtype,
         encoding=recipe.encoding,
-        bytes=output.bytes,
+        bytes=int(output.files["size"].reshape(len(kept), -1)[kept].sum()),
         source_bytes=int(conversion.sizes[kept].sum()),
         conversions=conversions.tally(output.files["conversions"].reshape(len(kept), -1)[kept, 0]),
         skipped=conversion.skipped(output),

@@ -17,11 +17,11 @@ from pipeprep.imaging import codecs
 from pipeprep.jobs.conversion import Conversion
 from pipeprep.jobs.recipes import Chain
 from pipeprep.jobs.worker import Made
-from pipeprep.labels import Labels
+from pipeprep.labels import FOLD, Labels
 from pipeprep.options import Options
 from pipeprep.recipe import differences
 from pipeprep.sealed import NewerFormat
-from pipeprep.stores.contents import Contents
+from pipeprep.stores.contents import COLUMN_PREFIX, Contents
 from pipeprep.stores.format import Placement
 from pipeprep.stores.partial import ENTRY, Partial
 from pipeprep.stores.payloads import damaged_rows
@@ -103,11 +103,12 @@ class StoreOutput:
         damaged = np.zeros(len(rows), bool) if trusted else damaged_rows(old.parts, rows)
         self._whole = trusted or not (damaged.any() or old.structure_faults())
         ids = digests(old.contents.labels.ids.tolist())
-        return Donor(old.parts, rows, ids, ~damaged & self._acceptable(rows))
-
-    def _acceptable(self, rows: Array) -> Array:
-        accepted: Array = (rows["conversions"] & conversions.DAMAGED == 0) | self._lenient
-        return accepted
+        return Donor(
+            old.parts,
+            rows,
+            ids,
+            ~damaged & conversions.acceptable(rows["conversions"], self._lenient),
+        )
 
     def _refuse_losses(self, labels: Labels) -> None:
         if self.old is None or self._overwrite:
@@ -119,10 +120,16 @@ class StoreOutput:
                 [Fault(name, "is no longer among the usable inputs") for name in texts(lost)],
                 OVERWRITE,
             )
+        if (folds := self.old.contents.folds) and folds != self.plan.folds:
+            options = f"--folds {folds.get('count')} --seed {folds.get('seed')}"
+            options += f" --group {folds['group']}" if folds.get("group") else ""
+            raise StoreError(f"{self.label} would lose its folds, from {options}", advice=OVERWRITE)
+        if self.old.was_extended():
+            raise StoreError(f"another program has added to {self.label}", advice=OVERWRITE)
         if old.target is None:
             return
         before, after = old.target.classes or [], (labels.target and labels.target.classes) or []
-        if labels.target is None or labels.target.kind != old.target.kind:
+        if labels.target is None or labels.target.meaning != old.target.meaning:
             change = f"its target from {old.target} to {labels.target or 'none'}"
         elif after[: len(before)] != before:
             change = f"its class numbers, from {listed(before, 6)} to {listed(after, 6)}"
@@ -130,15 +137,26 @@ class StoreOutput:
             return
         raise StoreError(f"{self.label} would change {change}", advice=OVERWRITE)
 
+    def _has_folds(self, old: Stored) -> bool:
+        intact = not {"ids", COLUMN_PREFIX + FOLD} & set(old.damaged_arrays)
+        return intact and old.contents.folds is not None
+
+    def notes(self) -> list[str]:
+        """What a repair could not carry over."""
+        if self._overwrite or not self._existed:
+            return []
+        if self.old is None or not self.old.has_rows:
+            return [
+                f"The old {self.label} could not be read, so its rows and folds may have differed."
+            ]
+        lost_folds = self.old.contents.folds and not self._has_folds(self.old)
+        return [f"The folds of {self.label} were damaged, and are drawn afresh."] * bool(lost_folds)
+
     def old_folds(self) -> Array:
         """The folds that an update must keep, by planned row; -1 where there is none."""
         kept = np.full(len(self.plan.rows), -1)
         old = self.old
-        if (
-            old
-            and not (self._overwrite or old.damaged_arrays)
-            and old.contents.folds == self.plan.folds
-        ):
+        if old and self._has_folds(old) and not self._overwrite:
             found = locate(self.plan.labels.ids, old.contents.labels.ids)
             kept[found >= 0] = np.asarray(old.contents.labels.folds)[found[found >= 0]]
         return kept
@@ -155,7 +173,9 @@ class StoreOutput:
                 continue
             self.format.reopen(partial.data, self.path)
             parts = [partial.part(number) for number in range(int(entries["part"].max()) + 1)]
-            usable = ~damaged_rows(parts, entries) & self._acceptable(entries)
+            usable = ~damaged_rows(parts, entries) & conversions.acceptable(
+                entries["conversions"], self._lenient
+            )
             self._donors.append(Donor(parts, entries, entries["id"], usable, partial))
             conversion.recall(entries["token"], entries["source"])
         for donor in self._donors:
@@ -198,7 +218,8 @@ class StoreOutput:
         if self.missing.sum() <= retried:
             return 0
         least = self.row_bytes if self.plan.recipe.encoding == "raw" else 60
-        return (self.writer.rows_to_write - retried) * least
+        copies = 0 if self._order is None else len(self._order) - retried
+        return (self.writer.rows_to_write - retried + copies) * least
 
     def add(self, made: Sequence[Made]) -> None:
         for item in made:
@@ -221,7 +242,13 @@ class StoreOutput:
     def complete(self, conversion: Conversion) -> Contents:
         """What the store will hold, now that the bad images are known."""
         source_bytes = int(conversion.sizes[self.writer.present].sum())
-        self.plan = replace(self.plan, skipped=conversion.skipped(self), source_bytes=source_bytes)
+        left_out = np.union1d(conversion.catalog.left_out, conversion.sources[list(self.faults)])
+        self.plan = replace(
+            self.plan,
+            skipped=conversion.skipped(self),
+            source_bytes=source_bytes,
+            left_out=left_out,
+        )
         contents = self.writer.contents(self.plan)
         self._refuse_losses(contents.labels)
         return contents

@@ -6,6 +6,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, Unpack
 
+from xxhash import xxh3_64_intdigest
+
 from pipeprep import urls
 from pipeprep.engine.hash_cache import HashCache
 from pipeprep.engine.progress import Progress
@@ -77,11 +79,13 @@ def _check(
         changes += store_source_changes(contents, options, progress) if "source" in options else []
         changes += label_changes(contents, options["labels"]) if "labels" in options else []
     notes = [REPAIR] if faults else ["Run `pipeprep pack` again to update it."] if changes else []
+    if changes and "source" in options and len(contents.steps) > 1:
+        notes.append("If it was packed from a resized folder, that folder is its --source.")
     return Checked(label, len(contents.rows), faults, changes, notes), None if faults else contents
 
 
 def _check_folder(path: Path, label: str, options: Options, progress: Progress) -> Checked:
-    from pipeprep.jobs.folder_output import file_checksum
+    from pipeprep.jobs.folder_survey import read_resized
     from pipeprep.jobs.inputs import folder_source_changes
     from pipeprep.sources.folder import Folder
     from pipeprep.sources.listing import list_images
@@ -97,7 +101,7 @@ def _check_folder(path: Path, label: str, options: Options, progress: Progress) 
         for name, file in record.files.items():
             if name not in present:
                 faults.append(Fault(name, "is missing"))
-            elif file_checksum(os.path.join(path, name)) != file.checksum:
+            elif xxh3_64_intdigest(read_resized(os.path.join(path, name)) or b"") != file.checksum:
                 faults.append(Fault(name, "is damaged"))
             advance(1)
     changes = folder_source_changes(record, options, progress) if "source" in options else []

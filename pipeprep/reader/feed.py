@@ -70,8 +70,8 @@ def scaling(normalize: Normalize, store: Store) -> tuple[Array, Array] | None:
             f'normalize is "unit", "imagenet" (for 3 channels) or (mean, std) with {depth} values '
             f"each, not {normalize!r}"
         ) from None
-    if store.dtype.kind == "u" and (mean > 1).any():
-        raise UsageError(f"normalize takes a mean on 0-1, not {mean.tolist()}; divide it by 255")
+    if store.dtype.kind == "u" and max(*mean, *std) > 1:
+        raise UsageError(f"normalize takes a mean and std on 0-1, not {normalize}; divide by 255")
     std = np.where(std == 0, 1, std)  # A constant channel, such as opaque alpha, becomes 0.
     return (1 / (full_scale(store.dtype) * std)).astype(np.float32), (-mean / std).astype(
         np.float32

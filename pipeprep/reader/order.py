@@ -36,8 +36,8 @@ class Order:
             raise UsageError(f'shuffle is True, False or "blocks", not {self.shuffle!r}')
         if not 0 <= self.rank < self.world_size:
             raise UsageError(f"rank must be from 0 to {self.world_size - 1}, not {self.rank}")
-        if self.seed < 0:
-            raise UsageError(f"seed cannot be negative, as {self.seed} is")
+        if not isinstance(self.seed, int | np.integer) or self.seed < 0:
+            raise UsageError(f"seed must be a whole number from 0, not {self.seed!r}")
         if self.shuffle == "blocks" and self.classes is not None:
             raise UsageError('balance draws rows from anywhere, so it cannot go with "blocks"')
 

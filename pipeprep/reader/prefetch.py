@@ -1,12 +1,11 @@
 """Work done ahead on threads, handed over in order."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-from pipeprep.engine.parallel import core_count
+from pipeprep.engine.parallel import core_count, map_on_executor
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,15 +27,6 @@ def prefetched(
     """
     if not threads:
         yield from map(function, items)
-        return
-    pool = ThreadPoolExecutor(threads, "pipeprep-reader")
-    ahead: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > threads + 1:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    else:
+        pool = ThreadPoolExecutor(threads, "pipeprep-reader")
+        yield from map_on_executor(function, items, pool, threads + 1)

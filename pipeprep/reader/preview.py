@@ -1,6 +1,7 @@
 """A contact sheet: a few images of every class, with their ids and labels."""
 
 import math
+import unicodedata
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -81,7 +82,11 @@ def _viewable(image: Array, channels: tuple[str, ...]) -> Image.Image:
 
 def _shortened(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> str:
     """Ids differ at either end, so the middle goes."""
-    text = printable(text)
+    # Pillow's own font has only ASCII.
+    letters = (
+        char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char)
+    )
+    text = printable("".join(letters)).encode("ascii", "backslashreplace").decode()
     kept = min(len(text), 40)
     while True:
         shown = (

@@ -167,6 +167,12 @@ class Store:
             raise UsageError(
                 f"prepare needs a file for each of: {listed(steps[0].channels or ['image'])}"
             )
+        if not all(
+            isinstance(one, str | os.PathLike | bytes | bytearray | memoryview) for one in given
+        ):
+            raise UsageError(
+                f"prepare takes a path or a file's bytes, not {type(given[0]).__name__}"
+            )
         files = [
             Path(one).read_bytes() if isinstance(one, str | os.PathLike) else bytes(one)
             for one in given

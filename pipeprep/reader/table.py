@@ -1,6 +1,7 @@
 """A store's table, as users see it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 
@@ -57,10 +58,10 @@ def feature_matrix(labels: Labels, names: Sequence[str], fill: Fill) -> Array:
             continue
         missing = blanks(cells)
         filler = fill.get(given) if isinstance(fill, Mapping) else fill
-        if filler is None and missing.any():
+        if not isinstance(filler, Real) and missing.any():
             raise UsageError(
                 f"column {name!r} has {counted(int(missing.sum()), 'blank')}",
-                advice=f"Say what stands for them, as in fill=0 or fill={{{given!r}: 0}}.",
+                advice=f"Give a number to stand for them, as in fill=0 or fill={{{given!r}: 0}}.",
             )
-        blocks.append(np.where(missing, filler or 0, cells)[:, None])
+        blocks.append(np.where(missing, filler if isinstance(filler, Real) else 0, cells)[:, None])
     return np.hstack(blocks).astype(np.float32)

@@ -82,7 +82,7 @@ def tfrecord_dataset(
         raise UsageError(f"{view.path.name} is not a TFRecord store; use tf_dataset")
     if not len(view) or (np.diff(np.sort(view.rows) if shuffle else view.rows) <= 0).any():
         raise UsageError("shards are read front to back, so the view must keep the store's order")
-    all_rows = view.stored.contents.rows
+    all_rows, all_ids = view.stored.contents.rows, view.stored.contents.labels.ids
     wanted = np.zeros(len(all_rows), bool)
     wanted[view.rows] = True
     numbers, shard_of = np.unique(all_rows["part"][view.rows], return_inverse=True)
@@ -92,10 +92,11 @@ def tfrecord_dataset(
         records = tf.data.TFRecordDataset(
             f"{location.rstrip('/')}/{path.name}" if location else str(path)
         )
-        if not (kept := wanted[all_rows["part"] == number]).all():
-            flagged = tf.data.Dataset.zip(records, tf.data.Dataset.from_tensor_slices(kept))
-            records = flagged.filter(lambda _, keep: keep).map(lambda record, _: record)
-        shards.append(records)
+        inside = all_rows["part"] == number
+        expected = tf.data.Dataset.from_tensor_slices(
+            (all_ids[inside].astype(object), wanted[inside])
+        )
+        shards.append(tf.data.Dataset.zip(records, expected).filter(lambda _, facts: facts[1]))
     choices = tf.data.Dataset.from_tensor_slices(shard_of.astype(np.int64))
     if shuffle:
         choices = choices.shuffle(len(view), seed)
@@ -120,13 +121,17 @@ def tfrecord_dataset(
 
 
 def _parser(tf: Any, view: Store) -> Any:
-    features = {IMAGE: tf.io.FixedLenFeature([], tf.string)}
+    features = dict.fromkeys((IMAGE, "image_name"), tf.io.FixedLenFeature([], tf.string))
     if (targets := view.targets) is not None:
         features["target"] = tf.io.FixedLenFeature(targets.shape[1:], tf.as_dtype(targets.dtype))
     encoding, shape, dtype = view.recipe.encoding, view.image_shape, tf.as_dtype(view.dtype)
 
-    def parse(record: Any) -> Any:
+    def parse(record: Any, facts: Any) -> Any:
         example = tf.io.parse_single_example(record, features)
+        # TensorFlow opens shards by name, and other folds can have the same names.
+        tf.debugging.Assert(
+            example["image_name"] == facts[0], [f"{view.path} has been replaced; open it again"]
+        )
         if encoding == "jpeg":
             # The default is a faster, rougher transform than the other readers use.
             image = tf.io.decode_jpeg(example[IMAGE], shape[2], dct_method="INTEGER_ACCURATE")

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from pipeprep.arrays import checksum
 from pipeprep.errors import StoreError, UsageError
 from pipeprep.options import Location
 from pipeprep.reader.feed import Batch, Feed, FeedOptions, Normalize, as_store, scaling
@@ -50,6 +51,7 @@ class Loader:
         self.device = _usable(torch.device("cpu" if device is None else device))
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None  # type: ignore[no-untyped-call]
         self._values = Values(feed.store, feed.scaling, options.get("dtype"), self.device)
+        self._rows_checksum = checksum(feed.store.rows)
         self._transform = options.get("transform")
         self._resident = self._upload() if resident else None
         self._epoch = self._batch = 0  # the position that state_dict gives
@@ -83,7 +85,11 @@ class Loader:
         order = self._feed.order
         numbers = ("count", "batch_size", "seed", "drop_last", "world_size")
         settings: dict[str, Any] = {name: int(getattr(order, name)) for name in numbers}
-        return settings | {"shuffle": order.shuffle, "balance": order.classes is not None}
+        return settings | {
+            "rows": self._rows_checksum,
+            "shuffle": order.shuffle,
+            "balance": order.classes is not None,
+        }
 
     def _pass(self, epoch: int, start: int) -> Iterator[tuple[Any, Any]]:
         with closing(self._feed.stream(self._fetch, epoch, start)) as fetched:

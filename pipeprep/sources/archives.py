@@ -14,6 +14,7 @@ import tarfile
 import threading
 import zipfile
 from abc import abstractmethod
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
@@ -26,6 +27,7 @@ from pipeprep.wording import listed, printable
 
 _BAD_DEFLATE = cast(type[Exception], isal_zlib.error)
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, _BAD_DEFLATE, lzma.LZMAError, EOFError, OSError)
+_MOST_LINK_HOPS, _MOST_LINKED_FILES = 8, 5_000_000
 _DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
     b"\x1f\x8b": igzip.open,
     b"BZh": bz2.open,
@@ -50,6 +52,13 @@ class Archive(Tree):
     def __init__(self, path: str, inner: str, label: str) -> None:
         self.path, self.label = os.path.abspath(path), label
         self.prefix = inner + "/" if inner else ""
+        self.root_names = tuple(filter(None, inner.split("/")))
+        self._outside: dict[str, File] = {}  # the dot-files beyond the prefix
+
+    def above(self, name: str) -> list[File]:
+        depths = range(1, len(self.root_names) + 1)
+        paths = {"/".join([*self.root_names[:-k], name]): "../" * k + name for k in depths}
+        return [self._outside[p]._replace(name=paths[p]) for p in paths if p in self._outside]
 
     @abstractmethod
     def members(self) -> Iterator[File]:
@@ -67,7 +76,10 @@ class Archive(Tree):
                     raise DataError(
                         f"{self.label} has a member outside its own tree: {printable(member.name)}"
                     )
-                if name.startswith(self.prefix) and not is_litter(name := name[len(self.prefix) :]):
+                if not name.startswith(self.prefix):
+                    if posixpath.basename(name).startswith(".pipeprep"):
+                        self._outside[name] = member
+                elif not is_litter(name := name[len(self.prefix) :]):
                     files[name] = member._replace(name=name)
         except (*_DAMAGE, ValueError, NotImplementedError) as error:
             raise DataError(f"the archive of {self.label} is cut or damaged ({error})") from None
@@ -141,7 +153,7 @@ class Tar(Archive):
                     yield file
                 elif not info.isdir():
                     base = posixpath.dirname(info.name) if info.issym() else ""
-                    links[info.name] = _normal(posixpath.join(base, info.linkname))
+                    links[_normal(info.name)] = _normal(posixpath.join(base, info.linkname))
             # tarfile takes a cut or damaged header for the end of the archive.
             padding = 0
             while block := stream.read(1 << 20):
@@ -150,8 +162,7 @@ class Tar(Archive):
                     raise tarfile.ReadError("a member's header is unreadable")
             if not padding:
                 raise tarfile.ReadError("it has no end marker")
-        for name, target in links.items():
-            yield files.get(target, File(name, 0, (-1, None)))._replace(name=name)
+        yield from _through_links(files, links)
 
     def place_of(self, info: tarfile.TarInfo, stream: IO[bytes]) -> tuple[int, bytes | None]:
         return info.offset_data, None
@@ -168,6 +179,33 @@ class Tar(Archive):
         with self.open_stream() as stream:
             stream.seek(offset)
             return stream.read(count)
+
+
+def _through_links(files: dict[str, File], links: dict[str, str]) -> Iterator[File]:
+    """The files that a tar's links stand for, as a folder's would be followed."""
+    followed = 0
+    for _ in range(_MOST_LINK_HOPS):
+        if not links:
+            return
+        names, pending, links = sorted(files), links, {}
+        for name, target in pending.items():
+            inside = names[bisect(names, target + "/") : bisect(names, target + "0")]
+            waits = target in pending or (
+                inside and any(other.startswith(target + "/") for other in pending)
+            )
+            if name.startswith(target + "/") or target == ".":
+                continue
+            if waits or not (inside or target in files):
+                links[name] = target
+                continue
+            for source in inside or [target]:
+                if (followed := followed + 1) > _MOST_LINKED_FILES:
+                    raise tarfile.ReadError("its links stand for too many files")
+                linked = name + source.removeprefix(target)
+                files[linked] = files[source]._replace(name=linked)
+                yield files[linked]
+    for name in links:
+        yield File(name, 0, (-1, None))
 
 
 class CompressedTar(Tar):

@@ -14,6 +14,7 @@ class Bucket(Tree):
         self.url, self.label = url, urls.redacted(url)
         self.filesystem, root = urls.filesystem(url)
         self.root = root.rstrip("/") + "/"
+        self.root_names = tuple(filter(None, self.root.split("/")))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A cluster's workers connect with their own credentials.

@@ -8,7 +8,7 @@ import numpy as np
 from pipeprep import urls
 from pipeprep.arrays import Array, digests, is_text, text_array, texts, utf8
 from pipeprep.errors import DataError, Fault, UsageError
-from pipeprep.labels import Labels, find_column
+from pipeprep.labels import Labels, Target, find_column
 from pipeprep.options import Options, flag
 from pipeprep.sources.listing import (
     MISSING,
@@ -21,12 +21,12 @@ from pipeprep.sources.listing import (
 )
 from pipeprep.sources.matching import Matcher
 from pipeprep.sources.sheet import read_sheet
+from pipeprep.sources.splits import split_in, splits_among
 from pipeprep.sources.table import Table, choose_id_columns, join, merge
 from pipeprep.sources.targets import choose_columns, encode_targets
 from pipeprep.sources.tree import File
 from pipeprep.wording import counted, listed
 
-_SPLIT_NAMES = frozenset("train training val valid validation dev test testing".split())
 _MOST_CATEGORIES = 256
 
 
@@ -121,9 +121,8 @@ def _from_folders(
 
 def _check_class_folders(source: str, ids: list[str], folders: list[str]) -> None:
     names = sorted(set(folders) - {""})
-    splits = [name for name in names if name.lower() in _SPLIT_NAMES]
-    if len(splits) > 1 or splits == names:
-        first = next((name for name in splits if name.lower().startswith("train")), splits[0])
+    if splits := splits_among(names):
+        first = next((name for name in splits if split_in(name) == "train"), splits[0])
         root = source.rstrip("/")
         commands = [f"  pipeprep pack {root}/{first} {first}.h5 --size 256"] + [
             f"  pipeprep pack {root}/{name} {name}.h5 --like {first}.h5"
@@ -147,7 +146,7 @@ def _from_tables(
     listing: Listing, samples: Samples, options: Options, like: Labels | None
 ) -> Catalog:
     sheets = [read_sheet(location) for location in options["labels"]]
-    matcher = Matcher(samples, listing.tree.label)
+    matcher = Matcher(samples, listing.tree)
     table = merge(sheets, choose_id_columns(sheets, options, samples, matcher))
     rows, matched = join(table, samples, matcher, "subset" in options)
     del matcher
@@ -165,8 +164,9 @@ def _from_tables(
         labels = Labels(ids, {table.id_column: ids}, table.id_column)
     else:
         labels = _labels(table, ids, rows, options, like)
-        if labels.target is None and table.columns and like is None:
+        if labels.target is None and table.columns:
             notes.append(f"No target. Name one with --target; columns: {listed(table.columns, 30)}")
+        notes += _similar_classes(labels.target)
     extra_rows = np.setdiff1d(np.arange(len(table.ids)), rows, assume_unique=True).tolist()
     extra_images = np.setdiff1d(np.arange(len(samples.names)), matched, assume_unique=True).tolist()
     if extra_rows or extra_images:
@@ -177,6 +177,15 @@ def _from_tables(
     passed_over = [table.ids[row] for row in extra_rows] + [samples.names[k] for k in extra_images]
     left_out = np.unique(digests(map(utf8, passed_over)))
     return Catalog(listing, samples.files[matched], labels, False, left_out, tuple(notes))
+
+
+def _similar_classes(target: Target | None) -> list[str]:
+    """Only a note, since ImageNet's Cardigan is a dog and its cardigan is not."""
+    spellings: dict[str, list[str]] = {}
+    for name in (target and target.classes) or ():
+        spellings.setdefault(name.casefold().rstrip("."), []).append(name)
+    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
+    return [f"Different classes, though spelt nearly alike: {listed(alike, 5)}."] if alike else []
 
 
 def _labels(table: Table, ids: Array, rows: Array, options: Options, like: Labels | None) -> Labels:

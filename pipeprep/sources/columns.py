@@ -15,8 +15,13 @@ _GROUPED = {
     ".": re.compile(r"[-+]?[1-9][0-9]{0,2}([,'\s][0-9]{3})+(\.[0-9]+)?"),
     ",": re.compile(r"[-+]?[1-9][0-9]{0,2}([.'\s][0-9]{3})+(,[0-9]+)?"),
 }
-# How R, pandas, SQL and spreadsheets write a missing number. Among text they are text.
-MISSING_NUMBERS = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"))
+# How people, R, pandas, SQL and spreadsheets write a missing number. Among text they are text.
+MISSING_NUMBERS = frozenset(
+    [
+        "",
+        *"NA N/A n/a NaN nan NULL null None ? - -- #N/A #DIV/0! #VALUE! #REF! #NUM! #NAME?".split(),
+    ]
+)
 _EXACT_IN_FLOAT = 2**53
 
 

@@ -4,6 +4,8 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from pipeprep.errors import DataError
 from pipeprep.sources.tree import UNKNOWN, File, Tree, file_token, is_litter_folder
@@ -16,6 +18,16 @@ class Folder(Tree):
     def __init__(self, path: str) -> None:
         self.label = path
         self.root = os.path.join(os.path.abspath(path), "")
+        self.root_names = Path(os.path.realpath(path)).parts[1:]
+        self.link_targets: set[str] = set()  # known after `walk`
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.root,), {"label": self.label}
+
+    def above(self, name: str) -> list[File]:
+        names = ("../" * depth + name for depth in range(1, len(self.root_names) + 1))
+        found = filter(lambda relative: os.path.isfile(self.root + relative), names)
+        return [File(relative, os.path.getsize(self.root + relative)) for relative in found]
 
     def walk(self) -> Iterator[tuple[File, int]]:
         pending = [("", {os.path.realpath(self.root)})]
@@ -34,10 +46,14 @@ class Folder(Tree):
                         cause = "a link to nothing" if entry.is_symlink() else error.strerror
                         yield File(name, 0, cause), UNKNOWN
                         continue
-                    if stat.S_ISDIR(status.st_mode):
-                        real = os.path.realpath(entry.path)
-                        if not is_litter_folder(entry.name) and real not in ancestors:
-                            pending.append((name + "/", ancestors | {real}))
+                    is_folder, is_link = stat.S_ISDIR(status.st_mode), entry.is_symlink()
+                    real = os.path.realpath(entry.path) if is_folder or is_link else ""
+                    if is_folder and (is_litter_folder(entry.name) or real in ancestors):
+                        continue
+                    if is_link:
+                        self.link_targets.add(real)
+                    if is_folder:
+                        pending.append((name + "/", ancestors | {real}))
                     elif not stat.S_ISREG(status.st_mode):
                         yield File(name, 0, _NOT_A_FILE), UNKNOWN
                     elif not entry.name.startswith("._"):

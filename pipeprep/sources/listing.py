@@ -19,11 +19,13 @@ from pipeprep.filetypes import (
     image_kind,
     split_suffix,
 )
-from pipeprep.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord, unfinished
+from pipeprep.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord
+from pipeprep.sources.provenance import read_records
 from pipeprep.sources.tree import UNKNOWN, File, Tree
 from pipeprep.wording import byte_size, counted
 
 MISSING = -1
+_RESIZE_MARKS = (UNFINISHED_NAME, RECORD_NAME)
 # Annotations can be as many as the images, and are not worth opening.
 _TEXT_SUFFIXES = frozenset(".csv .tsv .json .txt .xml .md .yaml .yml .toml .py .ipynb".split())
 
@@ -58,21 +60,14 @@ def list_images(
     tree: Tree, count: Callable[[int], object], exclude: tuple[str, ...] = ()
 ) -> Listing:
     """Every file that is an image, or claims to be. `exclude` holds the prefixes of outputs."""
-    listing = Listing(tree)
+    listing, marks = Listing(tree), []
     for file, token in tree.walk():
         if exclude and file.name.startswith(exclude):
             continue
         suffix = split_suffix(file.name)[1]
         if suffix not in IMAGE_SUFFIXES:
-            folder, slash, name = file.name.rpartition("/")
-            if name in (RECORD_NAME, UNFINISHED_NAME):
-                record = ResizeRecord.parse(read_image(tree, file), tree.path_of(file.name))
-                if folder and record.inside_source:
-                    exclude += (folder + slash,)
-                elif name == UNFINISHED_NAME:
-                    raise unfinished(tree.path_of(folder))
-                elif not folder:
-                    listing.resized = record
+            if file.name.rpartition("/")[2] in _RESIZE_MARKS:
+                marks.append(file)
             if suffix in _TEXT_SUFFIXES or not _looks_like_image(tree, file):
                 continue
         listing.names.append(file.name)
@@ -81,7 +76,13 @@ def list_images(
         listing.places.append(file.place)
         if not len(listing.names) % 1000:
             count(1000)
-    return _without(listing, exclude)
+    marks += [file for name in _RESIZE_MARKS for file in tree.above(name)]
+    try:
+        small = [file for file in marks if file.size <= limits.MANIFEST_BYTES]
+        listing.resized, passed_over = read_records(tree, small)
+    except OSError as error:
+        raise DataError(f"cannot read a resize record of {tree.label}: {error.strerror}") from None
+    return _without(listing, passed_over)
 
 
 def _looks_like_image(tree: Tree, file: File) -> bool:

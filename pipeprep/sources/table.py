@@ -1,7 +1,7 @@
 """One or more label files as one table of text, joined to the samples by id."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,7 +38,25 @@ class Table:
 
 
 def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
-    """Rows follow each other; a column that a file lacks is blank there."""
+    """Rows follow each other; a column that a file lacks is blank there.
+
+    But a file with the first one's ids and only new columns goes beside it.
+    """
+    first, ids = sheets[0], sheets[0].columns[id_columns[0]]
+    for sheet, id_column in zip(sheets[1:], id_columns[1:], strict=True):
+        place = {name: row for row, name in enumerate(sheet.columns[id_column])}
+        extra = {
+            n: cells
+            for n, cells in sheet.columns.items()
+            if n not in (id_column, sheet.row_numbers)
+        }
+        same_ids = len(sheet.lines) == len(place) and place.keys() == set(ids)
+        if not same_ids or not extra or any(find_column(name, first.columns) for name in extra):
+            break
+        beside = {name: [cells[place[key]] for key in ids] for name, cells in extra.items()}
+        first = replace(first, columns=first.columns | beside)
+    else:
+        sheets, id_columns = [first], id_columns[:1]
     table = Table(id_columns[0], [], {}, sheets=sheets)
     for sheet, id_column in zip(sheets, id_columns, strict=True):
         before = len(table.ids)

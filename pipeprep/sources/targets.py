@@ -1,6 +1,7 @@
 """Choosing the target columns, and turning their cells into numbers a model can learn."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,11 +22,17 @@ _MOST_CLASSES = 2**18
 
 def choose_columns(table: Table, options: Options, like: Target | None) -> list[str]:
     if "target" in options:
-        return [named_column(name, table.columns, "--target") for name in options["target"]]
+        given = [named_column(name, table.columns, "--target") for name in options["target"]]
+        in_order = list(
+            filter(None, (find_column(name, given) for name in (like.columns if like else ())))
+        )
+        return in_order if len(in_order) == len(given) else given
     if like:
         inherited = [find_column(name, table.columns) for name in like.columns]
         if all(inherited):
             return list(filter(None, inherited))
+        if like.columns[0].casefold() not in TARGET_NAMES:
+            return []
     named = [name for name in table.columns if name.casefold() in TARGET_NAMES]
     if len(named) > 1:
         raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
@@ -51,11 +58,11 @@ def encode_targets(
         values = np.stack([_real_values(table, name, rows) for name in names], axis=1)
         return Target("columns", names, names), values
     (name,) = names
-    cells = table.columns[name]
+    cells = _class_names(table.columns[name], like)
     distinct = [cell for cell in dict.fromkeys(cells) if cell]
     separator = _separator(distinct, multi_label, like)
     if separator:
-        return _multi_hot(table, name, rows, separator, like)
+        return _multi_hot(table, name, cells, rows, separator, like)
     names_only = multi_label is None and not all(map(INTEGER.fullmatch, distinct))
     present = None if like or names_only else table.typed(name)
     if (like and like.kind == "real") or (present is not None and _is_real(present, distinct)):
@@ -74,9 +81,39 @@ def encode_targets(
         odd = [row for row in rows.tolist() if not INTEGER.fullmatch(cells[row])]
         _refuse_rows(table, np.array(odd), "a target that is no integer", "")
         return Target("class", names), np.array([int(cells[row]) for row in rows], np.int64)
+    if multi_label is not None and not like:
+        _refuse_text_among_reals(table, cells, distinct)
     classes = like.classes if like and like.classes else sorted(distinct)
     numbers = _numbers(table, rows, [[cells[row]] for row in rows.tolist()], classes)
     return Target("class", names, classes), np.array(numbers, np.int64)
+
+
+def _class_names(cells: list[str], like: Target | None) -> list[str]:
+    """One spelling for each class: é as one code point, and the 2.0 of pandas as a known 2."""
+    known = set((like and like.classes) or ())
+
+    def spelled(cell: str) -> str:
+        whole = cell.removesuffix(".0")
+        return whole if whole in known and cell not in known else unicodedata.normalize("NFC", cell)
+
+    return list(map({cell: spelled(cell) for cell in set(cells)}.__getitem__, cells))
+
+
+def _words(cell: str, separator: str) -> list[str]:
+    as_list = cell.startswith("[") and cell.endswith("]")  # as pandas saves a column of lists
+    pieces = (cell[1:-1] if as_list else cell).split(separator)
+    return list(filter(None, (piece.strip(" '\"" if as_list else None) for piece in pieces)))
+
+
+def _refuse_text_among_reals(table: Table, cells: list[str], distinct: list[str]) -> None:
+    """One stray word would otherwise make a class of every value."""
+    words = {cell for cell in distinct if not re.fullmatch(r"-?[0-9]+([.,][0-9]+)?", cell)}
+    fractions = sum(not cell.lstrip("-").isdigit() for cell in set(distinct) - words)
+    if fractions > 2 * len(words):
+        rows = np.flatnonzero([cell in words for cell in cells])
+        _refuse_rows(
+            table, rows, "text for a target that is otherwise real numbers", "Correct them."
+        )
 
 
 def _is_real(values: Array, distinct: list[str]) -> bool:
@@ -101,10 +138,9 @@ def _separator(cells: list[str], asked: bool | None, like: Target | None) -> str
 
 
 def _multi_hot(
-    table: Table, name: str, rows: Array, separator: str, like: Target | None
+    table: Table, name: str, cells: list[str], rows: Array, separator: str, like: Target | None
 ) -> tuple[Target, Array]:
-    cells = table.columns[name]
-    words = {cell: list(filter(None, map(str.strip, cell.split(separator)))) for cell in set(cells)}
+    words = {cell: _words(cell, separator) for cell in set(cells)}
     per_row = [words[cells[row]] for row in rows.tolist()]
     empty = rows[[not found for found in per_row]]
     _refuse_rows(table, empty, "a blank target", "Give rows without a label a class such as none.")

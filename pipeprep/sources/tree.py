@@ -28,6 +28,7 @@ class Tree(ABC):
     """Files under one root. `read` is safe from any thread, and the tree can be pickled."""
 
     label: str  # the root, as messages show it
+    root_names: tuple[str, ...] = ()  # the folders that lead to the root
     remote = False  # reads wait on a network, so many should be in flight
     sequential = False  # reads are only quick in the order of `File.place`
 
@@ -38,6 +39,13 @@ class Tree(ABC):
     @abstractmethod
     def read(self, file: File, most: int | None = None) -> bytes:
         """The content, or its first `most` bytes. OSError means that this one file is at fault."""
+
+    def above(self, name: str) -> list[File]:
+        """Files of this name in the folders that hold the root, as `../name` and so on.
+
+        Call after `walk`. A tree that cannot see above itself finds none.
+        """
+        return []
 
     def find(self, name: str) -> File | None:
         return next((file for file, _ in self.walk() if file.name == name), None)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import google_crc32c
 import numpy as np
 
-from pipeprep.arrays import Array, is_text, utf8
+from pipeprep.arrays import Array, is_text, text_array, utf8
 from pipeprep.labels import Labels
 
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A  # the tags of length-prefixed fields 1, 2 and 3
@@ -25,7 +25,18 @@ def masked_crc(*pieces: bytes) -> bytes:
 def features_of(labels: Labels) -> dict[str, Array]:
     """Every feature but the image, by name."""
     targets = {} if labels.targets is None else {"target": labels.targets}
-    return labels.beside({"image_name": labels.ids} | targets, reserved=[IMAGE, "target"])
+    fields = labels.beside({"image_name": labels.ids} | targets, reserved=[IMAGE, "target"])
+    return {name: _unrounded(values) for name, values in fields.items()}
+
+
+def _unrounded(values: Array) -> Array:
+    """Integers with blanks are floats here, and float32 would merge large ones, such as ids."""
+    if values.dtype != np.float64:
+        return values
+    present = values[~np.isnan(values)]
+    if not (2**24 < np.abs(present).max(initial=0) <= 2**53 and (present % 1 == 0).all()):
+        return values
+    return text_array([f"{value:.0f}".replace("nan", "") for value in values.tolist()])
 
 
 def frame_records(

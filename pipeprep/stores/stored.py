@@ -54,6 +54,12 @@ class Stored:
         """Whether the rows can still be found and named."""
         return not {"ids", "rows"} & set(self.damaged_arrays)
 
+    def was_extended(self) -> bool:
+        """Longer, and with a header that says so: the work of h5py rather than of a bad disk."""
+        (path, size), *_ = self.located.parts
+        grown = not self.format.sharded and path.stat().st_size > size
+        return grown and bool(self.format.check(self.path, self.located))
+
     def faults_on_opening(self) -> list[Fault]:
         tables = [
             f"table column {name.removeprefix(COLUMN_PREFIX)}"

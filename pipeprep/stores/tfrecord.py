@@ -196,5 +196,7 @@ class TFRecord(Format):
         except StoreError:
             named = re.compile(rf"(index/)?{re.escape(stem)}[0-9]+-[0-9]+\.(tfrec|idx)")
             present = (file.relative_to(folder).as_posix() for file in self.files(folder))
-            return {MANIFEST, ARRAYS, *filter(named.fullmatch, present)}
+            indexed = [file.stem for file in folder.glob("index/*.idx")]  # if it was renamed
+            pairs = (name for one in indexed for name in (f"{one}.tfrec", f"index/{one}.idx"))
+            return {MANIFEST, ARRAYS, *filter(named.fullmatch, present), *pairs}
         return {MANIFEST, *located.manifest["files"], *(part.name for part, _ in located.parts)}

@@ -168,3 +168,31 @@ def test_wrong_usage_says_what_is_right(dataset, name, options, words):
         pipeprep.pack(dataset.images, name, **dataset.options | options)
     assert words in str(raised.value)
     assert sorted(entry.name for entry in Path().iterdir()) == ["images", "labels.csv"]
+
+
+def test_the_recipe_reaches_a_part_or_a_sum_of_resized_folders():
+    for name in ("train/cat/a", "train/dog/b", "test/c"):
+        put(f"in/{name}.jpg", noise())
+    pipeprep.resize("in", "data/small", size=24, fit="pad")
+    shutil.make_archive("data", "zip", "data")
+    for kind in ("cat", "dog"):
+        pipeprep.resize(f"in/train/{kind}", f"each/{kind}", size=24, fit="pad")
+    for number, source in enumerate(["data/small/train", "data.zip/small/train", "each"]):
+        store = packed(source, f"{number}.h5", size=16)
+        assert np.array_equal(store.prepare("in/test/c.jpg"), store[0])
+    shutil.move("each/cat/a.jpg", "each/dog/a.jpg")
+    shutil.copy("in/test/c.jpg", "each/dog")
+    with pytest.raises(pipeprep.DataError, match=r"(?s)1 of 3.*c\.jpg  did not go through"):
+        packed("each", size=16)
+
+
+@pytest.mark.parametrize(
+    "other", [{"size": 8}, {"fit": "pad"}, {"mode": "gray"}, {"size": "32x48"}]
+)
+def test_like_refuses_a_folder_that_was_resized_another_way(dataset, other):
+    packed(dataset.images, "train.h5", size=16)
+    pipeprep.resize(dataset.images, "larger", size=32)
+    assert packed("larger", like="train.h5").shape == (12, 16, 16, 3)
+    pipeprep.resize(dataset.images, "other", **{"size": 32} | other)
+    with pytest.raises(pipeprep.UsageError, match=next(iter(other))):
+        packed("other", "other.h5", like="train.h5")

@@ -1,11 +1,12 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 import pipeprep
-from tests.drawing import number_in, put
+from tests.drawing import number_in, photo, put
 from tests.helpers import bytes_of, flip
 
 
@@ -89,3 +90,24 @@ def test_a_folder_with_bad_images_is_not_taken_for_finished():
         pipeprep.pack("out", "s.h5")
     assert again(skip_bad=True) == ("written", 0)
     assert pipeprep.verify("out", source="in").ok
+
+
+def test_a_users_image_under_a_name_of_ours_is_theirs():
+    again()
+    theirs = put("out/dog/c.jpg", photo()).read_bytes()
+    with pytest.raises(pipeprep.StoreError, match="in the way"):
+        again()
+    shutil.rmtree("in/dog")
+    again(overwrite=True)
+    assert Path("out/dog/c.jpg").read_bytes() == theirs
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need privileges")
+def test_a_source_that_links_into_the_output_is_refused():
+    again()
+    before = bytes_of("out")
+    Path("links").mkdir()
+    Path("links/dog").symlink_to("../out/dog")
+    with pytest.raises(pipeprep.UsageError, match="links into"):
+        pipeprep.resize("links", "out", size=4, overwrite=True)
+    assert bytes_of("out") == before

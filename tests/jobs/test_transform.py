@@ -56,3 +56,27 @@ def test_a_changed_helper_is_noticed(dataset):
     assert "--overwrite" in cli(*arguments).stderr
     assert cli(*arguments, "--overwrite").returncode == 0
     assert (pipeprep.open(Path("s.h5"))[:] == 22).all()
+
+
+def test_changed_settings_are_noticed(dataset):
+    class Settings:
+        divisor = 1
+
+    table, offsets = {"add": 0}, np.zeros(3, np.uint8)
+
+    def dim(image):
+        return image // Settings.divisor + table["add"] + offsets
+
+    for change in (
+        lambda: setattr(Settings, "divisor", 4),
+        lambda: table.update(add=1),
+        lambda: offsets.fill(1),
+    ):
+        packed(dataset.images, size=8, transform=dim, overwrite=True)
+        assert (
+            pipeprep.pack(dataset.images, "s.h5", size=8, transform=dim).outputs[0].status
+            == "up to date"
+        )
+        change()
+        with pytest.raises(pipeprep.StoreError, match="another recipe"):
+            packed(dataset.images, size=8, transform=dim)

@@ -2,12 +2,13 @@ import os
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
 import pipeprep
 from tests.drawing import draw_dataset, encoded, noise, number_in, put
-from tests.helpers import bytes_of, packed
+from tests.helpers import bytes_of, flip, packed
 
 
 def again(dataset, path, **options):
@@ -58,6 +59,7 @@ def test_a_change_that_keeps_size_and_time_is_seen(path):
         ({"labels": "fewer.csv", "subset": True}, "would lose 1 row"),
         ({"labels": "renamed.csv"}, "class numbers"),
         ({"no_target": True}, "its target"),
+        ({"target": "patient"}, "its target"),
     ],
 )
 def test_anything_that_loses_needs_overwrite(dataset, path, change, words):
@@ -110,3 +112,31 @@ def test_a_users_file_in_a_tfrecord_folder_survives(dataset):
     again(dataset, "s.tfrec", shards=2)
     assert Path("s.tfrec/notes/mine.txt").read_text() == "mine"
     assert len(list(Path("s.tfrec").glob("*.tfrec"))) == 2 and pipeprep.verify("s.tfrec").ok
+
+
+def test_folds_are_neither_dropped_nor_redrawn_unasked(dataset):
+    again(dataset, "s.h5", folds=3)
+    dataset = draw_dataset(Path(), 30)
+    again(dataset, "s.h5", folds=3)
+    whole = bytes_of("s.h5")
+    for change in ({}, {"folds": 3, "seed": 1}):
+        with pytest.raises(pipeprep.StoreError, match="--folds 3 --seed 0"):
+            again(dataset, "s.h5", **change)
+    flip("s.h5", whole.rindex(np.float64(5.5).tobytes()))
+    assert again(dataset, "s.h5", folds=3) == ("repaired", 0) and bytes_of("s.h5") == whole
+
+
+def test_a_dataset_that_the_user_added_is_not_repaired_away(dataset):
+    again(dataset, "s.h5")
+    with h5py.File("s.h5", "r+") as file:
+        file["predictions"] = np.arange(5000)
+    with pytest.raises(pipeprep.StoreError, match="has added"):
+        again(dataset, "s.h5")
+
+
+def test_a_renamed_store_with_a_damaged_manifest_is_repaired(dataset):
+    again(dataset, "first.tfrec")
+    os.rename("first.tfrec", "s.tfrec")
+    flip("s.tfrec/manifest.json", 90)
+    again(dataset, Path("s.tfrec"))
+    assert_as_fresh(dataset, Path("s.tfrec"))

@@ -46,6 +46,8 @@ def test_what_was_left_out_on_purpose_is_no_change(dataset):
     Path("images/im2.jpg").unlink()
     packed(dataset.images, subset=True, skip_bad=True, **dataset.options)
     assert changes("s.h5", source="images", labels="labels.csv") == {}
+    put("images/im3.jpg", 3)
+    assert changes("s.h5", source="images") == {"im3": "was changed in the source"}
 
 
 def test_several_stores_are_compared_without_failing():

@@ -140,3 +140,11 @@ def test_keras_learns_weighs_classes_and_sees_each_row_once_a_pass(stripes, back
     for name in names:
         packed(stripes, name, size=24, folds=4)
     python(FIT, *names, env=os.environ | {"KERAS_BACKEND": backend})
+
+
+def test_pure_tensorflow_notices_a_replaced_store(textured):
+    _, val = packed(textured.images, "s.tfrec", folds=2, **textured.options).split(0)
+    dataset = tfrecord_dataset(val, 4)
+    packed(textured.images, "s.tfrec", folds=2, seed=1, overwrite=True, **textured.options)
+    with pytest.raises(tf.errors.OpError, match="replaced"):
+        list(dataset)

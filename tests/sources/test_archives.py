@@ -1,5 +1,6 @@
 import io
 import shutil
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -62,3 +63,21 @@ def test_a_cut_archive_is_refused(dataset, kind):
         archive.write_bytes(data[:size])
         with pytest.raises(pipeprep.DataError, match="cut or damaged"):
             packed(archive, size=8)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need privileges")
+def test_links_in_a_tar_are_followed_as_in_a_folder():
+    put("data/train/a/1.jpg", 1)
+    put("data/extra/2.jpg", 2)
+    for name, target in {
+        "train/b": "../extra",
+        "extra/3.jpg": "2.jpg",
+        "extra/4.jpg": "3.jpg",
+        "train/a/up": "..",
+    }.items():
+        Path("data", name).symlink_to(target)
+    shutil.make_archive("data", "tar", "data")
+    assert (
+        len(packed("data/train", "folder.h5", size=8)) == len(packed("data.tar/train", size=8)) == 4
+    )
+    assert bytes_of("s.h5") == bytes_of("folder.h5")

@@ -102,3 +102,11 @@ def test_an_output_inside_the_source_is_not_read_back():
     assert pipeprep.resize("in", "in/smaller", size=4).outputs[0].images == 1
     assert packed("in", "in/s.tfrec", size=8).classes == ["cat"]
     assert pipeprep.verify("in/s.tfrec", source="in").ok
+
+
+@pytest.mark.parametrize("names", [("train_images", "test_images"), ("train", "test1"), ("train",)])
+def test_splits_by_other_names(names):
+    for name in names:
+        put(f"in/{name}/a.jpg", 1)
+    with pytest.raises(pipeprep.DataError, match="splits"):
+        packed("in", size=8)

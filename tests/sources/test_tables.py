@@ -183,3 +183,37 @@ def test_real_tables_read_back(real, path, files, id_column):
         np.testing.assert_array_equal(
             values, cells if values.dtype.kind == "U" else [float(c or "nan") for c in cells]
         )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (",image,label\n0,2.jpg,x\n1,1.jpg,y\n2,1.jpg,y\n", "duplicate ids"),
+        (",image,label\n0,7.jpg,x\n1,8.jpg,y\n2,9.jpg,y\n", "names any"),
+        ("image,label\nimg_a,2\nimg_b,0\nimg_c,1\n", "names any"),
+        ("no,image,label\n0,02,x\n1,01,y\n2,00,y\n", "--id"),
+        ("id,file,label\n0,7.jpg,x\n1,8.jpg,y\n2,9.jpg,y\n", "--id"),
+        ("image,label\ntrain/0.jpg,x\ntrain/1.jpg,y\ntrain/2.jpg,y\n", "names any"),
+    ],
+)
+def test_numbered_files_are_never_joined_by_position_or_across_splits(text, words):
+    for number in range(3):
+        put(f"test/{number}.jpg", number)
+    with pytest.raises(pipeprep.DataError, match=words):
+        packed("test", size=8, labels=put("t.csv", text))
+
+
+def test_an_ids_folders_must_be_the_files_folders():
+    put("d/train/dog/3.jpg", 3)
+    put("d/train/dog/4.jpg", 4)
+    table = put(
+        "t.csv", "file,label\nd/test/dog/4.jpg,x\nd/train/bird/3.jpg,y\nd/train/dog/4.jpg,z\n"
+    )
+    assert packed("d/train", size=8, labels=table, subset=True).ids.tolist() == [
+        "d/train/dog/4.jpg"
+    ]
+
+
+def test_a_file_with_the_same_ids_adds_its_columns():
+    tables = [put("1.csv", "id,label\na,0\nb,1\nc,1\n"), put("2.csv", "id,fold\nc,2\na,0\nb,1\n")]
+    assert packed("in", size=8, labels=tables).table["fold"].tolist() == [0, 1, 2]

@@ -28,6 +28,8 @@ def with_targets(cells, path="s.h5", header="label", name="t.csv", **options):
         (["tiger shark", "shark"], {"multi_label": True}, [[1.0, 1], [1, 0]], ["shark", "tiger"]),
         (['"0,2"', "1"], {"multi_label": True}, [[1.0, 0, 1], [0, 1, 0]], ["0", "1", "2"]),
         (["0,1", "1,0.5"], {"header": "A,B", "target": ["b", "a"]}, [[1, 0], [0.5, 1]], ["B", "A"]),
+        (["\"['a', 'b']\"", "['b']"], {"multi_label": True}, [[1.0, 1], [0, 1]], ["a", "b"]),
+        (["é", "e\u0301"], {}, [0, 0], ["é"]),
         (["x", "y"], {"header": "breed"}, [0, 1], ["x", "y"]),
     ],
 )
@@ -83,3 +85,20 @@ def test_like_with_class_folders():
         put(f"{name}/a.jpg", number)
     packed("train", "train.h5", size=8)
     assert packed("val", like="train.h5").targets.tolist() == [1]
+
+
+@pytest.mark.parametrize("cells", [[0, 10, "?"], [0.5, 1.5, 2.5, "about 3"], [0.5, 1, "#DIV/0!"]])
+def test_a_stray_cell_does_not_turn_numbers_into_classes(cells):
+    with pytest.raises(pipeprep.DataError, match=f"line {len(cells) + 1}"):
+        with_targets(cells)
+
+
+def test_like_keeps_the_targets_meaning():
+    with_targets(["5.5,0", "6.5,1"], "train.h5", header="age,target", target="age")
+    assert with_targets([0, 1], "other.h5", header="target", like="train.h5").targets is None
+    with_targets(["5,7"], "pair.h5", header="a,b", target=["a", "b"])
+    assert with_targets(
+        ["5,7"], header="a,b", like="pair.h5", target=["b", "a"]
+    ).targets.tolist() == [[5, 7]]
+    with_targets([0, 2], "whole.h5")
+    assert with_targets(["2.0"], "floats.h5", like="whole.h5").targets.tolist() == [2]

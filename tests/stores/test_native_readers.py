@@ -137,3 +137,12 @@ def test_opening_for_writing_with_h5py_does_no_harm(dataset):
     packed(dataset.images, **dataset.options)
     h5py.File("s.h5", "r+").close()
     assert pipeprep.verify("s.h5").ok
+
+
+def test_large_integers_with_blanks_are_not_rounded():
+    put("in/a.jpg", 1)
+    put("in/b.jpg", 2)
+    packed("in", "s.tfrec", size=8, labels=put("t.csv", "id,label,patient\na,0,123456789\nb,1,\n"))
+    records = tf.data.TFRecordDataset("s.tfrec/s00-2.tfrec").as_numpy_iterator()
+    features = [tf.train.Example.FromString(record).features.feature for record in records]
+    assert [feature["patient"].bytes_list.value[0] for feature in features] == [b"123456789", b""]
