@@ -37,20 +37,19 @@ from pipeprep.wording import byte_size, counted, listed
 _BATCH_BYTES = 5_000_000
 _BATCH_ROWS = 256
 _IN_FLIGHT_BYTES = 2_000_000_000
-_SMALL_IMAGE_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 20_000
+_SMALL_IMAGE_BYTES, _PIPED_ROW_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 64_000, 20_000
 _REMOTE_THREADS, _REMOTE_BATCH_ROWS = 32, 4
 
 
-def _suits_processes(work: Work, costs: Array, jobs: int) -> bool:
-    """Each image holds the GIL for some 40 microseconds, however small it is.
+def _suits_processes(work: Work, costs: Array, row_bytes: int, jobs: int) -> bool:
+    """Each image holds the GIL for 50 microseconds or more, however small it is.
 
-    The more threads there are, the larger the image at which they start to queue. Processes take
-    half a second to start, and a user's transform may not survive being sent to them.
+    The more threads there are, the larger the image at which they start to queue. But processes
+    take half a second to start, send every row back through a pipe, and may not be able to load a
+    user's transform.
     """
-    small = costs.mean() < min(jobs, 8) * _SMALL_IMAGE_BYTES
-    return bool(
-        small and work.chains and len(costs) >= _ROWS_WORTH_PROCESSES and not work.transform
-    )
+    queueing = costs.mean() < jobs * _SMALL_IMAGE_BYTES and 0 < row_bytes <= _PIPED_ROW_BYTES
+    return bool(queueing and len(costs) >= _ROWS_WORTH_PROCESSES and not work.transform)
 
 
 class Output(Protocol):
@@ -185,7 +184,7 @@ class Conversion:
         if work.tree.remote:
             mapper = partial(map_on_threads, threads=max(jobs, _REMOTE_THREADS))
             return replace(work, turn=threading.Semaphore(jobs)), mapper, _REMOTE_BATCH_ROWS
-        if jobs > 1 and _suits_processes(work, costs, jobs):
+        if jobs > 1 and _suits_processes(work, costs, row_bytes, jobs):
             return work, partial(map_on_processes, processes=jobs), 4 * _BATCH_ROWS
         share = -(-len(order) // (4 * jobs))
         return work, partial(map_on_threads, threads=jobs), min(share, _BATCH_ROWS)
