@@ -95,7 +95,7 @@ batches = {
     "tf.data": tf_data,
 }[reader]()
 rates = []
-for _ in range(4):
+for _ in range(3):
     started = time.perf_counter()
     count = sum(len(images) for images, _ in batches)
     rates.append(count / (time.perf_counter() - started))

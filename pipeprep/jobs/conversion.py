@@ -187,7 +187,9 @@ class Conversion:
         if jobs > 1 and _suits_processes(work, costs, row_bytes, jobs):
             return work, partial(map_on_processes, processes=jobs), 4 * _BATCH_ROWS
         share = -(-len(order) // (4 * jobs))
-        return work, partial(map_on_threads, threads=jobs), min(share, _BATCH_ROWS)
+        # One more keeps the cores busy while another waits for the GIL or the disk.
+        spare = jobs > 1 and "jobs" not in self._options
+        return work, partial(map_on_threads, threads=jobs + spare), min(share, _BATCH_ROWS)
 
     def _inspection(self, order: Array) -> "partial[str | None]":
         tree = self.catalog.listing.tree
