@@ -60,8 +60,8 @@ def overheads(bench: Bench) -> str:
         ["33,000 images: `pack`", f"{first.seconds:.1f} s, peak {first.peak_bytes / 1e6:.0f} MB"]
     )
     rows.append(["the same again (up to date)", f"{run(command).seconds:.2f} s"])
-    reading = _best([sys.executable, "-c", _READ_FILE, out / "s.h5"], 3)
-    verifying = _best(bench.pipeprep("verify", out / "s.h5"), 3)
+    pair = [sys.executable, "-c", _READ_FILE, out / "s.h5"], bench.pipeprep("verify", out / "s.h5")
+    reading, verifying = map(min, *([run(one).seconds for one in pair] for _ in range(5)))
     rows.append(
         ["`verify` of its 6.5 GB", f"{verifying:.2f} s; reading the file takes {reading:.2f} s"]
     )

@@ -93,10 +93,13 @@ def tfrecord_dataset(
             f"{location.rstrip('/')}/{path.name}" if location else str(path)
         )
         inside = all_rows["part"] == number
-        expected = tf.data.Dataset.from_tensor_slices(
-            (all_ids[inside].astype(object), wanted[inside])
-        )
-        shards.append(tf.data.Dataset.zip(records, expected).filter(lambda _, facts: facts[1]))
+        if not wanted[inside].all():
+            flagged = tf.data.Dataset.zip(
+                records, tf.data.Dataset.from_tensor_slices(wanted[inside])
+            )
+            records = flagged.filter(lambda _, keep: keep).map(lambda record, _: record)
+        expected = tf.data.Dataset.from_tensor_slices(all_ids[inside & wanted].astype(object))
+        shards.append(tf.data.Dataset.zip(records, expected))
     choices = tf.data.Dataset.from_tensor_slices(shard_of.astype(np.int64))
     if shuffle:
         choices = choices.shuffle(len(view), seed)
@@ -112,6 +115,9 @@ def tfrecord_dataset(
     factors = scaling(normalize, view)
 
     def finish(batch: dict[str, Any]) -> Any:
+        # TensorFlow opens shards by name, and other folds can have the same names.
+        same = tf.reduce_all(batch["image_name"] == batch["expected"])
+        tf.debugging.Assert(same, [f"{view.path} has been replaced; open it again"])
         images = batch[IMAGE]
         if factors:
             images = tf.cast(images, tf.float32) * factors[0] + factors[1]
@@ -126,12 +132,8 @@ def _parser(tf: Any, view: Store) -> Any:
         features["target"] = tf.io.FixedLenFeature(targets.shape[1:], tf.as_dtype(targets.dtype))
     encoding, shape, dtype = view.recipe.encoding, view.image_shape, tf.as_dtype(view.dtype)
 
-    def parse(record: Any, facts: Any) -> Any:
+    def parse(record: Any, expected: Any) -> Any:
         example = tf.io.parse_single_example(record, features)
-        # TensorFlow opens shards by name, and other folds can have the same names.
-        tf.debugging.Assert(
-            example["image_name"] == facts[0], [f"{view.path} has been replaced; open it again"]
-        )
         if encoding == "jpeg":
             # The default is a faster, rougher transform than the other readers use.
             image = tf.io.decode_jpeg(example[IMAGE], shape[2], dct_method="INTEGER_ACCURATE")
@@ -139,6 +141,6 @@ def _parser(tf: Any, view: Store) -> Any:
             image = tf.io.decode_png(example[IMAGE], 0 if shape[2] == 2 else shape[2], dtype)
         else:
             image = tf.io.decode_raw(example[IMAGE], dtype)
-        return example | {IMAGE: tf.reshape(image, shape)}
+        return example | {IMAGE: tf.reshape(image, shape), "expected": expected}
 
     return parse
