@@ -1,5 +1,6 @@
 """Memory for images: reusing it, and taking turns where one for each worker would not fit."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,6 +11,7 @@ import numpy as np
 from pipeprep.limits import physical_memory
 
 _NEGLIGIBLE_BYTES = 32_000_000
+_HUGE_BYTES = 300_000_000
 _AT_ONCE = nullcontext()
 
 
@@ -20,6 +22,15 @@ def reuse_large_blocks() -> None:
     It does so for any size up to that of the largest block, under 32 MiB, that has been freed.
     """
     np.empty(31 << 20, np.uint8)
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps each thread's freed blocks for that thread, which would undo the turn-taking."""
+    if sys.platform == "linux":
+        import ctypes
+
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # musl has none
+            trim(0)
 
 
 class MemoryBudget:
@@ -39,6 +50,8 @@ class MemoryBudget:
         try:
             yield
         finally:
+            if count > _HUGE_BYTES:
+                _return_freed_memory()
             with self._changed:
                 self._free += count
                 self._changed.notify_all()

@@ -1,4 +1,5 @@
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from PIL import Image
 
 import pipeprep
 from tests.drawing import encoded, noise, photo, put
-from tests.helpers import packed, pixels_of
+from tests.helpers import packed, pixels_of, python
 
 JPEG = encoded(noise(), quality=90)
 HALF, END = len(JPEG) // 2, b"\xff\xd9"
@@ -122,3 +123,19 @@ def test_random_damage_is_never_a_crash():
             put(f"in/{kind}{number}.jpg", data.tobytes())
     (output,) = pipeprep.pack("in", "s.h5", size=8, skip_bad=True).outputs
     assert output.images + len(output.skipped) == len(list(Path("in").iterdir()))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory figure")
+def test_many_huge_images_need_no_more_memory_than_one():
+    data = encoded(Image.new("RGB", (9000, 9000)), "PNG", compress_level=1)
+    peaks = []
+    for count in (1, 4):
+        for number in range(count):
+            put(f"in/{number}.png", data)
+        code = (
+            "import sys; sys.modules['imagecodecs'] = None; import pipeprep\n"
+            f"pipeprep.pack('in', '{count}.npy', size=8, jobs=4)\n"
+            "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        )
+        peaks.append(int(python(code)))
+    assert peaks[1] < 1.3 * peaks[0]
