@@ -24,7 +24,7 @@ _WORDS = {
     WIDENED: "8-bit scaled to 16",
     FIRST_FRAME: "first of several frames",
     DAMAGED: "damaged, kept by --lenient",
-    COPIED: "JPEG copied as it is",
+    COPIED: "JPEG copied without loss",
     PROFILE_IGNORED: "unusable colour profile ignored",
 }
 

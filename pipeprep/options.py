@@ -22,11 +22,21 @@ Location = str | os.PathLike[str]
 Size = int | str | tuple[int, int]
 
 
+DEFAULT_SEED, DEFAULT_BATCH_SIZE = 0, 64
+
+
+def _text(value: Any) -> str:
+    """text that is not empty"""
+    if not (text := os.fsdecode(value)):  # An unset shell variable is not `.`.
+        raise ValueError
+    return text
+
+
 @dataclass(frozen=True)
 class Option:
     help: str
     metavar: str | None = None  # None for an on/off flag
-    parse: Callable[[Any], Any] = os.fspath
+    parse: Callable[[Any], Any] = _text
     repeats: bool = False
 
 
@@ -80,10 +90,13 @@ _LABELS = Option("A CSV with a row per image. May repeat.", "FILE", repeats=True
 class CommonOptions(TypedDict, total=False):
     config: Annotated[Location, Option("Read options from a TOML file; flags win.", "FILE")]
     quiet: Annotated[bool, Option("Show no progress.")]
+
+
+class WorkerOptions(CommonOptions, total=False):
     jobs: Annotated[int, Option("Local workers. Default: all cores.", "N", _whole(1, 1024))]
 
 
-class ResizeOptions(CommonOptions, total=False):
+class ResizeOptions(WorkerOptions, total=False):
     size: Annotated[
         Size | list[Size],
         Option("N or HxW. May repeat, with {size} in the output path.", "N", _size, repeats=True),
@@ -130,14 +143,16 @@ class PackOptions(ResizeOptions, total=False):
     subset: Annotated[bool, Option("Keep the rows and images that match; leave out the rest.")]
     folds: Annotated[int, Option("Add a stratified `fold` column.", "K", _whole(2, 1000))]
     group: Annotated[str, Option("Keep rows that share this column's value in one fold.", "COL")]
-    seed: Annotated[int, Option("For --folds and --shuffle. Default: 0.", "N", _whole(0))]
+    seed: Annotated[
+        int, Option(f"For --folds and --shuffle. Default: {DEFAULT_SEED}.", "N", _whole(0))
+    ]
     shuffle: Annotated[bool, Option("Store the rows in a seeded random order.")]
     shards: Annotated[
         int, Option("TFRecord files. Default: about 128 MB each.", "N", _whole(1, limits.SHARDS))
     ]
 
 
-class VerifyOptions(CommonOptions, total=False):
+class VerifyOptions(WorkerOptions, total=False):
     source: Annotated[Location, Option("Also compare with the images here.", "SRC")]
     labels: Annotated[Location | Sequence[Location], _LABELS]
 
@@ -147,8 +162,10 @@ class InfoOptions(CommonOptions, total=False):
     csv: Annotated[Location, Option("Export the table, safe to open in a spreadsheet.", "FILE")]
 
 
-class BenchOptions(CommonOptions, total=False):
-    batch_size: Annotated[int, Option("Images in a batch. Default: 64.", "N", _whole(1))]
+class BenchOptions(WorkerOptions, total=False):
+    batch_size: Annotated[
+        int, Option(f"Images in a batch. Default: {DEFAULT_BATCH_SIZE}.", "N", _whole(1))
+    ]
 
 
 @dataclass(frozen=True)
@@ -229,7 +246,8 @@ def _parse(name: str, option: Option, value: Any) -> Any:
     except (TypeError, ValueError):
         ours = option.parse.__module__ == __name__
         wanted = (ours and option.parse.__doc__) or "text"
-        raise UsageError(f"{flag(name)} takes {wanted}, not {value!r}") from None
+        label = name.upper() if option.metavar == "PATH" else flag(name)
+        raise UsageError(f"{label} takes {wanted}, not {value!r}") from None
 
 
 def _from_config(path: Location, command_name: str) -> dict[str, Any]:

@@ -104,6 +104,9 @@ def _report(name: str, arguments: list[Any], options: dict[str, Any], as_json: b
                 )
             )
         return error.exit_status
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     except MemoryError:
         print("error: out of memory", file=sys.stderr)
         return 1

@@ -12,12 +12,12 @@ from pipeprep.arrays import Array
 from pipeprep.errors import BadImage
 from pipeprep.imaging import jpeg_header
 from pipeprep.imaging.geometry import FULL
+from pipeprep.imaging.jpeg_header import END
 from pipeprep.imaging.orientation import read_orientation
 from pipeprep.imaging.picture import ENDS_EARLY, Picture
 from pipeprep.imaging.pixels import Pixels
 from pipeprep.recipe import Recipe
 
-_END = b"\xff\xd9"
 _STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 # Webcams leave a few arbitrary bytes after the last block. More than this is what remains of a
 # scan that damage made the decoder finish early.
@@ -94,17 +94,17 @@ class Jpeg(Picture):
         if "subsampling" in complaint and eighths == FULL:
             return self._decode_with_pillow(head + scans, space)
         if stray := _STRAY_BYTES.search(complaint):
-            body = scans[: scans.find(_END)]
+            body = scans[: scans.find(END)]
             unpadded = body.rstrip(body[-1:])
             # The scan itself may end in a byte or two that look like the padding.
             for kept in range(len(unpadded), min(len(unpadded) + 3, len(body))):
                 try:
-                    return self._decode(head + body[:kept] + _END, space, eighths)
+                    return self._decode(head + body[:kept] + END, space, eighths)
                 except ValueError:
                     continue
             if int(stray[1]) <= _MOST_STRAY_BYTES and _ZEROED_BLOCK not in body:
                 return self._decode(head + scans, space, eighths, strict=False)
-        cause = f"the JPEG data is damaged ({complaint})" if _END in scans else ENDS_EARLY
+        cause = f"the JPEG data is damaged ({complaint})" if END in scans else ENDS_EARLY
         if not self.lenient:
             raise BadImage(cause)
         try:
@@ -122,7 +122,7 @@ class Jpeg(Picture):
             image = JpegImageFile(io.BytesIO(data))
             pixels = np.atleast_3d(np.asarray(image.convert("L") if space == "GRAY" else image))
         except (OSError, SyntaxError) as error:
-            cause = f"the JPEG data is damaged ({error})" if _END in data else ENDS_EARLY
+            cause = f"the JPEG data is damaged ({error})" if END in data else ENDS_EARLY
             raise BadImage(cause) from None
         return ~pixels if space == "CMYK" else pixels
 

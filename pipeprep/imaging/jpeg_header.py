@@ -11,6 +11,7 @@ from pipeprep.errors import BadImage
 from pipeprep.imaging.picture import ENDS_EARLY
 
 APP0, APP1, APP2, ADOBE, QUANTISATION, SCAN = 0xE0, 0xE1, 0xE2, 0xEE, 0xDB, 0xDA
+END = b"\xff\xd9"
 SEQUENTIAL, PROGRESSIVE = (0xC0, 0xC1), (0xC2, 0xCA)
 HUFFMAN = (0xC0, 0xC1, 0xC2)
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -60,7 +61,7 @@ def read_header(data: bytes) -> JpegHeader:
             exif = data[start + 6 : end]
         elif marker == APP2 and data.startswith(b"ICC_PROFILE\0", start):
             profile.append(data[start + 12 : end])
-    raise BadImage("the JPEG header is damaged" if data.endswith(b"\xff\xd9") else ENDS_EARLY)
+    raise BadImage("the JPEG header is damaged" if data.endswith(END) else ENDS_EARLY)
 
 
 def tidied(data: bytes, header: JpegHeader) -> tuple[bytes, bytes]:
@@ -76,6 +77,18 @@ def tidied(data: bytes, header: JpegHeader) -> tuple[bytes, bytes]:
         elif marker < APP0 or marker == ADOBE:
             pieces.append(segment)
     return b"".join(pieces), data[header.segments[-1][2] :]
+
+
+def without_metadata(data: bytes, header: JpegHeader) -> bytes:
+    """The same coded pixels, less EXIF, comments, thumbnails and whatever follows the image."""
+    pieces, scans = [data[:2]], header.segments[-1][2]
+    for marker, start, end in header.segments:
+        if marker == APP0 and data.startswith(b"JFIF", start):
+            has_thumbnail = end - start + 4 > len(_PLAIN_JFIF)
+            pieces.append(_PLAIN_JFIF if has_thumbnail else data[start - 4 : end])
+        elif marker < APP0 or marker == ADOBE:
+            pieces.append(data[start - 4 : end])
+    return b"".join([*pieces, data[scans : data.index(END, scans) + len(END)]])
 
 
 def coarseness(data: bytes, header: JpegHeader) -> int:

@@ -13,11 +13,12 @@ from pipeprep.imaging.color import to_srgb
 from pipeprep.imaging.decoders import open_picture
 from pipeprep.imaging.geometry import FULL, Framing, as_decoded, frame
 from pipeprep.imaging.jpeg import Jpeg
+from pipeprep.imaging.jpeg_header import without_metadata
 from pipeprep.imaging.orientation import swaps_axes, upright
 from pipeprep.imaging.pixels import Pixels, as_array
 from pipeprep.imaging.resample import resample
-from pipeprep.imaging.transform import Transform
 from pipeprep.recipe import Recipe, Shape, Steps
+from pipeprep.transform import Transform
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,7 +34,7 @@ class _Source:
     """One file, decoded once for each scale that the run's sizes need."""
 
     def __init__(self, data: bytes, recipe: Recipe, lenient: bool) -> None:
-        self.data, self.recipe = data, recipe
+        self.recipe = recipe
         self.picture = open_picture(
             data,
             use_profile=not (recipe.no_icc or recipe.channels),
@@ -63,19 +64,21 @@ class _Source:
             return FULL, framing
         return as_decoded(framing, self.turned, self.picture.can_shrink)
 
-    def can_be_copied(self, recipe: Recipe, framing: Framing) -> bool:
+    def copied(self, recipe: Recipe, framing: Framing) -> bytes | None:
+        """The source's own JPEG data, if that already is what the recipe asks for."""
         picture = self.picture
         if not (
             isinstance(picture, Jpeg)
+            and recipe.encoding == "jpeg"
             and (framing.width, framing.height) == (picture.width, picture.height)
             and (recipe.fit != "pad" or recipe.size == (picture.height, picture.width))
             and picture.orientation == 1
             and not (recipe.transform or recipe.channels or picture.conversions)
         ):
-            return False
+            return None
         if not self._scales:
             picture.prove_decodable()
-        return picture.fits(recipe)
+        return without_metadata(picture.data, picture.header) if picture.fits(recipe) else None
 
     def fitted(self, recipe: Recipe, framing: Framing) -> Array:
         eighths, framing = self._as_decoded(framing)
@@ -147,8 +150,8 @@ class Sample:
         else:
             source = self._sources[0]
             framing = source.framing(recipe)
-            if recipe.encoding == "jpeg" and source.can_be_copied(recipe, framing):
-                return Rendered([source.data], self.shape(recipe), conversions.COPIED)
+            if payload := source.copied(recipe, framing):
+                return Rendered([payload], self.shape(recipe), conversions.COPIED)
             image, done = source.fitted(recipe, framing), source.conversions
         if recipe.transform and transform:
             image = transform(image)

@@ -20,7 +20,7 @@ from pipeprep.errors import BadImage, DataError
 from pipeprep.imaging import codecs
 from pipeprep.imaging.render import Sample
 from pipeprep.limits import physical_memory
-from pipeprep.options import BenchOptions, Location, resolve
+from pipeprep.options import DEFAULT_BATCH_SIZE, BenchOptions, Location, resolve
 from pipeprep.reader.feed import Feed
 from pipeprep.reader.prefetch import prefetched
 from pipeprep.reader.store import Store, open
@@ -75,7 +75,10 @@ def bench(store: Location | None = None, **options: Unpack[BenchOptions]) -> Ben
     location, threads = given["store"], core_count(given.get("jobs"))
     if any(Path(urls.redacted(location)).suffix.lower() in known.suffixes for known in FORMATS):
         return _bench_store(
-            open(location), urls.redacted(location), threads, given.get("batch_size", 64)
+            open(location),
+            urls.redacted(location),
+            threads,
+            given.get("batch_size", DEFAULT_BATCH_SIZE),
         )
     with Progress("quiet" in given).bar("scanning") as advance:
         listing = list_images(open_tree(location), advance)

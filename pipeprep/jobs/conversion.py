@@ -16,7 +16,6 @@ from pipeprep.engine.processes import map_on_processes
 from pipeprep.engine.progress import Progress
 from pipeprep.errors import BadImage, DataError, Fault
 from pipeprep.imaging.libraries import library_versions
-from pipeprep.imaging.transform import Transform
 from pipeprep.jobs.recipes import Chain
 from pipeprep.jobs.worker import (
     Made,
@@ -31,6 +30,7 @@ from pipeprep.jobs.worker import (
 from pipeprep.options import Options
 from pipeprep.sources.catalog import Catalog
 from pipeprep.sources.listing import read_image
+from pipeprep.transform import Transform
 from pipeprep.wording import byte_size, counted, listed
 
 # A batch is about this many bytes read and written: some 30 ms of work, and little memory.

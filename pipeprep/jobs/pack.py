@@ -16,14 +16,13 @@ from pipeprep.engine.progress import Progress
 from pipeprep.errors import DataError, UsageError
 from pipeprep.imaging import codecs
 from pipeprep.imaging.libraries import library_versions
-from pipeprep.imaging.transform import load_transform
 from pipeprep.jobs.conversion import Conversion
 from pipeprep.jobs.preparation import like_store, output_paths, scan
 from pipeprep.jobs.recipes import Chain, plan_chains, row_shape
 from pipeprep.jobs.reports import WriteReport, Written
 from pipeprep.jobs.store_output import StoreOutput
 from pipeprep.labels import FOLD, named_column
-from pipeprep.options import Location, Options, PackOptions, resolve
+from pipeprep.options import DEFAULT_SEED, Location, Options, PackOptions, resolve
 from pipeprep.recipe import FREE_ASPECT_FITS
 from pipeprep.sources.catalog import Catalog
 from pipeprep.sources.folds import FoldSpec, assign_folds, linked_rows
@@ -32,6 +31,7 @@ from pipeprep.stores.contents import ROW, Contents
 from pipeprep.stores.duplicates import duplicate_count
 from pipeprep.stores.format import Format
 from pipeprep.stores.stored import format_for
+from pipeprep.transform import load_transform
 from pipeprep.wording import byte_size
 
 
@@ -57,7 +57,7 @@ def pack(
         catalog = scan(tree, [output.path for output in outputs], given, like, progress)
         # A tf.data buffer cannot mix shards that each hold one class.
         if "shuffle" in given or (store_format.sharded and catalog.classes_are_folders):
-            catalog = catalog.shuffled(given.get("seed", 0))
+            catalog = catalog.shuffled(given.get("seed", DEFAULT_SEED))
         chains = plan_chains(
             given, catalog, like.steps if like else (), transform, store_format.encodings
         )
@@ -97,7 +97,7 @@ def _fold_spec(options: Options, catalog: Catalog) -> FoldSpec | None:
     group = options.get("group") and named_column(
         options["group"], catalog.labels.columns, "--group"
     )
-    return FoldSpec(options["folds"], group, options.get("seed", 0))
+    return FoldSpec(options["folds"], group, options.get("seed", DEFAULT_SEED))
 
 
 def _plan(
@@ -201,7 +201,7 @@ def _summary(output: StoreOutput, contents: Contents, status: str) -> Written:
         shape=list(contents.shape),
         dtype=contents.recipe.dtype,
         encoding=contents.recipe.encoding,
-        bytes=sum(file.stat().st_size for file in output.format.files(output.path)),
+        bytes=output.format.size(output.path),
         source_bytes=contents.source_bytes,
         conversions=conversions.tally(contents.rows["conversions"]),
         skipped=contents.skipped,

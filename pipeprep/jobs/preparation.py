@@ -10,7 +10,7 @@ from pipeprep.errors import UsageError
 from pipeprep.jobs.recipes import planned_channels
 from pipeprep.options import Options, sized_paths
 from pipeprep.reader.fetch import local_store
-from pipeprep.recipe import Recipe
+from pipeprep.recipe import CHOICES, Recipe
 from pipeprep.sources.catalog import Catalog, read_catalog
 from pipeprep.sources.folder import Folder
 from pipeprep.sources.listing import list_images
@@ -23,10 +23,7 @@ def output_paths(template: str, options: Options) -> list[str]:
     """Also checks the recipe's options, so that a mistyped one fails before any scanning."""
     if urls.is_url(template):
         raise UsageError("the output must be a local path; upload it afterwards")
-    choices = {
-        name: options[name]
-        for name in options.keys() & ("fit", "filter", "mode", "dtype", "encoding")
-    }
+    choices = {name: options[name] for name in options.keys() & CHOICES.keys()}
     for size in options.get("size", [None]):
         Recipe(size=size, **choices)
     return sized_paths(template, options.get("size", []))

@@ -7,11 +7,12 @@ from pipeprep.errors import BadImage, UsageError
 from pipeprep.imaging import codecs
 from pipeprep.imaging.decoders import open_picture
 from pipeprep.imaging.render import Sample
-from pipeprep.imaging.transform import Transform, check_given_again
 from pipeprep.jobs.worker import read_sample
 from pipeprep.options import Options
 from pipeprep.recipe import FREE_ASPECT_FITS, Recipe, Shape, Steps, differences
 from pipeprep.sources.catalog import Catalog
+from pipeprep.transform import Transform, check_given_again
+from pipeprep.wording import dimensions
 
 _OPTION_FIELDS = {field.name for field in fields(Recipe)} - {"size", "transform"}
 _PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
@@ -68,6 +69,14 @@ def plan_chains(
     chosen = "encoding" in given or (bool(like) and recipe.encoding in encodings)
     recipe = replace(recipe, encoding=_encoding(recipe, chosen, encodings, as_files))
     sizes = options.get("size", [recipe.size])
+    for size in set(sizes) - {recipe.size}:
+        for step in earlier:
+            if step.size and (size[0] > step.size[0] or size[1] > step.size[1]):
+                raise UsageError(
+                    f"the --like store's images were first resized to {dimensions(step.size)}, so "
+                    f"{dimensions(size)} would only enlarge them",
+                    advice="Pack the training store at this size from its originals first.",
+                )
     return [Chain(done, (*earlier, replace(recipe, size=size).canonical())) for size in sizes]
 
 

@@ -11,7 +11,6 @@ from pipeprep.engine import disk
 from pipeprep.engine.progress import Progress
 from pipeprep.errors import UsageError
 from pipeprep.imaging.codecs import SUFFIXES
-from pipeprep.imaging.transform import load_transform
 from pipeprep.jobs.conversion import Conversion
 from pipeprep.jobs.folder_output import FolderOutput
 from pipeprep.jobs.preparation import inner_path, like_store, output_paths, scan
@@ -20,6 +19,7 @@ from pipeprep.jobs.reports import WriteReport, Written
 from pipeprep.options import Location, ResizeOptions, resolve
 from pipeprep.sources.folder import Folder
 from pipeprep.sources.locations import open_tree
+from pipeprep.transform import load_transform
 
 
 def resize(

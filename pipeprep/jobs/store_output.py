@@ -124,6 +124,10 @@ class StoreOutput:
             options = f"--folds {folds.get('count')} --seed {folds.get('seed')}"
             options += f" --group {folds['group']}" if folds.get("group") else ""
             raise StoreError(f"{self.label} would lose its folds, from {options}", advice=OVERWRITE)
+        if old.id_column and not labels.id_column:
+            raise StoreError(f"{self.label} would lose its table, from --labels", advice=OVERWRITE)
+        if old.folds is not None and labels.folds is None and not self.plan.folds:
+            raise StoreError(f"{self.label} would lose its fold column", advice=OVERWRITE)
         if self.old.was_extended():
             raise StoreError(f"another program has added to {self.label}", advice=OVERWRITE)
         if old.target is None:

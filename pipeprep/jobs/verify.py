@@ -19,7 +19,7 @@ from pipeprep.recipe import differences
 from pipeprep.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord, unfinished
 from pipeprep.stores.contents import Contents
 from pipeprep.stores.duplicates import shared_images
-from pipeprep.stores.stored import REPAIR, open_stored
+from pipeprep.stores.stored import FORMATS, REPAIR, open_stored
 from pipeprep.stores.tfrecord import TFRecord
 from pipeprep.wording import counted, listed
 
@@ -65,7 +65,9 @@ def _check(
         raise unfinished(label)
     if (path / RECORD_NAME).exists():
         return _check_folder(path, label, options, progress), None
-    is_single_file = path.suffix.lower() in (".h5", ".hdf5", ".npy") and not path.is_dir()
+    is_single_file = not path.is_dir() and any(
+        path.suffix.lower() in one.suffixes for one in FORMATS if not one.sharded
+    )
     if path.exists() and not is_single_file and not TFRecord().owns(path):
         return _check_foreign(path, label, options, progress), None
     stored = open_stored(path, TFRecord() if path.is_dir() else None)

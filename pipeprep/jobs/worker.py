@@ -11,10 +11,10 @@ from pipeprep.engine.memory import MemoryBudget, reuse_large_blocks
 from pipeprep.errors import BadImage, DataError
 from pipeprep.imaging.libraries import library_versions
 from pipeprep.imaging.render import Rendered, Sample, per_channel
-from pipeprep.imaging.transform import Transform
 from pipeprep.recipe import Steps
 from pipeprep.sources.listing import read_image
 from pipeprep.sources.tree import File, Tree
+from pipeprep.transform import Transform
 
 # Always taken in this order, so that they cannot deadlock.
 _FILE_MEMORY = MemoryBudget(1_000_000_000)

@@ -1,5 +1,6 @@
 """Batches of NumPy arrays, in order and read ahead. Each framework adds only an adapter to this."""
 
+import re
 import threading
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
@@ -95,6 +96,9 @@ class Feed:
             raise UsageError(f'cache is "ram", or "device" for PyTorch, not {options["cache"]!r}')
         self.store = store = as_store(store)
         self.scaling = scaling(normalize, store)
+        half = re.search(r"\b(float16|half)\b", str(options.get("dtype")))
+        if half and normalize is None and store.dtype == np.uint16:
+            raise UsageError('16-bit values overflow float16; add normalize="unit"')
         self.augment = Augment.of(options.get("augment"))
         height, width, _ = store.image_shape
         if self.augment and self.augment.rot90 and height != width:
@@ -127,6 +131,8 @@ class Feed:
         if threads is None:
             quick = store.recipe.encoding == "raw" and batch_bytes < _HANDOVER_BYTES
             threads = 0 if quick and store.stored.size < _SOON_CACHED_BYTES else default_threads()
+        if not isinstance(threads, int) or threads < 0:
+            raise UsageError(f"threads must be a whole number from 0, not {threads!r}")
         self.threads = threads
         self._epoch_rows: tuple[int, Array] | None = None
         self._read_ahead: dict[int, None] = {}

@@ -18,7 +18,10 @@ class NumpyFeed(Feed):
         self.transform = options.get("transform")
         default = self.store.dtype if self.scaling is None else np.dtype(np.float32)
         given = options.get("dtype")
-        self.dtype = np.dtype(getattr(given, "as_numpy_dtype", given) or default)
+        try:
+            self.dtype = np.dtype(getattr(given, "as_numpy_dtype", given) or default)
+        except TypeError:
+            raise UsageError(f"dtype must be a floating-point type, not {given!r}") from None
         if self.dtype != default and "float" not in self.dtype.name:
             raise UsageError(f"dtype must be a floating-point type, not {self.dtype}")
 

@@ -4,7 +4,7 @@ import base64
 import html
 import io
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from pipeprep.arrays import blanks, is_text, readable
 from pipeprep.errors import Fault, fault_lines
 from pipeprep.labels import Labels
 from pipeprep.reader.preview import contact_sheet
-from pipeprep.reader.store import Store
 from pipeprep.recipe import Recipe
 from pipeprep.report import Report, entry, tally_text
 from pipeprep.stores.duplicates import Duplicates, duplicate_sets
 from pipeprep.wording import byte_size, counted, dimensions, listed, printable
+
+if TYPE_CHECKING:  # A Store shows itself through this module.
+    from pipeprep.reader.store import Store
 
 _MOST_LINES = 12
 
@@ -106,7 +108,7 @@ class Overview(Report):
         return lines
 
 
-def overview(store: Store, label: str) -> Overview:
+def overview(store: "Store", label: str) -> Overview:
     contents, labels = store.stored.contents, store.labels
     rows = contents.rows[store.rows]
     mean, std = store.stats()
@@ -147,7 +149,7 @@ def overview(store: Store, label: str) -> Overview:
     )
 
 
-def as_html(store: Store) -> str:
+def as_html(store: "Store") -> str:
     if not len(store):
         return html.escape(repr(store))
     picture = io.BytesIO()

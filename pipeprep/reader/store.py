@@ -156,7 +156,7 @@ class Store:
         A store made with a transform must be given it again.
         """
         from pipeprep.imaging.render import Sample
-        from pipeprep.imaging.transform import check_given_again, load_transform
+        from pipeprep.transform import check_given_again, load_transform
 
         steps, loaded = self.stored.contents.steps, load_transform(transform)
         check_given_again(steps, loaded, "it again as transform=")

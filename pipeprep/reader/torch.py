@@ -13,7 +13,7 @@ from pipeprep.reader.feed import Batch, Feed, FeedOptions, Normalize, as_store, 
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.store import Store
 from pipeprep.reader.torch_ops import Values, cropped, signed, torch, turned
-from pipeprep.wording import byte_size
+from pipeprep.wording import byte_size, counted
 
 __all__ = ["Dataset", "Loader"]
 _UPLOAD_BYTES = 64_000_000
@@ -48,7 +48,7 @@ class Loader:
             options["cache"] = None
         self._feed = feed = Feed(store, batch_size, shuffle, seed, drop_last, normalize, **options)
         self.store, self.batch_size = feed.store, batch_size
-        self.device = _usable(torch.device("cpu" if device is None else device))
+        self.device = _usable("cpu" if device is None else device)
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None  # type: ignore[no-untyped-call]
         self._values = Values(feed.store, feed.scaling, options.get("dtype"), self.device)
         self._rows_checksum = checksum(feed.store.rows)
@@ -126,7 +126,9 @@ class Loader:
             if self._resident is None:
                 # torch's pinned allocator reuses a block only once its copy has finished.
                 shape = (len(batch.rows), *self.store.image_shape)
-                tensors["images"] = torch.empty(shape, dtype=self._values.carrier, pin_memory=True)
+                tensors["images"] = torch.empty(
+                    shape, dtype=self._values.carrier, device="cpu", pin_memory=True
+                )
                 self._feed.images(batch, tensors["images"].numpy().view(self.store.dtype))
             moved = {name: t.to(self.device, non_blocking=True) for name, t in tensors.items()}
             return moved, self._stream.record_event()
@@ -193,10 +195,15 @@ class Dataset(torch.utils.data.Dataset[Any]):
         return list(zip(images, torch.from_numpy(targets[rows]), strict=True))
 
 
-def _usable(device: torch.device) -> torch.device:
+def _usable(name: "torch.device | str | int") -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UsageError(f'device is "cpu", "cuda" or the like, not {name!r}') from None
     if device.type != "cuda":
         return device
-    if not torch.cuda.is_available():
-        raise UsageError(f"device={str(device)!r}, but PyTorch sees no CUDA device here")
+    if (device.index or 0) >= torch.cuda.device_count():
+        seen = counted(torch.cuda.device_count(), "CUDA device")
+        raise UsageError(f"device={str(device)!r}, but PyTorch sees {seen} here")
     # Reader threads do not inherit the caller's current device.
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device

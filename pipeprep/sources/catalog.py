@@ -110,6 +110,12 @@ def _from_folders(
         return catalog
     folders = [name.partition("/")[0] if "/" in name else "" for name in ids]
     _check_class_folders(listing.tree.label, ids, folders)
+    if not like and len(set(folders)) == 1 and any(name.count("/") > 1 for name in ids):
+        raise DataError(
+            f"{listing.tree.label} holds only {folders[0]}, which has folders of its own",
+            advice=f"If those are the classes, pack {listing.tree.path_of(folders[0])}. "
+            "If there are none, add --no-target.",
+        )
     table = Table("", ids, {"label": folders})
     # A folder is one class, whatever marks its name holds.
     target, targets = encode_targets(

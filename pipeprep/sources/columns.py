@@ -49,10 +49,11 @@ def typed(name: str, cells: Sequence[str], decimal_comma: bool, like: Array | No
     return np.fromiter(map(reals.__getitem__, cells), np.float64, len(cells))
 
 
-def uses_decimal_comma(columns: dict[str, list[str]]) -> bool:
-    """Whether any cell can only be a number with a decimal comma."""
-    certain = re.compile(r"[-+]?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))")
-    return any(any(map(certain.fullmatch, set(cells))) for cells in columns.values())
+def has_decimal_comma(cells: Sequence[str]) -> bool:
+    """Whether these are numbers, one of which has a comma that cannot separate thousands."""
+    present = list(set(cells) - MISSING_NUMBERS)
+    certain = re.compile(r"[-+]?(0,[0-9]+|[0-9.]+,([0-9]{1,2}|[0-9]{4,}))")
+    return any(map(certain.fullmatch, present)) and _read_with(",", present) is not None
 
 
 def _plain_numbers(name: str, cells: list[str], decimal_comma: bool) -> list[str] | None:
@@ -60,15 +61,15 @@ def _plain_numbers(name: str, cells: list[str], decimal_comma: bool) -> list[str
     readings = {point: _read_with(point, cells) for point in ".,"}
     if readings["."] is None or readings[","] is None or readings["."] == readings[","]:
         return readings["."] if readings[","] is None else readings[","]
-    if decimal_comma:
-        return readings[","]
-    unclear = next((cell for cell in cells if "," in cell), None)
+    # Thousands are never inferred: the decimal commas of another column may be a list of tags.
+    point, other = (",", ".") if decimal_comma else (".", ",")
+    unclear = next((cell for cell in cells if other in cell), None)
     if unclear is None:
-        return readings["."]
+        return readings[point]
     raise DataError(
-        f"column {name!r}: {unclear} could be {unclear.replace(',', '')} or "
+        f"column {name!r}: {unclear} could be {unclear.replace(other, '')} or "
         f"{unclear.replace(',', '.')}",
-        advice="Save the table with a decimal point and no thousands separator.",
+        advice="Save the table with decimal points and no thousands separator.",
     )
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,10 @@ from pipeprep import limits, urls
 from pipeprep.errors import DataError
 from pipeprep.sources.locations import read_file
 
-# Left to choose among every code page, the library takes short Western text for Baltic or Chinese.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# In order of preference. Left to its own ranking, the library takes short Western text for Baltic,
+# and short Chinese words in sound UTF-8 for Windows-1252.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_GARBLED = 0.5  # its measure of mess, which Cyrillic or Chinese read as Windows-1252 exceeds
 _DELIMITERS = ",;\t|"
 _PREVIEW_ROWS = 200
 _HEADER_WORD = re.compile(r"(?i)(.*[ _])?(id|name|file|filename|image|path|label|target|class)s?")
@@ -43,6 +46,7 @@ def read_sheet(location: str) -> Sheet:
         raise DataError(f"{label} is past the limit of {limits.TABLE_COLUMNS:,} columns")
     cells: list[str] = []
     lines = []
+    short_lines = []
     shared: dict[str, str] = {}
     for line, row in rows:
         if row == header:  # Files joined with `cat` repeat it.
@@ -53,6 +57,7 @@ def read_sheet(location: str) -> Sheet:
                     f"{label}, line {line}: {len(row)} cells, but the header has {width}",
                     advice=f"A cell that holds {delimiter!r} must be in double quotes.",
                 )
+            short_lines += [line] * (len(row) < width)
             row = (row + [""] * width)[:width]
         # Most cells repeat; sharing them keeps a large table near its size on disk.
         cells += map(shared.setdefault, row, row) if width > 2 else row
@@ -61,6 +66,11 @@ def read_sheet(location: str) -> Sheet:
             raise DataError(f"{label} is past the limit of {limits.TABLE_CELLS:,} cells")
     if not lines:
         raise DataError(f"{label} has a header and no rows")
+    if short_lines == lines[-1:] and not text.endswith(("\n", "\r")):
+        raise DataError(
+            f"{label} ends in the middle of line {lines[-1]} (an unfinished download?)",
+            advice="If the line is whole, end it with a line break.",
+        )
     columns, row_numbers = _named(header, [cells[k::width] for k in range(width)], label)
     return Sheet(label, delimiter, columns, lines, row_numbers)
 
@@ -73,9 +83,14 @@ def _decoded(data: bytes, label: str) -> str:
             f"{label} is a workbook, Parquet or compressed file, not text",
             advice="Save it as CSV. A table inside a zip is named as in data.zip/train.csv.",
         )
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, language_threshold=1.0).best()
-    if match is None or "\0" in (text := str(match)):
-        raise DataError(f"{label} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
+    if (
+        best is None
+        or "\0" in (text := str(best))
+        or (best.encoding == "cp1252" and best.chaos > _GARBLED)
+    ):
+        raise DataError(f"the text encoding of {label} is unclear; save it as UTF-8")
     return text.replace("\ufeff", "").rstrip("\x1a")
 
 

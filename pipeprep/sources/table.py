@@ -9,7 +9,7 @@ from pipeprep.arrays import Array
 from pipeprep.errors import DataError, Fault
 from pipeprep.labels import find_column, named_column
 from pipeprep.options import Options
-from pipeprep.sources.columns import typed, uses_decimal_comma
+from pipeprep.sources.columns import has_decimal_comma, typed
 from pipeprep.sources.listing import Samples
 from pipeprep.sources.matching import NO_FILE, SEVERAL_FILES, Matcher, find_id_column
 from pipeprep.sources.sheet import Sheet
@@ -23,7 +23,7 @@ class Table:
     columns: dict[str, list[str]]  # all but the ids
     order: list[str] = field(default_factory=list)  # all, the ids among them
     sheets: Sequence[Sheet] = ()
-    commas_are_decimal: bool = False
+    decimal_commas: frozenset[str] = frozenset()  # the columns that show them
 
     def where(self, row: int) -> str:
         """The file and line of a row."""
@@ -34,7 +34,7 @@ class Table:
         return "its folder"
 
     def typed(self, name: str, like: Array | None = None) -> Array:
-        return typed(name, self.columns[name], self.commas_are_decimal, like)
+        return typed(name, self.columns[name], bool(self.decimal_commas), like)
 
 
 def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
@@ -76,7 +76,9 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
         for cells in table.columns.values():
             cells.extend([""] * (len(table.ids) - len(cells)))
     if any(sheet.delimiter != "," for sheet in sheets):
-        table.commas_are_decimal = uses_decimal_comma(table.columns)
+        table.decimal_commas = frozenset(
+            name for name, cells in table.columns.items() if has_decimal_comma(cells)
+        )
     return table
 
 

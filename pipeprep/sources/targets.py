@@ -16,6 +16,8 @@ from pipeprep.sources.table import Table
 from pipeprep.wording import counted, listed
 
 _LISTED_INTEGERS = re.compile(r"[0-9]+( +[0-9]+)*")
+_TWO_CLASSES = re.compile(r"([0-9]+),(?!\1$)(0|[1-9][0-9]*)")
+_SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+")
 # Larger integers are quantities or codes; a list that named each number up to them would be absurd.
 _MOST_CLASSES = 2**18
 
@@ -133,8 +135,15 @@ def _separator(cells: list[str], asked: bool | None, like: Target | None) -> str
         return next((mark for mark in "|;," if any(mark in cell for cell in cells)), " ")
     if any("|" in cell for cell in cells):
         return "|"
-    listed_integers = all(map(_LISTED_INTEGERS.fullmatch, cells))
-    return " " if listed_integers and any(" " in cell for cell in cells) else None
+    spaced = [cell for cell in cells if " " in cell]
+    if not spaced or not all(map(_LISTED_INTEGERS.fullmatch, cells)):
+        return None
+    if all(map(_SPACED_THOUSANDS.fullmatch, spaced)):
+        raise DataError(
+            f"the target {spaced[0]!r} could be one number or a list of classes",
+            advice="Add --multi-label for classes, or save the numbers without spaces.",
+        )
+    return " "
 
 
 def _multi_hot(
@@ -196,9 +205,12 @@ def _real_values(table: Table, name: str, rows: Array) -> Array:
 
 
 def _refuse_commas(table: Table, name: str, cells: list[str]) -> None:
-    """Where commas also separate the columns, `1,2` is as likely two classes as a number."""
-    unclear = next((cell for cell in cells if re.fullmatch("[0-9]+,(0|[1-9][0-9]*)", cell)), None)
-    if unclear and not table.commas_are_decimal:
+    """`1,2` is as likely two classes as a number, unless the table shows that it writes them so."""
+    if table.decimal_commas - {name} or any(sheet.delimiter == ";" for sheet in table.sheets):
+        return
+    with_comma = [cell for cell in cells if "," in cell]
+    if with_comma and all(map(_TWO_CLASSES.fullmatch, with_comma)):
+        unclear = with_comma[0]
         raise DataError(
             f"the target {unclear!r} in column {name!r} could be one number or two classes",
             advice="Add --multi-label for classes, or save the table with decimal points.",

@@ -84,6 +84,9 @@ class Format(ABC):
     def files(self, path: Path) -> list[Path]:
         return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
 
+    def size(self, path: Path) -> int:
+        return sum(file.stat().st_size for file in self.files(path))
+
 
 def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     """NumPy's own header for such an array, in whichever version its field names need."""

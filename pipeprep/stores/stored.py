@@ -47,7 +47,7 @@ class Stored:
 
     @property
     def size(self) -> int:
-        return sum(file.stat().st_size for file in self.format.files(self.path))
+        return self.format.size(self.path)
 
     @property
     def has_rows(self) -> bool:

@@ -106,3 +106,13 @@ def test_each_preset_runs_on_its_competitions_layout(preset):
     put("train.csv", "\n".join([header, *(row.format(n, n % 2) for n in range(10))]))
     assert pipeprep.pack(config=preset).outputs[0].images == 10
     assert pipeprep.verify(config=preset).ok
+
+
+def test_an_empty_path_is_not_the_working_folder(dataset):
+    done = cli("resize", dataset.images, "", "--size", 8)
+    assert done.returncode == 2 and "OUTPUT takes text that is not empty" in done.stderr
+
+
+def test_a_path_that_the_system_refuses_is_a_plain_error():
+    done = cli("info", "x" * 300 + ".h5")
+    assert done.returncode == 1 and "too long" in done.stderr

@@ -196,3 +196,24 @@ def test_like_refuses_a_folder_that_was_resized_another_way(dataset, other):
     pipeprep.resize(dataset.images, "other", **{"size": 32} | other)
     with pytest.raises(pipeprep.UsageError, match=next(iter(other))):
         packed("other", "other.h5", like="train.h5")
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_copied_jpeg_leaves_its_metadata_behind(progressive):
+    exif = Image.Exif()
+    exif[270] = "SECRET"
+    plain = encoded(photo(64, 64), progressive=progressive)
+    tagged = encoded(photo(64, 64), progressive=progressive, exif=exif, comment="SECRET")
+    put("in/a.jpg", tagged + b"SECRET" + plain)
+    pipeprep.resize("in", "out", size=64)
+    assert bytes_of("out/a.jpg") == plain
+    packed("in", encoding="jpeg")
+    assert plain in bytes_of("s.h5") and b"SECRET" not in bytes_of("s.h5")
+
+
+def test_like_does_not_enlarge_what_an_inherited_step_has_shrunk(dataset):
+    pipeprep.resize(dataset.images, "small", size=8)
+    packed("small", "like.h5")
+    with pytest.raises(pipeprep.UsageError, match="enlarge"):
+        packed(dataset.images, like="like.h5", size=16)
+    assert packed(dataset.images, like="like.h5", size=4).image_shape == (4, 4, 3)

@@ -63,14 +63,17 @@ def test_changed_settings_are_noticed(dataset):
         divisor = 1
 
     table, offsets = {"add": 0}, np.zeros(3, np.uint8)
+    gains, calls = [1], []
 
     def dim(image):
-        return image // Settings.divisor + table["add"] + offsets
+        calls.append(image.shape)
+        return image * gains[0] // Settings.divisor + table["add"] + offsets
 
     for change in (
         lambda: setattr(Settings, "divisor", 4),
         lambda: table.update(add=1),
         lambda: offsets.fill(1),
+        lambda: gains.insert(0, 0),
     ):
         packed(dataset.images, size=8, transform=dim, overwrite=True)
         assert (

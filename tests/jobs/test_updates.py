@@ -140,3 +140,11 @@ def test_a_renamed_store_with_a_damaged_manifest_is_repaired(dataset):
     flip("s.tfrec/manifest.json", 90)
     again(dataset, Path("s.tfrec"))
     assert_as_fresh(dataset, Path("s.tfrec"))
+
+
+@pytest.mark.parametrize(("again", "words"), [(None, "its table"), ("id,age,sex\na,1,f\n", "fold")])
+def test_an_update_keeps_the_users_table_and_folds(again, words):
+    put("one/a.jpg", 0)
+    packed("one", size=8, labels=put("t.csv", "id,fold,age,sex\na,0,1,f\n"))
+    with pytest.raises(pipeprep.StoreError, match=f"would lose .*{words}"):
+        packed("one", size=8, labels=again and put("t.csv", again))

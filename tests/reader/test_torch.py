@@ -316,3 +316,25 @@ def test_batches_are_right_while_the_gpu_is_busy(textured):
         busy @ busy
         sums.append(images.sum((1, 2, 3)))
     assert torch.cat(sums).tolist() == store[:].sum((1, 2, 3)).tolist() * 20
+
+
+@needs_cuda
+def test_a_batch_waits_for_its_slow_copy(store):
+    loader = Loader(store, 8, device="cuda")
+    with torch.cuda.stream(loader._stream):
+        torch.cuda._sleep(10**9)
+    sums = [images.sum((1, 2, 3)) for images, _ in loader]
+    assert torch.cat(sums).tolist() == store[:].sum((1, 2, 3)).tolist()
+
+
+@pytest.mark.parametrize("options", [{"device": "gpu"}, {"device": "cuda:99"}, {"threads": -1}])
+def test_a_wrong_argument_is_named(store, options):
+    with pytest.raises(pipeprep.UsageError, match=next(iter(options))):
+        Loader(store, 4, **options)
+
+
+def test_16_bit_values_are_not_let_overflow_half_precision(dataset):
+    deep = packed(dataset.images, size=8, dtype="uint16")
+    with pytest.raises(pipeprep.UsageError, match="overflow"):
+        Loader(deep, 4, dtype=torch.float16)
+    assert next(iter(Loader(deep, 4, normalize="unit", dtype=torch.float16)))[0].max() <= 1

@@ -51,6 +51,30 @@ def test_a_table_as_people_save_it_gives_the_same_store(text):
     assert bytes_of("s.h5") == bytes_of("clean.h5")
 
 
+@pytest.mark.parametrize(
+    "names", [["狗", "猫"], ["\u03b1", "\u03b2"], ["à côté", "été"], ["§§", "™©"]]
+)
+@pytest.mark.parametrize("count", [3, 6, 50, 500])
+def test_sound_utf_8_is_never_taken_for_another_encoding(names, count):
+    ids = ["a", "b", *(f"ISIC_{k:07}" for k in range(count - 2))]
+    rows = "".join(f"{name},{names[k % 2]}\n" for k, name in enumerate(ids))
+    assert with_table("id,label\n" + rows, subset=True).classes == names
+
+
+@pytest.mark.parametrize(
+    ("text", "targets"),
+    [
+        ("id\tlabel\ttags\na\t1.250\t1,2\nb\t2.500\tx\n", [1.25, 2.5]),
+        ("id\tlabel\tweight\na\t1,250\t1,2\nb\t2,5\t3\n", [1.25, 2.5]),
+        ("id\tlabel\na\t1,5\nb\t2,0625\n", [1.5, 2.0625]),
+        ("id;label\na;1,5\nb;2\n", [1.5, 2]),
+        ("id;label\na;1.000,5\nb;2.000\n", [1000.5, 2000]),
+    ],
+)
+def test_the_decimal_mark_is_told_from_numbers_alone(text, targets):
+    assert with_table(text, subset=True).targets.tolist() == targets
+
+
 def test_header_case_does_not_matter():
     store = with_table(CLEAN.replace("id,label", "ID,LABEL"), id="id")
     assert store.targets.tolist() == [1, 0, 0] and store.table["label"][0] == "dog"
@@ -136,6 +160,11 @@ def test_columns_are_typed_from_all_their_values():
         ('id,label\na,"x\nb,y\nc,z\n', "line 2: a double quote"),
         ('id,label\na,"1,2"\nb,3\nc,4\n', "--multi-label"),
         ('id,label\na,"1,234"\nb,3\nc,4\n', "1234 or 1.234"),
+        ("id\tlabel\na\t0\nb\t1,2\nc\t3,10\n", "--multi-label"),
+        ("id\tlabel\ttags\na\t1.250\t1,2\nb\t2.500\t3\nc\t3.125\t4\n", "1250 or 1.250"),
+        ("id,label\na,12 500\nb,900\nc,1 200\n", "one number or a list"),
+        ("id,label,patient\na,0,p\nb,1,q\nc,1", "ends in the middle of line 4"),
+        ("id,label\na,здоровый лист\nb,мозаика\nc,ожог\n".encode("cp1251"), "save it as UTF-8"),
         (b"PK\3\4 and so on", "workbook"),
     ],
 )

@@ -102,3 +102,11 @@ def test_like_keeps_the_targets_meaning():
     ).targets.tolist() == [[5, 7]]
     with_targets([0, 2], "whole.h5")
     assert with_targets(["2.0"], "floats.h5", like="whole.h5").targets.tolist() == [2]
+
+
+def test_a_folder_that_wraps_the_classes_is_not_their_class():
+    put("in/data/ant/a.jpg", 0)
+    put("in/data/bee/a.jpg", 1)
+    with pytest.raises(pipeprep.DataError, match=r"pack in.data"):
+        packed("in", size=8)
+    assert packed("in", size=8, no_target=True).ids.tolist() == ["data/ant/a", "data/bee/a"]
