@@ -25,7 +25,7 @@ demo: $(RUN)/installed
 	print('a batch:', s[:8].shape, s.dtype, [s.classes[t] for t in s.targets[:8]])"
 
 resize pack verify: $(RUN)/installed
-	$(if $(CONFIG),,$(error name a config file: make $@ CONFIG=configs/melanoma_256_hdf5.toml))
+	$(if $(CONFIG),,$(error name a config file: make $@ CONFIG=$(HERE)/configs/melanoma_256_hdf5.toml))
 	$(PIPEPREP) $@ --config "$(CONFIG)" $(ARGS)
 
 test: $(DEV)/installed

@@ -63,6 +63,10 @@ class StoreError(PipeprepError):
     """A store is damaged, or cannot be read or written."""
 
 
+class NoStore(StoreError):
+    """There is nothing at the path, or something that never was a store."""
+
+
 class MissingExtra(UsageError, ImportError):
     """An optional library is needed and not installed."""
 

@@ -111,7 +111,10 @@ class ResizeOptions(WorkerOptions, total=False):
     ]
     dtype: Annotated[str, _choice("dtype", "Values", "uint8, or uint16 if every image is 16-bit")]
     encoding: Annotated[
-        str, _choice("encoding", "Compression (webp: resize only)", "raw for HDF5 and NPY, or jpeg")
+        str,
+        _choice(
+            "encoding", "Compression (webp: resize only)", "raw in .h5 and .npy, otherwise jpeg"
+        ),
     ]
     quality: Annotated[
         int, Option(f"For jpeg and webp. Default: {Recipe.quality}.", "N", _whole(1, 100))
@@ -247,7 +250,8 @@ def _parse(name: str, option: Option, value: Any) -> Any:
         ours = option.parse.__module__ == __name__
         wanted = (ours and option.parse.__doc__) or "text"
         label = name.upper() if option.metavar == "PATH" else flag(name)
-        raise UsageError(f"{label} takes {wanted}, not {value!r}") from None
+        shown = value[0] if several and len(value) == 1 else value
+        raise UsageError(f"{label} takes {wanted}, not {shown!r}") from None
 
 
 def _from_config(path: Location, command_name: str) -> dict[str, Any]:

@@ -59,7 +59,12 @@ def _command(name: str, in_use: bool) -> Any:
         # Values stay text, so that flags, TOML and Python keywords are all checked by one parser.
         kind = list[str] | None if name == "verify" else str | None
         hints = {
-            argument: Annotated[kind, typer.Argument(metavar=argument.upper(), show_default=False)]
+            argument: Annotated[
+                kind,
+                typer.Argument(
+                    metavar=argument.upper(), help=texts.ARGUMENTS[argument], show_default=False
+                ),
+            ]
             for argument in command.arguments
         }
         options = sorted(

@@ -11,6 +11,12 @@ Example:
 Exit status: 0 done, 1 the data or store is at fault, 2 wrong usage, 130 interrupted.
 """
 
+ARGUMENTS = {
+    "source": "The images: a folder, a path inside a zip or tar, or a URL.",
+    "output": "The folder to write.",
+    "store": "Its name ends in .h5, .npy or .tfrec (a folder of shards).",
+}
+
 COMMANDS = {
     "resize": """Write smaller images, with the same tree and stems.
 
@@ -21,9 +27,8 @@ Examples:
 """,
     "pack": """Write images and labels into one store.
 
-The suffix of STORE picks the format: .h5, .npy or .tfrec (a folder of shards). SOURCE may be a
-folder, a path inside a zip or tar, or a URL. Without --labels, its sub-folders are the classes.
-Run it again to resume, update or repair.
+Without --labels, the source's sub-folders are the classes. Run it again to resume, update or
+repair.
 
 \b
 Examples:
@@ -49,7 +54,7 @@ Examples:
   pipeprep info train.h5
   pipeprep info train.h5 --preview sheet.png --csv table.csv
 """,
-    "bench": """Measure how fast a store or folder can feed a model.
+    "bench": """Measure how fast a store or image folder can feed a model.
 
 \b
 Examples:

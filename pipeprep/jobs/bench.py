@@ -29,7 +29,7 @@ from pipeprep.report import Report, entry
 from pipeprep.sources.folder import Folder
 from pipeprep.sources.listing import Listing, list_images, read_image
 from pipeprep.sources.locations import open_tree
-from pipeprep.stores.stored import FORMATS
+from pipeprep.stores.stored import is_store_name
 from pipeprep.wording import byte_size, counted, duration
 
 _SECONDS = 1.0  # for each measurement
@@ -73,7 +73,7 @@ def bench(store: Location | None = None, **options: Unpack[BenchOptions]) -> Ben
     """Time shuffled reading of a store, or of a folder as an ImageFolder loader would read it."""
     given = resolve("bench", {"store": store, **options})
     location, threads = given["store"], core_count(given.get("jobs"))
-    if any(Path(urls.redacted(location)).suffix.lower() in known.suffixes for known in FORMATS):
+    if is_store_name(Path(urls.redacted(location))):
         return _bench_store(
             open(location),
             urls.redacted(location),

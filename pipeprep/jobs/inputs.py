@@ -12,7 +12,7 @@ from pipeprep.jobs.conversion import Conversion
 from pipeprep.labels import FOLD, Labels, find_column
 from pipeprep.options import Options
 from pipeprep.resize_record import ResizeRecord
-from pipeprep.sources.catalog import Catalog
+from pipeprep.sources.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
 from pipeprep.sources.listing import default_ids, group_samples, list_images
 from pipeprep.sources.locations import open_tree
 from pipeprep.sources.matching import NO_FILE, Matcher
@@ -76,7 +76,8 @@ def _source_changes(
     ]
     others = sorted(samples.names[k] for k in np.setdiff1d(np.arange(len(samples.names)), found))
     return changes + [
-        Fault(name, "was added to the source") for name in _unforeseen(others, left_out)
+        Fault(name, "was added to the source")
+        for name in _unforeseen(others, left_out, LEFT_OUT_FILE)
     ]
 
 
@@ -98,7 +99,8 @@ def label_changes(contents: Contents, locations: Sequence[str]) -> list[Fault]:
         name for name in texts(table_ids[locate(table_ids, labels.ids) < 0]) if name not in skipped
     ]
     changes += [
-        Fault(name, "was added to the table") for name in _unforeseen(others, contents.left_out)
+        Fault(name, "was added to the table")
+        for name in _unforeseen(others, contents.left_out, LEFT_OUT_ID)
     ]
     uses = np.bincount(locate(table_ids, labels.ids) + 1, minlength=len(labels) + 1)[1:]
     changes += [Fault(name, "is in the table twice") for name in texts(labels.ids[uses > 1])]
@@ -108,7 +110,8 @@ def label_changes(contents: Contents, locations: Sequence[str]) -> list[Fault]:
         if name != id_column and not (contents.folds and name == FOLD)
     ]
     if stored:  # With --no-target the store took nothing but ids.
-        added = [name for name in table.columns if not find_column(name, stored)]
+        placeholders = [name for sheet in sheets if sheet.is_submission for name in sheet.columns]
+        added = [name for name in table.columns if not find_column(name, stored + placeholders)]
         changes += [Fault(f"column {name}", "was added to the table") for name in added]
     for name in stored:
         changes += _column_changes(name, labels, table, rows)
@@ -135,7 +138,7 @@ def _column_changes(name: str, labels: Labels, table: Table, rows: Array) -> lis
     return [Fault(row, f"has its {name} changed in the table") for row in texts(ids[changed])]
 
 
-def _unforeseen(names: list[str], left_out: Array) -> list[str]:
+def _unforeseen(names: list[str], left_out: Array, seed: int) -> list[str]:
     """Those that --subset had not already passed over."""
-    passed_over = locate(digests(map(utf8, names)), left_out) >= 0
+    passed_over = locate(digests(map(utf8, names), seed), left_out) >= 0
     return [name for name, known in zip(names, passed_over.tolist(), strict=True) if not known]

@@ -10,7 +10,7 @@ from typing import Unpack
 import numpy as np
 
 from pipeprep import conversions
-from pipeprep.arrays import Array
+from pipeprep.arrays import Array, blanks
 from pipeprep.engine import disk
 from pipeprep.engine.progress import Progress
 from pipeprep.errors import DataError, UsageError
@@ -30,7 +30,7 @@ from pipeprep.sources.locations import open_tree
 from pipeprep.stores.contents import ROW, Contents
 from pipeprep.stores.duplicates import duplicate_count
 from pipeprep.stores.format import Format
-from pipeprep.stores.stored import format_for
+from pipeprep.stores.stored import format_for, is_store_name
 from pipeprep.transform import load_transform
 from pipeprep.wording import byte_size
 
@@ -47,6 +47,8 @@ def pack(
     given = resolve("pack", {"source": source, "store": store, **options})
     progress = Progress("quiet" in given)
     paths = output_paths(given["store"], given)
+    if is_store_name(Path(given["source"])) and not is_store_name(Path(paths[0])):
+        raise UsageError("the images come first, and then the store: pack SOURCE STORE")
     store_format = format_for(Path(paths[0]))
     _check_usage(given, store_format)
     tree = open_tree(given["source"])
@@ -74,7 +76,8 @@ def pack(
             _summary(output, contents, output.publish(contents, conversion))
             for output, contents in zip(outputs, finished, strict=True)
         ]
-    notes = [*catalog.notes, *(note for output in outputs for note in output.notes())]
+    notes = [*catalog.notes, *_blank_groups(catalog, folds)]
+    notes += [note for output in outputs for note in output.notes()]
     return WriteReport("pack", written, notes, time.perf_counter() - started)
 
 
@@ -97,7 +100,15 @@ def _fold_spec(options: Options, catalog: Catalog) -> FoldSpec | None:
     group = options.get("group") and named_column(
         options["group"], catalog.labels.columns, "--group"
     )
+    if group and blanks(catalog.labels.columns[group]).all():
+        raise DataError(f"--group {group}: the column is blank in every row")
     return FoldSpec(options["folds"], group, options.get("seed", DEFAULT_SEED))
+
+
+def _blank_groups(catalog: Catalog, folds: FoldSpec | None) -> list[str]:
+    if not (folds and folds.group and (count := blanks(catalog.labels.columns[folds.group]).sum())):
+        return []
+    return [f"{folds.group} is blank in {count:,} of {len(catalog):,} rows; each is its own group."]
 
 
 def _plan(

@@ -82,9 +82,11 @@ class Checked:
     faults: list[Fault] = field(default_factory=list)  # damage
     changes: list[Fault] = field(default_factory=list)  # inputs added, removed or changed
     notes: list[str] = field(default_factory=list)
+    recognised: bool = True  # False for what is missing, or was never a store
 
     def __str__(self) -> str:
-        states = ["damaged"] * bool(self.faults) + ["differs from its inputs"] * bool(self.changes)
+        states = ["damaged" if self.recognised else "failed"] * bool(self.faults)
+        states += ["differs from its inputs"] * bool(self.changes)
         lines = [f"{self.path}: {', and '.join(states) or 'ok, ' + counted(self.images, 'image')}"]
         lines += fault_lines(self.faults + self.changes)
         return "\n".join(lines + [paragraph(note, "  ") for note in self.notes])

@@ -19,6 +19,7 @@ from pipeprep.jobs.reports import WriteReport, Written
 from pipeprep.options import Location, ResizeOptions, resolve
 from pipeprep.sources.folder import Folder
 from pipeprep.sources.locations import open_tree
+from pipeprep.stores.stored import is_store_name
 from pipeprep.transform import load_transform
 
 
@@ -33,6 +34,8 @@ def resize(
     given = resolve("resize", {"source": source, "output": output, **options})
     progress = Progress("quiet" in given)
     paths = output_paths(given["output"], given)
+    if is_store_name(Path(paths[0])):
+        raise UsageError(f"resize writes a folder of images; for {paths[0]}, use `pipeprep pack`")
     tree = open_tree(given["source"])
     like, transform = like_store(given), load_transform(given.get("transform"))
     like_steps = like.steps[:1] if like else ()

@@ -114,23 +114,28 @@ class StoreOutput:
         if self.old is None or self._overwrite:
             return
         old = self.old.contents.labels
+        if old.id_column and not labels.id_column:
+            raise StoreError(f"{self.label} would lose its table, from --labels", advice=OVERWRITE)
         if self.old.has_rows and (lost := old.ids[locate(old.ids, labels.ids) < 0]).size:
             raise StoreError(
                 f"{self.label} would lose {counted(len(lost), 'row')}",
-                [Fault(name, "is no longer among the usable inputs") for name in texts(lost)],
+                [Fault(name, "is not the id of any usable input now") for name in texts(lost)],
                 OVERWRITE,
             )
         if (folds := self.old.contents.folds) and folds != self.plan.folds:
             options = f"--folds {folds.get('count')} --seed {folds.get('seed')}"
             options += f" --group {folds['group']}" if folds.get("group") else ""
             raise StoreError(f"{self.label} would lose its folds, from {options}", advice=OVERWRITE)
-        if old.id_column and not labels.id_column:
-            raise StoreError(f"{self.label} would lose its table, from --labels", advice=OVERWRITE)
         if old.folds is not None and labels.folds is None and not self.plan.folds:
             raise StoreError(f"{self.label} would lose its fold column", advice=OVERWRITE)
         if self.old.was_extended():
             raise StoreError(f"another program has added to {self.label}", advice=OVERWRITE)
         if old.target is None:
+            if folds and labels.target:
+                raise StoreError(
+                    f"the folds of {self.label} were drawn without a target, so are not stratified",
+                    advice="Add --overwrite to draw them afresh; no image is decoded again.",
+                )
             return
         before, after = old.target.classes or [], (labels.target and labels.target.classes) or []
         if labels.target is None or labels.target.meaning != old.target.meaning:

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from pipeprep import urls
 from pipeprep.engine.hash_cache import HashCache
 from pipeprep.engine.progress import Progress
-from pipeprep.errors import Fault, StoreError, UsageError
+from pipeprep.errors import Fault, NoStore, StoreError, UsageError
 from pipeprep.jobs.reports import Checked, VerifyReport
 from pipeprep.options import Location, Options, VerifyOptions, resolve
 from pipeprep.reader.fetch import local_store
@@ -43,6 +43,7 @@ def verify(*stores: Location | list[Location], **options: Unpack[VerifyOptions])
                 label,
                 faults=[Fault(label, cause), *error.faults],
                 notes=[error.advice] * bool(error.advice),
+                recognised=not isinstance(error, NoStore),
             )
             contents = None
         except OSError as error:
@@ -118,7 +119,10 @@ def _check_foreign(path: Path, label: str, options: Options, progress: Progress)
 
     files = record_files(path)
     if not files:
-        raise StoreError(f"{label} is neither a store, a resized folder nor TFRecords")
+        raise NoStore(
+            f"{label} is neither a store, a resized folder nor TFRecords",
+            advice="Images to compare a store with go after --source.",
+        )
     with progress.bar("verifying") as advance:
         check = check_records(files, advance)
     unchecked = ["whether labels and pixels are the right ones", "whether a whole file is missing"]

@@ -19,6 +19,7 @@ from pipeprep.reader.pixels import CachedPixels
 from pipeprep.reader.prefetch import default_threads, prefetched
 from pipeprep.reader.store import Store, open
 from pipeprep.reader.table import Fill, feature_matrix
+from pipeprep.wording import listed
 
 R = TypeVar("R")
 Normalize = str | tuple[Any, Any] | None
@@ -91,7 +92,8 @@ class Feed:
         **options: Unpack[FeedOptions],
     ) -> None:
         if unknown := options.keys() - FeedOptions.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+            known = listed(FeedOptions.__annotations__, 20)
+            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}; there are {known}")
         if options.get("cache") not in (None, "ram"):
             raise UsageError(f'cache is "ram", or "device" for PyTorch, not {options["cache"]!r}')
         self.store = store = as_store(store)

@@ -58,6 +58,10 @@ class Store:
     def _select(self, index: Any) -> Array:
         if isinstance(index, tuple):
             raise IndexError("a store takes one index; for several images give a list")
+        if isinstance(index, str):
+            raise IndexError(
+                f"a store takes positions; for an id, use store[store.ids == {index!r}]"
+            )
         if not isinstance(index, slice):
             index = np.asarray(index)
             index = index if index.size else index.astype(np.int64)

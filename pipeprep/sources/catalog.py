@@ -1,11 +1,9 @@
 """The catalog: each row that a job will write, with its files and its labels."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
 
 import numpy as np
 
-from pipeprep import urls
 from pipeprep.arrays import Array, digests, is_text, text_array, texts, utf8
 from pipeprep.errors import DataError, Fault, UsageError
 from pipeprep.labels import Labels, Target, find_column
@@ -20,7 +18,7 @@ from pipeprep.sources.listing import (
     sample_tokens,
 )
 from pipeprep.sources.matching import Matcher
-from pipeprep.sources.sheet import read_sheet
+from pipeprep.sources.sheet import Sheet, read_sheet
 from pipeprep.sources.splits import split_in, splits_among
 from pipeprep.sources.table import Table, choose_id_columns, join, merge
 from pipeprep.sources.targets import choose_columns, encode_targets
@@ -28,6 +26,8 @@ from pipeprep.sources.tree import File
 from pipeprep.wording import counted, listed
 
 _MOST_CATEGORIES = 256
+# Seeds that keep a row which had no image apart from the image of that name, once it arrives.
+LEFT_OUT_ID, LEFT_OUT_FILE = 0, 1
 
 
 @dataclass(frozen=True)
@@ -153,24 +153,19 @@ def _from_tables(
 ) -> Catalog:
     sheets = [read_sheet(location) for location in options["labels"]]
     matcher = Matcher(samples, listing.tree)
-    table = merge(sheets, choose_id_columns(sheets, options, samples, matcher))
+    tables = list(zip(sheets, choose_id_columns(sheets, options, samples, matcher), strict=True))
+    if like and "target" not in options:
+        tables = _submissions_first(tables)
+    table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
     rows, matched = join(table, samples, matcher, "subset" in options)
     del matcher
-    is_submission = (
-        like is not None
-        and "target" not in options
-        and all(
-            "submission" in PurePath(urls.redacted(location)).name.lower()
-            for location in options["labels"]
-        )
-    )
     ids = text_array([table.ids[row] for row in rows.tolist()])
     notes = []
-    if "no_target" in options or is_submission:
+    if "no_target" in options:
         labels = Labels(ids, {table.id_column: ids}, table.id_column)
     else:
         labels = _labels(table, ids, rows, options, like)
-        if labels.target is None and table.columns:
+        if labels.target is None and table.columns and not like:
             notes.append(f"No target. Name one with --target; columns: {listed(table.columns, 30)}")
         notes += _similar_classes(labels.target)
     extra_rows = np.setdiff1d(np.arange(len(table.ids)), rows, assume_unique=True).tolist()
@@ -180,9 +175,23 @@ def _from_tables(
             f"--subset left out {counted(len(extra_rows), 'row')} without an image and "
             f"{counted(len(extra_images), 'image')} without a row."
         )
-    passed_over = [table.ids[row] for row in extra_rows] + [samples.names[k] for k in extra_images]
-    left_out = np.unique(digests(map(utf8, passed_over)))
+    left_out = np.union1d(
+        digests((utf8(table.ids[row]) for row in extra_rows), LEFT_OUT_ID),
+        digests((utf8(samples.names[k]) for k in extra_images), LEFT_OUT_FILE),
+    )
     return Catalog(listing, samples.files[matched], labels, False, left_out, tuple(notes))
+
+
+def _submissions_first(tables: list[tuple[Sheet, str]]) -> list[tuple[Sheet, str]]:
+    """A submission gives ids and their order; its other cells are placeholders."""
+    submissions, others = [], []
+    for sheet, id_column in tables:
+        if sheet.is_submission:
+            ids_alone = replace(sheet, columns={id_column: sheet.columns[id_column]})
+            submissions.append((ids_alone, id_column))
+        else:
+            others.append((sheet, id_column))
+    return submissions + others
 
 
 def _similar_classes(target: Target | None) -> list[str]:
@@ -197,7 +206,7 @@ def _similar_classes(target: Target | None) -> list[str]:
 def _labels(table: Table, ids: Array, rows: Array, options: Options, like: Labels | None) -> Labels:
     like_target = like.target if like else None
     names = choose_columns(table, options, like_target)
-    if "multi_label" in options and not names:
+    if "multi_label" in options and not (names or like):
         raise UsageError("--multi-label needs a target column: name it with --target")
     target, targets = (
         encode_targets(table, names, rows, "multi_label" in options, like_target)

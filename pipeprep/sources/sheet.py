@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import PurePath
 
 from pipeprep import limits, urls
 from pipeprep.errors import DataError
@@ -30,6 +31,10 @@ class Sheet:
     columns: dict[str, list[str]]
     lines: Sequence[int]  # where each row ends in the file
     row_numbers: str | None  # a column that looks like a pandas index
+
+    @property
+    def is_submission(self) -> bool:
+        return "submission" in PurePath(self.label).name.lower()
 
 
 def read_sheet(location: str) -> Sheet:

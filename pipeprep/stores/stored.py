@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep.arrays import Array, checksum, raw_bytes, texts
-from pipeprep.errors import Fault, StoreError, UsageError
+from pipeprep.errors import Fault, NoStore, StoreError, UsageError
 from pipeprep.sealed import well_formed
 from pipeprep.stores.contents import COLUMN_PREFIX, ROW, Contents
 from pipeprep.stores.format import Format, Located
@@ -24,12 +24,16 @@ REPAIR = "Run the same `pipeprep pack` again to repair it."
 _ARRAY_TYPES = re.compile(r"<[iu]8|<f[48]|\|S[1-9][0-9]{0,8}")
 
 
+def is_store_name(path: Path) -> bool:
+    return any(path.suffix.lower() in candidate.suffixes for candidate in FORMATS)
+
+
 def format_for(path: Path) -> Format:
     for candidate in FORMATS:
         if path.suffix.lower() in candidate.suffixes:
             return candidate
     suffixes = listed(suffix for candidate in FORMATS for suffix in candidate.suffixes)
-    raise UsageError(f"{path}: a store's name ends in one of {suffixes}")
+    raise UsageError(f"{path} is not a store's name, which ends in one of {suffixes}")
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ def open_whole(path: Path) -> Stored:
 def open_stored(path: Path, store_format: Format | None = None) -> Stored:
     """Raises StoreError only if the manifest itself cannot be had."""
     if not path.exists():
-        raise StoreError(f"{path} does not exist")
+        raise NoStore(f"{path} does not exist")
     store_format = store_format or format_for(path)
     if not (path.is_dir() if store_format.sharded else path.is_file()):
         raise StoreError(f"{path} is not a pipeprep store")

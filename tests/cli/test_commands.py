@@ -116,3 +116,15 @@ def test_an_empty_path_is_not_the_working_folder(dataset):
 def test_a_path_that_the_system_refuses_is_a_plain_error():
     done = cli("info", "x" * 300 + ".h5")
     assert done.returncode == 1 and "too long" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["pack", "s.h5", "images"], "images come first"),
+        (["resize", "images", "s.h5"], "pipeprep pack"),
+    ],
+)
+def test_a_store_in_the_wrong_place_is_explained(dataset, arguments, words):
+    done = cli(*arguments, "--size", 8)
+    assert done.returncode == 2 and words in done.stderr

@@ -148,3 +148,11 @@ def test_an_update_keeps_the_users_table_and_folds(again, words):
     packed("one", size=8, labels=put("t.csv", "id,fold,age,sex\na,0,1,f\n"))
     with pytest.raises(pipeprep.StoreError, match=f"would lose .*{words}"):
         packed("one", size=8, labels=again and put("t.csv", again))
+
+
+def test_folds_drawn_without_a_target_are_not_kept_for_one(dataset):
+    packed(dataset.images, folds=2, no_target=True, **dataset.options)
+    with pytest.raises(pipeprep.StoreError, match="not stratified"):
+        packed(dataset.images, folds=2, **dataset.options)
+    report = pipeprep.pack(dataset.images, "s.h5", folds=2, overwrite=True, **dataset.options)
+    assert report.outputs[0].decoded == 0

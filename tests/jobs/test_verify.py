@@ -66,3 +66,17 @@ def test_things_that_are_no_store_fail():
     assert [bool(s.faults) for s in pipeprep.verify("other.h5", "folder", "none.npy").stores] == [
         True
     ] * 3
+    assert "damaged" not in str(pipeprep.verify("folder", "none.npy"))
+
+
+def test_an_image_or_row_that_subset_lacked_is_an_addition():
+    for number, name in enumerate("ac"):
+        put(f"in/{name}.jpg", number)
+    packed("in", size=8, labels=put("t.csv", "id,label\na.jpg,0\nb.jpg,1\n"), subset=True)
+    assert changes("s.h5", source="in", labels="t.csv") == {}
+    put("in/b.jpg", 2)
+    put("t.csv", "id,label\na.jpg,0\nb.jpg,1\nc.jpg,1\n")
+    assert changes("s.h5", source="in", labels="t.csv") == {
+        "b.jpg": "was added to the source",
+        "c.jpg": "was added to the table",
+    }

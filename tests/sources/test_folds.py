@@ -99,3 +99,13 @@ def test_a_fold_column_of_the_users_own(dataset, path):
 def test_too_few_groups(dataset):
     with pytest.raises(pipeprep.DataError, match="there are 6"):
         packed(dataset.images, folds=7, group="patient", **dataset.options)
+
+
+def test_blank_groups_are_counted_and_a_blank_column_is_refused():
+    for number in range(4):
+        put(f"few/{number}.jpg", number)
+    table = put("t.csv", "id,label,patient,ward\n0,0,p,\n1,1,p,\n2,0,,\n3,1,,\n")
+    options = {"size": 8, "labels": table, "folds": 2}
+    assert "blank in 2 of 4" in str(pipeprep.pack("few", "s.h5", group="patient", **options))
+    with pytest.raises(pipeprep.DataError, match="blank in every row"):
+        pipeprep.pack("few", "other.h5", group="ward", **options)

@@ -110,3 +110,13 @@ def test_a_folder_that_wraps_the_classes_is_not_their_class():
     with pytest.raises(pipeprep.DataError, match=r"pack in.data"):
         packed("in", size=8)
     assert packed("in", size=8, no_target=True).ids.tolist() == ["data/ant/a", "data/bee/a"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_submission_beside_a_table_adds_only_its_order(step):
+    with_targets(["0,5", "1,6"], "train.h5", header="target,age")
+    tables = [put("test.csv", "id,age\n0,7\n1,8\n"), put("submission.csv", "id,target\n1,0\n0,0\n")]
+    store = packed("train.h5_in", like="train.h5", labels=tables[::step])
+    assert store.targets is None and store.ids.tolist() == ["1", "0"]
+    assert store.table["age"].tolist() == [8, 7]
+    assert pipeprep.verify("s.h5", labels=tables[::step]).ok
