@@ -15,7 +15,19 @@ def gil_share(bench: Bench) -> str:
 
     def samples(job: list[object], *only: str) -> int:
         stacks = bench.scratch() / "stacks"
-        options = [*only, "--idle", "--rate", _RATE, "--format", "raw", "--output", stacks]
+        # A sampler that pauses its subject stalls through each long write, and then makes up the
+        # lost samples on whichever line comes next.
+        options = [
+            *only,
+            "--nonblocking",
+            "--idle",
+            "--rate",
+            _RATE,
+            "--format",
+            "raw",
+            "--output",
+            stacks,
+        ]
         # py-spy's exit status is unreliable when its subject ends.
         run(["sh", "-c", '"$@"; true', "sh", spy, "record", *options, "--", *job])
         lines = stacks.read_text(errors="replace").splitlines()

@@ -94,9 +94,12 @@ batches = {
     "ffcv-jpeg": lambda: ffcv("jpg"),
     "tf.data": tf_data,
 }[reader]()
-rates = []
-for _ in range(3):
+rates, timed = [], 0
+# An epoch of small images takes milliseconds, so two of them would measure mostly chance.
+while len(rates) < 3 or timed < 2:
     started = time.perf_counter()
     count = sum(len(images) for images, _ in batches)
-    rates.append(count / (time.perf_counter() - started))
+    took = time.perf_counter() - started
+    timed += took if rates else 0
+    rates.append(count / took)
 print(json.dumps({"first": rates[0], "best": max(rates[1:])}))
