@@ -66,7 +66,7 @@ def test_links_lead_somewhere():
 def test_the_scripts_go_from_folders_to_a_submission(framework):
     python(RUN_SCRIPT, ROOT / "docs/examples/draw_demo.py", ".")
     printed = python(RUN_SCRIPT, ROOT / f"docs/examples/train_{framework}.py")
-    assert float(printed.split()[-1]) > 0.55
+    assert float(printed.split()[-1]) > 0.8
     written, sample = (
         list(csv.reader(Path(name).read_text().splitlines()))
         for name in ("submission.csv", "sample_submission.csv")

@@ -25,10 +25,11 @@ model = keras.Sequential(
     ]
 )
 for width in (16, 32, 64):
-    model.add(layers.Conv2D(width, 3, strides=2))
+    model.add(layers.Conv2D(width, 3, padding="same"))
     model.add(layers.BatchNormalization(momentum=0.9))
     model.add(layers.ReLU())
-model.add(layers.GlobalAveragePooling2D())
+    model.add(layers.MaxPooling2D())
+model.add(layers.GlobalMaxPooling2D())
 model.add(layers.Dense(len(train.classes), activation="softmax"))
 model.compile(keras.optimizers.Adam(3e-3), "sparse_categorical_crossentropy", metrics=["accuracy"])
 model.fit(Batches(train, 16, shuffle=True), epochs=40, verbose=0)

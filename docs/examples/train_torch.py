@@ -16,10 +16,12 @@ test = pipeprep.open("test_48.h5")
 device = "cuda" if torch.cuda.is_available() else "cpu"
 torch.manual_seed(0)
 blocks = [
-    nn.Sequential(nn.LazyConv2d(width, 3, stride=2), nn.BatchNorm2d(width), nn.ReLU())
+    nn.Sequential(
+        nn.LazyConv2d(width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU(), nn.MaxPool2d(2)
+    )
     for width in (16, 32, 64)
 ]
-head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, len(train.classes))
+head = nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(64, len(train.classes))
 model = nn.Sequential(*blocks, *head).to(device)
 optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
 
