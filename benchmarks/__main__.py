@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import joblib
@@ -29,6 +30,8 @@ parser.add_argument("--repeats", type=int, default=2)
 arguments = parser.parse_args()
 bench = Bench(arguments.photos, arguments.work.absolute(), joblib.cpu_count(), arguments.repeats)
 os.environ["PIPEPREP_CACHE"] = str(bench.work / "cache")
-for name in arguments.suites or SUITES:
-    print(f"## {name}\n\n{SUITES[name](bench)}\n", flush=True)
+# A process each, since Linux counts a parent's peak memory into that of its children.
+with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+    for name in arguments.suites or SUITES:
+        print(f"## {name}\n\n{pool.submit(SUITES[name], bench).result()}\n", flush=True)
 bench.scratch()
