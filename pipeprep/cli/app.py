@@ -96,9 +96,18 @@ def _hint(name: str, option: Option) -> Any:
     return Annotated[kind, declared]
 
 
+def _run(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+    try:
+        return getattr(pipeprep, name)(*arguments, **options)
+    except OSError as error:
+        raise PipeprepError(str(error)) from None
+    except MemoryError:
+        raise PipeprepError("out of memory") from None
+
+
 def _report(name: str, arguments: list[Any], options: dict[str, Any], as_json: bool) -> int:
     try:
-        report = getattr(pipeprep, name)(*arguments, **options)
+        report = _run(name, arguments, options)
     except PipeprepError as error:
         print(f"error: {error}", file=sys.stderr)
         if as_json:
@@ -109,12 +118,6 @@ def _report(name: str, arguments: list[Any], options: dict[str, Any], as_json: b
                 )
             )
         return error.exit_status
-    except OSError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except MemoryError:
-        print("error: out of memory", file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
         resumable = name in ("resize", "pack")
         print("\ninterrupted" + "; run the same command to resume" * resumable, file=sys.stderr)

@@ -202,8 +202,10 @@ def _usable(name: "torch.device | str | int") -> torch.device:
         raise UsageError(f'device is "cpu", "cuda" or the like, not {name!r}') from None
     if device.type != "cuda":
         return device
-    if (device.index or 0) >= torch.cuda.device_count():
-        seen = counted(torch.cuda.device_count(), "CUDA device")
+    # With too old a driver, torch counts devices that it cannot use.
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (device.index or 0) >= count:
+        seen = counted(count, "CUDA device")
         raise UsageError(f"device={str(device)!r}, but PyTorch sees {seen} here")
     # Reader threads do not inherit the caller's current device.
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device

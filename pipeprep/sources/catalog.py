@@ -206,7 +206,8 @@ def _similar_classes(target: Target | None) -> list[str]:
 def _labels(table: Table, ids: Array, rows: Array, options: Options, like: Labels | None) -> Labels:
     like_target = like.target if like else None
     names = choose_columns(table, options, like_target)
-    if "multi_label" in options and not (names or like):
+    only_ids = like and not table.columns  # a submission
+    if "multi_label" in options and not (names or only_ids):
         raise UsageError("--multi-label needs a target column: name it with --target")
     target, targets = (
         encode_targets(table, names, rows, "multi_label" in options, like_target)

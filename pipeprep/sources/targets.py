@@ -16,7 +16,9 @@ from pipeprep.sources.table import Table
 from pipeprep.wording import counted, listed
 
 _LISTED_INTEGERS = re.compile(r"[0-9]+( +[0-9]+)*")
-_TWO_CLASSES = re.compile(r"([0-9]+),(?!\1$)(0|[1-9][0-9]*)")
+_TWO_CLASSES = re.compile(r"[0-9]+,(0|[1-9][0-9]*)")
+# No list of classes has a sign, grouped thousands, a leading zero or one class twice.
+_ONE_NUMBER = re.compile(r".*[^0-9].*,.*|[0-9]+,0[0-9]+|([0-9]+),\1")
 _SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+")
 # Larger integers are quantities or codes; a list that named each number up to them would be absurd.
 _MOST_CLASSES = 2**18
@@ -208,9 +210,8 @@ def _refuse_commas(table: Table, name: str, cells: list[str]) -> None:
     """`1,2` is as likely two classes as a number, unless the table shows that it writes them so."""
     if table.decimal_commas - {name} or any(sheet.delimiter == ";" for sheet in table.sheets):
         return
-    with_comma = [cell for cell in cells if "," in cell]
-    if with_comma and all(map(_TWO_CLASSES.fullmatch, with_comma)):
-        unclear = with_comma[0]
+    unclear = next(filter(_TWO_CLASSES.fullmatch, cells), None)
+    if unclear and not (table.decimal_commas and any(map(_ONE_NUMBER.fullmatch, cells))):
         raise DataError(
             f"the target {unclear!r} in column {name!r} could be one number or two classes",
             advice="Add --multi-label for classes, or save the table with decimal points.",

@@ -114,8 +114,9 @@ def test_an_empty_path_is_not_the_working_folder(dataset):
 
 
 def test_a_path_that_the_system_refuses_is_a_plain_error():
-    done = cli("info", "x" * 300 + ".h5")
+    done = cli("info", "x" * 300 + ".h5", "--json")
     assert done.returncode == 1 and "too long" in done.stderr
+    assert "too long" in json.loads(done.stdout)["error"]
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,10 @@ def test_like_keeps_class_numbers_and_column_types():
 def test_like_keeps_multi_label_positions():
     with_targets(["4 0", "1"], "train.h5")
     assert with_targets(["1"], like="train.h5").targets.tolist() == [[0, 1, 0, 0, 0]]
+    options = {"like": "train.h5", "multi_label": True}
+    assert with_targets([0], "test.h5", name="submission.csv", **options).targets is None
+    with pytest.raises(pipeprep.UsageError, match="needs a target"):
+        with_targets(["1 2"], "other.h5", header="tags", **options)
 
 
 def test_a_submission_gives_only_ids_and_order():
