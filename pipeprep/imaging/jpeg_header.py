@@ -5,6 +5,7 @@ Pillow reads the same in about 40 microseconds, all of them holding the GIL; thi
 
 import re
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeprep.errors import BadImage
@@ -64,30 +65,30 @@ def read_header(data: bytes) -> JpegHeader:
     raise BadImage("the JPEG header is damaged" if data.endswith(END) else ENDS_EARLY)
 
 
+def _coding_segments(data: bytes, header: JpegHeader) -> Iterator[tuple[int, bytes]]:
+    """(marker, whole segment) of each that decides the pixels. Of APP0, that is JFIF alone."""
+    for marker, start, end in header.segments:
+        if marker < APP0 or marker == ADOBE or (marker == APP0 and data.startswith(b"JFIF", start)):
+            yield marker, data[start - 4 : end]
+
+
 def tidied(data: bytes, header: JpegHeader) -> tuple[bytes, bytes]:
     """(a header without the quirks that libjpeg warns of and then ignores, the scans after it)."""
     pieces = [data[:2]]
-    for marker, start, end in header.segments:
-        segment = data[start - 4 : end]
-        if marker == APP0 and data.startswith(b"JFIF", start):
-            pieces.append(_PLAIN_JFIF)
-        elif marker == SCAN and header.frame in SEQUENTIAL:
+    for marker, segment in _coding_segments(data, header):
+        if marker == SCAN and header.frame in SEQUENTIAL:
             # Some phones zero these three fields, which only a progressive scan uses.
-            pieces.append(segment[:-3] + b"\0\x3f\0")
-        elif marker < APP0 or marker == ADOBE:
-            pieces.append(segment)
+            segment = segment[:-3] + b"\0\x3f\0"
+        pieces.append(_PLAIN_JFIF if marker == APP0 else segment)
     return b"".join(pieces), data[header.segments[-1][2] :]
 
 
 def without_metadata(data: bytes, header: JpegHeader) -> bytes:
     """The same coded pixels, less EXIF, comments, thumbnails and whatever follows the image."""
     pieces, scans = [data[:2]], header.segments[-1][2]
-    for marker, start, end in header.segments:
-        if marker == APP0 and data.startswith(b"JFIF", start):
-            has_thumbnail = end - start + 4 > len(_PLAIN_JFIF)
-            pieces.append(_PLAIN_JFIF if has_thumbnail else data[start - 4 : end])
-        elif marker < APP0 or marker == ADOBE:
-            pieces.append(data[start - 4 : end])
+    for marker, segment in _coding_segments(data, header):
+        has_thumbnail = marker == APP0 and len(segment) > len(_PLAIN_JFIF)
+        pieces.append(_PLAIN_JFIF if has_thumbnail else segment)
     return b"".join([*pieces, data[scans : data.index(END, scans) + len(END)]])
 
 

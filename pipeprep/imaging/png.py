@@ -67,7 +67,7 @@ class Png(Raster):
     def load(self) -> Pixels:
         data = self._simplified()
         deep_color = self.deep and self.color_type != _GRAY
-        # libpng undoes the line filters three times as fast as Pillow, to the same pixels.
+        # libpng undoes the line filters faster than Pillow, to the same pixels.
         faster = self.color_type in (_RGB, _RGBA) and HAS_IMAGECODECS
         if (deep_color or faster) and (codecs := self.deep_codecs()):
             return as_array(codecs.png_decode(data))

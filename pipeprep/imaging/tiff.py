@@ -50,15 +50,8 @@ class Tiff(Raster):
                 "save a file per band and use --channels"
             )
         space = {_WHITE_IS_ZERO: "L", _BLACK_IS_ZERO: "L", _INKS: "CMYK"}.get(self.photometric)
-        self.alpha = alpha or (
-            self.photometric,
-            self.samples,
-            self.tags.get(tags.EXTRASAMPLES),
-        ) == (
-            _RGB,
-            4,
-            None,
-        )
+        undeclared = self.samples == 4 and self.tags.get(tags.EXTRASAMPLES) is None
+        self.alpha = alpha or (self.photometric == _RGB and undeclared)
         return self.tags.get(tags.ICCPROFILE), space or "RGB"
 
     def _first(self, tag: int, default: int = 0) -> int:

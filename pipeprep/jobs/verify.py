@@ -19,7 +19,7 @@ from pipeprep.recipe import differences
 from pipeprep.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord, unfinished
 from pipeprep.stores.contents import Contents
 from pipeprep.stores.duplicates import shared_images
-from pipeprep.stores.stored import FORMATS, REPAIR, open_stored
+from pipeprep.stores.stored import REPAIR, format_for, is_store_name, open_stored
 from pipeprep.stores.tfrecord import TFRecord
 from pipeprep.wording import counted, listed
 
@@ -66,9 +66,7 @@ def _check(
         raise unfinished(label)
     if (path / RECORD_NAME).exists():
         return _check_folder(path, label, options, progress), None
-    is_single_file = not path.is_dir() and any(
-        path.suffix.lower() in one.suffixes for one in FORMATS if not one.sharded
-    )
+    is_single_file = is_store_name(path) and not (format_for(path).sharded or path.is_dir())
     if path.exists() and not is_single_file and not TFRecord().owns(path):
         return _check_foreign(path, label, options, progress), None
     stored = open_stored(path, TFRecord() if path.is_dir() else None)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import pipeprep
+from tests.conftest import ROOT
 from tests.drawing import draw_dataset, encoded, photo, put
 from tests.helpers import PIPEPREP, bytes_of, cli, flip, packed
 from tests.servers import has_journalled, start, wait_until
@@ -103,7 +104,7 @@ def test_a_kill_before_each_step_on_disk(name, kind):
     draw_dataset(Path(), 5)
     put("images/im0.jpg", 77)
     environment = os.environ | {
-        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "PYTHONPATH": str(ROOT),
         "OPENBLAS_NUM_THREADS": "1",
     }
     done = subprocess.run(

@@ -75,7 +75,7 @@ def test_one_shuffle_is_pinned_across_releases(store):
     ]
 
 
-def test_a_block_shuffle_stays_within_a_window_of_the_store(textured):
+def test_a_block_shuffle_stays_within_a_window_of_the_store():
     from pipeprep.reader.order import BLOCKS_MIXED, Order
 
     rows = Order(100_000, 50, "blocks", block_rows=20).rows(0)
