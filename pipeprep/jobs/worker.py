@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.engine.memory import MemoryBudget, reuse_large_blocks
-from pipeprep.errors import BadImage, DataError
+from pipeprep.errors import BadImage, DataError, MissingExtra
 from pipeprep.imaging.libraries import library_versions
 from pipeprep.imaging.render import Rendered, Sample, per_channel
 from pipeprep.recipe import Steps
@@ -80,7 +80,7 @@ def _run_task(work: Work, task: Task, results: Results) -> None:
         for output in task.outputs:
             try:
                 rendered = sample.render(work.chains[output], work.transform, work.as_files)
-            except BadImage as error:
+            except (BadImage, MissingExtra) as error:
                 results.faults.append((task.row, output, str(error)))
                 continue
             checksums = list(map(xxh3_64_intdigest, rendered.payloads))

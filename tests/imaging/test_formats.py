@@ -161,6 +161,18 @@ def test_16_bit_colour_names_its_extra():
     np.testing.assert_allclose(pipeprep.open("s.h5")[0], DEEP / 257, atol=1)
 
 
+def test_an_image_that_needs_the_extra_is_named_and_can_be_skipped():
+    put("in/a.jpg", 1)
+    put("in/b.tif", imagecodecs.tiff_encode(np.zeros((8, 8, 3), np.float32), photometric="rgb"))
+    message = python(
+        WITHOUT_IMAGECODECS + "try: pipeprep.pack('in', 's.h5', size=8)\n"
+        "except pipeprep.DataError as e: print(e)\n"
+        "pipeprep.pack('in', 's.h5', size=8, skip_bad=True)"
+    )
+    assert "b.tif  this kind of TIFF needs imagecodecs" in message
+    assert pipeprep.open("s.h5").ids.tolist() == ["a"]
+
+
 def test_a_broken_png_text_chunk_costs_nothing():
     data = encoded(photo(), "PNG")
     text = b"zTXtkey\0\0not deflate"
