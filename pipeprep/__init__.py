@@ -10,15 +10,15 @@ TFRecord) only decides where the bytes go, so one writer and one reader serve al
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pipeprep.errors import BadImage, DataError, PipeprepError, StoreError, UsageError
+from pipeprep.model.errors import BadImage, DataError, PipeprepError, StoreError, UsageError
 from pipeprep.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from pipeprep.jobs.bench import bench
-    from pipeprep.jobs.info import info
-    from pipeprep.jobs.pack import pack
-    from pipeprep.jobs.resize import resize
-    from pipeprep.jobs.verify import verify
+    from pipeprep.build.pack import pack
+    from pipeprep.build.resize import resize
+    from pipeprep.inspect.bench import bench
+    from pipeprep.inspect.info import info
+    from pipeprep.inspect.verify import verify
     from pipeprep.reader.store import Store, open
 
 __all__ = [
@@ -42,7 +42,13 @@ def __getattr__(name: str) -> object:
     # Loaded on first use, so that `pipeprep --help` does not wait for NumPy.
     if name not in __all__:
         raise AttributeError(f"module 'pipeprep' has no attribute {name!r}")
-    module = "reader.store" if name in ("Store", "open") else f"jobs.{name}"
+    module = (
+        "reader.store"
+        if name in ("Store", "open")
+        else f"build.{name}"
+        if name in ("pack", "resize")
+        else f"inspect.{name}"
+    )
     return getattr(import_module(f"pipeprep.{module}"), name)
 
 

@@ -9,8 +9,8 @@ import typer
 
 import pipeprep
 from pipeprep.cli import help as texts
-from pipeprep.errors import PipeprepError
-from pipeprep.options import COMMANDS, Option, flag
+from pipeprep.config.options import COMMANDS, Option, flag
+from pipeprep.model.errors import PipeprepError
 
 _JSON = Option("Print the report as JSON.")
 

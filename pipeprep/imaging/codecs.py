@@ -7,11 +7,11 @@ import numpy as np
 import simplejpeg
 from isal import isal_zlib
 
-from pipeprep.arrays import Array
-from pipeprep.errors import require
 from pipeprep.imaging.pixels import as_array, as_image
 from pipeprep.imaging.png_chunks import SIGNATURE, chunk
-from pipeprep.recipe import Recipe, Shape
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import require
+from pipeprep.model.recipe import Recipe, Shape
 
 SUFFIXES = {"jpeg": ".jpg", "png": ".png", "webp": ".webp"}
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}

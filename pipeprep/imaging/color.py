@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from pipeprep.arrays import Array
-from pipeprep.errors import require
 from pipeprep.imaging.pixels import Pixels, as_array, as_image, has_alpha, is_deep
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import require
 
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform

@@ -2,7 +2,7 @@
 
 import struct
 
-from pipeprep.arrays import Array
+from pipeprep.model.arrays import Array
 
 TAG = 274
 _VALUE_FORMATS = {3: "H", 4: "I"}

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from pipeprep.arrays import Array
+from pipeprep.model.arrays import Array
 
 # An (H, W, C) array of uint8 or uint16 that is grey, grey and alpha, RGB or RGBA by its C; or a
 # Pillow image in one of those modes, which can be resized without first being copied out.

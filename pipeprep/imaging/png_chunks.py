@@ -4,8 +4,8 @@ import struct
 
 from isal import isal_zlib
 
-from pipeprep.errors import BadImage
-from pipeprep.imaging.picture import ENDS_EARLY
+from pipeprep.imaging.decoders.picture import ENDS_EARLY
+from pipeprep.model.errors import BadImage
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 Piece = bytes | memoryview

@@ -5,20 +5,20 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pipeprep import conversions
-from pipeprep.arrays import Array
-from pipeprep.errors import BadImage
 from pipeprep.imaging import codecs, pixels
 from pipeprep.imaging.color import to_srgb
-from pipeprep.imaging.decoders import open_picture
-from pipeprep.imaging.geometry import FULL, Framing, as_decoded, frame
-from pipeprep.imaging.jpeg import Jpeg
-from pipeprep.imaging.jpeg_header import without_metadata
+from pipeprep.imaging.decoders.jpeg import Jpeg
+from pipeprep.imaging.decoders.jpeg_header import without_metadata
 from pipeprep.imaging.orientation import swaps_axes, upright
 from pipeprep.imaging.pixels import Pixels, as_array
+from pipeprep.imaging.registry import open_picture
 from pipeprep.imaging.resample import resample
-from pipeprep.recipe import Recipe, Shape, Steps
-from pipeprep.transform import Transform
+from pipeprep.imaging.transform import Transform
+from pipeprep.model import conversions
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import BadImage
+from pipeprep.model.geometry import FULL, Framing, as_decoded, frame
+from pipeprep.model.recipe import Recipe, Shape, Steps
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -9,8 +9,6 @@ import numpy as np
 import PIL
 from PIL import Image
 
-from pipeprep.arrays import Array
-from pipeprep.imaging.geometry import Box, Framing
 from pipeprep.imaging.pixels import (
     Pixels,
     as_array,
@@ -20,6 +18,8 @@ from pipeprep.imaging.pixels import (
     premultiplied,
     unpremultiplied,
 )
+from pipeprep.model.arrays import Array
+from pipeprep.model.geometry import Box, Framing
 
 if ".post" in PIL.__version__:
     RESIZER = "pillow-simd"

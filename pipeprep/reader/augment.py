@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeprep.arrays import Array
-from pipeprep.errors import UsageError
-from pipeprep.wording import listed
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError
+from pipeprep.model.wording import listed
 
 _NAMES = ("hflip", "vflip", "rot90", "crop")
 

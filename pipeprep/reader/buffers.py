@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.arrays import Array
+from pipeprep.model.arrays import Array
 
 # TensorFlow and JAX take an array as it is if it is aligned so, and copy it otherwise.
 _ALIGNMENT = 64

@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
-from pipeprep.arrays import Array
-from pipeprep.errors import UsageError
+from pipeprep.config.options import Location
 from pipeprep.imaging.pixels import full_scale
-from pipeprep.options import Location
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError
+from pipeprep.model.wording import listed
 from pipeprep.reader.augment import Augment, Augmentation, Draw
 from pipeprep.reader.buffers import Buffers
 from pipeprep.reader.order import BLOCKS_MIXED, Order, Shuffle, random_state
@@ -19,7 +20,6 @@ from pipeprep.reader.pixels import CachedPixels
 from pipeprep.reader.prefetch import default_threads, prefetched
 from pipeprep.reader.store import Store, open
 from pipeprep.reader.table import Fill, feature_matrix
-from pipeprep.wording import listed
 
 R = TypeVar("R")
 Normalize = str | tuple[Any, Any] | None

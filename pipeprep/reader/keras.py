@@ -4,8 +4,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Unpack
 
-from pipeprep.errors import require
-from pipeprep.options import Location
+from pipeprep.config.options import Location
+from pipeprep.model.errors import require
 from pipeprep.reader.feed import FeedOptions, Normalize
 from pipeprep.reader.numpy_feed import NumpyFeed
 from pipeprep.reader.order import Shuffle

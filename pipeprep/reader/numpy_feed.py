@@ -4,8 +4,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pipeprep.arrays import Array
-from pipeprep.errors import UsageError
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError
 from pipeprep.reader.augment import augmented
 from pipeprep.reader.feed import Batch, Feed, FeedOptions
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from pipeprep.arrays import Array
-from pipeprep.errors import UsageError
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError
 
 Shuffle = bool | Literal["blocks"]
 BLOCKS_MIXED = 64

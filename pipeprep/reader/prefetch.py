@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-from pipeprep.engine.parallel import core_count, map_on_executor
+from pipeprep.system.parallel import core_count, map_on_executor
 
 T = TypeVar("T")
 R = TypeVar("R")

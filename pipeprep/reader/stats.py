@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pipeprep.arrays import Array
+from pipeprep.model.arrays import Array
 
 # Sums of up to 258 squared bytes stay below 2^24, where float32 is still exact.
 _EXACT_RUN = 256

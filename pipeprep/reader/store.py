@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.arrays import Array, is_text, readable, utf8
-from pipeprep.errors import BadImage, StoreError, UsageError
+from pipeprep.config.options import Location
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.pixels import full_scale
-from pipeprep.labels import Labels
-from pipeprep.options import Location
-from pipeprep.reader.fetch import local_store
+from pipeprep.model.arrays import Array, is_text, readable, utf8
+from pipeprep.model.errors import BadImage, StoreError, UsageError
+from pipeprep.model.labels import Labels
+from pipeprep.model.recipe import Recipe, Shape
+from pipeprep.model.wording import counted, dimensions, listed
 from pipeprep.reader.pixels import CachedPixels, MappedPixels, PixelSource
 from pipeprep.reader.prefetch import default_threads, prefetched
 from pipeprep.reader.stats import channel_sums, mean_and_std
 from pipeprep.reader.table import Table, frozen
-from pipeprep.recipe import Recipe, Shape
-from pipeprep.stores.stored import Stored, open_whole
-from pipeprep.wording import counted, dimensions, listed
+from pipeprep.store.fetch import local_store
+from pipeprep.store.stored import Stored, open_whole
 
 _BLOCK_BYTES = 1 << 22
 
@@ -160,7 +160,7 @@ class Store:
         A store made with a transform must be given it again.
         """
         from pipeprep.imaging.render import Sample
-        from pipeprep.transform import check_given_again, load_transform
+        from pipeprep.imaging.transform import check_given_again, load_transform
 
         steps, loaded = self.stored.contents.steps, load_transform(transform)
         check_given_again(steps, loaded, "it again as transform=")
@@ -201,7 +201,7 @@ class Store:
         return f"<Store {self.path.name}: {counted(len(self), 'image')} of {shape} {self.dtype}>"
 
     def _repr_html_(self) -> str:
-        from pipeprep.reader.overview import as_html
+        from pipeprep.inspect.overview import as_html
 
         return as_html(self)
 

@@ -5,10 +5,10 @@ from numbers import Real
 
 import numpy as np
 
-from pipeprep.arrays import Array, blanks, is_text, readable, text_array
-from pipeprep.errors import UsageError
-from pipeprep.labels import Labels, find_column, named_column
-from pipeprep.wording import counted, listed
+from pipeprep.model.arrays import Array, blanks, is_text, readable, text_array
+from pipeprep.model.errors import UsageError
+from pipeprep.model.labels import Labels, find_column, named_column
+from pipeprep.model.wording import counted, listed
 
 Fill = float | Mapping[str, float] | None
 

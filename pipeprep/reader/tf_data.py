@@ -5,13 +5,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pipeprep.errors import UsageError, require
-from pipeprep.options import Location
+from pipeprep.config.options import Location
+from pipeprep.model.errors import UsageError, require
 from pipeprep.reader.feed import FeedOptions, Normalize, as_store, scaling
 from pipeprep.reader.numpy_feed import NumpyFeed, structured
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.store import Store
-from pipeprep.stores.example import IMAGE
+from pipeprep.store.formats.example import IMAGE
 
 _SHUFFLE_BUFFER_BYTES = 1_000_000_000
 

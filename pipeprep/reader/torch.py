@@ -6,14 +6,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pipeprep.arrays import checksum
-from pipeprep.errors import StoreError, UsageError
-from pipeprep.options import Location
+from pipeprep.config.options import Location
+from pipeprep.model.arrays import checksum
+from pipeprep.model.errors import StoreError, UsageError
+from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.feed import Batch, Feed, FeedOptions, Normalize, as_store, scaling
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.store import Store
 from pipeprep.reader.torch_ops import Values, cropped, signed, torch, turned
-from pipeprep.wording import byte_size, counted
 
 __all__ = ["Dataset", "Loader"]
 _UPLOAD_BYTES = 64_000_000

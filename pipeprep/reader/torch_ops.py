@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeprep.arrays import Array
-from pipeprep.errors import UsageError, require
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError, require
 from pipeprep.reader.store import Store
 
 if TYPE_CHECKING:

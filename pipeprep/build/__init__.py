@@ -1,0 +1,1 @@
+"""`pack` and `resize`."""

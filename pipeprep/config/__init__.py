@@ -1,0 +1,1 @@
+"""Options, declared once for flags, TOML files and Python keywords."""

@@ -1,1 +1,0 @@
-"""Running a job: ordered parallel work, progress, locks, journals and durable writes."""

@@ -1,0 +1,1 @@
+"""Where images come from: folders, archives and buckets, all behind `Tree`."""

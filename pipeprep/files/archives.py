@@ -1,0 +1,242 @@
+"""A folder inside a zip or tar file, read in place.
+
+`zipfile` and `tarfile` list the members. Neither is safe to read from several threads, so each
+read opens the archive for itself and goes straight to the member's offset.
+"""
+
+import bz2
+import errno
+import lzma
+import os
+import posixpath
+import struct
+import tarfile
+import threading
+import zipfile
+from abc import abstractmethod
+from bisect import bisect
+from collections.abc import Callable, Iterator
+from typing import IO, Any, cast
+
+from isal import igzip, isal_zlib
+
+from pipeprep.files.tree import UNKNOWN, File, Tree, file_token, is_litter, token
+from pipeprep.imaging.filetypes import HEAD_BYTES, IMAGE_SUFFIXES, split_suffix
+from pipeprep.model.errors import DataError, UsageError
+from pipeprep.model.wording import listed, printable
+
+_BAD_DEFLATE = cast(type[Exception], isal_zlib.error)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, _BAD_DEFLATE, lzma.LZMAError, EOFError, OSError)
+_MOST_LINK_HOPS, _MOST_LINKED_FILES = 8, 5_000_000
+_DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
+    b"\x1f\x8b": igzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+
+
+def open_archive(path: str, inner: str, label: str) -> Tree:
+    with open(path, "rb") as file:
+        head = file.read(512)
+    if head.startswith(b"PK"):
+        return Zip(path, inner, label)
+    if head[257:262] == b"ustar":
+        return Tar(path, inner, label)
+    for magic, decompressor in _DECOMPRESSORS.items():
+        if head.startswith(magic):
+            return CompressedTar(path, inner, label, decompressor)
+    raise UsageError(f"{path} is neither a folder nor a zip or tar file")
+
+
+class Archive(Tree):
+    def __init__(self, path: str, inner: str, label: str) -> None:
+        self.path, self.label = os.path.abspath(path), label
+        self.prefix = inner + "/" if inner else ""
+        self.root_names = tuple(filter(None, inner.split("/")))
+        self._outside: dict[str, File] = {}  # the dot-files beyond the prefix
+
+    def above(self, name: str) -> list[File]:
+        depths = range(1, len(self.root_names) + 1)
+        paths = {"/".join([*self.root_names[:-k], name]): "../" * k + name for k in depths}
+        return [self._outside[p]._replace(name=paths[p]) for p in paths if p in self._outside]
+
+    @abstractmethod
+    def members(self) -> Iterator[File]:
+        """Every file of the archive, under the name that the archive gives it."""
+
+    def walk(self) -> Iterator[tuple[File, int]]:
+        stamp = file_token(self.path, os.stat(self.path))
+        files: dict[str, File] = {}  # A later member replaces an earlier one, as in unpacking.
+        top_names = set()
+        try:
+            for member in self.members():
+                name = _normal(member.name)
+                top_names.add(name.partition("/")[0])
+                if name.startswith("../") and not self.prefix:
+                    raise DataError(
+                        f"{self.label} has a member outside its own tree: {printable(member.name)}"
+                    )
+                if not name.startswith(self.prefix):
+                    if posixpath.basename(name).startswith(".pipeprep"):
+                        self._outside[name] = member
+                elif not is_litter(name := name[len(self.prefix) :]):
+                    files[name] = member._replace(name=name)
+        except (*_DAMAGE, ValueError, NotImplementedError) as error:
+            raise DataError(f"the archive of {self.label} is cut or damaged ({error})") from None
+        if not files and self.prefix:
+            raise UsageError(
+                f"{self.label} does not exist; its archive has {listed(sorted(top_names))}"
+            )
+        for name, file in files.items():
+            yield file, token(f"{stamp} {self.prefix}{name}") if stamp else UNKNOWN
+
+
+def _normal(name: str) -> str:
+    return posixpath.normpath(name.replace("\\", "/").lstrip("/"))
+
+
+def _unreadable(cause: str) -> OSError:
+    return OSError(errno.EIO, cause)
+
+
+class Zip(Archive):
+    def members(self) -> Iterator[File]:
+        with zipfile.ZipFile(self.path) as archive:
+            infos = archive.infolist()
+        infos.reverse()
+        while infos:  # Popping frees each ZipInfo, which counts at a million members.
+            info = infos.pop()
+            if info.is_dir():
+                continue
+            name = info.filename
+            if not name.isascii() and not info.flag_bits & 0x800:
+                # macOS and Linux write UTF-8 names without the flag that says so.
+                name = name.encode("cp437").decode("utf-8", "surrogateescape")
+            method = None if info.flag_bits & 1 else info.compress_type
+            yield File(
+                name, info.file_size, (info.header_offset, info.compress_size, method, info.CRC)
+            )
+
+    def read(self, file: File, most: int | None = None) -> bytes:
+        offset, packed_size, method, crc = file.place
+        if method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise _unreadable("encrypted, or compressed by a method other than deflate")
+        wanted = file.size if most is None else min(most, file.size)
+        with open(self.path, "rb", buffering=0) as archive:
+            archive.seek(offset + 26)
+            archive.seek(sum(struct.unpack("<HH", archive.read(4).ljust(4))), os.SEEK_CUR)
+            data = archive.read(min(packed_size, 2 * wanted + 4096))
+        try:
+            if method == zipfile.ZIP_DEFLATED and wanted:
+                data = isal_zlib.decompressobj(-15).decompress(data, wanted)
+        except _BAD_DEFLATE:
+            raise _unreadable("damaged inside the zip") from None
+        data = data[:wanted]
+        if most is None and isal_zlib.crc32(data) != crc:
+            raise _unreadable("damaged inside the zip (wrong checksum)")
+        return data
+
+
+class Tar(Archive):
+    def open_stream(self) -> IO[bytes]:
+        return open(self.path, "rb")
+
+    def members(self) -> Iterator[File]:
+        files: dict[str, File] = {}
+        links = {}
+        with self.open_stream() as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+            while info := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # It would keep them all.
+                if info.isreg() and not info.issparse():
+                    file = File(info.name, info.size, self.place_of(info, stream))
+                    files[_normal(info.name)] = file
+                    yield file
+                elif not info.isdir():
+                    base = posixpath.dirname(info.name) if info.issym() else ""
+                    links[_normal(info.name)] = _normal(posixpath.join(base, info.linkname))
+            # tarfile takes a cut or damaged header for the end of the archive.
+            padding = 0
+            while block := stream.read(1 << 20):
+                padding += len(block)
+                if block.strip(b"\0"):
+                    raise tarfile.ReadError("a member's header is unreadable")
+            if not padding:
+                raise tarfile.ReadError("it has no end marker")
+        yield from _through_links(files, links)
+
+    def place_of(self, info: tarfile.TarInfo, stream: IO[bytes]) -> tuple[int, bytes | None]:
+        return info.offset_data, None
+
+    def read(self, file: File, most: int | None = None) -> bytes:
+        offset, head = file.place
+        if offset < 0:
+            raise _unreadable("not a regular file, nor a link to one in the archive")
+        if most is not None and head is not None:
+            return bytes(head[:most])
+        return self.read_at(offset, file.size if most is None else min(most, file.size))
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        with self.open_stream() as stream:
+            stream.seek(offset)
+            return stream.read(count)
+
+
+def _through_links(files: dict[str, File], links: dict[str, str]) -> Iterator[File]:
+    """The files that a tar's links stand for, as a folder's would be followed."""
+    followed = 0
+    for _ in range(_MOST_LINK_HOPS):
+        if not links:
+            return
+        names, pending, links = sorted(files), links, {}
+        for name, target in pending.items():
+            inside = names[bisect(names, target + "/") : bisect(names, target + "0")]
+            waits = target in pending or (
+                inside and any(other.startswith(target + "/") for other in pending)
+            )
+            if name.startswith(target + "/") or target == ".":
+                continue
+            if waits or not (inside or target in files):
+                links[name] = target
+                continue
+            for source in inside or [target]:
+                if (followed := followed + 1) > _MOST_LINKED_FILES:
+                    raise tarfile.ReadError("its links stand for too many files")
+                linked = name + source.removeprefix(target)
+                files[linked] = files[source]._replace(name=linked)
+                yield files[linked]
+    for name in links:
+        yield File(name, 0, (-1, None))
+
+
+class CompressedTar(Tar):
+    """Seeking back means decompressing again from the start, so one stream moves forward."""
+
+    sequential = True
+
+    def __init__(self, path: str, inner: str, label: str, opener: Callable[[str], Any]) -> None:
+        super().__init__(path, inner, label)
+        self._opener = opener
+        self._stream: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompressedTar, (self.path, self.prefix.rstrip("/"), self.label, self._opener)
+
+    def __del__(self) -> None:
+        if self._stream:
+            self._stream.close()
+
+    def open_stream(self) -> IO[bytes]:
+        stream: IO[bytes] = self._opener(self.path)
+        return stream
+
+    def place_of(self, info: tarfile.TarInfo, stream: IO[bytes]) -> tuple[int, bytes | None]:
+        # A file that must be told by its content is looked at now, while the stream is here.
+        known = split_suffix(info.name)[1] in IMAGE_SUFFIXES
+        return info.offset_data, None if known else stream.read(min(info.size, HEAD_BYTES))
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        with self._lock:
+            self._stream = self._stream or self.open_stream()
+            self._stream.seek(offset)
+            return self._stream.read(count)

@@ -1,0 +1,77 @@
+"""A folder on a local disk."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pipeprep.files.tree import UNKNOWN, File, Tree, file_token, is_litter_folder
+from pipeprep.model.errors import DataError
+
+_NOT_A_FILE = "not a regular file"
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+
+class Folder(Tree):
+    def __init__(self, path: str) -> None:
+        self.label = path
+        self.root = os.path.join(os.path.abspath(path), "")
+        self.root_names = Path(os.path.realpath(path)).parts[1:]
+        self.link_targets: set[str] = set()  # known after `walk`
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.root,), {"label": self.label}
+
+    def above(self, name: str) -> list[File]:
+        names = ("../" * depth + name for depth in range(1, len(self.root_names) + 1))
+        found = filter(lambda relative: os.path.isfile(self.root + relative), names)
+        return [File(relative, os.path.getsize(self.root + relative)) for relative in found]
+
+    def walk(self) -> Iterator[tuple[File, int]]:
+        pending = [("", {os.path.realpath(self.root)})]
+        while pending:
+            prefix, ancestors = pending.pop()
+            try:
+                entries = os.scandir(self.root + prefix)
+            except OSError as error:
+                raise DataError(f"cannot list {self.path_of(prefix)}: {error.strerror}") from None
+            with entries:
+                for entry in entries:
+                    name = prefix + entry.name
+                    try:
+                        status = entry.stat()
+                    except OSError as error:
+                        cause = "a link to nothing" if entry.is_symlink() else error.strerror
+                        yield File(name, 0, cause), UNKNOWN
+                        continue
+                    is_folder, is_link = stat.S_ISDIR(status.st_mode), entry.is_symlink()
+                    real = os.path.realpath(entry.path) if is_folder or is_link else ""
+                    if is_folder and (is_litter_folder(entry.name) or real in ancestors):
+                        continue
+                    if is_link:
+                        self.link_targets.add(real)
+                    if is_folder:
+                        pending.append((name + "/", ancestors | {real}))
+                    elif not stat.S_ISREG(status.st_mode):
+                        yield File(name, 0, _NOT_A_FILE), UNKNOWN
+                    elif not entry.name.startswith("._"):
+                        yield File(name, status.st_size), file_token(entry.path, status)
+
+    def read(self, file: File, most: int | None = None) -> bytes:
+        if file.place:
+            raise OSError(errno.EINVAL, file.place)
+        # Three system calls, where open().read() makes seven, each a hand-over of the GIL.
+        descriptor = os.open(self.root + file.name, _READ_ONLY)
+        try:
+            data = os.read(descriptor, file.size + 1 if most is None else most)
+            while (
+                most is None and len(data) < file.size and (more := os.read(descriptor, file.size))
+            ):
+                data += more
+        finally:
+            os.close(descriptor)
+        if most is None and len(data) != file.size:
+            raise OSError(errno.EAGAIN, "the file changed during the run")
+        return data

@@ -1,0 +1,63 @@
+"""From what the user typed to a tree of files, or to one file's bytes."""
+
+import os
+from pathlib import Path
+
+from pipeprep.files import urls
+from pipeprep.files.folder import Folder
+from pipeprep.files.tree import Tree
+from pipeprep.model.errors import DataError, UsageError
+from pipeprep.model.wording import byte_size
+
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+
+
+def open_tree(location: str) -> Tree:
+    if urls.is_url(location):
+        if any(part.endswith(_ARCHIVE_SUFFIXES) for part in urls.redacted(location).split("/")):
+            raise UsageError(f"{urls.redacted(location)}: download an archive first, then name it")
+        from pipeprep.files.bucket import Bucket
+
+        return Bucket(location)
+    if os.path.isdir(location):
+        return Folder(location)
+    path = Path(location)
+    for archive in (path, *path.parents):
+        if archive.is_file():
+            from pipeprep.files.archives import open_archive
+
+            return open_archive(str(archive), "/".join(path.parts[len(archive.parts) :]), location)
+    raise UsageError(f"{location} does not exist")
+
+
+def read_file(location: str, limit: int) -> bytes:
+    """A file on disk, in an archive or at a URL; refused unread if it is past the limit."""
+    label = urls.redacted(location)
+
+    def check(size: int) -> None:
+        if size > limit:
+            raise DataError(f"{label} is past the limit of {byte_size(limit)} for such a file")
+
+    try:
+        if urls.is_url(location):
+            filesystem, path = urls.filesystem(location)
+            check(urls.retried(lambda: filesystem.size(path), location) or 0)
+            data: bytes = urls.retried(lambda: filesystem.cat_file(path), location)
+            return data
+        folder, name = os.path.split(location)
+        if os.path.exists(location) or not any(map(Path.is_file, Path(location).parents)):
+            check(os.stat(location).st_size)
+            with open(location, "rb") as stream:
+                data = stream.read(limit + 1)  # A pipe has no size until it is read.
+            check(len(data))
+            return data
+        tree = open_tree(folder)
+        file = tree.find(name)
+        if file is None:
+            raise UsageError(f"{label} does not exist")
+        check(file.size)
+        return tree.read(file)
+    except FileNotFoundError:
+        raise UsageError(f"{label} does not exist") from None
+    except OSError as error:
+        raise DataError(f"cannot read {label}: {error.strerror}") from None

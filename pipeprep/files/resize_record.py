@@ -1,0 +1,71 @@
+"""The dot-file that `resize` leaves in its output: the recipe, and a checksum for each file."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from pipeprep.model.errors import Fault, StoreError
+from pipeprep.model.recipe import Recipe, Steps
+from pipeprep.model.sealed import seal, unseal, well_formed
+
+RECORD_NAME = ".pipeprep.json"
+# A record with no files, present from the first change to a folder until the last.
+UNFINISHED_NAME = ".pipeprep-unfinished"
+
+
+class ResizedFile(NamedTuple):
+    checksum: int
+    source: int  # the hash of what it was made from
+    conversions: int
+    size: int
+
+
+@dataclass(frozen=True)
+class ResizeRecord:
+    steps: Steps
+    inside_source: bool  # so a later scan of that source must pass over this folder
+    libraries: dict[str, str] = field(default_factory=dict)
+    files: dict[str, ResizedFile] = field(default_factory=dict)
+    skipped: list[Fault] = field(default_factory=list)
+
+    @cached_property
+    def checksums(self) -> set[int]:
+        return {file.checksum for file in self.files.values()}
+
+    def to_bytes(self) -> bytes:
+        return seal(
+            {
+                "steps": [step.to_json() for step in self.steps],
+                "inside_source": self.inside_source,
+                "libraries": self.libraries,
+                "skipped": [[fault.name, fault.cause] for fault in self.skipped],
+                "files": {
+                    name: "{:016x} {:016x} {:x} {:x}".format(*file)
+                    for name, file in self.files.items()
+                },
+            }
+        )
+
+    @classmethod
+    def parse(cls, data: bytes, label: str) -> Self:
+        document = unseal(data, label)
+        with well_formed(label):
+            files = {}
+            for name, fields in document["files"].items():
+                if {"", ".."} & set(name.split("/")):
+                    raise ValueError(f"{name} is outside the folder")
+                files[name] = ResizedFile._make([int(number, 16) for number in fields.split()])
+            return cls(
+                Recipe.chain_from_json(document["steps"]),
+                bool(document["inside_source"]),
+                document["libraries"],
+                files,
+                [Fault(str(name), str(cause)) for name, cause in document["skipped"]],
+            )
+
+
+def unfinished(folder: str) -> StoreError:
+    return StoreError(
+        f"{folder} is an unfinished `pipeprep resize`",
+        advice="Run that command again to finish it.",
+    )

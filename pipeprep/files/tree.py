@@ -1,0 +1,73 @@
+"""The contract between a place that holds files and everything that reads them."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from os import stat_result
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.model.arrays import utf8
+
+UNKNOWN = 0
+# File times can be this coarse, so a younger file could change again and keep its time.
+_SETTLED_NS = 2_000_000_000
+_LITTER_FOLDERS = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+)
+
+
+class File(NamedTuple):
+    name: str  # relative, with forward slashes
+    size: int
+    place: Any = None  # what else its tree needs to read it; small and picklable
+
+
+class Tree(ABC):
+    """Files under one root. `read` is safe from any thread, and the tree can be pickled."""
+
+    label: str  # the root, as messages show it
+    root_names: tuple[str, ...] = ()  # the folders that lead to the root
+    remote = False  # reads wait on a network, so many should be in flight
+    sequential = False  # reads are only quick in the order of `File.place`
+
+    @abstractmethod
+    def walk(self) -> Iterator[tuple[File, int]]:
+        """Each file that is not litter, with a token that changes whenever its content may have."""
+
+    @abstractmethod
+    def read(self, file: File, most: int | None = None) -> bytes:
+        """The content, or its first `most` bytes. OSError means that this one file is at fault."""
+
+    def above(self, name: str) -> list[File]:
+        """Files of this name in the folders that hold the root, as `../name` and so on.
+
+        Call after `walk`. A tree that cannot see above itself finds none.
+        """
+        return []
+
+    def find(self, name: str) -> File | None:
+        return next((file for file, _ in self.walk() if file.name == name), None)
+
+    def path_of(self, name: str) -> str:
+        return f"{self.label.rstrip('/')}/{name}"
+
+
+def token(identity: str) -> int:
+    return xxh3_64_intdigest(utf8(identity))
+
+
+def file_token(path: str, status: stat_result) -> int:
+    if abs(time.time_ns() - status.st_mtime_ns) < _SETTLED_NS:
+        return UNKNOWN
+    return token(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+
+
+def is_litter_folder(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER_FOLDERS
+
+
+def is_litter(relative_name: str) -> bool:
+    *folders, name = relative_name.split("/")
+    return name.startswith("._") or any(map(is_litter_folder, folders))

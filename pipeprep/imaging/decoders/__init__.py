@@ -1,0 +1,1 @@
+"""A decoder for each image format, behind `Picture`."""

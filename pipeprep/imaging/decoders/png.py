@@ -1,0 +1,89 @@
+"""PNG: chunk checksums, faster inflating, 16 bits, and the colour keys that Pillow misreads."""
+
+import struct
+
+import numpy as np
+from isal import igzip_lib, isal_zlib
+
+from pipeprep.imaging.decoders.picture import ENDS_EARLY
+from pipeprep.imaging.decoders.raster import HAS_IMAGECODECS, Raster
+from pipeprep.imaging.orientation import read_orientation
+from pipeprep.imaging.pixels import Pixels, as_array, full_scale
+from pipeprep.imaging.png_chunks import SIGNATURE, chunk, read_chunks, stored_deflate
+from pipeprep.model import conversions
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import BadImage
+
+_GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
+_SAMPLES = {_GRAY: 1, _RGB: 3, _PALETTE: 1, _GRAY_ALPHA: 2, _RGBA: 4}
+_MOST_PROFILE_BYTES = 1 << 24
+
+
+class Png(Raster):
+    def read_header(self) -> tuple[object, str]:
+        self._chunks = chunks = read_chunks(self.data)
+        header = struct.unpack_from(">IIBB", chunks[b"IHDR"][0])
+        self.width, self.height, self.bits, self.color_type = header
+        self.deep = self.bits == 16
+        if b"eXIf" in chunks:
+            self.orientation = read_orientation(bytes(chunks[b"eXIf"][0]))
+        if b"acTL" in chunks:
+            self.conversions |= conversions.FIRST_FRAME
+        return self._profile(), "L" if self.color_type in (_GRAY, _GRAY_ALPHA) else "RGB"
+
+    def _profile(self) -> bytes | None:
+        if b"iCCP" not in self._chunks:
+            return None
+        deflated = bytes(self._chunks[b"iCCP"][0]).partition(b"\0")[2][1:]
+        try:
+            return isal_zlib.decompressobj().decompress(deflated, _MOST_PROFILE_BYTES)
+        except Exception:  # Passed on as it is, it will be found unusable and counted.
+            return deflated
+
+    def working_bytes(self, eighths: int) -> int:
+        return super().working_bytes(eighths) + 3 * self._inflated_bytes()
+
+    def _inflated_bytes(self) -> int:
+        """At most; interlacing adds a filter byte and some padding to up to twice the lines."""
+        line = -(-self.width * self.bits * _SAMPLES.get(self.color_type, 4) // 8)
+        return int((self.height + 8) * (line + 4))
+
+    def _simplified(self) -> bytes:
+        """The same picture, inflated and with no metadata.
+
+        ISA-L inflates over twice as fast as the decoders' own zlib, and Pillow refuses a file
+        whose text or profile is broken.
+        """
+        inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+        lines = inflater.decompress(b"".join(self._chunks[b"IDAT"]), self._inflated_bytes())
+        if len(lines) < self.height * (self.width * self.bits * _SAMPLES[self.color_type] // 8 + 1):
+            raise BadImage(ENDS_EARLY)
+        names = [name for name in (b"IHDR", b"PLTE", b"tRNS") if name in self._chunks]
+        pieces = [piece for name in names for piece in chunk(name, self._chunks[name][0])]
+        return b"".join(
+            [SIGNATURE, *pieces, *chunk(b"IDAT", *stored_deflate(lines)), *chunk(b"IEND")]
+        )
+
+    def load(self) -> Pixels:
+        data = self._simplified()
+        deep_color = self.deep and self.color_type != _GRAY
+        # libpng undoes the line filters faster than Pillow, to the same pixels.
+        faster = self.color_type in (_RGB, _RGBA) and HAS_IMAGECODECS
+        if (deep_color or faster) and (codecs := self.deep_codecs()):
+            return as_array(codecs.png_decode(data))
+        image = self.open(data)
+        image.decodermaxblock = len(data)
+        key = None
+        if self.color_type in (_GRAY, _RGB) and self.bits not in (1, 8):
+            key = image.info.pop("transparency", None)
+        image.load()
+        pixels = self.from_pillow(image)
+        if self.color_type == _GRAY_ALPHA and self.deep:
+            return as_array(pixels)[..., 2:]
+        return pixels if key is None else self._keyed(as_array(pixels), np.array(key))
+
+    def _keyed(self, pixels: Array, key: Array) -> Array:
+        """Pillow rescales the pixels to 8 bits and leaves the transparent colour as it was."""
+        white = full_scale(pixels.dtype)
+        key = key >> 8 if self.deep and white == 255 else key * white // (2**self.bits - 1)
+        return np.dstack([pixels, ((pixels != key).any(axis=2) * white).astype(pixels.dtype)])

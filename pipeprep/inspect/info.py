@@ -1,0 +1,56 @@
+"""`info`: what is inside a store, with a contact sheet and the table if asked."""
+
+import csv
+import io
+import math
+from typing import Unpack
+
+from pipeprep.config.options import InfoOptions, Location, resolve
+from pipeprep.files import urls
+from pipeprep.inspect.exports import export
+from pipeprep.inspect.overview import Overview, overview
+from pipeprep.inspect.preview import contact_sheet
+from pipeprep.model.arrays import is_text, readable, utf8
+from pipeprep.model.errors import UsageError
+from pipeprep.model.labels import Labels
+from pipeprep.reader.store import open
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def info(store: Location | None = None, **options: Unpack[InfoOptions]) -> Overview:
+    """Describe a store. Reads every image, for the mean and std."""
+    given = resolve("info", {"store": store, **options})
+    opened = open(given["store"])
+    if "preview" in given:
+        if not given["preview"].lower().endswith(".png"):
+            raise UsageError(f"--preview writes a PNG; name it so, not {given['preview']}")
+        picture = io.BytesIO()
+        contact_sheet(opened).save(picture, "PNG")
+        export(given["preview"], picture.getvalue())
+    if "csv" in given:
+        export(given["csv"], _table_as_csv(opened.labels))
+    return overview(opened, urls.redacted(given["store"]))
+
+
+def _table_as_csv(labels: Labels) -> bytes:
+    columns = labels.columns if labels.id_column else labels.beside({"id": labels.ids})
+    cells = [
+        map(_as_text if is_text(values) else _as_number, readable(values).tolist())
+        for values in columns.values()
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_as_text, columns))
+    writer.writerows(zip(*cells, strict=True))
+    # Excel reads UTF-8 only after a byte-order mark.
+    return utf8("\ufeff" + text.getvalue())
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run such a cell as a formula; the apostrophe keeps it text."""
+    return "'" + cell if cell.startswith(_FORMULA_STARTS) else cell
+
+
+def _as_number(value: float) -> str:
+    return "" if math.isnan(value) else repr(value)

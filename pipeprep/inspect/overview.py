@@ -1,0 +1,188 @@
+"""What is inside a store or a view of it, for `info` and for notebooks."""
+
+import base64
+import html
+import io
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipeprep.inspect.preview import contact_sheet
+from pipeprep.model import conversions
+from pipeprep.model.arrays import blanks, is_text, readable
+from pipeprep.model.errors import Fault, fault_lines
+from pipeprep.model.labels import Labels
+from pipeprep.model.recipe import Recipe
+from pipeprep.model.report import Report, entry, tally_text
+from pipeprep.model.wording import byte_size, counted, dimensions, listed, printable
+from pipeprep.store.duplicates import Duplicates, duplicate_sets
+
+if TYPE_CHECKING:  # A Store shows itself through this module.
+    from pipeprep.reader.store import Store
+
+_MOST_LINES = 12
+
+
+@dataclass(frozen=True)
+class Overview(Report):
+    path: str
+    format: str
+    version: int
+    images: int
+    shape: list[int]
+    dtype: str
+    encoding: str
+    bytes: int
+    source_bytes: int
+    recipe: list[dict[str, Any]]  # its steps
+    target: str | None
+    class_counts: dict[str, int]
+    columns: list[dict[str, Any]]
+    folds: dict[str, int]
+    fold_group: str | None
+    mean: list[float]
+    std: list[float]
+    conversions: dict[str, int]
+    skipped: list[Fault]
+    duplicates: list[Duplicates]
+
+    def __str__(self) -> str:
+        lines = [
+            self.path,
+            entry("format", f"{self.format}, version {self.version}"),
+            entry(
+                "images",
+                f"{self.images:,} of {dimensions(self.shape[1:])} {self.dtype}, {self.encoding}",
+            ),
+            entry("size", f"{byte_size(self.bytes)} (source: {byte_size(self.source_bytes)})"),
+            entry("recipe", ", then ".join(map(_flags, Recipe.chain_from_json(self.recipe)))),
+            entry("mean", " ".join(f"{value:.4f}" for value in self.mean)),
+            entry("std", " ".join(f"{value:.4f}" for value in self.std)),
+            entry("target", self.target or "none"),
+        ]
+        counts = [
+            (name, f"{n:>9,} {n / self.images:6.1%}") for name, n in self.class_counts.items()
+        ]
+        lines += _aligned(counts, 30)
+        if self.folds:
+            grouped = f", grouped by {printable(self.fold_group)}" if self.fold_group else ""
+            sizes = listed(f"{name}: {count:,}" for name, count in self.folds.items())
+            lines.append(entry("folds", f"{len(self.folds)}{grouped} ({sizes})"))
+        if self.columns:
+            lines.append(entry("columns", str(len(self.columns))))
+            kinds = [
+                (
+                    c["name"],
+                    c["type"] + (f", {counted(c['blanks'], 'blank')}" if c["blanks"] else ""),
+                )
+                for c in self.columns
+            ]
+            lines += _aligned(kinds, 60)
+        lines.append(entry("converted", tally_text(self.conversions) or "nothing"))
+        lines.append(entry("skipped", f"{len(self.skipped):,}"))
+        lines += ["  " + line for line in fault_lines(self.skipped, _MOST_LINES)]
+        return "\n".join(lines + self._duplicate_lines())
+
+    def _duplicate_lines(self) -> list[str]:
+        conflicts = sum(found.conflicting for found in self.duplicates)
+        text = (
+            f"{counted(len(self.duplicates), 'set')} of identical images"
+            if self.duplicates
+            else "0"
+        )
+        lines = [
+            entry(
+                "duplicates",
+                text + (f", {conflicts:,} with conflicting labels" if conflicts else ""),
+            )
+        ]
+        for found in self.duplicates[:_MOST_LINES]:
+            pairs = zip(found.ids, found.labels, strict=True)
+            names = (
+                [f"{name} ({label})" for name, label in pairs] if found.conflicting else found.ids
+            )
+            lines.append(entry("", listed(names, 6)))
+        if len(self.duplicates) > _MOST_LINES:
+            lines.append(entry("", f"and {len(self.duplicates) - _MOST_LINES:,} more (see --json)"))
+        return lines
+
+
+def overview(store: "Store", label: str) -> Overview:
+    contents, labels = store.stored.contents, store.labels
+    rows = contents.rows[store.rows]
+    mean, std = store.stats()
+    folds = labels.folds
+    fold_names, fold_sizes = np.unique([] if folds is None else folds, return_counts=True)
+    return Overview(
+        path=label,
+        format=store.stored.format.name,
+        version=store.stored.located.manifest["pipeprep"],
+        images=len(store),
+        shape=list(store.shape),
+        dtype=store.dtype.name,
+        encoding=store.recipe.encoding,
+        bytes=store.stored.size,
+        source_bytes=contents.source_bytes,
+        recipe=[step.to_json() for step in contents.steps],
+        target=str(labels.target) if labels.target else None,
+        class_counts=_class_counts(labels),
+        columns=[
+            {
+                "name": name,
+                "type": "text"
+                if is_text(cells)
+                else "integer"
+                if cells.dtype.kind == "i"
+                else "real",
+                "blanks": int(blanks(cells).sum()),
+            }
+            for name, cells in labels.columns.items()
+        ],
+        folds=dict(zip(map(str, readable(fold_names).tolist()), fold_sizes.tolist(), strict=True)),
+        fold_group=contents.folds.get("group") if contents.folds else None,
+        mean=mean.tolist(),
+        std=std.tolist(),
+        conversions=conversions.tally(rows["conversions"]),
+        skipped=contents.skipped,
+        duplicates=duplicate_sets(rows, labels),
+    )
+
+
+def as_html(store: "Store") -> str:
+    if not len(store):
+        return html.escape(repr(store))
+    picture = io.BytesIO()
+    contact_sheet(store).save(picture, "JPEG", quality=90)
+    return (
+        f"<pre>{html.escape(str(overview(store, store.path.name)))}</pre>"
+        f'<img src="data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}">'
+    )
+
+
+def _class_counts(labels: Labels) -> dict[str, int]:
+    if labels.targets is None or labels.target is None or labels.class_of_rows() is None:
+        return {}
+    classes = labels.target.classes or []
+    if labels.targets.ndim == 2:
+        return dict(zip(classes, np.count_nonzero(labels.targets, axis=0).tolist(), strict=False))
+    _, rows, counts = np.unique(labels.targets, return_index=True, return_counts=True)
+    present = dict(zip(map(labels.name_of_target, rows), counts.tolist(), strict=True))
+    return dict.fromkeys(classes if len(classes) <= 2 * len(present) + 10 else [], 0) | present
+
+
+def _aligned(pairs: list[tuple[str, str]], most: int) -> list[str]:
+    names = [printable(name)[:40] for name, _ in pairs[:most]]
+    width = max(map(len, names), default=0)
+    lines = [
+        f"{'':14}{name:<{width}}  {text}" for name, (_, text) in zip(names, pairs, strict=False)
+    ]
+    return lines + [entry("", f"and {len(pairs) - most:,} more (see --json)")] * (len(pairs) > most)
+
+
+def _flags(step: Recipe) -> str:
+    words = [f"{dimensions(step.size)} {step.fit} {step.filter}" if step.size else "same size"]
+    words += ["exact"] * step.exact + ["+".join(step.channels) or step.mode, step.encoding]
+    words += [f"quality {step.quality}"] * (step.encoding in ("jpeg", "webp"))
+    words += ["no EXIF"] * step.no_exif + ["no ICC"] * step.no_icc
+    return printable(" ".join(words + [f"transform {step.transform}"] * bool(step.transform)))

@@ -1,0 +1,100 @@
+"""A contact sheet: a few images of every class, with their ids and labels."""
+
+import math
+import unicodedata
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from pipeprep.imaging.pixels import as_image, full_scale, on_white, to_dtype
+from pipeprep.model.arrays import Array, texts
+from pipeprep.model.wording import printable
+
+if TYPE_CHECKING:  # A Store shows itself through this module.
+    from pipeprep.reader.store import Store
+
+_TILES, _MOST_TILES, _COLUMNS = 24, 2000, 8
+_TILE, _CAPTION, _GAP = 128, 30, 8
+_STAIN_COLORS = {
+    "red": (1, 0, 0),
+    "green": (0, 1, 0),
+    "blue": (0, 0, 1),
+    "yellow": (1, 1, 0),
+    "magenta": (1, 0, 1),
+    "cyan": (0, 1, 1),
+}
+
+
+def contact_sheet(store: "Store") -> Image.Image:
+    rows = _chosen_rows(store)
+    columns = min(len(rows), max(_COLUMNS, math.isqrt(len(rows))))
+    cell_width, cell_height = _TILE + _GAP, _TILE + _CAPTION + _GAP
+    size = columns * cell_width + _GAP, math.ceil(len(rows) / columns) * cell_height + _GAP
+    sheet = Image.new("RGB", size, (244, 244, 244))
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    for place, (row, name) in enumerate(zip(rows, texts(store.labels.ids[rows]), strict=True)):
+        left, top = _GAP + place % columns * cell_width, _GAP + place // columns * cell_height
+        tile = _viewable(store[row], store.recipe.channels)
+        enlarging = max(tile.size) < _TILE
+        kernel = Image.Resampling.NEAREST if enlarging else Image.Resampling.BICUBIC
+        scale = _TILE / max(tile.size)
+        tile = tile.resize((math.ceil(tile.width * scale), math.ceil(tile.height * scale)), kernel)
+        sheet.paste(tile, (left, top + _TILE - tile.height))
+        captions = (store.labels.name_of_target(row), "black"), (name, (90, 90, 90))
+        for line, (text, color) in enumerate(captions[not captions[0][0] :]):
+            pen.text((left, top + _TILE + 2 + 14 * line), _shortened(text, font), color, font)
+    return sheet
+
+
+def _chosen_rows(store: "Store") -> list[int]:
+    """Spread evenly through each class, class by class."""
+    labels = store.labels
+    classes = labels.class_of_rows()
+    if labels.targets is None or classes is None:
+        members = [np.arange(len(store))]
+    elif labels.targets.ndim == 2:
+        members = [np.flatnonzero(column) for column in labels.targets.T if column.any()]
+    else:
+        order = np.argsort(classes, kind="stable")
+        members = np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
+    each = math.ceil(_TILES / max(1, len(members)))
+    chosen: dict[int, None] = {}
+    for rows in members[:_MOST_TILES] or [np.arange(len(store))]:
+        chosen |= dict.fromkeys(rows[np.linspace(0, len(rows) - 1, each).astype(int)].tolist())
+    return list(chosen)
+
+
+def _viewable(image: Array, channels: tuple[str, ...]) -> Image.Image:
+    if image.dtype != np.uint8:
+        values = np.nan_to_num(image.astype(np.float32)) / full_scale(image.dtype)
+        # Twelve bits in sixteen would look black, and a transform may have left 0-1.
+        colors = values if channels else values[..., :3]
+        low, high = min(colors.min(), 0), colors.max()
+        if high > low and (high < 0.25 or high > 1 or low < 0):
+            colors[:] = (colors - low) / (high - low)
+        image = to_dtype(values, "uint8")
+    if len(channels) > 1:
+        defaults = list(_STAIN_COLORS.values())
+        tints = [
+            _STAIN_COLORS.get(name.lower(), defaults[k % 6]) for k, name in enumerate(channels)
+        ]
+        image = (image @ np.array(tints)).clip(0, 255).astype(np.uint8)
+    return as_image(on_white(image) if image.shape[2] == 4 else image).convert("RGB")
+
+
+def _shortened(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> str:
+    """Ids differ at either end, so the middle goes."""
+    # Pillow's own font has only ASCII.
+    letters = (
+        char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char)
+    )
+    text = printable("".join(letters)).encode("ascii", "backslashreplace").decode()
+    kept = min(len(text), 40)
+    while True:
+        shown = (
+            text if kept == len(text) else f"{text[: kept // 2]}..{text[len(text) - kept // 2 :]}"
+        )
+        if font.getlength(shown) <= _TILE:
+            return shown
+        kept -= 1

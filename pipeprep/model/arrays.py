@@ -1,0 +1,73 @@
+"""Array types, and the two forms of text: UTF-8 bytes when stored, str when handed out."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.model import limits
+from pipeprep.model.errors import DataError
+
+Array = NDArray[Any]
+
+
+def utf8(text: str) -> bytes:
+    # File names need not be valid UTF-8; their bytes survive the round trip.
+    return text.encode("utf-8", "surrogateescape")
+
+
+def text_array(texts: Sequence[str]) -> Array:
+    encoded = [utf8(text) for text in texts]
+    width = max(map(len, encoded), default=1) or 1
+    check_stored_size(width * len(encoded))
+    return np.array(encoded, dtype=f"S{width}")
+
+
+def texts(array: Array) -> list[str]:
+    return [value.decode("utf-8", "surrogateescape") for value in array.tolist()]
+
+
+def readable(array: Array) -> Array:
+    """Stored text as a str array; numbers as they are."""
+    return np.array(texts(array), dtype=str) if is_text(array) else array
+
+
+def is_text(array: Array) -> bool:
+    return array.dtype.kind == "S"
+
+
+def blanks(column: Array) -> Array:
+    missing: Array = column == b"" if is_text(column) else np.isnan(column)
+    return missing
+
+
+def digests(values: Iterable[bytes], seed: int = 0) -> Array:
+    return np.fromiter((xxh3_64_intdigest(value, seed) for value in values), np.uint64)
+
+
+def checksum(data: bytes | Array) -> str:
+    return f"{xxh3_64_intdigest(data if isinstance(data, bytes) else raw_bytes(data)):016x}"
+
+
+def raw_bytes(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def locate(wanted: Array, among: Array) -> Array:
+    """For each wanted value its last index in `among`, or -1."""
+    if not len(among):
+        return np.full(len(wanted), -1)
+    order = np.argsort(among, kind="stable")
+    found = order[np.searchsorted(among[order], wanted, side="right") - 1]
+    return np.where(among[found] == wanted, found, -1)
+
+
+def check_stored_size(size: int) -> None:
+    if size > limits.TABLE_STORED_BYTES:
+        raise DataError(
+            f"the table would take over {limits.TABLE_STORED_BYTES:,} bytes, the limit",
+            advice="Each text column is as wide as its longest cell, and a multi-label target as "
+            "wide as its class list. Drop or shorten the widest column.",
+        )

@@ -1,0 +1,40 @@
+"""What was done to a source to show it as a viewer would: one bit each, stored per row."""
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+
+ORIENTED = 1
+PROFILED = 2
+CMYK = 4
+FLATTENED = 8
+NARROWED = 16
+WIDENED = 32
+FIRST_FRAME = 64
+DAMAGED = 128
+COPIED = 256
+PROFILE_IGNORED = 512
+
+_WORDS = {
+    ORIENTED: "turned upright by EXIF",
+    PROFILED: "colour profile to sRGB",
+    CMYK: "CMYK to RGB",
+    FLATTENED: "transparency on white",
+    NARROWED: "16-bit scaled to 8",
+    WIDENED: "8-bit scaled to 16",
+    FIRST_FRAME: "first of several frames",
+    DAMAGED: "damaged, kept by --lenient",
+    COPIED: "JPEG copied without loss",
+    PROFILE_IGNORED: "unusable colour profile ignored",
+}
+
+
+def acceptable(bits: Array, lenient: bool) -> Array:
+    """A mask of the rows that a run may reuse: without --lenient, not those that it let in."""
+    mask: Array = (bits & DAMAGED == 0) | lenient
+    return mask
+
+
+def tally(bits: Array) -> dict[str, int]:
+    counts = {words: int(np.count_nonzero(bits & bit)) for bit, words in _WORDS.items()}
+    return {words: count for words, count in counts.items() if count}

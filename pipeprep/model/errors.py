@@ -1,0 +1,83 @@
+"""Errors that say what is wrong, where, and what to do next."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from pipeprep.model.wording import printable
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One file, row or id, and what is wrong with it."""
+
+    name: str
+    cause: str
+
+
+def fault_lines(faults: Sequence[Fault], shown: int | None = None) -> list[str]:
+    lines = [printable(f"  {fault.name}  {fault.cause}") for fault in faults[:shown]]
+    if len(lines) < len(faults):
+        lines.append(f"  and {len(faults) - len(lines):,} more")
+    return lines
+
+
+class PipeprepError(Exception):
+    """The base of every error that pipeprep raises on purpose.
+
+    `faults` holds every culprit; the message shows the first `shown` of them (None: all).
+    """
+
+    exit_status = 1
+
+    def __init__(
+        self, headline: str, faults: Iterable[Fault] = (), advice: str = "", shown: int | None = 10
+    ) -> None:
+        super().__init__(headline)
+        self.headline = headline
+        self.faults = list(faults)
+        self.advice = advice
+        self.shown = shown
+
+    def __str__(self) -> str:
+        advice = [self.advice] if self.advice else []
+        return "\n".join([self.headline, *fault_lines(self.faults, self.shown), *advice])
+
+
+class UsageError(PipeprepError, ValueError):
+    """The options or arguments do not make sense."""
+
+    exit_status = 2
+
+
+class DataError(PipeprepError):
+    """The images or the label table cannot be used as they are."""
+
+
+class BadImage(DataError):
+    """One image cannot be used. A job collects these and carries on."""
+
+
+class StoreError(PipeprepError):
+    """A store is damaged, or cannot be read or written."""
+
+
+class NoStore(StoreError):
+    """There is nothing at the path, or something that never was a store."""
+
+
+class MissingExtra(UsageError, ImportError):
+    """An optional library is needed and not installed."""
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional library, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise MissingExtra(
+            f"{purpose} needs {module}, from pipeprep's `{extra}` extra: pip install {module}"
+        ) from None

@@ -1,0 +1,119 @@
+"""What is known about each row besides its pixels: id, target and table columns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError
+from pipeprep.model.wording import counted, listed
+
+FOLD = "fold"
+
+
+@dataclass(frozen=True)
+class Target:
+    """How targets were made from the table.
+
+    kind         targets          classes
+    class        int64 (N,)       names each number; None for integers that cannot index a list
+    real         float32 (N,)     None
+    multi-label  float32 (N, K)   names each position
+    columns      float32 (N, K)   the column names
+    """
+
+    kind: str
+    columns: list[str]
+    classes: list[str] | None = None
+    separator: str | None = None
+
+    @property
+    def meaning(self) -> tuple[str, list[str]]:
+        return self.kind, [name.casefold() for name in self.columns]
+
+    def __str__(self) -> str:
+        names = listed(self.columns)
+        if self.kind == "columns":
+            return f"{counted(len(self.columns), 'column')}: {names}"
+        if self.classes is None:
+            return f"{names} ({'real values' if self.kind == 'real' else 'integers'})"
+        several = "multi-label, " if self.kind == "multi-label" else ""
+        return f"{names} ({several}{counted(len(self.classes), 'class', 'classes')})"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Text is held as UTF-8 bytes. A blank is empty text, or NaN among numbers."""
+
+    ids: Array
+    columns: dict[str, Array] = field(default_factory=dict)
+    id_column: str | None = None
+    target: Target | None = None
+    targets: Array | None = None
+    # The values of each text column that can be a one-hot feature, in the training store's order.
+    categories: dict[str, list[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Array) -> Self:
+        return replace(
+            self,
+            ids=self.ids[rows],
+            columns={name: values[rows] for name, values in self.columns.items()},
+            targets=None if self.targets is None else self.targets[rows],
+        )
+
+    @property
+    def folds(self) -> Array | None:
+        name = find_column(FOLD, self.columns)
+        return None if name is None else self.columns[name]
+
+    def class_of_rows(self) -> Array | None:
+        """One class a row: its own, or its rarest label (-1 for none). None for real values."""
+        targets = self.targets
+        if targets is None or self.target is None or self.target.kind == "class":
+            return targets
+        if targets.ndim == 1 or not np.isin(targets, (0, 1)).all():
+            return None
+        rarity = np.where(targets > 0, targets.sum(axis=0), np.inf)
+        return np.where(targets.any(axis=1), rarity.argmin(axis=1), -1)
+
+    def name_of_target(self, row: int) -> str:
+        """A row's target in words."""
+        if self.target is None or self.targets is None:
+            return ""
+        value, classes = self.targets[row], self.target.classes
+        if value.ndim == 0:
+            return classes[value] if classes and 0 <= value < len(classes) else str(value)
+        if classes and np.isin(value, (0, 1)).all():
+            return " + ".join(name for name, on in zip(classes, value, strict=False) if on)
+        return " ".join(f"{number:.4g}" for number in value)
+
+    def beside(self, own: dict[str, Array], reserved: Iterable[str] = ()) -> dict[str, Array]:
+        """A format's own fields and the columns in one namespace; clashes get a prefix."""
+        fields = dict(own)
+        for name, values in self.columns.items():
+            if name in own and np.array_equal(own[name], values):
+                continue
+            free = name
+            while free in fields or free in reserved or (free != name and free in self.columns):
+                free = f"column_{free}"
+            fields[free] = values
+        return fields
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    """The column with this name in any letter case; an exact match wins."""
+    matches = [column for column in columns if column.casefold() == name.strip().casefold()]
+    return name if name in matches else next(iter(matches), None)
+
+
+def named_column(name: str, columns: Iterable[str], option: str) -> str:
+    found = find_column(name, columns)
+    if found is None:
+        present = listed(columns, 40) or "none"
+        raise UsageError(f"{option}: there is no column {name!r}", advice=f"Columns: {present}")
+    return found

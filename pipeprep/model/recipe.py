@@ -1,0 +1,113 @@
+"""The recipe: everything that decides a row's bytes, besides its source."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from pipeprep.model import limits
+from pipeprep.model.errors import UsageError
+
+CHOICES = {
+    "fit": ("crop", "pad", "stretch", "shorter", "longer"),
+    "filter": ("bicubic", "bilinear", "lanczos", "nearest", "box"),
+    "mode": ("rgb", "gray", "rgba"),
+    "dtype": ("uint8", "uint16", "float16", "float32"),
+    "encoding": ("raw", "jpeg", "png", "webp"),
+}
+FREE_ASPECT_FITS = ("shorter", "longer")
+Shape = tuple[int, int, int]
+_MOST_STEPS = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One step from image files to a payload. A store made from a resized folder has two."""
+
+    size: tuple[int, int] | None = None  # height, width
+    fit: str = "crop"
+    filter: str = "bicubic"
+    exact: bool = False
+    mode: str = "rgb"
+    channels: tuple[str, ...] = ()
+    dtype: str = "uint8"
+    encoding: str = "raw"
+    quality: int = 95
+    no_exif: bool = False
+    no_icc: bool = False
+    transform: str | None = None
+    transform_hash: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise UsageError(f"--{name} must be one of {', '.join(choices)}, not {value!r}")
+        if type(self.quality) is not int or not 1 <= self.quality <= 100:
+            raise UsageError(f"--quality must be from 1 to 100, not {self.quality}")
+        if len(set(self.channels)) != len(self.channels) or self.depth > limits.CHANNELS:
+            raise UsageError(f"--channels takes up to {limits.CHANNELS} different names")
+        if self.size is not None:
+            height, width = self.size
+            self.check_shape((height, width, self.depth))
+            if self.fit in FREE_ASPECT_FITS and height != width:
+                raise UsageError(f"--fit {self.fit} takes one number as --size, not HxW")
+
+    @property
+    def depth(self) -> int:
+        return len(self.channels) or {"gray": 1, "rgb": 3, "rgba": 4}[self.mode]
+
+    def row_bytes(self, shape: Shape) -> int:
+        """Bytes in one decoded row of this shape."""
+        value_bytes = {"uint8": 1, "float32": 4}.get(self.dtype, 2)
+        return shape[0] * shape[1] * shape[2] * value_bytes
+
+    def check_shape(self, shape: Shape) -> None:
+        sides_fit = all(type(side) is int and 0 < side <= limits.OUTPUT_SIDE for side in shape)
+        if not sides_fit or self.row_bytes(shape) > limits.ROW_BYTES:
+            raise UsageError(
+                f"--size must be from 1 to {limits.OUTPUT_SIDE} a side and give at most "
+                f"{limits.ROW_BYTES:,} bytes an image, not {shape[0]}x{shape[1]}"
+            )
+
+    def canonical(self) -> Self:
+        """Reset the fields that have no effect, so that equal work means equal recipes."""
+        recipe = replace(self, exact=self.exact or self.filter in ("nearest", "box"))
+        if self.size is None:
+            recipe = replace(recipe, fit=Recipe.fit, filter=Recipe.filter, exact=False)
+        if self.encoding in ("raw", "png"):
+            recipe = replace(recipe, quality=Recipe.quality)
+        return replace(recipe, mode=Recipe.mode) if self.channels else recipe
+
+    def to_json(self) -> dict[str, Any]:
+        size = self.size and list(self.size)
+        return asdict(self) | {"size": size, "channels": list(self.channels)}
+
+    @classmethod
+    def chain_from_json(cls, steps: list[dict[str, Any]]) -> tuple[Self, ...]:
+        if not 0 < len(steps) <= _MOST_STEPS:
+            raise ValueError(f"{len(steps)} steps")
+        parsed = []
+        for step in steps:
+            size = None if step["size"] is None else tuple(step["size"])
+            fields: dict[str, Any] = step | {"size": size, "channels": tuple(step["channels"])}
+            parsed.append(cls(**fields))
+        return tuple(parsed)
+
+
+Steps = tuple[Recipe, ...]
+
+
+def differences(old: Steps, new: Steps) -> str:
+    """Say how two chains of recipes differ, in the words of the options."""
+    if len(old) != len(new):
+        return "only one went through `pipeprep resize` first"
+    return "; ".join(
+        f"{name} {_shown(before)} against {_shown(after)}"
+        for first, second in zip(old, new, strict=True)
+        for (name, before), after in zip(vars(first).items(), vars(second).values(), strict=True)
+        if before != after
+    )
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple) and value:
+        return ("x" if isinstance(value[0], int) else ",").join(map(str, value))
+    return "none" if value in (None, ()) else str(value)

@@ -1,0 +1,1 @@
+"""The formats, each of which only decides where a store's bytes go."""

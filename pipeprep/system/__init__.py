@@ -1,0 +1,1 @@
+"""What depends on the machine: durable writes, locks, the cache, memory, threads and progress."""

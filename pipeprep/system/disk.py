@@ -1,0 +1,106 @@
+"""Writes that survive a crash, and disk errors in plain words."""
+
+import errno
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipeprep.model.errors import StoreError
+from pipeprep.model.wording import byte_size
+
+_SYNC_EVERY_S = 0.25
+
+
+def sync(path: Path | str) -> None:
+    """Flush a file's data, or a folder's entries, to the disk."""
+    is_folder = os.path.isdir(path)
+    if is_folder and sys.platform == "win32":
+        return
+    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if not (is_folder and error.errno == errno.EINVAL):  # Network drives cannot sync folders.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def sync_many(folder: Path, paths: Iterable[str]) -> None:
+    """Linux flushes a thousand small files with one call, where a call each would stall a disk."""
+    if sys.platform != "linux":
+        for path in paths:
+            sync(path)
+        return
+    import ctypes
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(descriptor)
+
+
+def publish(staged: Path, path: Path) -> None:
+    sync(staged)
+    os.replace(staged, path)
+    sync(path.parent)
+
+
+class Background:
+    """Runs slow flushes beside the work, so that little is left to wait for at the end."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "pipeprep-sync")
+        self._task: Future[None] | None = None
+        self._started = time.monotonic()
+
+    @property
+    def due(self) -> bool:
+        idle = self._task is None or self._task.done()
+        return idle and time.monotonic() - self._started > _SYNC_EVERY_S
+
+    def start(self, task: Callable[[], None]) -> None:
+        self.wait()
+        self._task, self._started = self._thread.submit(task), time.monotonic()
+
+    def wait(self) -> None:
+        """Raises what the last task raised."""
+        task, self._task = self._task, None
+        if task:
+            task.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+
+def check_space(needs: Iterable[tuple[Path, int]], label: str) -> None:
+    """Refuse a job whose outputs, given as (folder, least bytes), certainly cannot fit."""
+    totals: dict[int, int] = {}
+    for folder, count in needs:
+        device = folder.stat().st_dev
+        totals[device] = totals.get(device, 0) + count
+        disk = shutil.disk_usage(folder)
+        if disk.total and totals[device] > disk.free:
+            raise StoreError(
+                f"not enough disk space: {label} needs at least {byte_size(totals[device])}, and "
+                f"{byte_size(disk.free)} is free",
+                advice="Free some, or choose a smaller --size or --encoding jpeg.",
+            )
+
+
+@contextmanager
+def writing(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"cannot write {label}: {error.strerror or error}",
+            advice="Any finished work is kept: put that right and run the same command again.",
+        ) from None

@@ -1,0 +1,232 @@
+"""The catalog: each row that a job will write, with its files and its labels."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pipeprep.config.options import Options, flag
+from pipeprep.files.listing import (
+    MISSING,
+    Listing,
+    Samples,
+    default_ids,
+    group_samples,
+    natural_order,
+    sample_tokens,
+)
+from pipeprep.files.tree import File
+from pipeprep.model.arrays import Array, digests, is_text, text_array, texts, utf8
+from pipeprep.model.errors import DataError, Fault, UsageError
+from pipeprep.model.labels import Labels, Target, find_column
+from pipeprep.model.wording import counted, listed
+from pipeprep.tables.matching import Matcher
+from pipeprep.tables.sheet import Sheet, read_sheet
+from pipeprep.tables.splits import split_in, splits_among
+from pipeprep.tables.table import Table, choose_id_columns, join, merge
+from pipeprep.tables.targets import choose_columns, encode_targets
+
+_MOST_CATEGORIES = 256
+# Seeds that keep a row which had no image apart from the image of that name, once it arrives.
+LEFT_OUT_ID, LEFT_OUT_FILE = 0, 1
+
+
+@dataclass(frozen=True)
+class Catalog:
+    listing: Listing
+    files: Array  # (rows, files a row): indices into the listing
+    labels: Labels
+    classes_are_folders: bool = False
+    # Digests of the ids and file names that --subset passed over, so that `verify` can tell
+    # them from additions.
+    left_out: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def files_of(self, row: int) -> list[File | None]:
+        return self.files_of_rows(np.array([row]))[0]
+
+    def files_of_rows(self, rows: Array) -> list[list[File | None]]:
+        return [list(map(self.listing.file, indices)) for indices in self.files[rows].tolist()]
+
+    def name_of(self, row: int) -> str:
+        """The row's file, or with channels its id, as a message shows it."""
+        if self.files.shape[1] == 1 and self.files[row, 0] != MISSING:
+            return self.listing.tree.path_of(self.listing.names[self.files[row, 0]])
+        return self.id_of(row)
+
+    def id_of(self, row: int) -> str:
+        return texts(self.labels.ids[row : row + 1])[0]
+
+    def sizes(self) -> Array:
+        """Source bytes of each row."""
+        sizes: Array = np.append(np.asarray(self.listing.sizes), 0)[self.files].sum(axis=1)
+        return sizes
+
+    def reading_order(self) -> Array:
+        """The rows in the order that their tree reads quickest."""
+        if not self.listing.tree.sequential:
+            return np.arange(len(self))
+        return np.argsort([self.listing.places[index][0] for index in self.files[:, 0].tolist()])
+
+    def tokens(self) -> Array:
+        return sample_tokens(self.listing, self.files)
+
+    def take(self, rows: Array) -> "Catalog":
+        return replace(self, files=self.files[rows], labels=self.labels.take(rows))
+
+    def shuffled(self, seed: int) -> "Catalog":
+        """Ordered by a seeded hash of the id: the same everywhere, and stable as rows are added."""
+        return self.take(np.argsort(digests(self.labels.ids.tolist(), seed + 1), kind="stable"))
+
+
+def read_catalog(
+    listing: Listing, channels: tuple[str, ...], options: Options, like: Labels | None = None
+) -> Catalog:
+    if not listing.names:
+        raise DataError(f"there are no images in {listing.tree.label}")
+    if channels and listing.tree.sequential:
+        raise UsageError("--channels cannot read a compressed tar; decompress it to a plain .tar")
+    samples = group_samples(listing, channels, "subset" in options)
+    if "no_target" in options and ("target" in options or "multi_label" in options):
+        raise UsageError("--no-target cannot go with --target or --multi-label")
+    if "labels" in options:
+        return _from_tables(listing, samples, options, like)
+    for name in ("id", "target", "multi_label", "group"):
+        if name in options:
+            raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
+    return _from_folders(listing, samples, "no_target" not in options, like)
+
+
+def _from_folders(
+    listing: Listing, samples: Samples, wants_target: bool, like: Labels | None
+) -> Catalog:
+    order = natural_order(samples.names)
+    unordered = default_ids(samples)
+    ids = [unordered[sample] for sample in order]
+    catalog = Catalog(listing, samples.files[order], Labels(text_array(ids)))
+    if not wants_target or not any("/" in name for name in ids):
+        return catalog
+    folders = [name.partition("/")[0] if "/" in name else "" for name in ids]
+    _check_class_folders(listing.tree.label, ids, folders)
+    if not like and len(set(folders)) == 1 and any(name.count("/") > 1 for name in ids):
+        raise DataError(
+            f"{listing.tree.label} holds only {folders[0]}, which has folders of its own",
+            advice=f"If those are the classes, pack {listing.tree.path_of(folders[0])}. "
+            "If there are none, add --no-target.",
+        )
+    table = Table("", ids, {"label": folders})
+    # A folder is one class, whatever marks its name holds.
+    target, targets = encode_targets(
+        table, ["label"], np.arange(len(ids)), None, like.target if like else None
+    )
+    labels = Labels(catalog.labels.ids, {"label": text_array(folders)}, None, target, targets)
+    return replace(catalog, labels=labels, classes_are_folders=True)
+
+
+def _check_class_folders(source: str, ids: list[str], folders: list[str]) -> None:
+    names = sorted(set(folders) - {""})
+    if splits := splits_among(names):
+        first = next((name for name in splits if split_in(name) == "train"), splits[0])
+        root = source.rstrip("/")
+        commands = [f"  pipeprep pack {root}/{first} {first}.h5 --size 256"] + [
+            f"  pipeprep pack {root}/{name} {name}.h5 --like {first}.h5"
+            for name in splits
+            if name != first
+        ]
+        raise DataError(
+            f"{source} holds splits ({listed(splits)}), not classes",
+            advice="\n".join(["Pack each on its own:", *commands]),
+        )
+    if loose := [name for name, folder in zip(ids, folders, strict=True) if not folder]:
+        raise DataError(
+            f"{source} has class folders ({listed(names, 5)}), and {counted(len(loose), 'image')} "
+            "outside them",
+            [Fault(name, "is in no class folder") for name in loose],
+            "Move them, give --labels, or add --no-target if the folders are not classes.",
+        )
+
+
+def _from_tables(
+    listing: Listing, samples: Samples, options: Options, like: Labels | None
+) -> Catalog:
+    sheets = [read_sheet(location) for location in options["labels"]]
+    matcher = Matcher(samples, listing.tree)
+    tables = list(zip(sheets, choose_id_columns(sheets, options, samples, matcher), strict=True))
+    if like and "target" not in options:
+        tables = _submissions_first(tables)
+    table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
+    rows, matched = join(table, samples, matcher, "subset" in options)
+    del matcher
+    ids = text_array([table.ids[row] for row in rows.tolist()])
+    notes = []
+    if "no_target" in options:
+        labels = Labels(ids, {table.id_column: ids}, table.id_column)
+    else:
+        labels = _labels(table, ids, rows, options, like)
+        if labels.target is None and table.columns and not like:
+            notes.append(f"No target. Name one with --target; columns: {listed(table.columns, 30)}")
+        notes += _similar_classes(labels.target)
+    extra_rows = np.setdiff1d(np.arange(len(table.ids)), rows, assume_unique=True).tolist()
+    extra_images = np.setdiff1d(np.arange(len(samples.names)), matched, assume_unique=True).tolist()
+    if extra_rows or extra_images:
+        notes.append(
+            f"--subset left out {counted(len(extra_rows), 'row')} without an image and "
+            f"{counted(len(extra_images), 'image')} without a row."
+        )
+    left_out = np.union1d(
+        digests((utf8(table.ids[row]) for row in extra_rows), LEFT_OUT_ID),
+        digests((utf8(samples.names[k]) for k in extra_images), LEFT_OUT_FILE),
+    )
+    return Catalog(listing, samples.files[matched], labels, False, left_out, tuple(notes))
+
+
+def _submissions_first(tables: list[tuple[Sheet, str]]) -> list[tuple[Sheet, str]]:
+    """A submission gives ids and their order; its other cells are placeholders."""
+    submissions, others = [], []
+    for sheet, id_column in tables:
+        if sheet.is_submission:
+            ids_alone = replace(sheet, columns={id_column: sheet.columns[id_column]})
+            submissions.append((ids_alone, id_column))
+        else:
+            others.append((sheet, id_column))
+    return submissions + others
+
+
+def _similar_classes(target: Target | None) -> list[str]:
+    """Only a note, since ImageNet's Cardigan is a dog and its cardigan is not."""
+    spellings: dict[str, list[str]] = {}
+    for name in (target and target.classes) or ():
+        spellings.setdefault(name.casefold().rstrip("."), []).append(name)
+    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
+    return [f"Different classes, though spelt nearly alike: {listed(alike, 5)}."] if alike else []
+
+
+def _labels(table: Table, ids: Array, rows: Array, options: Options, like: Labels | None) -> Labels:
+    like_target = like.target if like else None
+    names = choose_columns(table, options, like_target)
+    only_ids = like and not table.columns  # a submission
+    if "multi_label" in options and not (names or only_ids):
+        raise UsageError("--multi-label needs a target column: name it with --target")
+    target, targets = (
+        encode_targets(table, names, rows, "multi_label" in options, like_target)
+        if names
+        else (None, None)
+    )
+    columns, categories = {}, {}
+    for name in table.order:
+        twin = find_column(name, like.columns) if like else None
+        if name == table.id_column:
+            columns[name] = ids
+        elif target and target.kind == "multi-label" and name in names:
+            columns[name] = text_array(table.columns[name])[rows]
+        else:
+            columns[name] = table.typed(name, like.columns[twin] if like and twin else None)[rows]
+            if like and twin in like.categories:
+                categories[name] = like.categories[twin]
+            elif (
+                is_text(columns[name]) and len(seen := set(table.columns[name])) <= _MOST_CATEGORIES
+            ):
+                categories[name] = sorted(seen - {""})
+    return Labels(ids, columns, table.id_column, target, targets, categories)

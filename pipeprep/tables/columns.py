@@ -1,0 +1,89 @@
+"""A column of text cells into int64, float64 or text, judged by all of its values."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeprep.model.arrays import Array, text_array
+from pipeprep.model.errors import DataError
+
+# A leading zero marks a code (007, a postcode), which a number would not keep.
+INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
+_REAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?|[-+]?inf")
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9][0-9]{0,2}([,'\s][0-9]{3})+(\.[0-9]+)?"),
+    ",": re.compile(r"[-+]?[1-9][0-9]{0,2}([.'\s][0-9]{3})+(,[0-9]+)?"),
+}
+# How people, R, pandas, SQL and spreadsheets write a missing number. Among text they are text.
+MISSING_NUMBERS = frozenset(
+    [
+        "",
+        *"NA N/A n/a NaN nan NULL null None ? - -- #N/A #DIV/0! #VALUE! #REF! #NUM! #NAME?".split(),
+    ]
+)
+_EXACT_IN_FLOAT = 2**53
+
+
+def typed(name: str, cells: Sequence[str], decimal_comma: bool, like: Array | None = None) -> Array:
+    """`decimal_comma` says how to read 1,234 when the column does not; `like` sets the type."""
+    distinct = dict.fromkeys(cells)
+    present = [cell for cell in distinct if cell not in MISSING_NUMBERS]
+    wants_number = like is not None and like.dtype.kind != "S"
+    if (like is not None and not wants_number) or not (present or wants_number):
+        return text_array(cells)
+    spelled = _plain_numbers(name, present, decimal_comma)
+    if spelled is None:
+        if wants_number:
+            odd = next((cell for cell in present if not _REAL.fullmatch(cell)), present[0])
+            raise DataError(f"column {name!r} holds numbers in the --like store, but {odd!r} here")
+        return text_array(cells)
+    whole = [number for number in spelled if number.lstrip("+-").isdigit()]
+    wants_real = like is not None and like.dtype.kind == "f"
+    if len(whole) == len(distinct) and not wants_real and all(map(INTEGER.fullmatch, whole)):
+        integers = dict(zip(present, map(int, spelled), strict=True))
+        return np.fromiter(map(integers.__getitem__, cells), np.int64, len(cells))
+    if any(len(number) > 20 or abs(int(number)) > _EXACT_IN_FLOAT for number in whole):
+        return text_array(cells)
+    reals = dict.fromkeys(distinct, np.nan) | dict(zip(present, map(float, spelled), strict=True))
+    return np.fromiter(map(reals.__getitem__, cells), np.float64, len(cells))
+
+
+def has_decimal_comma(cells: Sequence[str]) -> bool:
+    """Whether these are numbers, one of which has a comma that cannot separate thousands."""
+    present = list(set(cells) - MISSING_NUMBERS)
+    certain = re.compile(r"[-+]?(0,[0-9]+|[0-9.]+,([0-9]{1,2}|[0-9]{4,}))")
+    return any(map(certain.fullmatch, present)) and _read_with(",", present) is not None
+
+
+def _plain_numbers(name: str, cells: list[str], decimal_comma: bool) -> list[str] | None:
+    """The cells as Python spells numbers, or None unless all are numbers in one convention."""
+    readings = {point: _read_with(point, cells) for point in ".,"}
+    if readings["."] is None or readings[","] is None or readings["."] == readings[","]:
+        return readings["."] if readings[","] is None else readings[","]
+    # Thousands are never inferred: the decimal commas of another column may be a list of tags.
+    point, other = (",", ".") if decimal_comma else (".", ",")
+    unclear = next((cell for cell in cells if other in cell), None)
+    if unclear is None:
+        return readings[point]
+    raise DataError(
+        f"column {name!r}: {unclear} could be {unclear.replace(other, '')} or "
+        f"{unclear.replace(',', '.')}",
+        advice="Save the table with decimal points and no thousands separator.",
+    )
+
+
+def _read_with(point: str, cells: list[str]) -> list[str] | None:
+    spelled = []
+    for cell in cells:
+        number = cell.replace("\u2212", "-")
+        # Digits with only spaces between them are a list of classes, as in `16 100`.
+        if not re.fullmatch(r"[0-9 ]+", number) and _GROUPED[point].fullmatch(number):
+            number = re.sub(rf"[^-+0-9{point}]", "", number)
+        if point == "," and "." in number:
+            return None
+        number = number.replace(",", ".") if point == "," else number
+        if not _REAL.fullmatch(number):
+            return None
+        spelled.append(number)
+    return spelled
