@@ -7,19 +7,14 @@ A store is payload bytes at known offsets, plus a table and a manifest. The form
 TFRecord) only decides where the bytes go, so one writer and one reader serve all three.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from pipeprep.api import bench, info, open, pack, resize, verify
 from pipeprep.model.errors import BadImage, DataError, PipeprepError, StoreError, UsageError
 from pipeprep.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from pipeprep.build.pack import pack
-    from pipeprep.build.resize import resize
-    from pipeprep.inspect.bench import bench
-    from pipeprep.inspect.info import info
-    from pipeprep.inspect.verify import verify
-    from pipeprep.reader.store import Store, open
+    from pipeprep.reader.store import Store
 
 __all__ = [
     "BadImage",
@@ -40,16 +35,11 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that `pipeprep --help` does not wait for NumPy.
-    if name not in __all__:
+    if name != "Store":
         raise AttributeError(f"module 'pipeprep' has no attribute {name!r}")
-    module = (
-        "reader.store"
-        if name in ("Store", "open")
-        else f"build.{name}"
-        if name in ("pack", "resize")
-        else f"inspect.{name}"
-    )
-    return getattr(import_module(f"pipeprep.{module}"), name)
+    from pipeprep.reader.store import Store
+
+    return Store
 
 
 def __dir__() -> list[str]:

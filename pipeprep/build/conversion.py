@@ -22,7 +22,7 @@ from pipeprep.build.worker import (
     source_hash,
     unfit_for,
 )
-from pipeprep.config.options import Options
+from pipeprep.config.settings import BuildSettings
 from pipeprep.files.listing import read_image
 from pipeprep.imaging.libraries import library_versions
 from pipeprep.imaging.transform import Transform
@@ -69,11 +69,11 @@ class Conversion:
     def __init__(
         self,
         catalog: Catalog,
-        options: Options,
+        settings: BuildSettings,
         progress: Progress,
         transform: Transform | None = None,
     ) -> None:
-        self.catalog, self._options, self._progress = catalog, options, progress
+        self.catalog, self._settings, self._progress = catalog, settings, progress
         self._transform = transform
         self.tokens, self.sizes = catalog.tokens(), catalog.sizes()
         self.sources = np.zeros(len(catalog), np.uint64)  # each row's hash; 0 until it is known
@@ -100,7 +100,7 @@ class Conversion:
             [output.chain.todo for output in outputs],
             outputs[0].chain.recipe.channels,
             self._transform,
-            "lenient" in self._options,
+            self._settings.lenient,
             as_files,
         )
         order = order[needs[order].any(axis=1)]
@@ -117,13 +117,13 @@ class Conversion:
         """Raise, naming every bad image, unless they are to be skipped and good ones remain."""
         causes = {row: cause for output in outputs for row, cause in output.faults.items()}
         total, good = len(self.catalog), len(self.catalog) - len(causes)
-        if not causes or (good and "skip_bad" in self._options):
+        if not causes or (good and self._settings.skip_bad):
             return
         advice = (
             f"Replace them, or add --skip-bad to leave them out. The other {good:,} "
             f"{'is' if good == 1 else 'are'} kept and will not be redone."
         )
-        if "lenient" not in self._options and any("JPEG data" in why for why in causes.values()):
+        if not self._settings.lenient and any("JPEG data" in why for why in causes.values()):
             advice += "\n--lenient accepts damaged JPEGs that still decode."
         raise DataError(
             f"{len(causes):,} of {counted(total, 'image')} cannot be used; "
@@ -174,10 +174,10 @@ class Conversion:
         self, work: Work, order: Array, costs: Array, row_bytes: int, stack: ExitStack
     ) -> tuple[Work, Mapper, int]:
         """(the work as they need it, their map, the most rows in a batch)."""
-        if address := self._options.get("scheduler"):
+        if address := self._settings.scheduler:
             mapper = stack.enter_context(cluster_mapper(address, self._inspection(order)))
             return work, mapper, 4 * _REMOTE_BATCH_ROWS if work.tree.remote else _BATCH_ROWS
-        jobs = self._options.get("jobs")
+        jobs = self._settings.jobs
         if not (jobs or work.tree.remote or work.transform) and costs.sum() < _BATCH_BYTES:
             jobs = 1  # Importing joblib would take longer than the work.
         jobs = min(core_count(jobs), max(1, _IN_FLIGHT_BYTES // (4 * row_bytes + 1)))
@@ -188,7 +188,7 @@ class Conversion:
             return work, partial(map_on_processes, processes=jobs), 4 * _BATCH_ROWS
         share = -(-len(order) // (4 * jobs))
         # One more keeps the cores busy while another waits for the GIL or the disk.
-        spare = jobs > 1 and "jobs" not in self._options
+        spare = jobs > 1 and not self._settings.jobs
         return work, partial(map_on_threads, threads=jobs + spare), min(share, _BATCH_ROWS)
 
     def _inspection(self, order: Array) -> "partial[str | None]":

@@ -17,7 +17,7 @@ from pipeprep.build.journal import Journal
 from pipeprep.build.recipes import Chain
 from pipeprep.build.store_output import OVERWRITE
 from pipeprep.build.worker import Made
-from pipeprep.config.options import Options
+from pipeprep.config.settings import BuildSettings
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizedFile, ResizeRecord
 from pipeprep.imaging import codecs
 from pipeprep.imaging.libraries import library_versions
@@ -34,10 +34,10 @@ from pipeprep.system.hash_cache import HashCache, stamp
 class FolderOutput:
     chain: Chain
 
-    def __init__(self, label: str, options: Options, stack: ExitStack) -> None:
+    def __init__(self, label: str, settings: BuildSettings, stack: ExitStack) -> None:
         """Lock the output until `stack` closes, and see what is there."""
         self.label, self.path = label, Path(os.path.realpath(label))
-        self._overwrite, self._lenient = "overwrite" in options, "lenient" in options
+        self._overwrite, self._lenient = settings.overwrite, settings.lenient
         if self.path.exists() and not self.path.is_dir():
             raise StoreError(f"{label} exists, and is not a folder")
         if not self.path.exists():

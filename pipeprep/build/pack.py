@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from pipeprep.build.preparation import like_store, output_paths, scan
 from pipeprep.build.recipes import Chain, plan_chains, row_shape
 from pipeprep.build.reports import WriteReport, Written
 from pipeprep.build.store_output import StoreOutput
-from pipeprep.config.options import DEFAULT_SEED, Location, Options, PackOptions, resolve
+from pipeprep.config.settings import PackSettings
 from pipeprep.files.locations import open_tree
 from pipeprep.imaging import codecs
 from pipeprep.imaging.libraries import library_versions
@@ -35,39 +34,38 @@ from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.folds import FoldSpec, assign_folds, linked_rows
 
 
-def pack(
-    source: Location | None = None, store: Location | None = None, **options: Unpack[PackOptions]
-) -> WriteReport:
+def pack(settings: PackSettings) -> WriteReport:
     """Write the images of `source` into `store`, or bring an existing store up to date.
 
-    The keywords are the options of `pipeprep pack`, with `_` for `-`. Raises UsageError, DataError
+    The keywords are the settings of `pipeprep pack`, with `_` for `-`. Raises UsageError, DataError
     (whose `faults` name every bad image) or StoreError; the finished work is kept.
     """
     started = time.perf_counter()
-    given = resolve("pack", {"source": source, "store": store, **options})
-    progress = Progress("quiet" in given)
-    paths = output_paths(given["store"], given)
-    if is_store_name(Path(given["source"])) and not is_store_name(Path(paths[0])):
+    progress = Progress(settings.quiet)
+    paths = output_paths(settings.store, settings)
+    if is_store_name(Path(settings.source)) and not is_store_name(Path(paths[0])):
         raise UsageError("the images come first, and then the store: pack SOURCE STORE")
     store_format = format_for(Path(paths[0]))
-    _check_usage(given, store_format)
-    tree = open_tree(given["source"])
-    like, transform = like_store(given), load_transform(given.get("transform"))
+    _check_usage(settings, store_format)
+    tree = open_tree(settings.source)
+    like, transform = like_store(settings), load_transform(settings.transform)
 
-    with disk.writing(given["store"]), ExitStack() as stack:
-        outputs = [StoreOutput(path, given, stack) for path in paths]
-        catalog = scan(tree, [output.path for output in outputs], given, like, progress)
-        # A tf.data buffer cannot mix shards that each hold one class.
-        if "shuffle" in given or (store_format.sharded and catalog.classes_are_folders):
-            catalog = catalog.shuffled(given.get("seed", DEFAULT_SEED))
-        chains = plan_chains(
-            given, catalog, like.steps if like else (), transform, store_format.encodings
+    with disk.writing(settings.store), ExitStack() as stack:
+        outputs = [StoreOutput(path, settings, stack) for path in paths]
+        catalog = scan(
+            tree, [output.path for output in outputs], settings, settings, like, progress
         )
-        folds = _fold_spec(given, catalog)
+        # A tf.data buffer cannot mix shards that each hold one class.
+        if settings.shuffle or (store_format.sharded and catalog.classes_are_folders):
+            catalog = catalog.shuffled(settings.seed)
+        chains = plan_chains(
+            settings, catalog, like.steps if like else (), transform, store_format.encodings
+        )
+        folds = _fold_spec(settings, catalog)
         for output, chain in zip(outputs, chains, strict=True):
-            output.adopt(chain, _plan(catalog, chain, like, folds, given))
+            output.adopt(chain, _plan(catalog, chain, like, folds, settings))
 
-        conversion = Conversion(catalog, given, progress, transform)
+        conversion = Conversion(catalog, settings, progress, transform)
         _make_rows(conversion, outputs, folds, progress)
         conversion.refuse_faults(outputs, "was not written")
 
@@ -81,28 +79,26 @@ def pack(
     return WriteReport("pack", written, notes, time.perf_counter() - started)
 
 
-def _check_usage(options: Options, store_format: Format) -> None:
-    if options.get("fit") in FREE_ASPECT_FITS:
-        raise UsageError(f"--fit {options['fit']} is for resize; a store's images are of one size")
-    if "shards" in options and not store_format.sharded:
+def _check_usage(settings: PackSettings, store_format: Format) -> None:
+    if settings.fit in FREE_ASPECT_FITS:
+        raise UsageError(f"--fit {settings.fit} is for resize; a store's images are of one size")
+    if settings.shards and not store_format.sharded:
         raise UsageError("--shards is for TFRecord stores, whose names end in .tfrec")
-    if "group" in options and "folds" not in options:
+    if settings.group and not settings.folds:
         raise UsageError("--group needs --folds")
 
 
-def _fold_spec(options: Options, catalog: Catalog) -> FoldSpec | None:
-    if "folds" not in options:
+def _fold_spec(settings: PackSettings, catalog: Catalog) -> FoldSpec | None:
+    if not settings.folds:
         return None
     if catalog.labels.folds is not None:
         raise UsageError(
             "the table has a fold column already; drop --folds to use it, or rename it"
         )
-    group = options.get("group") and named_column(
-        options["group"], catalog.labels.columns, "--group"
-    )
+    group = settings.group and named_column(settings.group, catalog.labels.columns, "--group")
     if group and blanks(catalog.labels.columns[group]).all():
         raise DataError(f"--group {group}: the column is blank in every row")
-    return FoldSpec(options["folds"], group, options.get("seed", DEFAULT_SEED))
+    return FoldSpec(settings.folds, group, settings.seed)
 
 
 def _blank_groups(catalog: Catalog, folds: FoldSpec | None) -> list[str]:
@@ -112,7 +108,11 @@ def _blank_groups(catalog: Catalog, folds: FoldSpec | None) -> list[str]:
 
 
 def _plan(
-    catalog: Catalog, chain: Chain, like: Contents | None, folds: FoldSpec | None, options: Options
+    catalog: Catalog,
+    chain: Chain,
+    like: Contents | None,
+    folds: FoldSpec | None,
+    settings: PackSettings,
 ) -> Contents:
     shape = row_shape(catalog, chain.recipe, like.shape if like else None)
     try:
@@ -126,7 +126,7 @@ def _plan(
         np.broadcast_to(np.zeros((), ROW), len(catalog)),
         left_out=catalog.left_out,
         folds=vars(folds) if folds else None,
-        shards=options.get("shards"),
+        shards=settings.shards,
         libraries=library_versions(),
     )
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeprep.build.recipes import planned_channels
-from pipeprep.config.options import Options, sized_paths
+from pipeprep.config.resolve import sized_paths
+from pipeprep.config.settings import BuildSettings, TableSettings
 from pipeprep.files import urls
 from pipeprep.files.folder import Folder
 from pipeprep.files.listing import list_images
@@ -19,18 +20,18 @@ from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import Catalog, read_catalog
 
 
-def output_paths(template: str, options: Options) -> list[str]:
+def output_paths(template: str, settings: BuildSettings) -> list[str]:
     """Also checks the recipe's options, so that a mistyped one fails before any scanning."""
     if urls.is_url(template):
         raise UsageError("the output must be a local path; upload it afterwards")
-    choices = {name: options[name] for name in options.keys() & CHOICES.keys()}
-    for size in options.get("size", [None]):
+    choices = {name: value for name in CHOICES if (value := getattr(settings, name))}
+    for size in settings.size or [None]:
         Recipe(size=size, **choices)
-    return sized_paths(template, options.get("size", []))
+    return sized_paths(template, settings.size)
 
 
-def like_store(options: Options) -> Contents | None:
-    return open_whole(local_store(options["like"])).contents if "like" in options else None
+def like_store(settings: BuildSettings) -> Contents | None:
+    return open_whole(local_store(settings.like)).contents if settings.like else None
 
 
 def inner_path(tree: Tree, path: Path) -> str | None:
@@ -41,11 +42,16 @@ def inner_path(tree: Tree, path: Path) -> str | None:
 
 
 def scan(
-    tree: Tree, outputs: Sequence[Path], options: Options, like: Contents | None, progress: Progress
+    tree: Tree,
+    outputs: Sequence[Path],
+    table: TableSettings,
+    settings: BuildSettings,
+    like: Contents | None,
+    progress: Progress,
 ) -> Catalog:
     exclude = tuple(f"{inner}/" for path in outputs if (inner := inner_path(tree, path)))
     with progress.bar("scanning") as advance:
         listing = list_images(tree, advance, exclude)
     done = listing.resized.steps if listing.resized else ()
-    channels = planned_channels(options, done, like.steps if like else ())
-    return read_catalog(listing, channels, options, like.labels if like else None)
+    channels = planned_channels(settings, done, like.steps if like else ())
+    return read_catalog(listing, channels, table, like.labels if like else None)

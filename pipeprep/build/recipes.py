@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 
 from pipeprep.build.worker import read_sample
-from pipeprep.config.options import Options
+from pipeprep.config.settings import BuildSettings
 from pipeprep.imaging import codecs
 from pipeprep.imaging.registry import open_picture
 from pipeprep.imaging.render import Sample
@@ -14,7 +14,7 @@ from pipeprep.model.recipe import FREE_ASPECT_FITS, Recipe, Shape, Steps, differ
 from pipeprep.model.wording import dimensions
 from pipeprep.tables.catalog import Catalog
 
-_OPTION_FIELDS = {field.name for field in fields(Recipe)} - {"size", "transform"}
+_OPTION_FIELDS = {field.name for field in fields(Recipe)} - {"size", "transform", "transform_hash"}
 _PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
 
 
@@ -32,18 +32,18 @@ class Chain:
         return self.todo[-1]
 
 
-def planned_channels(options: Options, done: Steps, like: Steps) -> tuple[str, ...]:
-    given: tuple[str, ...] = options.get("channels", (Recipe(), *done, *like)[-1].channels)
+def planned_channels(settings: BuildSettings, done: Steps, like: Steps) -> tuple[str, ...]:
+    given = settings.channels or (Recipe(), *done, *like)[-1].channels
     if like and given != like[-1].channels:
         raise UsageError("--channels differs from the --like store's")
-    if given and "mode" in options:
+    if given and settings.mode:
         raise UsageError("--channels sets the number of channels, so --mode cannot go with it")
     Recipe(channels=given)
     return given
 
 
 def plan_chains(
-    options: Options,
+    settings: BuildSettings,
     catalog: Catalog,
     like: Steps,
     transform: Transform | None,
@@ -54,7 +54,7 @@ def plan_chains(
     done = catalog.listing.resized.steps if catalog.listing.resized else ()
     *earlier, base = _inherited(done, like)
     check_given_again((*earlier, base), transform, "--transform again")
-    given = {name: options[name] for name in _OPTION_FIELDS & options.keys()}
+    given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
     if transform and all(step.transform_hash != transform.hash for step in done + like):
         for step in filter(lambda step: step.transform, done):
             raise UsageError(
@@ -68,8 +68,8 @@ def plan_chains(
         recipe = replace(recipe, dtype="uint16")
     chosen = "encoding" in given or (bool(like) and recipe.encoding in encodings)
     recipe = replace(recipe, encoding=_encoding(recipe, chosen, encodings, as_files))
-    sizes = options.get("size", [recipe.size])
-    for size in set(sizes) - {recipe.size}:
+    sizes = settings.size or [recipe.size]
+    for size in set(settings.size) - {recipe.size}:
         for step in earlier:
             if step.size and (size[0] > step.size[0] or size[1] > step.size[1]):
                 raise UsageError(

@@ -4,14 +4,13 @@ import os
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Unpack
 
 from pipeprep.build.conversion import Conversion
 from pipeprep.build.folder_output import FolderOutput
 from pipeprep.build.preparation import inner_path, like_store, output_paths, scan
 from pipeprep.build.recipes import plan_chains
 from pipeprep.build.reports import WriteReport, Written
-from pipeprep.config.options import Location, ResizeOptions, resolve
+from pipeprep.config.settings import ResizeSettings, TableSettings
 from pipeprep.files.folder import Folder
 from pipeprep.files.locations import open_tree
 from pipeprep.imaging.codecs import SUFFIXES
@@ -23,23 +22,20 @@ from pipeprep.system import disk
 from pipeprep.system.progress import Progress
 
 
-def resize(
-    source: Location | None = None, output: Location | None = None, **options: Unpack[ResizeOptions]
-) -> WriteReport:
+def resize(settings: ResizeSettings) -> WriteReport:
     """Write a smaller copy of each image of `source` into the folder `output`.
 
-    The keywords are the options of `pipeprep resize`, with `_` for `-`. Raises as `pack` does.
+    The keywords are the settings of `pipeprep resize`, with `_` for `-`. Raises as `pack` does.
     """
     started = time.perf_counter()
-    given = resolve("resize", {"source": source, "output": output, **options})
-    progress = Progress("quiet" in given)
-    paths = output_paths(given["output"], given)
+    progress = Progress(settings.quiet)
+    paths = output_paths(settings.output, settings)
     if is_store_name(Path(paths[0])):
         raise UsageError(f"resize writes a folder of images; for {paths[0]}, use `pipeprep pack`")
-    tree = open_tree(given["source"])
-    like, transform = like_store(given), load_transform(given.get("transform"))
+    tree = open_tree(settings.source)
+    like, transform = like_store(settings), load_transform(settings.transform)
     like_steps = like.steps[:1] if like else ()
-    if "size" not in given and not (like_steps and like_steps[0].size):
+    if not settings.size and not (like_steps and like_steps[0].size):
         raise UsageError("resize needs --size")
     for path in map(os.path.realpath, paths):
         if isinstance(tree, Folder) and Path(os.path.realpath(tree.root)).is_relative_to(path):
@@ -47,16 +43,23 @@ def resize(
                 f"the output would hold the source, {tree.label}; choose another folder"
             )
 
-    with disk.writing(given["output"]), ExitStack() as stack:
-        outputs = [FolderOutput(path, given, stack) for path in paths]
+    with disk.writing(settings.output), ExitStack() as stack:
+        outputs = [FolderOutput(path, settings, stack) for path in paths]
         catalog = scan(
-            tree, [out.path for out in outputs], {**given, "no_target": True}, like, progress
+            tree,
+            [out.path for out in outputs],
+            TableSettings(no_target=True),
+            settings,
+            like,
+            progress,
         )
         for out in outputs:
             if isinstance(tree, Folder) and any(map(out.holds, tree.link_targets)):
                 raise UsageError(f"{tree.label} has links into {out.label}; choose another output")
-        chains = plan_chains(given, catalog, like_steps, transform, list(SUFFIXES), as_files=True)
-        conversion = Conversion(catalog, given, progress, transform)
+        chains = plan_chains(
+            settings, catalog, like_steps, transform, list(SUFFIXES), as_files=True
+        )
+        conversion = Conversion(catalog, settings, progress, transform)
         for out, chain in zip(outputs, chains, strict=True):
             out.adopt(chain, conversion, inside_source=inner_path(tree, out.path) is not None)
             if out.missing.any():

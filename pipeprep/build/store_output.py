@@ -13,7 +13,7 @@ from pipeprep.build.partial import ENTRY, Partial
 from pipeprep.build.recipes import Chain
 from pipeprep.build.worker import Made
 from pipeprep.build.writer import Donor, DonorChanged, StoreWriter
-from pipeprep.config.options import Options
+from pipeprep.config.settings import BuildSettings
 from pipeprep.imaging import codecs
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, checksum, digests, locate, texts
@@ -37,10 +37,10 @@ class StoreOutput:
     plan: Contents
     writer: StoreWriter
 
-    def __init__(self, label: str, options: Options, stack: ExitStack) -> None:
+    def __init__(self, label: str, settings: BuildSettings, stack: ExitStack) -> None:
         """Lock the output until `stack` closes, and see what is there."""
         self.label, self._stack = label, stack
-        self._overwrite, self._lenient = "overwrite" in options, "lenient" in options
+        self._overwrite, self._lenient = settings.overwrite, settings.lenient
         self.format = format_for(Path(label))
         self.path = Path(os.path.realpath(label))
         folder = self.path.with_name(f".{self.path.name}.pipeprep")
@@ -123,9 +123,11 @@ class StoreOutput:
                 OVERWRITE,
             )
         if (folds := self.old.contents.folds) and folds != self.plan.folds:
-            options = f"--folds {folds.get('count')} --seed {folds.get('seed')}"
-            options += f" --group {folds['group']}" if folds.get("group") else ""
-            raise StoreError(f"{self.label} would lose its folds, from {options}", advice=OVERWRITE)
+            settings = f"--folds {folds.get('count')} --seed {folds.get('seed')}"
+            settings += f" --group {folds['group']}" if folds.get("group") else ""
+            raise StoreError(
+                f"{self.label} would lose its folds, from {settings}", advice=OVERWRITE
+            )
         if old.folds is not None and labels.folds is None and not self.plan.folds:
             raise StoreError(f"{self.label} would lose its fold column", advice=OVERWRITE)
         if self.old.was_extended():

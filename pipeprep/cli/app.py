@@ -9,10 +9,12 @@ import typer
 
 import pipeprep
 from pipeprep.cli import help as texts
-from pipeprep.config.options import COMMANDS, Option, flag
+from pipeprep.config.option import Argument, Option, flag, switch
+from pipeprep.config.settings import COMMANDS
 from pipeprep.model.errors import PipeprepError
 
-_JSON = Option("Print the report as JSON.")
+_GENERAL = ("config", "quiet", "jobs", "text_encoding")
+_JSON = switch("Print the report as JSON.")
 
 
 def build_app(first_word: list[str]) -> typer.Typer:
@@ -40,60 +42,42 @@ def build_app(first_word: list[str]) -> typer.Typer:
 
 
 def _command(name: str, in_use: bool) -> Any:
-    command = COMMANDS[name]
+    options = COMMANDS[name].options()
+    positional = [key for key, option in options.items() if isinstance(option, Argument)]
 
     def run(**values: Any) -> None:
         as_json = values.pop("json")
-        arguments = [values.pop(argument) for argument in command.arguments]
-        given = {key: value for key, value in values.items() if value not in (None, False, [])}
-        raise typer.Exit(
-            _report(
-                name,
-                [a or [] for a in arguments] if name == "verify" else arguments,
-                given,
-                as_json,
-            )
-        )
+        given = {key: value for key, value in values.items() if value not in (None, False)}
+        arguments = [given.pop(key, [] if options[key].repeats else None) for key in positional]
+        raise typer.Exit(_report(name, arguments, given, as_json))
 
+    hints = {}
     if in_use:
-        # Values stay text, so that flags, TOML and Python keywords are all checked by one parser.
-        kind = list[str] | None if name == "verify" else str | None
-        hints = {
-            argument: Annotated[
-                kind,
-                typer.Argument(
-                    metavar=argument.upper(), help=texts.ARGUMENTS[argument], show_default=False
-                ),
-            ]
-            for argument in command.arguments
-        }
-        options = sorted(
-            command.options.items(), key=lambda item: item[0] in ("config", "quiet", "jobs")
-        )
-        hints |= {key: _hint(key, option) for key, option in [*options, ("json", _JSON)]}
-        run.__annotations__ = hints
-        parameters = [
+        general_last = sorted(options, key=lambda key: key in _GENERAL)
+        hints = {key: _hint(key, options[key]) for key in general_last}
+        hints["json"] = _hint("json", _JSON)
+    # typer reads a command's options from its signature.
+    run.__annotations__ = hints
+    run.__signature__ = Signature(  # type: ignore[attr-defined]
+        [
             Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=hint)
             for key, hint in hints.items()
         ]
-    else:
-        parameters = []
-    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    )
     return run
 
 
-def _hint(name: str, option: Option) -> Any:
-    kind = (
-        bool | None
-        if option.metavar is None
-        else list[str] | None
-        if option.repeats
-        else str | None
-    )
-    declared = typer.Option(
-        flag(name), help=option.help, metavar=option.metavar, show_default=False
-    )
-    return Annotated[kind, declared]
+def _hint(name: str, option: Option[Any, Any]) -> Any:
+    """Values stay text, so that flags, TOML and Python keywords are all checked by one parser."""
+    metavar = option.kind.metavar
+    kind: Any = list[str] if option.repeats else str
+    if metavar is None:
+        kind = bool
+    if isinstance(option, Argument):
+        declared = typer.Argument(help=option.help, metavar=metavar, show_default=False)
+    else:
+        declared = typer.Option(flag(name), help=option.help, metavar=metavar, show_default=False)
+    return Annotated[kind | None, declared]
 
 
 def _run(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""What `--help` says of each command. The options describe themselves, in `options.py`."""
+"""What `--help` says of each command. The options' help is in `config/settings.py`."""
 
 APP = """Resize and pack image datasets once, into stores that keep a GPU busy.
 
@@ -10,12 +10,6 @@ Example:
 
 Exit status: 0 done, 1 the data or store is at fault, 2 wrong usage, 130 interrupted.
 """
-
-ARGUMENTS = {
-    "source": "The images: a folder, a path inside a zip or tar, or a URL.",
-    "output": "The folder to write.",
-    "store": "Its name ends in .h5, .npy or .tfrec (a folder of shards).",
-}
 
 COMMANDS = {
     "resize": """Write smaller images, with the same tree and stems.

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from pipeprep.config.options import DEFAULT_BATCH_SIZE, BenchOptions, Location, resolve
+from pipeprep.config.settings import BenchSettings
 from pipeprep.files import urls
 from pipeprep.files.folder import Folder
 from pipeprep.files.listing import Listing, list_images, read_image
@@ -69,18 +69,17 @@ class BenchReport(Report):
         )
 
 
-def bench(store: Location | None = None, **options: Unpack[BenchOptions]) -> BenchReport:
+def bench(settings: BenchSettings) -> BenchReport:
     """Time shuffled reading of a store, or of a folder as an ImageFolder loader would read it."""
-    given = resolve("bench", {"store": store, **options})
-    location, threads = given["store"], core_count(given.get("jobs"))
+    location, threads = settings.store, core_count(settings.jobs)
     if is_store_name(Path(urls.redacted(location))):
         return _bench_store(
             open(location),
             urls.redacted(location),
             threads,
-            given.get("batch_size", DEFAULT_BATCH_SIZE),
+            settings.batch_size,
         )
-    with Progress("quiet" in given).bar("scanning") as advance:
+    with Progress(settings.quiet).bar("scanning") as advance:
         listing = list_images(open_tree(location), advance)
     return _bench_folder(listing, threads)
 

@@ -3,9 +3,8 @@
 import csv
 import io
 import math
-from typing import Unpack
 
-from pipeprep.config.options import InfoOptions, Location, resolve
+from pipeprep.config.settings import InfoSettings
 from pipeprep.files import urls
 from pipeprep.inspect.exports import export
 from pipeprep.inspect.overview import Overview, overview
@@ -18,19 +17,18 @@ from pipeprep.reader.store import open
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def info(store: Location | None = None, **options: Unpack[InfoOptions]) -> Overview:
+def info(settings: InfoSettings) -> Overview:
     """Describe a store. Reads every image, for the mean and std."""
-    given = resolve("info", {"store": store, **options})
-    opened = open(given["store"])
-    if "preview" in given:
-        if not given["preview"].lower().endswith(".png"):
-            raise UsageError(f"--preview writes a PNG; name it so, not {given['preview']}")
+    opened = open(settings.store)
+    if settings.preview:
+        if not settings.preview.lower().endswith(".png"):
+            raise UsageError(f"--preview writes a PNG; name it so, not {settings.preview}")
         picture = io.BytesIO()
         contact_sheet(opened).save(picture, "PNG")
-        export(given["preview"], picture.getvalue())
-    if "csv" in given:
-        export(given["csv"], _table_as_csv(opened.labels))
-    return overview(opened, urls.redacted(given["store"]))
+        export(settings.preview, picture.getvalue())
+    if settings.csv:
+        export(settings.csv, _table_as_csv(opened.labels))
+    return overview(opened, urls.redacted(settings.store))
 
 
 def _table_as_csv(labels: Labels) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeprep.build.conversion import Conversion
-from pipeprep.config.options import Options
+from pipeprep.config.settings import BuildSettings, VerifySettings
 from pipeprep.files.listing import default_ids, group_samples, list_images
 from pipeprep.files.locations import open_tree
 from pipeprep.files.resize_record import ResizeRecord
@@ -21,17 +21,19 @@ from pipeprep.tables.sheet import Sheet, read_sheet
 from pipeprep.tables.table import Table, merge
 
 
-def store_source_changes(contents: Contents, options: Options, progress: Progress) -> list[Fault]:
+def store_source_changes(
+    contents: Contents, settings: VerifySettings, progress: Progress
+) -> list[Fault]:
     hashes = dict(zip(texts(contents.labels.ids), contents.rows["source"].tolist(), strict=True))
     by_table = contents.labels.id_column is not None
     known = hashes | dict.fromkeys(fault.name for fault in contents.skipped)
     return _source_changes(
-        known, by_table, contents.recipe.channels, contents.left_out, options, progress
+        known, by_table, contents.recipe.channels, contents.left_out, settings, progress
     )
 
 
 def folder_source_changes(
-    record: ResizeRecord, options: Options, progress: Progress
+    record: ResizeRecord, settings: VerifySettings, progress: Progress
 ) -> list[Fault]:
     channels = record.steps[-1].channels
     ending = f"_{channels[0]}" if channels else ""
@@ -40,7 +42,7 @@ def folder_source_changes(
         stem.removesuffix(ending): value for stem, value in stems.items() if stem.endswith(ending)
     }
     known = hashes | dict.fromkeys(fault.name for fault in record.skipped)
-    return _source_changes(known, False, channels, np.zeros(0, np.uint64), options, progress)
+    return _source_changes(known, False, channels, np.zeros(0, np.uint64), settings, progress)
 
 
 def _source_changes(
@@ -48,12 +50,12 @@ def _source_changes(
     by_table: bool,
     channels: tuple[str, ...],
     left_out: Array,
-    options: Options,
+    settings: VerifySettings,
     progress: Progress,
 ) -> list[Fault]:
     """`known` has the source hash of each id, or None for one that was skipped."""
     with progress.bar("scanning") as advance:
-        listing = list_images(open_tree(options["source"]), advance)
+        listing = list_images(open_tree(settings.source or ""), advance)
     samples = group_samples(listing, channels, subset=True)
     ids = list(known)
     if by_table:
@@ -64,7 +66,7 @@ def _source_changes(
     present = np.flatnonzero(found >= 0)
     catalog = Catalog(listing, samples.files[found[present]], Labels(text_array(ids)[present]))
     # Every file is read: this is the check that does not trust file times.
-    conversion = Conversion(catalog, options, progress)
+    conversion = Conversion(catalog, BuildSettings(jobs=settings.jobs), progress)
     conversion.hash(np.ones(len(catalog), bool))
     now = dict(zip(present.tolist(), conversion.sources.tolist(), strict=True))
     # A store lists its skipped sources' hashes among what was left out.

@@ -4,12 +4,12 @@ import os
 import time
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.build.reports import Checked, VerifyReport
-from pipeprep.config.options import Location, Options, VerifyOptions, resolve
+from pipeprep.config.settings import VerifySettings
 from pipeprep.files import urls
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord, unfinished
 from pipeprep.model.errors import Fault, NoStore, StoreError, UsageError
@@ -24,19 +24,15 @@ from pipeprep.system.hash_cache import HashCache
 from pipeprep.system.progress import Progress
 
 
-def verify(*stores: Location | list[Location], **options: Unpack[VerifyOptions]) -> VerifyReport:
+def verify(settings: VerifySettings) -> VerifyReport:
     """Check each store or resized folder. Damage is reported, not raised: see `report.ok`."""
     started = time.perf_counter()
-    paths = [
-        path for item in stores for path in (item if isinstance(item, list | tuple) else [item])
-    ]
-    given = resolve("verify", {"store": paths or None, **options})
-    progress = Progress("quiet" in given)
+    progress = Progress(settings.quiet)
     checked, whole = [], {}
-    for location in given["store"]:
+    for location in settings.store:
         label = urls.redacted(location)
         try:
-            result, contents = _check(local_store(location), label, given, progress)
+            result, contents = _check(local_store(location), label, settings, progress)
         except StoreError as error:
             cause = error.headline.removeprefix(label).lstrip(": ")
             result = Checked(
@@ -60,38 +56,38 @@ def verify(*stores: Location | list[Location], **options: Unpack[VerifyOptions])
 
 
 def _check(
-    path: Path, label: str, options: Options, progress: Progress
+    path: Path, label: str, settings: VerifySettings, progress: Progress
 ) -> tuple[Checked, Contents | None]:
     if (path / UNFINISHED_NAME).exists():
         raise unfinished(label)
     if (path / RECORD_NAME).exists():
-        return _check_folder(path, label, options, progress), None
+        return _check_folder(path, label, settings, progress), None
     is_single_file = is_store_name(path) and not (format_for(path).sharded or path.is_dir())
     if path.exists() and not is_single_file and not TFRecord().owns(path):
-        return _check_foreign(path, label, options, progress), None
+        return _check_foreign(path, label, settings, progress), None
     stored = open_stored(path, TFRecord() if path.is_dir() else None)
     contents = stored.contents
     with progress.bar("verifying", len(contents.rows)) as advance:
         faults = stored.structure_faults() + stored.row_faults(advance)
     changes = []
-    if not stored.damaged_arrays and options.keys() & {"source", "labels"}:
+    if not stored.damaged_arrays and (settings.source or settings.labels):
         from pipeprep.inspect.inputs import label_changes, store_source_changes
 
-        changes += store_source_changes(contents, options, progress) if "source" in options else []
-        changes += label_changes(contents, options["labels"]) if "labels" in options else []
+        changes += store_source_changes(contents, settings, progress) if settings.source else []
+        changes += label_changes(contents, settings.labels) if settings.labels else []
     notes = [REPAIR] if faults else ["Run `pipeprep pack` again to update it."] if changes else []
-    if changes and "source" in options and len(contents.steps) > 1:
+    if changes and settings.source and len(contents.steps) > 1:
         notes.append("If it was packed from a resized folder, that folder is its --source.")
     return Checked(label, len(contents.rows), faults, changes, notes), None if faults else contents
 
 
-def _check_folder(path: Path, label: str, options: Options, progress: Progress) -> Checked:
+def _check_folder(path: Path, label: str, settings: VerifySettings, progress: Progress) -> Checked:
     from pipeprep.build.folder_survey import read_resized
     from pipeprep.files.folder import Folder
     from pipeprep.files.listing import list_images
     from pipeprep.inspect.inputs import folder_source_changes
 
-    if "labels" in options:
+    if settings.labels:
         raise UsageError(f"{label} is a resized folder, which holds no labels to compare")
     record = ResizeRecord.parse((path / RECORD_NAME).read_bytes(), label)
     present = set(list_images(Folder(str(path)), lambda count: None).names)
@@ -105,14 +101,14 @@ def _check_folder(path: Path, label: str, options: Options, progress: Progress) 
             elif xxh3_64_intdigest(read_resized(os.path.join(path, name)) or b"") != file.checksum:
                 faults.append(Fault(name, "is damaged"))
             advance(1)
-    changes = folder_source_changes(record, options, progress) if "source" in options else []
+    changes = folder_source_changes(record, settings, progress) if settings.source else []
     notes = ["Run `pipeprep resize` again to put its own files right."] if faults or changes else []
     return Checked(
         label, len(record.files) // max(1, len(record.steps[-1].channels)), faults, changes, notes
     )
 
 
-def _check_foreign(path: Path, label: str, options: Options, progress: Progress) -> Checked:
+def _check_foreign(path: Path, label: str, settings: VerifySettings, progress: Progress) -> Checked:
     from pipeprep.inspect.foreign import check_records, record_files
 
     files = record_files(path)
@@ -130,7 +126,7 @@ def _check_foreign(path: Path, label: str, options: Options, progress: Progress)
         )
     if check.images < check.records:
         unchecked.append("records with no JPEG, PNG, WebP or GIF in them")
-    if options.keys() & {"source", "labels"}:
+    if settings.source or settings.labels:
         unchecked.append("--source and --labels")
     note = (
         f"No pipeprep manifest. Checked the CRCs of {counted(check.records, 'record')}, the counts "

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
-from pipeprep.config.options import Location
+from pipeprep.config.option import Location
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Unpack
 
-from pipeprep.config.options import Location
+from pipeprep.config.option import Location
 from pipeprep.model.errors import require
 from pipeprep.reader.feed import FeedOptions, Normalize
 from pipeprep.reader.numpy_feed import NumpyFeed

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.config.options import Location
+from pipeprep.config.option import Location
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, is_text, readable, utf8

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pipeprep.config.options import Location
+from pipeprep.config.option import Location
 from pipeprep.model.errors import UsageError, require
 from pipeprep.reader.feed import FeedOptions, Normalize, as_store, scaling
 from pipeprep.reader.numpy_feed import NumpyFeed, structured

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pipeprep.config.options import Location
+from pipeprep.config.option import Location
 from pipeprep.model.arrays import checksum
 from pipeprep.model.errors import StoreError, UsageError
 from pipeprep.model.wording import byte_size, counted

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeprep.config.options import Location
+from pipeprep.config.option import Location
 from pipeprep.files import urls
 from pipeprep.model.arrays import checksum, utf8
 from pipeprep.model.errors import StoreError

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pipeprep.config.options import Options, flag
+from pipeprep.config.option import flag
+from pipeprep.config.settings import TableSettings
 from pipeprep.files.listing import (
     MISSING,
     Listing,
@@ -82,21 +83,21 @@ class Catalog:
 
 
 def read_catalog(
-    listing: Listing, channels: tuple[str, ...], options: Options, like: Labels | None = None
+    listing: Listing, channels: tuple[str, ...], settings: TableSettings, like: Labels | None = None
 ) -> Catalog:
     if not listing.names:
         raise DataError(f"there are no images in {listing.tree.label}")
     if channels and listing.tree.sequential:
         raise UsageError("--channels cannot read a compressed tar; decompress it to a plain .tar")
-    samples = group_samples(listing, channels, "subset" in options)
-    if "no_target" in options and ("target" in options or "multi_label" in options):
+    samples = group_samples(listing, channels, settings.subset)
+    if settings.no_target and (settings.target or settings.multi_label):
         raise UsageError("--no-target cannot go with --target or --multi-label")
-    if "labels" in options:
-        return _from_tables(listing, samples, options, like)
+    if settings.labels:
+        return _from_tables(listing, samples, settings, like)
     for name in ("id", "target", "multi_label", "group"):
-        if name in options:
+        if getattr(settings, name):
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
-    return _from_folders(listing, samples, "no_target" not in options, like)
+    return _from_folders(listing, samples, not settings.no_target, like)
 
 
 def _from_folders(
@@ -149,22 +150,22 @@ def _check_class_folders(source: str, ids: list[str], folders: list[str]) -> Non
 
 
 def _from_tables(
-    listing: Listing, samples: Samples, options: Options, like: Labels | None
+    listing: Listing, samples: Samples, settings: TableSettings, like: Labels | None
 ) -> Catalog:
-    sheets = [read_sheet(location) for location in options["labels"]]
+    sheets = [read_sheet(location) for location in settings.labels]
     matcher = Matcher(samples, listing.tree)
-    tables = list(zip(sheets, choose_id_columns(sheets, options, samples, matcher), strict=True))
-    if like and "target" not in options:
+    tables = list(zip(sheets, choose_id_columns(sheets, settings, samples, matcher), strict=True))
+    if like and not settings.target:
         tables = _submissions_first(tables)
     table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
-    rows, matched = join(table, samples, matcher, "subset" in options)
+    rows, matched = join(table, samples, matcher, settings.subset)
     del matcher
     ids = text_array([table.ids[row] for row in rows.tolist()])
     notes = []
-    if "no_target" in options:
+    if settings.no_target:
         labels = Labels(ids, {table.id_column: ids}, table.id_column)
     else:
-        labels = _labels(table, ids, rows, options, like)
+        labels = _labels(table, ids, rows, settings, like)
         if labels.target is None and table.columns and not like:
             notes.append(f"No target. Name one with --target; columns: {listed(table.columns, 30)}")
         notes += _similar_classes(labels.target)
@@ -203,14 +204,16 @@ def _similar_classes(target: Target | None) -> list[str]:
     return [f"Different classes, though spelt nearly alike: {listed(alike, 5)}."] if alike else []
 
 
-def _labels(table: Table, ids: Array, rows: Array, options: Options, like: Labels | None) -> Labels:
+def _labels(
+    table: Table, ids: Array, rows: Array, settings: TableSettings, like: Labels | None
+) -> Labels:
     like_target = like.target if like else None
-    names = choose_columns(table, options, like_target)
+    names = choose_columns(table, settings, like_target)
     only_ids = like and not table.columns  # a submission
-    if "multi_label" in options and not (names or only_ids):
+    if settings.multi_label and not (names or only_ids):
         raise UsageError("--multi-label needs a target column: name it with --target")
     target, targets = (
-        encode_targets(table, names, rows, "multi_label" in options, like_target)
+        encode_targets(table, names, rows, settings.multi_label, like_target)
         if names
         else (None, None)
     )

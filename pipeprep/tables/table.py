@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pipeprep.config.options import Options
+from pipeprep.config.settings import TableSettings
 from pipeprep.files.listing import Samples
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
@@ -83,11 +83,11 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
 
 
 def choose_id_columns(
-    sheets: Sequence[Sheet], options: Options, samples: Samples, matcher: Matcher
+    sheets: Sequence[Sheet], settings: TableSettings, samples: Samples, matcher: Matcher
 ) -> list[str]:
-    if given := options.get("id"):
+    if given := settings.id:
         return [named_column(given, sheet.columns, f"--id, in {sheet.label}") for sheet in sheets]
-    found = [find_id_column(sheet, matcher, options.get("target", [])) for sheet in sheets]
+    found = [find_id_column(sheet, matcher, settings.target) for sheet in sheets]
     known = next(filter(None, found), "")
     chosen = []
     for sheet, name in zip(sheets, found, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeprep.config.options import Options
+from pipeprep.config.settings import TableSettings
 from pipeprep.model.arrays import Array, blanks, check_stored_size, is_text
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import FOLD, Target, find_column, named_column
@@ -24,9 +24,9 @@ _SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+")
 _MOST_CLASSES = 2**18
 
 
-def choose_columns(table: Table, options: Options, like: Target | None) -> list[str]:
-    if "target" in options:
-        given = [named_column(name, table.columns, "--target") for name in options["target"]]
+def choose_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
+    if settings.target:
+        given = [named_column(name, table.columns, "--target") for name in settings.target]
         in_order = list(
             filter(None, (find_column(name, given) for name in (like.columns if like else ())))
         )
@@ -42,7 +42,7 @@ def choose_columns(table: Table, options: Options, like: Target | None) -> list[
         raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
     if named or like:
         return named
-    not_targets = (FOLD, options.get("group", "").casefold())
+    not_targets = (FOLD, (settings.group or "").casefold())
     others = [name for name in table.columns if name.casefold() not in not_targets]
     return others if len(others) == 1 else []
 

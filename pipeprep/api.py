@@ -1,0 +1,113 @@
+"""The public functions. Each command of the shell is one of them, with `_` for `-` in its options.
+
+The options and their help are declared in `config/settings.py`; `help(pipeprep.pack)` shows them.
+Each function imports its work when it is called, so that `pipeprep --help` does not wait for NumPy.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pipeprep.config.keywords import documented, keywords_of
+from pipeprep.config.option import Location
+from pipeprep.config.resolve import resolve
+from pipeprep.config.settings import (
+    BenchSettings,
+    InfoSettings,
+    PackSettings,
+    ResizeSettings,
+    VerifySettings,
+)
+
+if TYPE_CHECKING:
+    from pipeprep.build.reports import VerifyReport, WriteReport
+    from pipeprep.inspect.bench import BenchReport
+    from pipeprep.inspect.overview import Overview
+    from pipeprep.reader.store import Store
+
+
+def open(path: Location) -> "Store":
+    """Open a store of any format, from a path or a URL.
+
+        train, val = pipeprep.open("train.h5").split(fold=0)
+
+    Raises StoreError if it is not whole.
+    """
+    from pipeprep.reader.store import open
+
+    return open(path)
+
+
+@keywords_of(PackSettings)
+def pack(settings: PackSettings) -> "WriteReport":
+    """Write images and their labels into a store, or bring an existing store up to date.
+
+        pipeprep.pack("jpeg/train", "train.h5", size=256, labels="train.csv", folds=5)
+
+    A list gives an option several values, and a tuple as `size` is (height, width). Raises
+    UsageError, DataError (whose `faults` name every bad image) or StoreError. Finished work is
+    kept, and the same call resumes it.
+    """
+    from pipeprep.build.pack import pack
+
+    return pack(settings)
+
+
+@keywords_of(ResizeSettings)
+def resize(settings: ResizeSettings) -> "WriteReport":
+    """Write a smaller copy of each image into a folder, with the same tree and stems.
+
+        pipeprep.resize("jpeg/train", "train_256", size=256)
+
+    Raises and resumes as `pack` does.
+    """
+    from pipeprep.build.resize import resize
+
+    return resize(settings)
+
+
+@documented(VerifySettings)
+def verify(
+    *store: Location | Sequence[Location],
+    source: Location | None = None,
+    labels: Location | Sequence[Location] | None = None,
+    text_encoding: str | None = None,
+    jobs: int | None = None,
+    config: Location | None = None,
+    quiet: bool | None = None,
+) -> "VerifyReport":
+    """Check every byte of each store or resized folder, and compare it with its inputs if asked.
+
+        assert pipeprep.verify("train.h5", source="jpeg/train", labels="train.csv").ok
+
+    Damage is reported, not raised: see `report.ok` and `report.stores`.
+    """
+    # No dataclass takes any number of arguments, so this signature is written out.
+    given = dict(locals())
+    from pipeprep.inspect.verify import verify
+
+    paths = [
+        path for item in store for path in (item if isinstance(item, list | tuple) else [item])
+    ]
+    return verify(resolve(VerifySettings, given | {"store": paths or None}))
+
+
+@keywords_of(InfoSettings)
+def info(settings: InfoSettings) -> "Overview":
+    """Describe a store. This reads every image, for the mean and std.
+
+    print(pipeprep.info("train.h5", preview="sheet.png"))
+    """
+    from pipeprep.inspect.info import info
+
+    return info(settings)
+
+
+@keywords_of(BenchSettings)
+def bench(settings: BenchSettings) -> "BenchReport":
+    """Time shuffled reading of a store, or of a folder as an ImageFolder loader would read it.
+
+    print(pipeprep.bench("train.h5"))
+    """
+    from pipeprep.inspect.bench import bench
+
+    return bench(settings)

@@ -1,0 +1,155 @@
+"""One option: its help, how its value is checked, and its default.
+
+An option is a field of a settings class. It has two types: what a user may give (`256`,
+`"192x256"`) and what the code then reads (`((192, 256),)`). The first turns into the second when
+the settings are built, so flags, TOML keys and Python keywords all go through the same check.
+"""
+
+import operator
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, overload
+
+from pipeprep.model.errors import UsageError
+
+Given = TypeVar("Given")
+Parsed = TypeVar("Parsed")
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What an option takes."""
+
+    parse: Callable[[Any], Any]  # raises TypeError or ValueError
+    wanted: str  # completes "--option takes ..."
+    metavar: str | None  # None for an on/off flag
+
+
+class Option(Generic[Given, Parsed]):
+    """`None` stands for "not given". An option that `repeats` is read as a tuple."""
+
+    def __init__(self, help: str, kind: Kind, default: Any = None, repeats: bool = False) -> None:
+        self.help, self.kind, self.repeats = help, kind, repeats
+        self.default = () if repeats else default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, settings: None, owner: type) -> None: ...
+    @overload
+    def __get__(self, settings: object, owner: type) -> Parsed: ...
+    def __get__(self, settings: object, owner: type) -> Any:
+        # `dataclass` asks the class itself for the keyword's default.
+        return None if settings is None else vars(settings)[self.name]
+
+    def __set__(self, settings: object, value: Given | None) -> None:
+        vars(settings)[self.name] = self.default if value is None else self.parsed(value)
+
+    @property
+    def label(self) -> str:
+        """Its name in a message."""
+        return flag(self.name)
+
+    def parsed(self, value: Any) -> Any:
+        # A tuple of two numbers is one size, height by width.
+        several = isinstance(value, list) or (isinstance(value, tuple) and self.kind is not SIZE)
+        try:
+            if not self.repeats:
+                return self.kind.parse(value)
+            return tuple(dict.fromkeys(map(self.kind.parse, value if several else [value])))
+        except (TypeError, ValueError):
+            shown = value[0] if several and len(value) == 1 else value
+            raise UsageError(f"{self.label} takes {self.kind.wanted}, not {shown!r}") from None
+
+
+class Argument(Option[Given, Parsed]):
+    """An option that is given by position, or by its name in a config file. It is required."""
+
+    @property
+    def label(self) -> str:
+        return self.name.upper()
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def switch(help: str) -> Option[bool, bool]:
+    return Option(help, Kind(_boolean, "true or false", None), default=False)
+
+
+def text(metavar: str) -> Kind:
+    return Kind(_text, "text that is not empty", metavar)
+
+
+def path(metavar: str) -> Kind:
+    # No shell expands the ~ in a config file or a Python string.
+    return Kind(lambda value: os.path.expanduser(_text(value)), "text that is not empty", metavar)
+
+
+def whole(least: int, most: int = 2**32 - 1, metavar: str = "N") -> Kind:
+    def parse(value: Any) -> int:
+        number = int(value) if isinstance(value, str) else operator.index(value)
+        if isinstance(value, bool) or not least <= number <= most:
+            raise ValueError
+        return number
+
+    return Kind(parse, f"a whole number from {least} to {most}", metavar)
+
+
+def one_of(choices: tuple[str, ...]) -> Kind:
+    def parse(value: Any) -> str:
+        return choices[choices.index(str.lower(value).strip())]
+
+    return Kind(parse, f"one of {', '.join(choices)}", "NAME")
+
+
+def _boolean(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError
+    return value
+
+
+def _text(value: Any) -> str:
+    decoded = os.fsdecode(value)
+    if not decoded:  # An unset shell variable must not pass for the working folder.
+        raise ValueError
+    return decoded
+
+
+def _size(value: Any) -> tuple[int, int]:
+    if isinstance(value, str):
+        value = re.split("[xX]", value)
+    sides = list(map(whole(0).parse, value if isinstance(value, list | tuple) else [value]))
+    height, width = sides * 2 if len(sides) == 1 else sides
+    return height, width
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    names = tuple(map(str.strip, value.split(",") if isinstance(value, str) else value))
+    if not all(names):
+        raise ValueError
+    return names
+
+
+def _function(value: Any) -> Any:
+    return value if callable(value) else os.fspath(value)
+
+
+def _encoding_name(value: Any) -> str:
+    try:
+        "a".encode(value)
+    except LookupError:
+        raise ValueError from None
+    return str(value)
+
+
+SIZE = Kind(_size, "a number such as 256, or HxW such as 192x256", "N")
+NAMES = Kind(_names, "names with commas between them", "NAMES")
+COLUMN = Kind(str, "a column's name", "COL")
+FUNCTION = Kind(_function, "module:function", "MOD:FUNC")
+ENCODING_NAME = Kind(_encoding_name, "the name of a text encoding, such as cp1252", "NAME")

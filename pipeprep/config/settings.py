@@ -1,0 +1,207 @@
+"""The settings of each command. Every option is declared here and nowhere else.
+
+A field gives its flag, its TOML key, its Python keyword and the help for all three. Options for
+pixels read as None when they were not given, since `--like` or a resized folder then supplies them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from inspect import getattr_static
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+from pipeprep.config.option import (
+    COLUMN,
+    ENCODING_NAME,
+    FUNCTION,
+    NAMES,
+    SIZE,
+    Argument,
+    Location,
+    Option,
+    one_of,
+    path,
+    switch,
+    text,
+    whole,
+)
+from pipeprep.model import limits
+from pipeprep.model.recipe import CHOICES, Recipe
+
+T = TypeVar("T")
+Size = int | str | tuple[int, int]
+Function = str | Callable[[Any], Any]
+TARGET_TYPES = ("class", "real", "multi-label", "vector")
+_SOURCE = "The images: a folder, a path inside a zip or tar, or a URL."
+_STORE = "The store. Its name ends in .h5, .npy or .tfrec (a folder of shards)."
+
+
+@dataclass_transform()
+def _frozen(cls: type[T]) -> type[T]:
+    # Under a plain `@dataclass(frozen=True)`, mypy gives inherited options their unparsed type.
+    return dataclass(frozen=True)(cls)
+
+
+def _choice(name: str, purpose: str, default: str = "") -> Option[str, str | None]:
+    choices = CHOICES[name]
+    default = default or getattr(Recipe, name)
+    return Option(f"{purpose}: {', '.join(choices)}. Default: {default}.", one_of(choices))
+
+
+@_frozen
+class Settings:
+    command: ClassVar[str]
+
+    _: KW_ONLY
+    config: Option[Location, str | None] = Option(
+        "Read options from a TOML file; those given here win.", path("FILE")
+    )
+    quiet: Option[bool, bool] = switch("Show no progress.")
+
+    @classmethod
+    def options(cls) -> dict[str, Option[Any, Any]]:
+        return {field.name: getattr_static(cls, field.name) for field in fields(cls)}
+
+
+@_frozen
+class SourceSettings(Settings):
+    """For every command that reads source images."""
+
+    _: KW_ONLY
+    jobs: Option[int, int | None] = Option("Local workers. Default: all cores.", whole(1, 1024))
+    text_encoding: Option[str, str | None] = Option(
+        "For a table, or names in a zip, that are not Unicode, as in cp1252.", ENCODING_NAME
+    )
+
+
+@_frozen
+class TableSettings(SourceSettings):
+    """How rows get their ids and targets."""
+
+    _: KW_ONLY
+    labels: Option[Location | Sequence[Location], tuple[str, ...]] = Option(
+        "A CSV with a row per image. May repeat.", path("FILE"), repeats=True
+    )
+    id: Option[str, str | None] = Option(
+        "The id column. Default: the one that names the files.", text("COL")
+    )
+    target: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        "The column to learn. May repeat. Default: target, label or class.", COLUMN, repeats=True
+    )
+    target_type: Option[str, str | None] = Option(
+        f"What the target's cells are, where that is unclear: {', '.join(TARGET_TYPES)}.",
+        one_of(TARGET_TYPES),
+    )
+    multi_label: Option[bool, bool] = switch("Each target cell lists several classes.")
+    no_target: Option[bool, bool] = switch("Take only ids and order from the table or folders.")
+    subset: Option[bool, bool] = switch("Keep the rows and images that match; leave out the rest.")
+    folds: Option[int, int | None] = Option("Add a stratified `fold` column.", whole(2, 1000, "K"))
+    group: Option[str, str | None] = Option(
+        "Keep rows that share this column's value in one fold.", text("COL")
+    )
+    seed: Option[int, int] = Option("For --folds and --shuffle. Default: 0.", whole(0), default=0)
+    shuffle: Option[bool, bool] = switch("Store the rows in a seeded random order.")
+
+
+@_frozen
+class BuildSettings(SourceSettings):
+    """What `resize` and `pack` share."""
+
+    _: KW_ONLY
+    size: Option[Size | Sequence[Size], tuple[tuple[int, int], ...]] = Option(
+        "N or HxW. May repeat, with {size} in the output path.", SIZE, repeats=True
+    )
+    fit: Option[str, str | None] = _choice(
+        "fit", "How to reach the size (the last two: resize only)"
+    )
+    filter: Option[str, str | None] = _choice("filter", "Resampling (the last two imply --exact)")
+    exact: Option[bool, bool] = switch("Decode in full and resize with Pillow, pixel for pixel.")
+    mode: Option[str, str | None] = _choice("mode", "Colour")
+    channels: Option[str | Sequence[str], tuple[str, ...] | None] = Option(
+        "Stack <id>_<name>.* files into one sample, as in red,green,blue.", NAMES
+    )
+    dtype: Option[str, str | None] = _choice(
+        "dtype", "Values", "uint8, or uint16 if every image is 16-bit"
+    )
+    encoding: Option[str, str | None] = _choice(
+        "encoding", "Compression (webp: resize only)", "raw in .h5 and .npy, otherwise jpeg"
+    )
+    quality: Option[int, int | None] = Option(
+        f"For jpeg and webp. Default: {Recipe.quality}.", whole(1, 100)
+    )
+    no_exif: Option[bool, bool] = switch("Do not turn images upright by their EXIF tag.")
+    no_icc: Option[bool, bool] = switch("Do not convert colour profiles to sRGB.")
+    transform: Option[Function, Function | None] = Option(
+        "Your own step on each resized array.", FUNCTION
+    )
+    like: Option[Location, str | None] = Option(
+        "Take recipe, classes and column types from this store.", path("STORE")
+    )
+    skip_bad: Option[bool, bool] = switch("Leave out images that cannot be used, and record them.")
+    lenient: Option[bool, bool] = switch("Accept damaged JPEGs that still decode.")
+    overwrite: Option[bool, bool] = switch("Replace pipeprep's own output where an update cannot.")
+    scheduler: Option[str, str | None] = Option(
+        "Run on the Dask cluster at this address.", text("ADDRESS")
+    )
+
+
+@_frozen
+class ResizeSettings(BuildSettings):
+    command = "resize"
+
+    source: Option[Location, str] = Argument(_SOURCE, path("SOURCE"))
+    output: Option[Location, str] = Argument("The folder to write.", path("OUTPUT"))
+
+
+@_frozen
+class PackSettings(TableSettings, BuildSettings):
+    command = "pack"
+
+    source: Option[Location, str] = Argument(_SOURCE, path("SOURCE"))
+    store: Option[Location, str] = Argument(_STORE, path("STORE"))
+    _: KW_ONLY
+    shards: Option[int, int | None] = Option(
+        "TFRecord files. Default: about 128 MB each.", whole(1, limits.SHARDS)
+    )
+
+
+@_frozen
+class VerifySettings(SourceSettings):
+    command = "verify"
+
+    _: KW_ONLY
+    store: Option[Location | Sequence[Location], tuple[str, ...]] = Argument(
+        "The stores or resized folders.", path("STORE"), repeats=True
+    )
+    source: Option[Location, str | None] = Option("Also compare with the images here.", path("SRC"))
+    labels: Option[Location | Sequence[Location], tuple[str, ...]] = Option(
+        "Also compare with this table. May repeat.", path("FILE"), repeats=True
+    )
+
+
+@_frozen
+class InfoSettings(Settings):
+    command = "info"
+
+    store: Option[Location, str] = Argument(_STORE, path("STORE"))
+    _: KW_ONLY
+    preview: Option[Location, str | None] = Option(
+        "Draw a contact sheet with ids and labels.", path("FILE.png")
+    )
+    csv: Option[Location, str | None] = Option(
+        "Export the table, safe to open in a spreadsheet.", path("FILE")
+    )
+
+
+@_frozen
+class BenchSettings(SourceSettings):
+    command = "bench"
+
+    store: Option[Location, str] = Argument("A store, or a folder of images.", path("STORE"))
+    _: KW_ONLY
+    batch_size: Option[int, int] = Option("Images in a batch. Default: 64.", whole(1), default=64)
+
+
+COMMANDS: dict[str, type[Settings]] = {
+    settings.command: settings
+    for settings in (ResizeSettings, PackSettings, VerifySettings, InfoSettings, BenchSettings)
+}
