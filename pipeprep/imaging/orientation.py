@@ -3,6 +3,7 @@
 import struct
 
 from pipeprep.model.arrays import Array
+from pipeprep.model.geometry import swaps_axes
 
 TAG = 274
 _VALUE_FORMATS = {3: "H", 4: "I"}
@@ -29,10 +30,6 @@ def read_orientation(exif: bytes) -> int:
 
 def valid(orientation: object) -> int:
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
-
-
-def swaps_axes(orientation: int) -> bool:
-    return orientation >= 5
 
 
 def upright(pixels: Array, orientation: int) -> Array:

@@ -19,7 +19,7 @@ from pipeprep.imaging.pixels import (
     unpremultiplied,
 )
 from pipeprep.model.arrays import Array
-from pipeprep.model.geometry import Box, Framing
+from pipeprep.model.geometry import Box, Size
 
 if ".post" in PIL.__version__:
     RESIZER = "pillow-simd"
@@ -34,20 +34,21 @@ _CYKOOZ_FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": 
 _per_thread = threading.local()
 
 
-def resample(pixels: Pixels, framing: Framing, filter_name: str, exact: bool) -> Array:
-    left, top, right, bottom = framing.box
-    one_to_one = right - left == framing.width and bottom - top == framing.height
+def resample(pixels: Pixels, box: Box, size: Size, filter_name: str, exact: bool) -> Array:
+    """The part `box` of the pixels, scaled to `size`."""
+    left, top, right, bottom = box
+    one_to_one = (bottom - top, right - left) == size
     if one_to_one and not left % 1 and not top % 1:
         return as_array(pixels)[int(top) : int(bottom), int(left) : int(right)]
     if RESIZER == "cykooz.resizer" and not exact:
-        return _with_cykooz(pixels, framing, filter_name)
-    return _with_pillow(pixels, framing, filter_name)
+        return _with_cykooz(pixels, box, size, filter_name)
+    return _with_pillow(pixels, box, size, filter_name)
 
 
-def _with_pillow(pixels: Pixels, framing: Framing, filter_name: str) -> Array:
+def _with_pillow(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Array:
     def resized(part: Pixels) -> Array:
-        size, kernel = (framing.width, framing.height), Image.Resampling[filter_name.upper()]
-        return as_array(as_image(part).resize(size, kernel, framing.box))
+        kernel = Image.Resampling[filter_name.upper()]
+        return as_array(as_image(part).resize(size[::-1], kernel, box))
 
     if not is_deep(pixels):
         return resized(pixels)
@@ -58,22 +59,23 @@ def _with_pillow(pixels: Pixels, framing: Framing, filter_name: str) -> Array:
     return unpremultiplied(stacked) if weighted else stacked
 
 
-def _with_cykooz(pixels: Pixels, framing: Framing, filter_name: str) -> Array:
+def _with_cykooz(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Array:
     try:
         resizer = _per_thread.resizer
     except AttributeError:
         resizer = _per_thread.resizer = cykooz.Resizer()
-    options = _options(framing.box, filter_name)
+    options = _options(box, filter_name)
+    out_height, out_width = size
     if isinstance(pixels, Image.Image) and pixels.mode in ("L", "RGB") and not pixels.readonly:
-        image = Image.new(pixels.mode, (framing.width, framing.height))
+        image = Image.new(pixels.mode, (out_width, out_height))
         resizer.resize_pil(pixels, image, options)
         return as_array(image)
     array = as_array(pixels)
     height, width, depth = array.shape
     kind = _pixel_type(array.itemsize, depth)
-    result = cykooz.ImageData(framing.width, framing.height, kind)
+    result = cykooz.ImageData(out_width, out_height, kind)
     resizer.resize(cykooz.ImageData(width, height, kind, array.tobytes()), result, options)
-    return np.ndarray((framing.height, framing.width, depth), array.dtype, result.get_buffer())
+    return np.ndarray((out_height, out_width, depth), array.dtype, result.get_buffer())
 
 
 @lru_cache(maxsize=256)

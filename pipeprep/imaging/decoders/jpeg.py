@@ -45,7 +45,7 @@ class Jpeg(Picture):
         self._plain = header.frame in jpeg_header.HUFFMAN and header.sampling in _USUAL_SAMPLING
         # simplejpeg picks its scale from the size wanted, which is ambiguous for tiny images.
         self.can_shrink = self._plain and min(self.width, self.height) >= 16
-        self._clean = True
+        self._clean: bool | None = None  # known once it has been decoded
 
     def working_bytes(self, eighths: int) -> int:
         # A progressive decoder holds every coefficient, whatever the scale.
@@ -57,23 +57,26 @@ class Jpeg(Picture):
         space = "CMYK" if components == 4 else "GRAY" if gray or components == 1 else "RGB"
         try:
             pixels = self._decode(self.data, space, eighths)
+            self._clean = True
         except ValueError:
             self._clean = False
             pixels = self._decode_irregular(space, eighths)
         # Every program that writes CMYK JPEGs follows Adobe in inverting the inks.
         return self.from_inks(~pixels) if space == "CMYK" else pixels
 
-    def fits(self, recipe: Recipe) -> bool:
-        """Whether these bytes can stand as the payload, given that size and colour are right.
-
-        Call after `decode`, which is what proves them whole.
-        """
-        if not (self._clean and self._plain and self.header.components == recipe.depth):
-            return False
+    def as_payload(self, recipe: Recipe) -> bytes | None:
+        header = self.header
+        if recipe.encoding != "jpeg" or header.components != recipe.depth:
+            return None
+        if self.orientation != 1 or self.conversions or not self._plain:
+            return None
         # Someone who asks for less than the default quality wants a smaller store.
-        return recipe.quality >= Recipe.quality or jpeg_header.coarseness(
-            self.data, self.header
-        ) >= _coarseness_at(recipe.quality)
+        reduced = recipe.quality < Recipe.quality
+        if reduced and jpeg_header.coarseness(self.data, header) < _coarseness_at(recipe.quality):
+            return None
+        if self._clean is None:  # Only decoding proves the data whole.
+            self.prove_decodable()
+        return jpeg_header.without_metadata(self.data, header) if self._clean else None
 
     def _decode(self, data: bytes, space: str, eighths: int, strict: bool = True) -> Array:
         height, width = -(-self.height * eighths // FULL), -(-self.width * eighths // FULL)

@@ -10,6 +10,7 @@ from pipeprep.model import conversions, limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL
+from pipeprep.model.recipe import Recipe
 
 ENDS_EARLY = "the file ends early (an unfinished download?)"
 
@@ -32,6 +33,10 @@ class Picture(ABC):
 
     def prove_decodable(self) -> None:
         self.decode(1 if self.can_shrink else FULL, gray=True)
+
+    def as_payload(self, recipe: Recipe) -> bytes | None:
+        """The file's coded pixels, if they can stand as the payload of a recipe of their size."""
+        return None
 
     def working_bytes(self, eighths: int) -> int:
         """Roughly the most memory that decoding and resizing hold at once."""

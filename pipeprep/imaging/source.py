@@ -1,0 +1,110 @@
+"""One image file, brought to the geometry, colours and type that a recipe asks for."""
+
+import numpy as np
+
+from pipeprep.imaging import pixels
+from pipeprep.imaging.color import to_srgb
+from pipeprep.imaging.orientation import upright
+from pipeprep.imaging.pixels import Pixels, as_array
+from pipeprep.imaging.registry import open_picture
+from pipeprep.imaging.resample import resample
+from pipeprep.model import conversions
+from pipeprep.model.arrays import Array
+from pipeprep.model.geometry import FULL, Box, Geometry, Size, as_decoded, geometry_for
+from pipeprep.model.recipe import Recipe
+
+
+class Source:
+    """One file, decoded once for each scale that the run's sizes need.
+
+    The recipes given to its methods differ from its own only in size and encoding.
+    """
+
+    uses_profile = True
+
+    def __init__(self, data: bytes, recipe: Recipe, lenient: bool) -> None:
+        self._recipe = recipe
+        self._picture = open_picture(
+            data,
+            use_profile=self.uses_profile and not recipe.no_icc,
+            keep_depth=recipe.dtype != "uint8",
+            lenient=lenient,
+        )
+        self._orientation = 1 if recipe.no_exif else self._picture.orientation
+        self._conversions = conversions.ORIENTED if self._orientation != 1 else 0
+        self._scales: dict[int, Pixels] = {}
+
+    @property
+    def conversions(self) -> int:
+        return self._conversions | self._picture.conversions
+
+    def geometry(self, recipe: Recipe) -> Geometry:
+        stored_size = (self._picture.height, self._picture.width)
+        return geometry_for(stored_size, self._orientation, recipe.size, recipe.fit)
+
+    def working_bytes(self, recipe: Recipe) -> int:
+        eighths, _, _ = self._as_decoded(self.geometry(recipe))
+        return self._picture.working_bytes(eighths)
+
+    def copied(self, recipe: Recipe, geometry: Geometry) -> bytes | None:
+        """The file's own coded pixels, if they already are what the recipe asks for."""
+        if recipe.transform or not geometry.changes_nothing:
+            return None
+        return self._picture.as_payload(recipe)
+
+    def fitted(self, recipe: Recipe, geometry: Geometry) -> Array:
+        eighths, box, size = self._as_decoded(geometry)
+        if eighths not in self._scales:
+            self._scales[eighths] = self._decoded(eighths)
+        small = resample(self._scales[eighths], box, size, recipe.filter, recipe.exact)
+        if not recipe.exact:
+            small = as_array(self._as_viewed(small))
+        if small.dtype != recipe.dtype:
+            if recipe.dtype == "uint8":
+                self._conversions |= conversions.NARROWED
+            elif recipe.dtype == "uint16":
+                self._conversions |= conversions.WIDENED
+            small = pixels.to_dtype(small, recipe.dtype)
+        return _padded(pixels.to_depth(small, self._depth()), geometry)
+
+    def _as_decoded(self, geometry: Geometry) -> tuple[int, Box, Size]:
+        if self._recipe.exact:
+            return FULL, geometry.box, geometry.scaled_size
+        return as_decoded(geometry, self._picture.can_shrink)
+
+    def _decoded(self, eighths: int) -> Pixels:
+        exact = self._recipe.exact
+        # A profile needs the colours, so grey has to wait for it.
+        gray = self._recipe.mode == "gray" and not self._picture.profile
+        decoded = self._reduced(self._picture.decode(eighths, gray and not exact))
+        if exact:
+            return self._as_viewed(decoded)
+        return pixels.to_gray(decoded) if gray else decoded
+
+    def _depth(self) -> int:
+        return self._recipe.depth
+
+    def _reduced(self, decoded: Pixels) -> Pixels:
+        """Without the transparency that the output has no channel for."""
+        if self._recipe.mode == "rgba" or not pixels.has_alpha(decoded):
+            return decoded
+        if not pixels.is_opaque(decoded):
+            self._conversions |= conversions.FLATTENED
+        return pixels.on_white(decoded)
+
+    def _as_viewed(self, image: Pixels) -> Pixels:
+        """Upright and in sRGB. Far cheaper after the resize, where all but --exact have it done."""
+        if self._orientation != 1:
+            image = upright(as_array(image), self._orientation)
+        if self._picture.profile:
+            image = to_srgb(image, self._picture.profile)
+        return pixels.to_gray(image) if self._recipe.mode == "gray" else image
+
+
+def _padded(image: Array, geometry: Geometry) -> Array:
+    if geometry.canvas_size == geometry.scaled_size:
+        return image
+    (top, left), (height, width, depth) = geometry.offset, image.shape
+    canvas = np.zeros((*geometry.canvas_size, depth), image.dtype)
+    canvas[top : top + height, left : left + width] = image
+    return canvas
