@@ -29,6 +29,7 @@ from pipeprep.model.sealed import NewerFormat
 from pipeprep.model.wording import counted
 from pipeprep.system import disk, workspace
 from pipeprep.system.hash_cache import HashCache, stamp
+from pipeprep.system.progress import Progress
 
 
 class FolderOutput:
@@ -42,7 +43,9 @@ class FolderOutput:
             raise StoreError(f"{label} exists, and is not a folder")
         if not self.path.exists():
             stack.callback(self._remove_if_empty)
-        self.workspace = stack.enter_context(workspace.locked(self.path / WORKSPACE, label))
+        self.workspace = stack.enter_context(
+            workspace.locked(self.path / WORKSPACE, label, Progress(settings.quiet).notice)
+        )
         self._journal = Journal(self.workspace / "journal", CLAIM)
         self._cache = HashCache(self.path)
         self._old = self._read_record()

@@ -28,6 +28,7 @@ from pipeprep.store.payloads import damaged_rows
 from pipeprep.store.stored import Stored, format_for, open_stored
 from pipeprep.system import workspace
 from pipeprep.system.hash_cache import HashCache, stamp
+from pipeprep.system.progress import Progress
 
 OVERWRITE = "Add --overwrite to replace it, or choose another name."
 
@@ -44,7 +45,9 @@ class StoreOutput:
         self.format = format_for(Path(label))
         self.path = Path(os.path.realpath(label))
         folder = self.path.with_name(f".{self.path.name}.pipeprep")
-        self.workspace = stack.enter_context(workspace.locked(folder, label))
+        self.workspace = stack.enter_context(
+            workspace.locked(folder, label, Progress(settings.quiet).notice)
+        )
         self.format.recover(self.path, self.workspace)
         self.cache = HashCache(self.path)
         self.faults: dict[int, str] = {}

@@ -21,7 +21,6 @@ from pipeprep.imaging import codecs
 from pipeprep.imaging.render import Sample
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError
-from pipeprep.model.limits import physical_memory
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.report import Report, entry
 from pipeprep.model.wording import byte_size, counted, duration
@@ -29,6 +28,7 @@ from pipeprep.reader.feed import Feed
 from pipeprep.reader.prefetch import prefetched
 from pipeprep.reader.store import Store, open
 from pipeprep.store.stored import is_store_name
+from pipeprep.system.memory import physical_memory
 from pipeprep.system.parallel import core_count
 from pipeprep.system.progress import Progress
 

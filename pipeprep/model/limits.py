@@ -1,8 +1,5 @@
 """The stated limits. Input past one is refused before memory is spent on it."""
 
-import os
-import sys
-
 IMAGE_PIXELS = 300_000_000
 IMAGE_FILE_BYTES = 1_000_000_000
 OUTPUT_SIDE = 16_384
@@ -15,10 +12,3 @@ TABLE_CELLS = 50_000_000
 TABLE_STORED_BYTES = 2_000_000_000
 MANIFEST_BYTES = 512_000_000
 SHARDS = 4_096
-
-
-def physical_memory() -> int:
-    """Bytes of RAM. Windows refuses an allocation it cannot back, so it needs no figure."""
-    if sys.platform == "win32":
-        return sys.maxsize
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

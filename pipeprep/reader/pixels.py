@@ -12,9 +12,9 @@ from xxhash import xxh3_64_intdigest
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import PipeprepError, StoreError
-from pipeprep.model.limits import physical_memory
 from pipeprep.model.wording import byte_size, printable
 from pipeprep.store.stored import REPAIR, Stored
+from pipeprep.system.memory import physical_memory
 
 # Each map holds a file descriptor, of which macOS allows 256.
 _MOST_MAPS = 128

@@ -13,6 +13,7 @@ from pipeprep.model.errors import StoreError
 from pipeprep.store.stored import format_for, open_stored
 from pipeprep.system import disk, workspace
 from pipeprep.system.hash_cache import cache_folder
+from pipeprep.system.progress import Progress
 
 
 def local_store(location: Location) -> Path:
@@ -43,7 +44,7 @@ def _fetched(url: str) -> Path:
     if not (folder / name).exists():
         with (
             disk.writing(str(folder)),
-            workspace.locked(folder / ".fetching", label, wait=True) as work,
+            workspace.locked(folder / ".fetching", label, Progress(quiet=False).notice) as work,
         ):
             if not (folder / name).exists():  # Another rank may have fetched it meanwhile.
                 try:

@@ -11,9 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeprep.model.errors import StoreError
-from pipeprep.model.wording import byte_size
+from pipeprep.model.wording import byte_size, printable
+
+# For every os.open. Without it Windows translates line ends, and cuts a last byte of 0x1A.
+BINARY: int = getattr(os, "O_BINARY", 0)
 
 _SYNC_EVERY_S = 0.25
+_RENAME_PAUSES_S = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1, 1, 1, 1, 2, 2)
+_HELD_OPEN = (5, 32, 33)  # Windows: access denied, sharing violation, lock violation
 
 
 def sync(path: Path | str) -> None:
@@ -21,7 +26,7 @@ def sync(path: Path | str) -> None:
     is_folder = os.path.isdir(path)
     if is_folder and sys.platform == "win32":
         return
-    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR | BINARY)
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -47,9 +52,31 @@ def sync_many(folder: Path, paths: Iterable[str]) -> None:
         os.close(descriptor)
 
 
+def rename(source: Path | str, target: Path | str) -> None:
+    """`os.replace`, which on Windows fails while any program has either of the two open.
+
+    A virus scanner or an indexer lets go within seconds, so that is waited for.
+    """
+    for pause in _RENAME_PAUSES_S:
+        try:
+            os.replace(source, target)
+            return
+        except OSError as error:
+            if getattr(error, "winerror", None) not in _HELD_OPEN:
+                raise
+        time.sleep(pause)
+    held = os.fspath(target if os.path.exists(target) else source)
+    raise StoreError(
+        f"cannot replace {printable(held)}: it is open in another program, or is read-only",
+        advice="Close it there (in Python, `store.close()`), and run the same command again. "
+        "Any finished work is kept.",
+    )
+
+
 def publish(staged: Path, path: Path) -> None:
+    """Put a finished file or folder in its place, so that a crash leaves the old one or the new."""
     sync(staged)
-    os.replace(staged, path)
+    rename(staged, path)
     sync(path.parent)
 
 

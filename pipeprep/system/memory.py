@@ -1,18 +1,54 @@
-"""Memory for images: reusing it, and taking turns where one for each worker would not fit."""
+"""Memory: how much there is, reusing it, and taking turns where an image each would not fit."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
+from pathlib import Path, PurePosixPath
 
 import numpy as np
-
-from pipeprep.model.limits import physical_memory
 
 _NEGLIGIBLE_BYTES = 32_000_000
 _HUGE_BYTES = 300_000_000
 _AT_ONCE = nullcontext()
+
+
+@cache
+def physical_memory() -> int:
+    """Bytes of RAM that this process may use: the machine's, or its container's if that is less."""
+    if sys.platform == "win32":
+        import ctypes
+
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, then the total
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *container_limits(Path("/"))])
+
+
+def container_limits(root: Path) -> Iterator[int]:
+    """The memory limits of this process's control group, and of each group around it.
+
+    Docker shows a container's own group at the top of the tree; Slurm and systemd, further down.
+    """
+    try:
+        memberships = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
+    except OSError:
+        return
+    for membership in memberships:
+        _, controllers, group = membership.split(":", 2)
+        if not controllers:  # cgroup v2
+            tree, name = root / "sys/fs/cgroup", "memory.max"
+        elif "memory" in controllers.split(","):
+            tree, name = root / "sys/fs/cgroup" / controllers, "memory.limit_in_bytes"
+        else:
+            continue
+        innermost = PurePosixPath(group.lstrip("/"))
+        for level in (innermost, *innermost.parents):
+            with suppress(OSError, ValueError):  # No limit is no file, or the word "max".
+                yield int((tree / level / name).read_bytes())
 
 
 @cache

@@ -1,73 +1,109 @@
-"""The hidden folder where an output is built, and the lock that gives it one writer."""
+"""The hidden folder where an output is built, and the lock that gives it one writer at a time.
 
+The lock is the operating system's, so it goes when its holder dies. On a disk that has no such
+locks, a `Lease` takes its place.
+"""
+
+import errno
 import os
+import random
 import shutil
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from pipeprep.model.errors import StoreError
+from pipeprep.model.errors import UsageError
+from pipeprep.model.wording import printable
+from pipeprep.system import disk
+from pipeprep.system.lease import LEASE_PREFIX, Lease
 
 _LOCK = "lock"
+# What NFS, Lustre and SMB answer when they cannot lock. Cray's 524 has no name.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524)
+_held: set[tuple[int, str]] = set()  # (thread, folder)
 
 
 @contextmanager
-def locked(folder: Path, label: str, wait: bool = False) -> Iterator[Path]:
+def locked(folder: Path, label: str, waiting: Callable[[str], object]) -> Iterator[Path]:
     """Hold `folder`, and remove it afterwards unless it has work to resume.
 
-    The lock is the operating system's, so it goes when its holder dies.
+    If another writer holds it, `waiting` is given one message, and this waits for its turn.
     """
-    descriptor = _acquire(folder, label, wait)
-    try:
+    holder = (threading.get_ident(), os.path.realpath(folder))
+    if holder in _held:  # It would wait for itself.
+        raise UsageError(f"{printable(label)} is named twice as an output")
+    lease = Lease(folder)
+    with ExitStack() as stack:
+        if not _try_to_hold(folder, lease, stack):
+            waiting(f"another pipeprep is writing {printable(label)}; waiting for it to finish")
+            while not _try_to_hold(folder, lease, stack):
+                time.sleep(random.SystemRandom().uniform(0.1, 0.3))  # Uneven, to break ties.
+        _held.add(holder)
+        stack.callback(_held.discard, holder)
         yield folder
-    finally:
-        if sys.platform == "win32":  # It cannot delete an open file.
-            os.close(descriptor)
-        with suppress(OSError):
-            if os.listdir(folder) == [_LOCK]:
-                (folder / _LOCK).unlink()
-                folder.rmdir()
-        if sys.platform != "win32":
-            os.close(descriptor)
 
 
 def clear(folder: Path) -> None:
+    """Remove everything but the lock."""
     for entry in folder.iterdir():
         if entry.is_dir():
             shutil.rmtree(entry)
-        elif entry.name != _LOCK:
+        elif entry.name != _LOCK and not entry.name.startswith(LEASE_PREFIX):
             entry.unlink()
 
 
-def _acquire(folder: Path, label: str, wait: bool) -> int:
-    while True:
-        folder.mkdir(parents=True, exist_ok=True)
-        # The last holder may remove the file between our opening and our locking it.
-        with suppress(FileNotFoundError), ExitStack() as unless_held:
-            descriptor = os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
-            unless_held.callback(os.close, descriptor)
-            if not _try_lock(descriptor):
-                if not wait:
-                    advice = "Wait for it to finish, or stop it."
-                    raise StoreError(f"another pipeprep is writing {label}", advice=advice)
-                time.sleep(0.2)
-            elif os.path.samestat(os.fstat(descriptor), os.stat(folder / _LOCK)):
-                unless_held.pop_all()
-                return descriptor
+def _try_to_hold(folder: Path, lease: Lease, stack: ExitStack) -> bool:
+    """Take the lock if it is free. Closing `stack` releases it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    # The last holder may remove the folder at any moment before we have the lock.
+    with suppress(FileNotFoundError), ExitStack() as attempt:
+        descriptor = os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT | disk.BINARY, 0o666)
+        attempt.callback(os.close, descriptor)
+        try:
+            _lock(descriptor)
+        except (BlockingIOError, PermissionError):
+            return False
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            attempt.close()
+            if not lease.take():
+                return False
+            stack.callback(_remove_if_unused, folder)
+            stack.callback(lease.release)
+            return True
+        if os.path.samestat(os.fstat(descriptor), os.stat(folder / _LOCK)):
+            attempt.pop_all()
+            stack.callback(_unlock, folder, descriptor)
+            return True
+    return False
 
 
-def _try_lock(descriptor: int) -> bool:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
 
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
 
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _unlock(folder: Path, descriptor: int) -> None:
+    if sys.platform == "win32":  # It cannot delete an open file, ours or the next holder's.
+        os.close(descriptor)
+        _remove_if_unused(folder)
+    else:
+        _remove_if_unused(folder)
+        os.close(descriptor)
+
+
+def _remove_if_unused(folder: Path) -> None:
+    with suppress(OSError):
+        if os.listdir(folder) == [_LOCK]:
+            (folder / _LOCK).unlink()
+        folder.rmdir()

@@ -151,14 +151,21 @@ def test_ctrl_c_exits_130_and_keeps_the_work(photos):
     assert 0 < report.outputs[0].decoded < COUNT
 
 
-def test_a_second_writer_is_refused_and_harms_nothing(photos):
+def test_a_second_writer_waits_its_turn_and_says_so(photos):
     first = interrupted_midway("s.h5", signal.SIGSTOP)
     try:
-        second = cli(*command("s.h5", size=8))
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        second, impatient = (start([*PIPEPREP, *command("s.h5", size=8)], **pipes) for _ in "12")
+        for waiter in (second, impatient):
+            assert "another pipeprep is writing out/s.h5; waiting" in waiter.stderr.readline()
+        impatient.send_signal(signal.SIGINT)
+        assert impatient.wait(60) == 130 and second.poll() is None
     finally:
         first.send_signal(signal.SIGCONT)
-    assert second.returncode == 1 and "another pipeprep" in second.stderr
-    assert first.wait() == 0 and pipeprep.verify("out/s.h5").ok
+    assert first.wait() == 0
+    assert "waiting" not in second.communicate(timeout=120)[1] and second.returncode == 0
+    assert pipeprep.verify("out/s.h5").ok and pipeprep.open("out/s.h5").shape == (COUNT, 8, 8, 3)
+    assert os.listdir("out") == ["s.h5"]
 
 
 @pytest.mark.parametrize(
