@@ -31,7 +31,8 @@ from pipeprep.store.stored import format_for, is_store_name
 from pipeprep.system import disk
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import Catalog
-from pipeprep.tables.folds import FoldSpec, assign_folds, linked_rows
+from pipeprep.tables.folds import FoldSpec, draw_folds
+from pipeprep.tables.groups import equal_pairs, group_numbers, joined
 
 
 def pack(settings: PackSettings) -> WriteReport:
@@ -178,9 +179,10 @@ def _draw_folds(
     conversion: Conversion, output: StoreOutput, spec: FoldSpec, checksums: Array
 ) -> None:
     labels = conversion.catalog.labels
-    groups = linked_rows(labels, spec.group, [conversion.sources, checksums])
+    copies = np.concatenate([equal_pairs(conversion.sources), equal_pairs(checksums)])
+    groups = joined(group_numbers(labels, spec.group), copies)
     if output.fold_groups is None or not np.array_equal(groups, output.fold_groups):
-        columns = labels.columns | {FOLD: assign_folds(labels, groups, spec, output.old_folds())}
+        columns = labels.columns | {FOLD: draw_folds(labels, groups, spec, output.old_folds())}
         output.plan = replace(output.plan, labels=replace(labels, columns=columns))
         output.fold_groups = groups
 
