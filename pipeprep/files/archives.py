@@ -21,7 +21,7 @@ from typing import IO, Any, cast
 from isal import igzip, isal_zlib
 
 from pipeprep.files.tree import UNKNOWN, File, Tree, file_token, is_litter, token
-from pipeprep.imaging.filetypes import HEAD_BYTES, IMAGE_SUFFIXES, split_suffix
+from pipeprep.imaging.registry import HEAD_BYTES, IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import listed, printable
 

@@ -12,7 +12,7 @@ import numpy as np
 from pipeprep.files.provenance import read_records
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord
 from pipeprep.files.tree import UNKNOWN, File, Tree
-from pipeprep.imaging.filetypes import (
+from pipeprep.imaging.registry import (
     CAMERA_RAW_SUFFIXES,
     HEAD_BYTES,
     IMAGE_SUFFIXES,

@@ -1,15 +1,58 @@
-"""Choose a decoder by a file's content."""
+"""The image formats: how each is told, and which decoder reads it.
+
+A file is told by its first bytes; its name only says whether it claims to be an image. A new format
+is a `Picture` in a module under `decoders/`, and a line in `FORMATS`. That module is imported when
+the first such file is opened, so a format costs nothing until it is met.
+"""
 
 import re
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
-from pipeprep.imaging.decoders.jpeg import Jpeg
-from pipeprep.imaging.decoders.picture import Picture
-from pipeprep.imaging.decoders.png import Png
-from pipeprep.imaging.decoders.raster import Raster
-from pipeprep.imaging.filetypes import READABLE, image_kind
 from pipeprep.model.errors import BadImage
 
+if TYPE_CHECKING:
+    from pipeprep.imaging.decoders.picture import Picture
+
+HEAD_BYTES = 256  # enough for any signature
+
+
+class Format(NamedTuple):
+    name: str
+    signature: bytes  # a regular expression for the start of the file
+    suffixes: str
+    decoder: str | None = None  # module.Class under decoders/; without one it is named and refused
+
+
+_CAMERA_RAW = ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .rw2"
+# The first match wins, so a format that can begin like a TIFF comes before TIFF.
+FORMATS = (
+    Format("JPEG", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.Jpeg"),
+    Format("PNG", rb"\x89PNG\r\n\x1a\n", ".png", "png.Png"),
+    Format("DICOM", rb".{128}DICM", ".dcm .dicom"),
+    Format("camera raw", rb"II\*\0.{4}CR|FUJIFILMCCD-RAW|IIRO|IIU\0|.{4}ftypcrx ", _CAMERA_RAW),
+    Format("TIFF", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", "tiff.Tiff"),
+    Format("WebP", rb"RIFF.{4}WEBP", ".webp", "webp.WebP"),
+    Format("BMP", rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0", ".bmp", "bmp.Bmp"),
+    Format("GIF", rb"GIF8[79]a", ".gif", "gif.Gif"),
+    Format("AVIF", rb".{4}ftypavi[fs]", ".avif"),
+    Format("HEIC", rb".{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)", ".heic .heif"),
+    Format("JPEG 2000", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", ".jp2 .j2k"),
+    Format("JPEG XL", rb"\xff\x0a|\0\0\0\x0cJXL ", ".jxl"),
+    Format("Photoshop", rb"8BPS", ".psd"),
+    Format("OpenEXR", rb"v/1\x01", ".exr"),
+    Format("Netpbm", rb"P[1-6]\s+[#\d]", ".pbm .pgm .ppm .pnm"),
+)
+_MATCHERS = [(re.compile(one.signature, re.DOTALL).match, one) for one in FORMATS]
+
+# Most raw formats are TIFF inside, where the first picture is only a thumbnail.
+CAMERA_RAW_SUFFIXES = frozenset(_CAMERA_RAW.split())
+# TGA and SVG have no signature that sets them apart from other files.
+IMAGE_SUFFIXES = {".tga", ".svg"} | {suffix for one in FORMATS for suffix in one.suffixes.split()}
+
 _IMPOSTORS = {
+    rb"\Z": "the file is empty",
     rb"\0{16}": "the file starts with zeros (an unfinished download or copy?)",
     rb"(?is).{0,200}<svg": "SVG is not supported; convert it to PNG",
     rb"(?i)(\xef\xbb\xbf)?\s*<": "this is an HTML or XML page, not an image (a failed download?)",
@@ -19,23 +62,43 @@ _IMPOSTORS = {
 
 def open_picture(
     data: bytes, *, use_profile: bool = True, keep_depth: bool = False, lenient: bool = False
-) -> Picture:
-    kind = image_kind(data)
-    if kind == "JPEG":
-        return Jpeg(data, use_profile, lenient)
-    if kind == "PNG":
-        return Png(data, kind, use_profile, keep_depth)
-    if kind == "TIFF":
-        from pipeprep.imaging.decoders.tiff import Tiff  # Pillow's TIFF plugin is slow to import.
+) -> "Picture":
+    """Read a file's header with its format's decoder. Raises BadImage with the cause."""
+    found = _format_of(data)
+    if found is None:
+        for pattern, cause in _IMPOSTORS.items():
+            if re.match(pattern, data):
+                raise BadImage(cause)
+        readable = ", ".join(one.name for one in FORMATS if one.decoder)
+        raise BadImage(f"the content is none of {readable}")
+    if found.decoder is None:
+        raise BadImage(f"{found.name} is not supported; convert it to JPEG, PNG or TIFF")
+    return _imported(found.decoder)(data, found.name, use_profile, keep_depth, lenient)
 
-        return Tiff(data, kind, use_profile, keep_depth)
-    if kind in READABLE:
-        return Raster(data, kind, use_profile, keep_depth)
-    if kind:
-        raise BadImage(f"{kind} is not supported; convert it to JPEG, PNG or TIFF")
-    if not data:
-        raise BadImage("the file is empty")
-    for pattern, cause in _IMPOSTORS.items():
-        if re.match(pattern, data):
-            raise BadImage(cause)
-    raise BadImage(f"the content is none of {', '.join(READABLE)}")
+
+def image_kind(head: bytes) -> str | None:
+    """The name of the format that begins so, whether or not it can be read."""
+    found = _format_of(head)
+    return found.name if found else None
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """(stem, lower-case extension). The tail of `scan.1.2.840` is no extension."""
+    stem, dot, tail = name.rpartition(".")
+    if dot and stem and stem[-1] != "/" and len(tail) <= 5 and tail.isalnum() and tail[0].isalpha():
+        return stem, "." + tail.lower()
+    return name, ""
+
+
+def _format_of(head: bytes) -> Format | None:
+    for matches, candidate in _MATCHERS:
+        if matches(head):
+            return candidate
+    return None
+
+
+@cache
+def _imported(decoder: str) -> "type[Picture]":
+    module, name = decoder.split(".")
+    found: type[Picture] = getattr(import_module(f"pipeprep.imaging.decoders.{module}"), name)
+    return found

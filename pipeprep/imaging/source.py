@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeprep.imaging import pixels
+from pipeprep.imaging import bit_depth, pixels
 from pipeprep.imaging.color import to_srgb
 from pipeprep.imaging.orientation import upright
 from pipeprep.imaging.pixels import Pixels, as_array
@@ -10,6 +10,7 @@ from pipeprep.imaging.registry import open_picture
 from pipeprep.imaging.resample import resample
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
+from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL, Box, Geometry, Size, as_decoded, geometry_for
 from pipeprep.model.recipe import Recipe
 
@@ -73,10 +74,18 @@ class Source:
         return as_decoded(geometry, self._picture.can_shrink)
 
     def _decoded(self, eighths: int) -> Pixels:
-        exact = self._recipe.exact
+        picture, exact = self._picture, self._recipe.exact
         # A profile needs the colours, so grey has to wait for it.
-        gray = self._recipe.mode == "gray" and not self._picture.profile
-        decoded = self._reduced(self._picture.decode(eighths, gray and not exact))
+        gray = self._recipe.mode == "gray" and not picture.profile
+        decoded = picture.decode(eighths, gray and not exact)
+        if picture.faint_peak:
+            raise bit_depth.crushed(picture.faint_peak)
+        if picture.doubtful_alpha and self._recipe.mode != "rgba" and not pixels.is_opaque(decoded):
+            raise BadImage(
+                "its fourth band is not marked as transparency; if it is that, use --mode rgba, "
+                "and otherwise save a file for each band and use --channels"
+            )
+        decoded = self._reduced(decoded)
         if exact:
             return self._as_viewed(decoded)
         return pixels.to_gray(decoded) if gray else decoded

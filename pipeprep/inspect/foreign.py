@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeprep.imaging.filetypes import image_kind
-from pipeprep.imaging.registry import open_picture
+from pipeprep.imaging.registry import image_kind, open_picture
 from pipeprep.model import limits
 from pipeprep.model.errors import BadImage, Fault
 from pipeprep.store.formats.example import byte_features, masked_crc

@@ -9,7 +9,7 @@ from pipeprep.config.settings import BuildSettings, VerifySettings
 from pipeprep.files.listing import default_ids, group_samples, list_images
 from pipeprep.files.locations import open_tree
 from pipeprep.files.resize_record import ResizeRecord
-from pipeprep.imaging.filetypes import split_suffix
+from pipeprep.imaging.registry import split_suffix
 from pipeprep.model.arrays import Array, blanks, digests, is_text, locate, text_array, texts, utf8
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import FOLD, Labels, find_column

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeprep.files.listing import Samples
 from pipeprep.files.tree import Tree
-from pipeprep.imaging.filetypes import IMAGE_SUFFIXES, split_suffix
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
 from pipeprep.model.labels import find_column

@@ -31,16 +31,20 @@ _USUAL_SAMPLING = frozenset(
 
 
 class Jpeg(Picture):
-    def __init__(self, data: bytes, use_profile: bool, lenient: bool) -> None:
-        self.data, self.lenient = data, lenient
-        self.header = header = jpeg_header.read_header(data)
+    def read_header(self) -> None:
+        self.header = header = jpeg_header.read_header(self.data)
         if header.bits != 8:
             raise BadImage(f"{header.bits}-bit JPEG is not supported; convert it to PNG or TIFF")
         self.width, self.height = header.width, header.height
-        self.check_size()
+        if header.frame in jpeg_header.UNREADABLE:
+            raise self.unsupported(jpeg_header.UNREADABLE[header.frame])
+        if header.components not in (1, 3, 4):
+            raise self.unsupported(f"{header.components} components")
+        if not header.height and jpeg_header.LINE_COUNT in self.data:
+            raise self.unsupported("its height follows its pixels")
         if header.exif:
             self.orientation = read_orientation(header.exif)
-        if use_profile and header.profile:
+        if header.profile:
             self.adopt_profile(header.profile, {1: "L", 4: "CMYK"}.get(header.components, "RGB"))
         self._plain = header.frame in jpeg_header.HUFFMAN and header.sampling in _USUAL_SAMPLING
         # simplejpeg picks its scale from the size wanted, which is ambiguous for tiny images.
@@ -52,7 +56,7 @@ class Jpeg(Picture):
         held = 2 * self.header.components if self.header.frame in jpeg_header.PROGRESSIVE else 0
         return super().working_bytes(FULL) * eighths**2 // FULL**2 + self.width * self.height * held
 
-    def decode(self, eighths: int, gray: bool) -> Pixels:
+    def load(self, eighths: int, gray: bool) -> Pixels:
         components = self.header.components
         space = "CMYK" if components == 4 else "GRAY" if gray or components == 1 else "RGB"
         try:
@@ -107,13 +111,13 @@ class Jpeg(Picture):
                     continue
             if int(stray[1]) <= _MOST_STRAY_BYTES and _ZEROED_BLOCK not in body:
                 return self._decode(head + scans, space, eighths, strict=False)
-        cause = f"the JPEG data is damaged ({complaint})" if END in scans else ENDS_EARLY
+        fault = self.fault(ValueError(complaint)) if END in scans else BadImage(ENDS_EARLY)
         if not self.lenient:
-            raise BadImage(cause)
+            raise fault
         try:
             pixels = self._decode(head + scans, space, eighths, strict=False)
         except ValueError:
-            raise BadImage(cause) from None
+            raise fault from None
         self.conversions |= conversions.DAMAGED
         return pixels
 
@@ -125,8 +129,7 @@ class Jpeg(Picture):
             image = JpegImageFile(io.BytesIO(data))
             pixels = np.atleast_3d(np.asarray(image.convert("L") if space == "GRAY" else image))
         except (OSError, SyntaxError) as error:
-            cause = f"the JPEG data is damaged ({error})" if END in data else ENDS_EARLY
-            raise BadImage(cause) from None
+            raise (self.fault(error) if END in data else BadImage(ENDS_EARLY)) from None
         return ~pixels if space == "CMYK" else pixels
 
 

@@ -1,5 +1,13 @@
-"""What every decoder hands to the rest of the pipeline."""
+"""The contract between a decoder and the rest of the pipeline.
 
+A decoder is a subclass of `Picture` with two methods. `read_header` sets the size and whatever else
+the header tells, and is cheap. `load` gives the pixels as they are stored: not turned, and with any
+RGB or grey profile still to be applied. Either may raise anything. `Picture` enforces the limits,
+and words every failure as a `BadImage` that says whether the file is cut, damaged or unsupported.
+"""
+
+import re
+import struct
 from abc import ABC, abstractmethod
 
 from PIL import Image
@@ -8,11 +16,16 @@ from pipeprep.imaging import color
 from pipeprep.imaging.pixels import Pixels
 from pipeprep.model import conversions, limits
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import BadImage
+from pipeprep.model.errors import BadImage, PipeprepError
 from pipeprep.model.geometry import FULL
 from pipeprep.model.recipe import Recipe
 
 ENDS_EARLY = "the file ends early (an unfinished download?)"
+# How Pillow, libjpeg and libtiff word a feature that they lack.
+_LACKING = re.compile(
+    r"(?i)unsupported(?! marker)|unknown (pixel|raw) mode"
+    r"|not (supported|implemented|available|installed|configured)"
+)
 
 
 class Picture(ABC):
@@ -23,13 +36,59 @@ class Picture(ABC):
     orientation = 1
     profile: bytes | None = None  # still to be applied to what `decode` returns
     deep = False  # more than 8 bits a value
-    can_shrink = False
-    conversions = 0  # what the decoder itself had to do; complete after `decode`
+    can_shrink = False  # whether `load` takes a scale other than FULL
+    doubtful_alpha = False  # the file does not say that its last channel is transparency
+    # These two are complete after `decode`.
+    conversions = 0  # what the decoder itself had to do
+    faint_peak = 0  # the greatest of 16-bit values that 8 bits would crush; otherwise 0
     _ink_profile: bytes | None = None
 
+    def __init__(
+        self, data: bytes, kind: str, use_profile: bool, keep_depth: bool, lenient: bool
+    ) -> None:
+        self.data, self.kind = data, kind
+        self.use_profile, self.keep_depth, self.lenient = use_profile, keep_depth, lenient
+        try:
+            self.read_header()
+        except (PipeprepError, MemoryError):
+            raise
+        except Exception as error:
+            raise self.fault(error) from None
+        if self.width <= 0 or self.height <= 0:
+            raise BadImage("the header gives a size of zero")
+        if self.width * self.height > limits.IMAGE_PIXELS:
+            raise BadImage(
+                f"{self.width} x {self.height} is past the limit of {limits.IMAGE_PIXELS:,} pixels"
+            )
+
     @abstractmethod
+    def read_header(self) -> None:
+        """Set `width` and `height`, and any other attribute whose default is wrong."""
+
+    @abstractmethod
+    def load(self, eighths: int, gray: bool) -> Pixels:
+        """The pixels at this scale. `gray` permits, and does not demand, dropping colour."""
+
     def decode(self, eighths: int, gray: bool) -> Pixels:
-        """Decode at this scale. `gray` permits, and does not demand, dropping colour."""
+        try:
+            return self.load(eighths, gray)
+        except (PipeprepError, MemoryError):
+            raise
+        except Exception as error:
+            raise self.fault(error) from None
+
+    def fault(self, error: Exception) -> BadImage:
+        """A library's failure in our words. Damaged input surfaces as almost any exception."""
+        if isinstance(error, EOFError | struct.error) or "truncated" in str(error).lower():
+            return BadImage(ENDS_EARLY)
+        if _LACKING.search(str(error)):
+            return self.unsupported(str(error))
+        return BadImage(f"the {self.kind} data is damaged ({error})")
+
+    def unsupported(self, feature: str) -> BadImage:
+        return BadImage(
+            f"this kind of {self.kind} is not supported ({feature}); save it again as a plain PNG"
+        )
 
     def prove_decodable(self) -> None:
         self.decode(1 if self.can_shrink else FULL, gray=True)
@@ -42,17 +101,9 @@ class Picture(ABC):
         """Roughly the most memory that decoding and resizing hold at once."""
         return self.width * self.height * (32 if self.deep else 12)
 
-    def check_size(self) -> None:
-        if self.width <= 0 or self.height <= 0:
-            raise BadImage("the header gives a size of zero")
-        if self.width * self.height > limits.IMAGE_PIXELS:
-            raise BadImage(
-                f"{self.width} x {self.height} is past the limit of {limits.IMAGE_PIXELS:,} pixels"
-            )
-
     def adopt_profile(self, profile: object, space: str) -> None:
         """Keep an embedded profile if it changes anything. A viewer ignores an unusable one."""
-        if not profile or not isinstance(profile, bytes):
+        if not (profile and self.use_profile and isinstance(profile, bytes)):
             return
         effect = color.effect(profile, space)
         if effect is color.Effect.UNUSABLE:

@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 from isal import igzip_lib, isal_zlib
+from PIL.PngImagePlugin import PngImageFile
 
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.imaging.decoders.raster import HAS_IMAGECODECS, Raster
@@ -20,8 +21,12 @@ _MOST_PROFILE_BYTES = 1 << 24
 
 
 class Png(Raster):
-    def read_header(self) -> tuple[object, str]:
+    plugin = PngImageFile
+
+    def read_header(self) -> None:
         self._chunks = chunks = read_chunks(self.data)
+        if b"CgBI" in chunks:
+            raise self.unsupported("Apple's CgBI")
         header = struct.unpack_from(">IIBB", chunks[b"IHDR"][0])
         self.width, self.height, self.bits, self.color_type = header
         self.deep = self.bits == 16
@@ -29,7 +34,8 @@ class Png(Raster):
             self.orientation = read_orientation(bytes(chunks[b"eXIf"][0]))
         if b"acTL" in chunks:
             self.conversions |= conversions.FIRST_FRAME
-        return self._profile(), "L" if self.color_type in (_GRAY, _GRAY_ALPHA) else "RGB"
+        space = "L" if self.color_type in (_GRAY, _GRAY_ALPHA) else "RGB"
+        self.adopt_profile(self._profile(), space)
 
     def _profile(self) -> bytes | None:
         if b"iCCP" not in self._chunks:
@@ -64,22 +70,31 @@ class Png(Raster):
             [SIGNATURE, *pieces, *chunk(b"IDAT", *stored_deflate(lines)), *chunk(b"IEND")]
         )
 
-    def load(self) -> Pixels:
+    def load(self, eighths: int, gray: bool) -> Pixels:
         data = self._simplified()
         deep_color = self.deep and self.color_type != _GRAY
         # libpng undoes the line filters faster than Pillow, to the same pixels.
         faster = self.color_type in (_RGB, _RGBA) and HAS_IMAGECODECS
         if (deep_color or faster) and (codecs := self.deep_codecs()):
-            return as_array(codecs.png_decode(data))
+            values = as_array(codecs.png_decode(data))
+            self.measure(values)
+            return values
         image = self.open(data)
         image.decodermaxblock = len(data)
         key = None
         if self.color_type in (_GRAY, _RGB) and self.bits not in (1, 8):
             key = image.info.pop("transparency", None)
-        image.load()
-        pixels = self.from_pillow(image)
         if self.color_type == _GRAY_ALPHA and self.deep:
-            return as_array(pixels)[..., 2:]
+            # Read as 8-bit RGBA, a pixel's four bytes are its two 16-bit values.
+            image.tile = [image.tile[0]._replace(args="RGBA")]
+            parts = as_array(image)
+            self.measure(parts.view(">u2").astype(np.uint16))
+            return parts[..., ::2]
+        pixels = self.from_pillow(image)
+        if deep_color:
+            self.measure_high_bytes(as_array(pixels), data)
+        elif self.deep:
+            self.measure(as_array(pixels))
         return pixels if key is None else self._keyed(as_array(pixels), np.array(key))
 
     def _keyed(self, pixels: Array, key: Array) -> Array:

@@ -1,7 +1,10 @@
 """TIFF: Pillow where it is right, imagecodecs for 16-bit colour and floating point."""
 
 import io
+import json
+import re
 import struct
+from typing import Any
 
 import numpy as np
 from PIL import TiffImagePlugin as tags
@@ -9,20 +12,27 @@ from PIL import TiffImagePlugin as tags
 from pipeprep.imaging import orientation
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.imaging.decoders.raster import Raster
-from pipeprep.imaging.pixels import Pixels, as_array, to_dtype, unpremultiplied
+from pipeprep.imaging.pixels import Pixels, as_array, is_opaque, to_dtype, unpremultiplied
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, require
 
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _INKS = 0, 1, 2, 5
-_COLOR_SAMPLES = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _INKS: 4}
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _INKS, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
+_PLAIN_SAMPLES = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _INKS: 4}
+_COLOR_SAMPLES = _PLAIN_SAMPLES | {_PALETTE: 1, _YCBCR: 3, _LAB: 3}
 _UNSIGNED, _FLOAT = 1, 3
-_ASSOCIATED_ALPHA, _PLAIN_ALPHA = 1, 2
+_UNSPECIFIED, _ASSOCIATED_ALPHA, _PLAIN_ALPHA = 0, 1, 2
+_UNCOMPRESSED = 1
+# Fax, LZW, JPEG, Deflate and PackBits. Whether libtiff has any other depends on its build.
+_USUAL_COMPRESSIONS = (_UNCOMPRESSED, 2, 3, 4, 5, 7, 8, 32946, 32773)
 _DNG_VERSION = 50706
 
 
 class Tiff(Raster):
-    def read_header(self) -> tuple[object, str]:
+    plugin = tags.TiffImageFile
+    compression = _UNCOMPRESSED
+
+    def read_header(self) -> None:
         file = io.BytesIO(self.data)
         self.tags = tags.ImageFileDirectory_v2(file.read(16 if b"+" in self.data[2:4] else 8))
         file.seek(self.tags.next)
@@ -34,6 +44,8 @@ class Tiff(Raster):
         self.samples = self._first(tags.SAMPLESPERPIXEL, 1)
         self.photometric = self._first(tags.PHOTOMETRIC_INTERPRETATION)
         self.number_kind = self._first(tags.SAMPLEFORMAT, _UNSIGNED)
+        self.compression = self._first(tags.COMPRESSION, _UNCOMPRESSED)
+        self.planar = self.samples > 1 and self._first(tags.PLANAR_CONFIGURATION, 1) == 2
         self.deep = self.bits > 8
         if _DNG_VERSION in self.tags:
             raise BadImage("camera raw is not supported; convert it to JPEG, PNG or TIFF")
@@ -42,17 +54,33 @@ class Tiff(Raster):
                 f"signed or 32-bit integer TIFF ({self.bits} bits) has no agreed black and white; "
                 "convert it to unsigned 16-bit"
             )
-        alpha = self._first(tags.EXTRASAMPLES) in (_ASSOCIATED_ALPHA, _PLAIN_ALPHA)
-        bands = self.samples - _COLOR_SAMPLES.get(self.photometric, self.samples) - alpha
-        if bands > (self.photometric == _RGB):
-            raise BadImage(
-                f"a TIFF of {self.samples} bands is not supported; "
-                "save a file per band and use --channels"
-            )
+        if self.photometric not in _COLOR_SAMPLES:
+            raise self.unsupported(f"photometric interpretation {self.photometric}")
+        self._read_bands()
         space = {_WHITE_IS_ZERO: "L", _BLACK_IS_ZERO: "L", _INKS: "CMYK"}.get(self.photometric)
-        undeclared = self.samples == 4 and self.tags.get(tags.EXTRASAMPLES) is None
-        self.alpha = alpha or (self.photometric == _RGB and undeclared)
-        return self.tags.get(tags.ICCPROFILE), space or "RGB"
+        self.adopt_profile(self.tags.get(tags.ICCPROFILE), space or "RGB")
+
+    def _read_bands(self) -> None:
+        """Refuse a file with bands or channel pages that would be left out."""
+        extra = self.samples - _COLOR_SAMPLES[self.photometric]
+        self.alpha = self._first(tags.EXTRASAMPLES) in (_ASSOCIATED_ALPHA, _PLAIN_ALPHA)
+        self.maybe_padded = False
+        if self.photometric == _RGB and extra == 1 and not self.alpha:
+            # A fourth band may be data, but also unmarked alpha or padding. Its values will tell.
+            self.alpha = True
+            self.maybe_padded = tags.EXTRASAMPLES in self.tags
+            self.doubtful_alpha = not self.maybe_padded
+        if extra > self.alpha:
+            raise _too_many(self.samples, "bands")
+        description = str(self.tags.get(tags.IMAGEDESCRIPTION, ""))
+        channels = _declared_channels(description, has_more_pages=bool(self.tags.next))
+        if channels > self.samples:
+            raise _too_many(channels, "channel pages")
+
+    def fault(self, error: Exception) -> BadImage:
+        if self.compression not in _USUAL_COMPRESSIONS:
+            return self.unsupported(f"compression {self.compression}")
+        return super().fault(error)
 
     def _first(self, tag: int, default: int = 0) -> int:
         value = self.tags.get(tag, default)
@@ -67,18 +95,37 @@ class Tiff(Raster):
         if not starts or not directory_is_whole or max(ends, default=0) > len(self.data):
             raise BadImage(ENDS_EARLY)
 
-    def load(self) -> Pixels:
+    def open(self, data: bytes) -> Any:
+        image = super().open(data)
+        image.info.pop("xmp", None)  # Pillow would turn the image by an orientation in there.
+        return image
+
+    def load(self, eighths: int, gray: bool) -> Pixels:
         if self.tags.next:
             self.conversions |= conversions.FIRST_FRAME
-        beyond_pillow = self.number_kind == _FLOAT or (
-            self.alpha and (self.photometric == _INKS or (self.deep and self.samples == 2))
+        if not self.maybe_padded:
+            return self._load(self.data)
+        values = as_array(self._load(self._retagged(tags.EXTRASAMPLES, _UNSPECIFIED, _PLAIN_ALPHA)))
+        fourth = values[..., 3:]
+        if not fourth.size or (fourth.any() and not is_opaque(values)):
+            raise _too_many(self.samples, "bands")
+        return values[..., :3]
+
+    def _load(self, data: bytes) -> Pixels:
+        deep_color = self.deep and self.samples > 1
+        beyond_pillow = (
+            self.number_kind == _FLOAT
+            or (self.alpha and self.photometric == _INKS)
+            or (deep_color and (self.planar or self.samples == 2))
         )
-        if beyond_pillow or (self.deep and self.samples > 1 and self.deep_codecs()):
-            return self._load_samples()
-        image = self.open(self.data)
-        image.load()
-        pixels = self.from_pillow(image)
-        if self.deep and self.samples == 1:
+        if beyond_pillow or (deep_color and self.deep_codecs()):
+            return self._load_samples(data)
+        if self.photometric == _YCBCR and self.compression == _UNCOMPRESSED and self.samples > 1:
+            raise self.unsupported("uncompressed YCbCr")  # Pillow would take it for RGB.
+        pixels = self.from_pillow(self.open(data))
+        if deep_color and self.photometric == _RGB:
+            self.measure_high_bytes(as_array(pixels), data)
+        elif self.deep and self.samples == 1:
             pixels = self._full_range(as_array(pixels))
         if self.orientation != 1:
             # Pillow turns a TIFF, and no other format, as it loads.
@@ -88,15 +135,19 @@ class Tiff(Raster):
     def _full_range(self, gray: Array) -> Array:
         if self.bits < 16:
             gray = np.rint(gray * np.float32(65535 / (2**self.bits - 1))).astype(np.uint16)
+        else:
+            self.measure(gray)
         return ~gray if self.photometric == _WHITE_IS_ZERO else gray
 
-    def _load_samples(self) -> Pixels:
+    def _load_samples(self, data: bytes) -> Pixels:
         codecs = require("imagecodecs", "imagecodecs", "this kind of TIFF")
-        colors = _COLOR_SAMPLES.get(self.photometric)
+        colors = _PLAIN_SAMPLES.get(self.photometric)
         if colors is None or (self.number_kind != _FLOAT and self.bits not in (8, 16)):
             raise BadImage(f"this kind of {self.bits}-bit TIFF is not supported")
-        samples: Array = codecs.tiff_decode(self._as_plain_samples())
-        if self.samples > 1 and self._first(tags.PLANAR_CONFIGURATION, 1) == 2:
+        if self.photometric == _INKS:  # imagecodecs would drop the alpha and ignore the profile.
+            data = self._retagged(tags.PHOTOMETRIC_INTERPRETATION, _INKS, _BLACK_IS_ZERO)
+        samples: Array = codecs.tiff_decode(data)
+        if self.planar:
             samples = np.moveaxis(samples, 0, -1)
         samples = samples.reshape(self.height, self.width, self.samples)[..., : colors + self.alpha]
         if self.number_kind == _FLOAT:
@@ -106,6 +157,8 @@ class Tiff(Raster):
                     "would be clipped; scale them to 0-1"
                 )
             samples = to_dtype(samples.astype(np.float32), "uint16")
+        elif self.photometric != _INKS:
+            self.measure(samples)
         if self._first(tags.EXTRASAMPLES) == _ASSOCIATED_ALPHA:
             samples = unpremultiplied(samples)
         if self.photometric == _INKS:
@@ -116,16 +169,29 @@ class Tiff(Raster):
             samples[..., 0] = ~samples[..., 0]
         return samples
 
-    def _as_plain_samples(self) -> bytes:
-        """The file relabelled as grey, since imagecodecs drops alpha and profile from CMYK."""
-        if self.photometric != _INKS:
-            return self.data
-        layout = ("<" if self.data[:2] == b"II" else ">") + (
-            "HHQH" if b"+" in self.data[2:4] else "HHIH"
-        )
-        inks, plain = (
-            struct.pack(layout, tags.PHOTOMETRIC_INTERPRETATION, 3, 1, value)
-            for value in (_INKS, _BLACK_IS_ZERO)
-        )
+    def _retagged(self, tag: int, old: int, new: int) -> bytes:
+        """The file with another value for a tag of one short number."""
+        order = "<" if self.data[:2] == b"II" else ">"
+        layout = order + ("HHQH" if b"+" in self.data[2:4] else "HHIH")
+        before, after = (struct.pack(layout, tag, 3, 1, value) for value in (old, new))
         start = self.tags.offset
-        return self.data[:start] + self.data[start:].replace(inks, plain, 1)
+        return self.data[:start] + self.data[start:].replace(before, after, 1)
+
+
+def _declared_channels(description: str, has_more_pages: bool) -> int:
+    """The channels that ImageJ, OME or tifffile say a file has; 0 where none does."""
+    if found := re.match(r"(?s)ImageJ=.*?\nchannels=(\d+)", description):
+        return int(found[1])
+    if not has_more_pages:  # An OME file may describe a whole set, and hold one channel of it.
+        return 0
+    if found := re.search(r"""\bSizeC=["'](\d+)""", description):
+        return int(found[1])
+    if found := re.match(r'{"shape": (\[[\d, ]+\]).*"axes": "(\w*)C', description):
+        return int(json.loads(found[1])[len(found[2])])
+    return 0
+
+
+def _too_many(count: int, parts: str) -> BadImage:
+    return BadImage(
+        f"a TIFF of {count} {parts} is not supported; save a file for each and use --channels"
+    )
