@@ -48,7 +48,7 @@ def pack(settings: PackSettings) -> WriteReport:
         raise UsageError("the images come first, and then the store: pack SOURCE STORE")
     store_format = format_for(Path(paths[0]))
     _check_usage(settings, store_format)
-    tree = open_tree(settings.source)
+    tree = open_tree(settings.source, settings.text_encoding)
     like, transform = like_store(settings), load_transform(settings.transform)
 
     with disk.writing(settings.store), ExitStack() as stack:

@@ -10,6 +10,7 @@ from pipeprep.config.settings import BuildSettings, TableSettings
 from pipeprep.files import urls
 from pipeprep.files.folder import Folder
 from pipeprep.files.listing import list_images
+from pipeprep.files.names import from_system
 from pipeprep.files.tree import Tree
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import CHOICES, Recipe
@@ -37,7 +38,7 @@ def like_store(settings: BuildSettings) -> Contents | None:
 def inner_path(tree: Tree, path: Path) -> str | None:
     """Where a local path lies within a source folder, if it does."""
     if isinstance(tree, Folder) and path.is_relative_to(root := os.path.realpath(tree.root)):
-        return path.relative_to(root).as_posix()
+        return from_system(path.relative_to(root).as_posix())
     return None
 
 

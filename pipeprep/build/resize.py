@@ -32,7 +32,7 @@ def resize(settings: ResizeSettings) -> WriteReport:
     paths = output_paths(settings.output, settings)
     if is_store_name(Path(paths[0])):
         raise UsageError(f"resize writes a folder of images; for {paths[0]}, use `pipeprep pack`")
-    tree = open_tree(settings.source)
+    tree = open_tree(settings.source, settings.text_encoding)
     like, transform = like_store(settings), load_transform(settings.transform)
     like_steps = like.steps[:1] if like else ()
     if not settings.size and not (like_steps and like_steps[0].size):

@@ -16,17 +16,20 @@ import zipfile
 from abc import abstractmethod
 from bisect import bisect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import IO, Any, cast
 
 from isal import igzip, isal_zlib
 
-from pipeprep.files.tree import UNKNOWN, File, Tree, file_token, is_litter, token
+from pipeprep.files.litter import is_document, is_litter
+from pipeprep.files.tree import UNKNOWN, File, Tree, Unreachable, file_token, token
 from pipeprep.imaging.registry import HEAD_BYTES, IMAGE_SUFFIXES, split_suffix
-from pipeprep.model.errors import DataError, UsageError
+from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.wording import listed, printable
 
 _BAD_DEFLATE = cast(type[Exception], isal_zlib.error)
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, _BAD_DEFLATE, lzma.LZMAError, EOFError, OSError)
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flags of a zip member
 _MOST_LINK_HOPS, _MOST_LINKED_FILES = 8, 5_000_000
 _DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
     b"\x1f\x8b": igzip.open,
@@ -35,11 +38,11 @@ _DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
 }
 
 
-def open_archive(path: str, inner: str, label: str) -> Tree:
+def open_archive(path: str, inner: str, label: str, text_encoding: str | None) -> Tree:
     with open(path, "rb") as file:
         head = file.read(512)
     if head.startswith(b"PK"):
-        return Zip(path, inner, label)
+        return Zip(path, inner, label, text_encoding)
     if head[257:262] == b"ustar":
         return Tar(path, inner, label)
     for magic, decompressor in _DECOMPRESSORS.items():
@@ -100,22 +103,54 @@ def _unreadable(cause: str) -> OSError:
 
 
 class Zip(Archive):
+    def __init__(self, path: str, inner: str, label: str, text_encoding: str | None) -> None:
+        super().__init__(path, inner, label)
+        self._text_encoding = text_encoding
+
     def members(self) -> Iterator[File]:
         with zipfile.ZipFile(self.path) as archive:
             infos = archive.infolist()
+        # zipfile reads a name without the UTF-8 flag as cp437, which keeps every byte.
+        unflagged = [
+            info.orig_filename
+            for info in infos
+            if not info.flag_bits & _UTF8_NAME and not info.orig_filename.isascii()
+        ]
+        decoded = self._decoded_names(unflagged)
         infos.reverse()
         while infos:  # Popping frees each ZipInfo, which counts at a million members.
             info = infos.pop()
-            if info.is_dir():
-                continue
             name = info.filename
-            if not name.isascii() and not info.flag_bits & 0x800:
-                # macOS and Linux write UTF-8 names without the flag that says so.
-                name = name.encode("cp437").decode("utf-8", "surrogateescape")
-            method = None if info.flag_bits & 1 else info.compress_type
+            if decoded and not info.flag_bits & _UTF8_NAME:
+                name = decoded.get(info.orig_filename, name)
+            if name.endswith(("/", "\\")):
+                continue
+            method = None if info.flag_bits & _ENCRYPTED else info.compress_type
             yield File(
                 name, info.file_size, (info.header_offset, info.compress_size, method, info.CRC)
             )
+
+    def _decoded_names(self, names: list[str]) -> dict[str, str]:
+        """macOS and Linux write UTF-8 without the flag, and Windows writes its code page.
+
+        One encoding must fit them all, since a short name in a code page can pass for UTF-8.
+        """
+        for encoding in ("utf-8", self._text_encoding or "utf-8"):
+            with suppress(UnicodeError):
+                return {name: name.encode("cp437").decode(encoding) for name in names}
+        if needed := [name for name in names if self._may_be_read(_normal(name))]:
+            raise DataError(
+                f"the file names in {self.label} are not {self._text_encoding or 'Unicode'}",
+                [Fault(repr(name.encode("cp437"))[2:-1], "cannot be read") for name in needed],
+                "Name the code page of the computer that made the zip, as in --text-encoding "
+                "cp850 (Western Europe), cp866 (Russia), cp932 (Japan) or gbk (China).",
+            )
+        return {}
+
+    def _may_be_read(self, name: str) -> bool:
+        if not self.prefix.isascii():
+            return True
+        return name.startswith(self.prefix) and not is_litter(name) and not is_document(name)
 
     def read(self, file: File, most: int | None = None) -> bytes:
         offset, packed_size, method, crc = file.place
@@ -144,7 +179,10 @@ class Tar(Archive):
     def members(self) -> Iterator[File]:
         files: dict[str, File] = {}
         links = {}
-        with self.open_stream() as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+        with (
+            self.open_stream() as stream,
+            tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive,
+        ):
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # It would keep them all.
                 if info.isreg() and not info.issparse():
@@ -170,7 +208,7 @@ class Tar(Archive):
     def read(self, file: File, most: int | None = None) -> bytes:
         offset, head = file.place
         if offset < 0:
-            raise _unreadable("not a regular file, nor a link to one in the archive")
+            raise Unreachable(errno.EIO, "not a regular file, nor a link to one in the archive")
         if most is not None and head is not None:
             return bytes(head[:most])
         return self.read_at(offset, file.size if most is None else min(most, file.size))

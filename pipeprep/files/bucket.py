@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipeprep.files import urls
-from pipeprep.files.tree import UNKNOWN, File, Tree, is_litter, token
+from pipeprep.files.litter import is_litter
+from pipeprep.files.tree import UNKNOWN, File, Tree, token
 
 
 class Bucket(Tree):

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pipeprep.files.tree import UNKNOWN, File, Tree, file_token, is_litter_folder
+from pipeprep.files.litter import is_litter_folder
+from pipeprep.files.names import from_system, to_system
+from pipeprep.files.tree import UNKNOWN, File, Tree, Unreachable, file_token
 from pipeprep.model.errors import DataError
+from pipeprep.model.wording import printable
 
 _NOT_A_FILE = "not a regular file"
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -18,7 +21,7 @@ class Folder(Tree):
     def __init__(self, path: str) -> None:
         self.label = path
         self.root = os.path.join(os.path.abspath(path), "")
-        self.root_names = Path(os.path.realpath(path)).parts[1:]
+        self.root_names = tuple(map(from_system, Path(os.path.realpath(path)).parts[1:]))
         self.link_targets: set[str] = set()  # known after `walk`
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -33,37 +36,47 @@ class Folder(Tree):
         pending = [("", {os.path.realpath(self.root)})]
         while pending:
             prefix, ancestors = pending.pop()
-            try:
-                entries = os.scandir(self.root + prefix)
-            except OSError as error:
-                raise DataError(f"cannot list {self.path_of(prefix)}: {error.strerror}") from None
-            with entries:
-                for entry in entries:
-                    name = prefix + entry.name
-                    try:
-                        status = entry.stat()
-                    except OSError as error:
-                        cause = "a link to nothing" if entry.is_symlink() else error.strerror
-                        yield File(name, 0, cause), UNKNOWN
-                        continue
-                    is_folder, is_link = stat.S_ISDIR(status.st_mode), entry.is_symlink()
-                    real = os.path.realpath(entry.path) if is_folder or is_link else ""
-                    if is_folder and (is_litter_folder(entry.name) or real in ancestors):
-                        continue
-                    if is_link:
-                        self.link_targets.add(real)
-                    if is_folder:
-                        pending.append((name + "/", ancestors | {real}))
-                    elif not stat.S_ISREG(status.st_mode):
-                        yield File(name, 0, _NOT_A_FILE), UNKNOWN
-                    elif not entry.name.startswith("._"):
-                        yield File(name, status.st_size), file_token(entry.path, status)
+            for entry in self._entries(prefix):
+                name = prefix + entry.name
+                if not name.isascii():
+                    name = prefix + from_system(entry.name)
+                try:
+                    status = entry.stat()
+                except OSError as error:
+                    dangling = error.errno == errno.ENOENT and os.path.islink(entry.path)
+                    yield (
+                        File(name, 0, "a link to nothing" if dangling else str(error.strerror)),
+                        UNKNOWN,
+                    )
+                    continue
+                is_folder, is_link = stat.S_ISDIR(status.st_mode), entry.is_symlink()
+                real = os.path.realpath(entry.path) if is_folder or is_link else ""
+                if is_folder and (is_litter_folder(entry.name) or real in ancestors):
+                    continue
+                if is_link:
+                    self.link_targets.add(real)
+                if is_folder:
+                    pending.append((name + "/", ancestors | {real}))
+                elif not stat.S_ISREG(status.st_mode):
+                    yield File(name, 0, _NOT_A_FILE), UNKNOWN
+                elif not entry.name.startswith("._"):
+                    yield File(name, status.st_size), file_token(entry.path, status)
+
+    def _entries(self, prefix: str) -> Iterator[os.DirEntry[str]]:
+        try:
+            with os.scandir(self.root + to_system(prefix)) as entries:
+                yield from entries
+        except OSError as error:
+            folder = printable(self.path_of(prefix))
+            raise DataError(f"cannot list {folder}: {error.strerror}") from None
 
     def read(self, file: File, most: int | None = None) -> bytes:
-        if file.place:
+        if file.place == _NOT_A_FILE:
             raise OSError(errno.EINVAL, file.place)
+        if file.place:
+            raise Unreachable(errno.EINVAL, file.place)
         # Three system calls, where open().read() makes seven, each a hand-over of the GIL.
-        descriptor = os.open(self.root + file.name, _READ_ONLY)
+        descriptor = os.open(self.root + to_system(file.name), _READ_ONLY)
         try:
             data = os.read(descriptor, file.size + 1 if most is None else most)
             while (

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipeprep.files import urls
 from pipeprep.files.folder import Folder
+from pipeprep.files.names import from_system
 from pipeprep.files.tree import Tree
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import byte_size
@@ -12,7 +13,8 @@ from pipeprep.model.wording import byte_size
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
-def open_tree(location: str) -> Tree:
+def open_tree(location: str, text_encoding: str | None = None) -> Tree:
+    """`text_encoding` is for the names in a zip that are not Unicode."""
     if urls.is_url(location):
         if any(part.endswith(_ARCHIVE_SUFFIXES) for part in urls.redacted(location).split("/")):
             raise UsageError(f"{urls.redacted(location)}: download an archive first, then name it")
@@ -26,11 +28,12 @@ def open_tree(location: str) -> Tree:
         if archive.is_file():
             from pipeprep.files.archives import open_archive
 
-            return open_archive(str(archive), "/".join(path.parts[len(archive.parts) :]), location)
+            inner = from_system("/".join(path.parts[len(archive.parts) :]))
+            return open_archive(str(archive), inner, location, text_encoding)
     raise UsageError(f"{location} does not exist")
 
 
-def read_file(location: str, limit: int) -> bytes:
+def read_file(location: str, limit: int, text_encoding: str | None = None) -> bytes:
     """A file on disk, in an archive or at a URL; refused unread if it is past the limit."""
     label = urls.redacted(location)
 
@@ -51,8 +54,8 @@ def read_file(location: str, limit: int) -> bytes:
                 data = stream.read(limit + 1)  # A pipe has no size until it is read.
             check(len(data))
             return data
-        tree = open_tree(folder)
-        file = tree.find(name)
+        tree = open_tree(folder, text_encoding)
+        file = tree.find(from_system(name))
         if file is None:
             raise UsageError(f"{label} does not exist")
         check(file.size)

@@ -22,4 +22,7 @@ def from_system(name: str) -> str:
     """A name from `os` or the command line, as pipeprep spells it."""
     if _SAME_SPELLING or name.isascii():
         return name
-    return os.fsencode(name).decode("utf-8", "surrogateescape")
+    try:
+        return os.fsencode(name).decode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:  # The locale cannot spell it, so it was text from a program.
+        return name

@@ -13,15 +13,16 @@ from pipeprep.model.arrays import utf8
 UNKNOWN = 0
 # File times can be this coarse, so a younger file could change again and keep its time.
 _SETTLED_NS = 2_000_000_000
-_LITTER_FOLDERS = frozenset(
-    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
-)
 
 
 class File(NamedTuple):
-    name: str  # relative, with forward slashes
+    name: str  # relative, with forward slashes, and spelled as `names` describes
     size: int
     place: Any = None  # what else its tree needs to read it; small and picklable
+
+
+class Unreachable(OSError):
+    """A name that leads nowhere, so that it may stand for a file or for a whole folder."""
 
 
 class Tree(ABC):
@@ -62,12 +63,3 @@ def file_token(path: str, status: stat_result) -> int:
     if abs(time.time_ns() - status.st_mtime_ns) < _SETTLED_NS:
         return UNKNOWN
     return token(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
-
-
-def is_litter_folder(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER_FOLDERS
-
-
-def is_litter(relative_name: str) -> bool:
-    *folders, name = relative_name.split("/")
-    return name.startswith("._") or any(map(is_litter_folder, folders))

@@ -80,7 +80,7 @@ def bench(settings: BenchSettings) -> BenchReport:
             settings.batch_size,
         )
     with Progress(settings.quiet).bar("scanning") as advance:
-        listing = list_images(open_tree(location), advance)
+        listing = list_images(open_tree(location, settings.text_encoding), advance)
     return _bench_folder(listing, threads)
 
 

@@ -17,8 +17,9 @@ from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
 from pipeprep.tables.matching import NO_FILE, Matcher
-from pipeprep.tables.sheet import Sheet, read_sheet
-from pipeprep.tables.table import Table, merge
+from pipeprep.tables.merge import Table, merge
+from pipeprep.tables.readers import read_sheet
+from pipeprep.tables.readers.contract import Sheet
 
 
 def store_source_changes(
@@ -55,7 +56,7 @@ def _source_changes(
 ) -> list[Fault]:
     """`known` has the source hash of each id, or None for one that was skipped."""
     with progress.bar("scanning") as advance:
-        listing = list_images(open_tree(settings.source or ""), advance)
+        listing = list_images(open_tree(settings.source or "", settings.text_encoding), advance)
     samples = group_samples(listing, channels, subset=True)
     ids = list(known)
     if by_table:
@@ -83,11 +84,13 @@ def _source_changes(
     ]
 
 
-def label_changes(contents: Contents, locations: Sequence[str]) -> list[Fault]:
+def label_changes(
+    contents: Contents, locations: Sequence[str], text_encoding: str | None
+) -> list[Fault]:
     labels = contents.labels
     if labels.id_column is None:
         return [Fault("--labels", "the store was made without a table")]
-    sheets = [read_sheet(location) for location in locations]
+    sheets = [read_sheet(location, text_encoding) for location in locations]
     id_column = labels.id_column
     table = merge(
         sheets,

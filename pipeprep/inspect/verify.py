@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 from pipeprep.build.reports import Checked, VerifyReport
 from pipeprep.config.settings import VerifySettings
 from pipeprep.files import urls
+from pipeprep.files.names import to_system
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord, unfinished
 from pipeprep.model.errors import Fault, NoStore, StoreError, UsageError
 from pipeprep.model.recipe import differences
@@ -74,7 +75,11 @@ def _check(
         from pipeprep.inspect.inputs import label_changes, store_source_changes
 
         changes += store_source_changes(contents, settings, progress) if settings.source else []
-        changes += label_changes(contents, settings.labels) if settings.labels else []
+        changes += (
+            label_changes(contents, settings.labels, settings.text_encoding)
+            if settings.labels
+            else []
+        )
     notes = [REPAIR] if faults else ["Run `pipeprep pack` again to update it."] if changes else []
     if changes and settings.source and len(contents.steps) > 1:
         notes.append("If it was packed from a resized folder, that folder is its --source.")
@@ -98,7 +103,10 @@ def _check_folder(path: Path, label: str, settings: VerifySettings, progress: Pr
         for name, file in record.files.items():
             if name not in present:
                 faults.append(Fault(name, "is missing"))
-            elif xxh3_64_intdigest(read_resized(os.path.join(path, name)) or b"") != file.checksum:
+            elif (
+                xxh3_64_intdigest(read_resized(os.path.join(path, to_system(name))) or b"")
+                != file.checksum
+            ):
                 faults.append(Fault(name, "is damaged"))
             advance(1)
     changes = folder_source_changes(record, settings, progress) if settings.source else []

@@ -20,10 +20,12 @@ from pipeprep.model.arrays import Array, digests, is_text, text_array, texts, ut
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import Labels, Target, find_column
 from pipeprep.model.wording import counted, listed
+from pipeprep.tables.join import choose_id_columns, join
 from pipeprep.tables.matching import Matcher
-from pipeprep.tables.sheet import Sheet, read_sheet
+from pipeprep.tables.merge import Table, merge
+from pipeprep.tables.readers import read_sheet
+from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.splits import split_in, splits_among
-from pipeprep.tables.table import Table, choose_id_columns, join, merge
 from pipeprep.tables.targets import choose_columns, encode_targets
 
 _MOST_CATEGORIES = 256
@@ -152,7 +154,7 @@ def _check_class_folders(source: str, ids: list[str], folders: list[str]) -> Non
 def _from_tables(
     listing: Listing, samples: Samples, settings: TableSettings, like: Labels | None
 ) -> Catalog:
-    sheets = [read_sheet(location) for location in settings.labels]
+    sheets = [read_sheet(location, settings.text_encoding) for location in settings.labels]
     matcher = Matcher(samples, listing.tree)
     tables = list(zip(sheets, choose_id_columns(sheets, settings, samples, matcher), strict=True))
     if like and not settings.target:

@@ -1,6 +1,5 @@
 """Which file each id names, and which column holds the ids."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -11,15 +10,9 @@ from pipeprep.files.listing import Samples
 from pipeprep.files.tree import Tree
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError
-from pipeprep.model.labels import find_column
-from pipeprep.model.wording import listed
-from pipeprep.tables.sheet import Sheet
 from pipeprep.tables.splits import split_in
 
 NO_FILE, SEVERAL_FILES = -1, -2
-TARGET_NAMES = ("target", "label", "class")
-_ID_NAME = re.compile(r"(?i)(image|img|file)?[ _]?(id|name|path)?")
 
 
 class Matcher:
@@ -75,41 +68,3 @@ class Matcher:
 def _composed(name: str) -> str:
     # macOS stores é as two code points, and tables hold it as one.
     return unicodedata.normalize("NFC", name)
-
-
-def find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> str | None:
-    """The column whose values name the files; None if none does."""
-    matches = {name: matcher.match(cells) for name, cells in sheet.columns.items()}
-    named = {name: len(np.unique(found[found >= 0])) for name, found in matches.items()}
-    for name, found in matches.items():
-        named[name] += int(np.count_nonzero(found == SEVERAL_FILES))
-    # Where files are called 0.jpg, 1.jpg and so on, any column of small numbers names some.
-    unlikely = {name for name in named if find_column(name, [*TARGET_NAMES, *targets])}
-    unlikely |= {sheet.row_numbers or ""}
-    filenames = [
-        n for n, cells in sheet.columns.items() if split_suffix(cells[0])[1] in IMAGE_SUFFIXES
-    ]
-    likely = [n for n in named if n not in unlikely and (n in filenames or _ID_NAME.fullmatch(n))]
-    best = max(
-        [n for n in named if not (likely and n in unlikely)],
-        key=lambda n: (named[n], n not in unlikely),
-    )
-    if not named[best]:
-        return None
-    numbers = all(map(str.isdigit, sheet.columns[best]))
-    rivals = [
-        name
-        for name, found in matches.items()
-        if name not in unlikely
-        and not np.array_equal(found, matches[best])
-        and (
-            2 * named[name] >= max(named[best], int(np.count_nonzero(found != NO_FILE)))
-            or (numbers and name in (filenames if best in likely else likely))
-        )
-    ]
-    if rivals:
-        raise DataError(
-            f"{sheet.label}: any of the columns {listed([best, *rivals])} could hold the ids",
-            advice="Say which with --id.",
-        )
-    return best

@@ -11,9 +11,9 @@ from pipeprep.model.arrays import Array, blanks, check_stored_size, is_text
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import FOLD, Target, find_column, named_column
 from pipeprep.model.wording import counted, listed
-from pipeprep.tables.columns import INTEGER
-from pipeprep.tables.matching import TARGET_NAMES
-from pipeprep.tables.table import Table
+from pipeprep.tables.cell_types import INTEGER
+from pipeprep.tables.join import TARGET_NAMES
+from pipeprep.tables.merge import Table
 
 _LISTED_INTEGERS = re.compile(r"[0-9]+( +[0-9]+)*")
 _TWO_CLASSES = re.compile(r"[0-9]+,(0|[1-9][0-9]*)")

@@ -14,7 +14,6 @@ SAVED_AS = {
     "decimal commas": SEMICOLONS.replace(".", ","),
     "tabs": SEMICOLONS.replace(";", "\t"),
     "BOM": "\ufeff" + CLEAN,
-    "Windows": CLEAN.encode("cp1252"),
     "UTF-16": CLEAN.encode("utf-16"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -167,7 +166,10 @@ def test_columns_are_typed_from_all_their_values():
         ("id\tlabel\ttags\na\t1.250\t1,2\nb\t2.500\t3\nc\t3.125\t4\n", "1250 or 1.250"),
         ("id,label\na,12 500\nb,900\nc,1 200\n", "one number or a list"),
         ("id,label,patient\na,0,p\nb,1,q\nc,1", "ends in the middle of line 4"),
-        ("id,label\na,здоровый лист\nb,мозаика\nc,ожог\n".encode("cp1251"), "save it as UTF-8"),
+        (
+            "id,label\na,здоровый лист\nb,мозаика\nc,ожог\n".encode("cp1251"),
+            "(?s)line 2.*--text-encoding",
+        ),
         (b"PK\3\4 and so on", "workbook"),
     ],
 )

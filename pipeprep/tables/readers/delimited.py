@@ -2,45 +2,29 @@
 
 import csv
 import io
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import islice
-from pathlib import PurePath
 
-from pipeprep.files import urls
-from pipeprep.files.locations import read_file
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError
+from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
 
-# In order of preference. Left to its own ranking, the library takes short Western text for Baltic,
-# and short Chinese words in sound UTF-8 for Windows-1252.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_GARBLED = 0.5  # its measure of mess, which Cyrillic or Chinese read as Windows-1252 exceeds
 _DELIMITERS = ",;\t|"
 _PREVIEW_ROWS = 200
 _HEADER_WORD = re.compile(r"(?i)(.*[ _])?(id|name|file|filename|image|path|label|target|class)s?")
-_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
+
+# Zip (and so xlsx), xls, Parquet and gzip.
+_BINARY_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")
 
 
-@dataclass
-class Sheet:
-    label: str
-    delimiter: str
-    columns: dict[str, list[str]]
-    lines: Sequence[int]  # where each row ends in the file
-    row_numbers: str | None  # a column that looks like a pandas index
-
-    @property
-    def is_submission(self) -> bool:
-        return "submission" in PurePath(self.label).name.lower()
+def claims(file: TableFile) -> bool:
+    return not file.data.startswith(_BINARY_SIGNATURES)
 
 
-def read_sheet(location: str) -> Sheet:
-    label = urls.redacted(location)
-    text = _decoded(read_file(location, limits.TABLE_FILE_BYTES), label)
+def read(file: TableFile) -> Sheet:
+    label, text = file.label, file.text()
     delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
     preview = [row for _, row in islice(_rows(text, delimiter, label), _PREVIEW_ROWS)]
     if not preview:
@@ -48,8 +32,7 @@ def read_sheet(location: str) -> Sheet:
     rows = islice(_rows(text, delimiter, label), _header_position(preview), None)
     header = next(rows)[1]
     width = len(header)
-    if width > limits.TABLE_COLUMNS:
-        raise DataError(f"{label} is past the limit of {limits.TABLE_COLUMNS:,} columns")
+    check_size(label, 0, width)
     cells: list[str] = []
     lines = []
     short_lines = []
@@ -63,41 +46,21 @@ def read_sheet(location: str) -> Sheet:
                     f"{label}, line {line}: {len(row)} cells, but the header has {width}",
                     advice=f"A cell that holds {delimiter!r} must be in double quotes.",
                 )
-            short_lines += [line] * (len(row) < width)
+            if len(row) < width:
+                short_lines.append(line)
             row = (row + [""] * width)[:width]
         # Most cells repeat; sharing them keeps a large table near its size on disk.
         cells += map(shared.setdefault, row, row) if width > 2 else row
         lines.append(line)
         if len(cells) > limits.TABLE_CELLS:
-            raise DataError(f"{label} is past the limit of {limits.TABLE_CELLS:,} cells")
-    if not lines:
-        raise DataError(f"{label} has a header and no rows")
-    if short_lines == lines[-1:] and not text.endswith(("\n", "\r")):
+            check_size(label, len(lines), width)
+    if lines and short_lines == lines[-1:] and not text.endswith(("\n", "\r")):
         raise DataError(
             f"{label} ends in the middle of line {lines[-1]} (an unfinished download?)",
             advice="If the line is whole, end it with a line break.",
         )
-    columns, row_numbers = _named(header, [cells[k::width] for k in range(width)], label)
-    return Sheet(label, delimiter, columns, lines, row_numbers)
-
-
-def _decoded(data: bytes, label: str) -> str:
-    from charset_normalizer import from_bytes
-
-    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")):
-        raise DataError(
-            f"{label} is a workbook, Parquet or compressed file, not text",
-            advice="Save it as CSV. A table inside a zip is named as in data.zip/train.csv.",
-        )
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if (
-        best is None
-        or "\0" in (text := str(best))
-        or (best.encoding == "cp1252" and best.chaos > _GARBLED)
-    ):
-        raise DataError(f"the text encoding of {label} is unclear; save it as UTF-8")
-    return text.replace("\ufeff", "").rstrip("\x1a")
+    values = [cells[k::width] for k in range(width)]
+    return Sheet.from_columns(label, header, values, lines, delimiter)
 
 
 def _rows(text: str, delimiter: str, label: str) -> Iterator[tuple[int, list[str]]]:
@@ -146,23 +109,3 @@ def _header_position(rows: list[list[str]]) -> int:
             if sum(bool(_HEADER_WORD.fullmatch(cell)) for cell in rows[position]) >= min(2, usual):
                 return position
     return first
-
-
-def _named(
-    header: list[str], values: list[list[str]], label: str
-) -> tuple[dict[str, list[str]], str | None]:
-    columns: dict[str, list[str]] = {}
-    taken = set()
-    row_numbers = None
-    for position, (name, cells) in enumerate(zip(header, values, strict=True)):
-        if _UNNAMED.fullmatch(name):
-            counts_rows = not columns.keys() - {row_numbers} and all(map(str.isdigit, cells))
-            if not any(cells) or (counts_rows and row_numbers):
-                continue
-            name = f"column_{position + 1}"
-            row_numbers = name if counts_rows else row_numbers
-        if name.casefold() in taken:
-            raise DataError(f"{label} has two columns called {name!r}; rename one")
-        taken.add(name.casefold())
-        columns[name] = cells
-    return columns, row_numbers

@@ -1,0 +1,123 @@
+"""Joining a table to the images: which column holds the ids, and which image each row has."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeprep.config.settings import TableSettings
+from pipeprep.files.listing import Samples
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.labels import find_column, named_column
+from pipeprep.model.wording import counted, listed, printable
+from pipeprep.tables.matching import NO_FILE, SEVERAL_FILES, Matcher
+from pipeprep.tables.merge import Table
+from pipeprep.tables.readers.contract import Sheet
+
+TARGET_NAMES = ("target", "label", "class")
+_ID_NAME = re.compile(r"(?i)(image|img|file)?[ _]?(id|name|path)?")
+
+
+def choose_id_columns(
+    sheets: Sequence[Sheet], settings: TableSettings, samples: Samples, matcher: Matcher
+) -> list[str]:
+    if given := settings.id:
+        return [named_column(given, sheet.columns, f"--id, in {sheet.label}") for sheet in sheets]
+    found = [_find_id_column(sheet, matcher, settings.target) for sheet in sheets]
+    known = next(filter(None, found), "")
+    chosen = []
+    for sheet, name in zip(sheets, found, strict=True):
+        if name and matcher.match([name])[0] >= 0 and name not in sheet.columns[name]:
+            raise DataError(
+                f"{sheet.label} has no header: its first row names the image {printable(name)}",
+                advice="Add a first line with the column names, such as id,label.",
+            )
+        # One file of several may cover none of the images that are here.
+        name = name or find_column(known, sheet.columns)
+        if name is None:
+            first_row = listed((f"{name}={cells[0]}" for name, cells in sheet.columns.items()), 4)
+            raise DataError(
+                f"no column of {sheet.label} names any of the images",
+                [Fault("first row:", first_row), Fault("images:", listed(samples.names, 3))],
+                "Check that the table belongs to this folder.",
+            )
+        chosen.append(name)
+    return chosen
+
+
+def join(table: Table, samples: Samples, matcher: Matcher, subset: bool) -> tuple[Array, Array]:
+    """(the table's rows that are kept, the sample of each)."""
+    found = matcher.match(table.ids)
+
+    def refuse(rows: Array, headline: str, advice: str) -> None:
+        if len(rows):
+            faults = [Fault(table.ids[row] or "(blank)", table.where(row)) for row in rows.tolist()]
+            raise DataError(f"{counted(len(rows), 'row')} of the table: {headline}", faults, advice)
+
+    refuse(
+        np.flatnonzero(found == SEVERAL_FILES),
+        "the id names more than one file",
+        "Write these ids with their folder and extension, or remove the extra files.",
+    )
+    rows = np.flatnonzero(found >= 0)
+    uses = np.bincount(found[rows], minlength=len(samples.names))
+    repeats = rows[uses[found[rows]] > 1]
+    refuse(
+        repeats[np.argsort(found[repeats], kind="stable")],
+        "duplicate ids",
+        "Keep one row for each image.",
+    )
+    lacking, unlisted = np.flatnonzero(found == NO_FILE), np.flatnonzero(uses == 0)
+    if not len(rows) or (not subset and len(lacking) + len(unlisted)):
+        no_image = [
+            Fault(table.ids[row] or "(blank)", f"has no image ({table.where(row)})")
+            for row in lacking.tolist()
+        ]
+        no_row = [Fault(name, "has no row") for name in sorted(samples.names[k] for k in unlisted)]
+        raise DataError(
+            f"the table and the images do not match: {counted(len(no_image), 'row')} without an "
+            f"image, {counted(len(no_row), 'image')} without a row",
+            no_image[:5] + no_row[:5] + no_image[5:] + no_row[5:],
+            f"Add --subset to keep the {len(rows):,} that match." if len(rows) else "",
+        )
+    return rows, found[rows]
+
+
+def _find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> str | None:
+    """The column whose values name the files; None if none does."""
+    matches = {name: matcher.match(cells) for name, cells in sheet.columns.items()}
+    named = {name: len(np.unique(found[found >= 0])) for name, found in matches.items()}
+    for name, found in matches.items():
+        named[name] += int(np.count_nonzero(found == SEVERAL_FILES))
+    # Where files are called 0.jpg, 1.jpg and so on, any column of small numbers names some.
+    unlikely = {name for name in named if find_column(name, [*TARGET_NAMES, *targets])}
+    unlikely |= {sheet.row_numbers or ""}
+    filenames = [
+        n for n, cells in sheet.columns.items() if split_suffix(cells[0])[1] in IMAGE_SUFFIXES
+    ]
+    likely = [n for n in named if n not in unlikely and (n in filenames or _ID_NAME.fullmatch(n))]
+    best = max(
+        [n for n in named if not (likely and n in unlikely)],
+        key=lambda n: (named[n], n not in unlikely),
+    )
+    if not named[best]:
+        return None
+    numbers = all(map(str.isdigit, sheet.columns[best]))
+    rivals = [
+        name
+        for name, found in matches.items()
+        if name not in unlikely
+        and not np.array_equal(found, matches[best])
+        and (
+            2 * named[name] >= max(named[best], int(np.count_nonzero(found != NO_FILE)))
+            or (numbers and name in (filenames if best in likely else likely))
+        )
+    ]
+    if rivals:
+        raise DataError(
+            f"{sheet.label}: any of the columns {listed([best, *rivals])} could hold the ids",
+            advice="Say which with --id.",
+        )
+    return best

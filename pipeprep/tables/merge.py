@@ -1,0 +1,76 @@
+"""One or more label files as one table of text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import DataError
+from pipeprep.model.labels import find_column
+from pipeprep.tables.cell_types import has_decimal_comma, typed
+from pipeprep.tables.readers.contract import Sheet
+
+
+@dataclass
+class Table:
+    id_column: str
+    ids: list[str]
+    columns: dict[str, list[str]]  # all but the ids
+    order: list[str] = field(default_factory=list)  # all, the ids among them
+    sheets: Sequence[Sheet] = ()
+    decimal_commas: frozenset[str] = frozenset()  # the columns that show them
+
+    def where(self, row: int) -> str:
+        """The file and line of a row."""
+        for sheet in self.sheets:
+            if row < len(sheet.lines):
+                return f"{sheet.label}, line {sheet.lines[row]}"
+            row -= len(sheet.lines)
+        return "its folder"
+
+    def typed(self, name: str, like: Array | None = None) -> Array:
+        return typed(name, self.columns[name], bool(self.decimal_commas), like)
+
+
+def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
+    """Rows follow each other; a column that a file lacks is blank there.
+
+    But a file with the first one's ids and only new columns goes beside it.
+    """
+    first, ids = sheets[0], sheets[0].columns[id_columns[0]]
+    for sheet, id_column in zip(sheets[1:], id_columns[1:], strict=True):
+        place = {name: row for row, name in enumerate(sheet.columns[id_column])}
+        extra = {
+            n: cells
+            for n, cells in sheet.columns.items()
+            if n not in (id_column, sheet.row_numbers)
+        }
+        same_ids = len(sheet.lines) == len(place) and place.keys() == set(ids)
+        if not same_ids or not extra or any(find_column(name, first.columns) for name in extra):
+            break
+        beside = {name: [cells[place[key]] for key in ids] for name, cells in extra.items()}
+        first = replace(first, columns=first.columns | beside)
+    else:
+        sheets, id_columns = [first], id_columns[:1]
+    table = Table(id_columns[0], [], {}, sheets=sheets)
+    for sheet, id_column in zip(sheets, id_columns, strict=True):
+        before = len(table.ids)
+        table.ids += sheet.columns[id_column]
+        for name, cells in sheet.columns.items():
+            if name == id_column:
+                name = table.id_column
+            elif name == sheet.row_numbers:
+                continue
+            elif find_column(name, [table.id_column]):
+                raise DataError(f"{sheet.label} has ids in {id_column!r} and a column {name!r} too")
+            else:
+                name = find_column(name, table.columns) or name
+                table.columns.setdefault(name, [""] * before).extend(cells)
+            if name not in table.order:
+                table.order.append(name)
+        for cells in table.columns.values():
+            cells.extend([""] * (len(table.ids) - len(cells)))
+    if any(sheet.delimiter != "," for sheet in sheets):
+        table.decimal_commas = frozenset(
+            name for name, cells in table.columns.items() if has_decimal_comma(cells)
+        )
+    return table

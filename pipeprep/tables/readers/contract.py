@@ -1,0 +1,111 @@
+"""The contract between a table format and everything that uses a table.
+
+A reader turns a `TableFile` into a `Sheet`: named columns of text. Every format gives text, so
+that ids, types and targets are worked out once, by the same rules. A format with typed cells
+writes a number as Python does, a list as JSON, and a missing value as "". A table that is already
+in memory needs no reader, only `Sheet.from_columns`.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Protocol, Self
+
+from pipeprep.model import limits
+from pipeprep.model.errors import DataError, Fault
+
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class TableFile:
+    label: str  # its location, as messages show it
+    data: bytes
+    text_encoding: str | None = None
+
+    def text(self) -> str:
+        """Unicode is read as Unicode, so `text_encoding` garbles no other table of the job."""
+        encoding = json.detect_encoding(self.data)  # UTF-8, unless it starts as UTF-16 or 32 does
+        try:
+            return self._decoded(encoding)
+        except DataError:
+            if encoding != "utf-8" or not self.text_encoding:
+                raise
+        return self._decoded(self.text_encoding)
+
+    def _decoded(self, encoding: str) -> str:
+        try:
+            text = self.data.decode(encoding)
+        except UnicodeDecodeError as error:
+            lines = error.object[: error.end].decode(encoding, "replace").splitlines()
+            raise DataError(
+                f"{self.label}, line {len(lines)}: the text is not {encoding.removesuffix('-sig')}",
+                [Fault(f"line {len(lines)} starts", ascii(lines[-1][:80]))],
+                "Save it as UTF-8, or name its encoding, as in --text-encoding cp1252.",
+            ) from None
+        if "\0" in text:
+            raise DataError(f"{self.label} holds zero bytes, so it is not text; save it as UTF-8")
+        # Files joined with `cat` have byte-order marks inside, and DOS ends a file with Ctrl-Z.
+        return text.replace("\ufeff", "").rstrip("\x1a")
+
+
+@dataclass
+class Sheet:
+    label: str
+    columns: dict[str, list[str]]
+    lines: Sequence[int]  # where each row is in the file, as its user would count
+    row_numbers: str | None  # a column that looks like a pandas index
+    delimiter: str  # only where it is not a comma can a table be expected to have decimal commas
+
+    @classmethod
+    def from_columns(
+        cls,
+        label: str,
+        header: Sequence[str],
+        values: Sequence[list[str]],
+        lines: Sequence[int],
+        delimiter: str = ",",
+    ) -> Self:
+        """Checks the size and the names, and drops columns that have neither name nor cells."""
+        check_size(label, len(lines), len(header))
+        if not lines:
+            raise DataError(f"{label} has a header and no rows")
+        columns: dict[str, list[str]] = {}
+        taken = set()
+        row_numbers = None
+        for position, (name, cells) in enumerate(zip(header, values, strict=True)):
+            if _UNNAMED.fullmatch(name):
+                counts_rows = not columns.keys() - {row_numbers} and all(map(str.isdigit, cells))
+                if not any(cells) or (counts_rows and row_numbers):
+                    continue
+                name = f"column_{position + 1}"
+                row_numbers = name if counts_rows else row_numbers
+            if name.casefold() in taken:
+                raise DataError(f"{label} has two columns called {name!r}; rename one")
+            taken.add(name.casefold())
+            columns[name] = cells
+        return cls(label, columns, lines, row_numbers, delimiter)
+
+    @property
+    def is_submission(self) -> bool:
+        return "submission" in PurePath(self.label).name.lower()
+
+
+class Reader(Protocol):
+    """One table format: a module with these two functions, which imports its library in `read`."""
+
+    def claims(self, file: TableFile) -> bool:
+        """Whether the file's name or first bytes say that it is of this format."""
+
+    def read(self, file: TableFile) -> Sheet:
+        """Raises DataError, with the file and the line, for what cannot be trusted."""
+
+
+def check_size(label: str, rows: int, columns: int) -> None:
+    """A reader calls this as soon as it can, before the memory is spent."""
+    if columns > limits.TABLE_COLUMNS:
+        raise DataError(f"{label} is past the limit of {limits.TABLE_COLUMNS:,} columns")
+    if rows * columns > limits.TABLE_CELLS:
+        raise DataError(f"{label} is past the limit of {limits.TABLE_CELLS:,} cells")
