@@ -3,15 +3,16 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from pipeprep.files.litter import is_backup, is_document, is_litter_folder
 from pipeprep.files.provenance import read_records
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord
-from pipeprep.files.tree import UNKNOWN, File, Tree
+from pipeprep.files.tree import UNKNOWN, File, Tree, Unreachable
 from pipeprep.imaging.registry import (
     CAMERA_RAW_SUFFIXES,
     HEAD_BYTES,
@@ -22,12 +23,13 @@ from pipeprep.imaging.registry import (
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault
-from pipeprep.model.wording import byte_size, counted
+from pipeprep.model.wording import byte_size, counted, printable
 
 MISSING = -1
 _RESIZE_MARKS = (UNFINISHED_NAME, RECORD_NAME)
-# Annotations can be as many as the images, and are not worth opening.
-_TEXT_SUFFIXES = frozenset(".csv .tsv .json .txt .xml .md .yaml .yml .toml .py .ipynb".split())
+_EXTENSION = re.compile(r"\.[0-9]*[A-Za-z]\w*$")
+_PARTIAL_SUFFIXES = (".part", ".partial", ".crdownload", ".download")
+_ERROR_PAGE = re.compile(rb"\s*([<{]|$)")  # HTML, XML, JSON or nothing at all
 
 
 @dataclass
@@ -40,6 +42,12 @@ class Listing:
     tokens: "array[int]" = field(default_factory=lambda: array("Q"))
     places: list[Any] = field(default_factory=list)
     resized: ResizeRecord | None = None  # if `pipeprep resize` wrote this tree
+
+    def add(self, file: File, token: int) -> None:
+        self.names.append(file.name)
+        self.sizes.append(file.size)
+        self.tokens.append(token)
+        self.places.append(file.place)
 
     def file(self, index: int) -> File | None:
         if index == MISSING:
@@ -60,50 +68,96 @@ def list_images(
     tree: Tree, count: Callable[[int], object], exclude: tuple[str, ...] = ()
 ) -> Listing:
     """Every file that is an image, or claims to be. `exclude` holds the prefixes of outputs."""
-    listing, marks = Listing(tree), []
+    listing, marks, others = Listing(tree), [], _OtherFiles(tree)
     for file, token in tree.walk():
         if exclude and file.name.startswith(exclude):
             continue
-        suffix = split_suffix(file.name)[1]
-        if suffix not in IMAGE_SUFFIXES:
-            if file.name.rpartition("/")[2] in _RESIZE_MARKS:
+        name = file.name.rpartition("/")[2]
+        if name.startswith("."):
+            if name in _RESIZE_MARKS:
                 marks.append(file)
-            if suffix in _TEXT_SUFFIXES or not _looks_like_image(tree, file):
-                continue
-        listing.names.append(file.name)
-        listing.sizes.append(file.size)
-        listing.tokens.append(token)
-        listing.places.append(file.place)
-        if not len(listing.names) % 1000:
-            count(1000)
+        elif name[name.rfind(".") :].lower() in IMAGE_SUFFIXES or others.is_image(file, token):
+            listing.add(file, token)
+            if not len(listing.names) % 1000:
+                count(1000)
+    others.refuse_unreachable()
+    for file, token in others.failed_downloads(listing.names):
+        listing.add(file, token)
     marks += [file for name in _RESIZE_MARKS for file in tree.above(name)]
     try:
         small = [file for file in marks if file.size <= limits.MANIFEST_BYTES]
-        listing.resized, passed_over = read_records(tree, small)
+        images = map(File, listing.names, listing.sizes, listing.places)
+        listing.resized, passed_over = read_records(tree, small, images)
     except OSError as error:
         raise DataError(f"cannot read a resize record of {tree.label}: {error.strerror}") from None
     return _without(listing, passed_over)
 
 
-def _looks_like_image(tree: Tree, file: File) -> bool:
-    try:
-        return image_kind(tree.read(file, HEAD_BYTES)) is not None
-    except OSError:
+class _OtherFiles:
+    """Sorts out the files whose names do not end as an image's does."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._unreachable: list[Fault] = []
+        self._images_lack_extensions = False
+        self._doubtful: list[tuple[File, int, bytes]] = []  # no extension, and no image inside
+
+    def is_image(self, file: File, token: int) -> bool:
+        name = file.name.rpartition("/")[2]
+        if is_document(name) or is_backup(name):
+            return False
+        stem, _, ending = name.lower().rpartition(".")
+        if f".{ending}" in _PARTIAL_SUFFIXES and split_suffix(stem)[1] in IMAGE_SUFFIXES:
+            return True
+        try:
+            head = self._tree.read(file, HEAD_BYTES)
+        except Unreachable as error:
+            if not is_litter_folder(name):
+                self._unreachable.append(Fault(file.name, str(error.strerror)))
+            return False
+        except OSError:
+            if not file.size:  # a pipe, a socket or a device
+                return False
+            head = b""
+        has_extension = _EXTENSION.search(name)
+        if image_kind(head):
+            self._images_lack_extensions |= not has_extension
+            return True
+        if not has_extension:
+            self._doubtful.append((file, token, head))
         return False
+
+    def refuse_unreachable(self) -> None:
+        """Not left to --skip-bad, since a missing class folder would renumber the others."""
+        if self._unreachable:
+            raise DataError(
+                f"{counted(len(self._unreachable), 'name')} in {self._tree.label} cannot be "
+                "reached, and may be a folder of images",
+                sorted(self._unreachable, key=lambda fault: fault.name),
+                "Mount the disk or repair the link; or remove it, if it holds no images.",
+            )
+
+    def failed_downloads(self, images: list[str]) -> Iterator[tuple[File, int]]:
+        """Files that stand where an image should. Listed as images, they become faults.
+
+        Two signs of three are needed: images beside it, images named like it, an error inside it.
+        """
+        folders = {name.rpartition("/")[0] for name in images} if self._doubtful else set()
+        for file, token, head in self._doubtful:
+            among_images = file.name.rpartition("/")[0] in folders
+            signs = among_images, self._images_lack_extensions, bool(_ERROR_PAGE.match(head))
+            if sum(signs) >= 2:
+                yield file, token
 
 
 def _without(listing: Listing, prefixes: tuple[str, ...]) -> Listing:
     if not prefixes:
         return listing
-    kept = [index for index, name in enumerate(listing.names) if not name.startswith(prefixes)]
-    return Listing(
-        listing.tree,
-        [listing.names[index] for index in kept],
-        array("q", (listing.sizes[index] for index in kept)),
-        array("Q", (listing.tokens[index] for index in kept)),
-        [listing.places[index] for index in kept],
-        listing.resized,
-    )
+    kept = Listing(listing.tree, resized=listing.resized)
+    for index, name in enumerate(listing.names):
+        if not name.startswith(prefixes):
+            kept.add(File(name, listing.sizes[index], listing.places[index]), listing.tokens[index])
+    return kept
 
 
 def read_image(tree: Tree, file: File) -> bytes:
@@ -139,8 +193,8 @@ def group_samples(listing: Listing, channels: tuple[str, ...], subset: bool) -> 
         files = grouped.setdefault(stem[: -len(ending)], [MISSING] * len(channels))
         if files[channel] != MISSING:
             raise DataError(
-                f"two files are the same channel of one sample: {listing.names[files[channel]]} "
-                f"and {listing.names[index]}"
+                "two files are the same channel of one sample: "
+                f"{printable(listing.names[files[channel]])} and {printable(listing.names[index])}"
             )
         files[channel] = index
     # A stain that was not asked for is no fault; a file that belongs to no sample is.
@@ -166,7 +220,7 @@ def default_ids(samples: Samples) -> list[str]:
     pairs = zip(samples.names, samples.stems, strict=True)
     ids = [stem if uses[stem.casefold()] == 1 else name for name, stem in pairs]
     if clashes := [name for name, count in Counter(ids).items() if count > 1]:
-        raise DataError(f"two files would both have the id {clashes[0]}; rename one")
+        raise DataError(f"two files would both have the id {printable(clashes[0])}; rename one")
     return ids
 
 

@@ -1,28 +1,42 @@
 """Whether `pipeprep resize` made a source, in whole or as part of a larger folder."""
 
 import posixpath
+from bisect import bisect
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
-from pipeprep.files.resize_record import UNFINISHED_NAME, ResizeRecord, unfinished
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord, unfinished
 from pipeprep.files.tree import File, Tree
+from pipeprep.imaging.registry import split_suffix
+from pipeprep.model import limits
 from pipeprep.model.errors import DataError
+from pipeprep.model.wording import printable
+
+_SAMPLED = 16  # files read to tell a folder's sources from strangers of the same names
 
 
-def read_records(tree: Tree, files: list[File]) -> tuple[ResizeRecord | None, tuple[str, ...]]:
+def read_records(
+    tree: Tree, files: list[File], images: Iterable[File]
+) -> tuple[ResizeRecord | None, tuple[str, ...]]:
     """(the records as one, with names relative to the tree; the folders to pass over).
 
     `files` are the records and unfinished marks found in the tree and above it.
     """
     merged, passed_over = None, []
+    sources = _Sources(tree, images)
     for file in files:
         folder, _, name = file.name.rpartition("/")
-        record = ResizeRecord.parse(tree.read(file), tree.path_of(file.name))
+        record = ResizeRecord.parse(tree.read(file), printable(tree.path_of(file.name)))
         depth = folder.split("/").count("..")
-        if folder and not depth and record.inside_source:
+        if folder and not depth and record.inside_source and sources.lie_around(folder, record):
             passed_over.append(folder + "/")
             continue
         if name == UNFINISHED_NAME:
-            raise unfinished(posixpath.normpath(tree.path_of(folder)))
+            raise unfinished(printable(posixpath.normpath(tree.path_of(folder))))
         strip = "".join(part + "/" for part in tree.root_names[len(tree.root_names) - depth :])
         add = "" if depth or not folder else folder + "/"
         ours = {
@@ -34,3 +48,73 @@ def read_records(tree: Tree, files: list[File]) -> tuple[ResizeRecord | None, tu
             raise DataError(f"{tree.label} holds folders that were resized with different recipes")
         merged = replace(record, files=ours | (merged.files if merged else {}))
     return merged, tuple(passed_over)
+
+
+class _Sources:
+    """Looks among a tree's images for those that a resized folder in it was made from."""
+
+    def __init__(self, tree: Tree, images: Iterable[File]) -> None:
+        self._tree, self._unsorted = tree, images
+        self._hashes: dict[str, int | None] = {}
+
+    def lie_around(self, folder: str, record: ResizeRecord) -> bool:
+        """Whether a folder that was written inside its source is still there, as a mere copy.
+
+        One that was moved away from its source is data like any other. The record cannot know.
+        """
+        start, end = bisect(self._names, folder + "/"), bisect(self._names, folder + "0")
+        copies = [name[len(folder) + 1 :] for name in self._names[start:end]]
+        namesakes = self._namesakes(folder, copies)
+        mostly_there = 2 * len(namesakes) >= len(copies)
+        # An unfinished folder lists no hashes, and those of channels are not of single files.
+        by_name_alone = not record.files or bool(record.steps[-1].channels)
+        made_from = {file.source for file in record.files.values()}
+        if mostly_there and (not copies or by_name_alone or self._any_is(namesakes, made_from)):
+            return True
+        others = self._names[:start] + self._names[end:]
+        if not namesakes and not self._any_is(others, made_from):
+            return False
+        raise DataError(
+            f"{printable(self._tree.path_of(folder))} was resized from the folder around it, but "
+            "the images there now are only partly its sources",
+            advice="If it is a copy of them, delete it or move it out. If its images belong to "
+            f"the data, delete the file {RECORD_NAME} in it.",
+        )
+
+    def _namesakes(self, folder: str, copies: list[str]) -> list[str]:
+        """The images named like the copies, under whichever folder around them has the most."""
+        stems = [split_suffix(name)[0] for name in copies]
+        parents, roots = folder.split("/"), self._tree.root_names
+        wanted = [
+            [posixpath.join(*parents[:depth], stem) for stem in stems]
+            for depth in range(len(parents))
+        ]
+        for depth in range(len(roots)):  # The source may be a folder above the tree.
+            above = "/".join(roots[depth:]) + "/"
+            wanted.append([stem[len(above) :] for stem in stems if stem.startswith(above)])
+        found = ([self._by_stem[stem] for stem in some if stem in self._by_stem] for some in wanted)
+        inside = folder + "/"
+        return max(([n for n in names if not n.startswith(inside)] for names in found), key=len)
+
+    def _any_is(self, names: list[str], hashes: set[int]) -> bool:
+        spread = names[:: max(1, len(names) // _SAMPLED)]
+        return any(self._hash(self._files[name]) in hashes for name in spread)
+
+    def _hash(self, file: File) -> int | None:
+        if file.name not in self._hashes and file.size <= limits.IMAGE_FILE_BYTES:
+            with suppress(OSError):  # The job itself reports an image that cannot be read.
+                self._hashes[file.name] = xxh3_64_intdigest(self._tree.read(file))
+        return self._hashes.get(file.name)
+
+    @cached_property
+    def _files(self) -> dict[str, File]:
+        return {file.name: file for file in self._unsorted}
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return sorted(self._files)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, str]:
+        """Where two files share a stem, `resize` keeps the extension in it."""
+        return {stem: name for name in self._names for stem in (split_suffix(name)[0], name)}

@@ -21,6 +21,7 @@ class Target:
     class        int64 (N,)       names each number; None for integers that cannot index a list
     real         float32 (N,)     None
     multi-label  float32 (N, K)   names each position
+    vector       float32 (N, K)   None
     columns      float32 (N, K)   the column names
     """
 
@@ -37,6 +38,8 @@ class Target:
         names = listed(self.columns)
         if self.kind == "columns":
             return f"{counted(len(self.columns), 'column')}: {names}"
+        if self.kind == "vector":
+            return f"{names} (vectors)"
         if self.classes is None:
             return f"{names} ({'real values' if self.kind == 'real' else 'integers'})"
         several = "multi-label, " if self.kind == "multi-label" else ""

@@ -17,16 +17,18 @@ from pipeprep.files.listing import (
 )
 from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array, digests, is_text, text_array, texts, utf8
-from pipeprep.model.errors import DataError, Fault, UsageError
+from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import Labels, Target, find_column
 from pipeprep.model.wording import counted, listed
+from pipeprep.tables.cell_types import INTEGER
+from pipeprep.tables.class_folders import folder_labels
+from pipeprep.tables.inference import choose_columns
 from pipeprep.tables.join import choose_id_columns, join
 from pipeprep.tables.matching import Matcher
 from pipeprep.tables.merge import Table, merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
-from pipeprep.tables.splits import split_in, splits_among
-from pipeprep.tables.targets import choose_columns, encode_targets
+from pipeprep.tables.targets import encode_targets
 
 _MOST_CATEGORIES = 256
 # Seeds that keep a row which had no image apart from the image of that name, once it arrives.
@@ -92,63 +94,33 @@ def read_catalog(
     if channels and listing.tree.sequential:
         raise UsageError("--channels cannot read a compressed tar; decompress it to a plain .tar")
     samples = group_samples(listing, channels, settings.subset)
-    if settings.no_target and (settings.target or settings.multi_label):
-        raise UsageError("--no-target cannot go with --target or --multi-label")
+    if settings.no_target and (settings.target or settings.multi_label or settings.target_type):
+        raise UsageError("--no-target cannot go with --target, --target-type or --multi-label")
+    if settings.multi_label and settings.target_type not in (None, "multi-label"):
+        raise UsageError(f"--multi-label cannot go with --target-type {settings.target_type}")
     if settings.labels:
         return _from_tables(listing, samples, settings, like)
     for name in ("id", "target", "multi_label", "group"):
         if getattr(settings, name):
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
-    return _from_folders(listing, samples, not settings.no_target, like)
+    if settings.target_type not in (None, "class"):
+        raise UsageError(f"--target-type {settings.target_type} needs a table: add --labels FILE")
+    return _from_folders(listing, samples, settings, like)
 
 
 def _from_folders(
-    listing: Listing, samples: Samples, wants_target: bool, like: Labels | None
+    listing: Listing, samples: Samples, settings: TableSettings, like: Labels | None
 ) -> Catalog:
     order = natural_order(samples.names)
     unordered = default_ids(samples)
     ids = [unordered[sample] for sample in order]
-    catalog = Catalog(listing, samples.files[order], Labels(text_array(ids)))
-    if not wants_target or not any("/" in name for name in ids):
-        return catalog
-    folders = [name.partition("/")[0] if "/" in name else "" for name in ids]
-    _check_class_folders(listing.tree.label, ids, folders)
-    if not like and len(set(folders)) == 1 and any(name.count("/") > 1 for name in ids):
-        raise DataError(
-            f"{listing.tree.label} holds only {folders[0]}, which has folders of its own",
-            advice=f"If those are the classes, pack {listing.tree.path_of(folders[0])}. "
-            "If there are none, add --no-target.",
-        )
-    table = Table("", ids, {"label": folders})
-    # A folder is one class, whatever marks its name holds.
-    target, targets = encode_targets(
-        table, ["label"], np.arange(len(ids)), None, like.target if like else None
-    )
-    labels = Labels(catalog.labels.ids, {"label": text_array(folders)}, None, target, targets)
-    return replace(catalog, labels=labels, classes_are_folders=True)
-
-
-def _check_class_folders(source: str, ids: list[str], folders: list[str]) -> None:
-    names = sorted(set(folders) - {""})
-    if splits := splits_among(names):
-        first = next((name for name in splits if split_in(name) == "train"), splits[0])
-        root = source.rstrip("/")
-        commands = [f"  pipeprep pack {root}/{first} {first}.h5 --size 256"] + [
-            f"  pipeprep pack {root}/{name} {name}.h5 --like {first}.h5"
-            for name in splits
-            if name != first
-        ]
-        raise DataError(
-            f"{source} holds splits ({listed(splits)}), not classes",
-            advice="\n".join(["Pack each on its own:", *commands]),
-        )
-    if loose := [name for name, folder in zip(ids, folders, strict=True) if not folder]:
-        raise DataError(
-            f"{source} has class folders ({listed(names, 5)}), and {counted(len(loose), 'image')} "
-            "outside them",
-            [Fault(name, "is in no class folder") for name in loose],
-            "Move them, give --labels, or add --no-target if the folders are not classes.",
-        )
+    if settings.no_target or not any("/" in name for name in ids):
+        if settings.target_type and not like:
+            raise UsageError("--target-type needs class folders, or a table: add --labels FILE")
+        return Catalog(listing, samples.files[order], Labels(text_array(ids)))
+    as_written = settings.target_type == "class"
+    labels = folder_labels(listing.tree, ids, as_written, like.target if like else None)
+    return Catalog(listing, samples.files[order], labels, classes_are_folders=True)
 
 
 def _from_tables(
@@ -198,7 +170,7 @@ def _submissions_first(tables: list[tuple[Sheet, str]]) -> list[tuple[Sheet, str
 
 
 def _similar_classes(target: Target | None) -> list[str]:
-    """Only a note, since ImageNet's Cardigan is a dog and its cardigan is not."""
+    """A reminder of what --target-type took as written."""
     spellings: dict[str, list[str]] = {}
     for name in (target and target.classes) or ():
         spellings.setdefault(name.casefold().rstrip("."), []).append(name)
@@ -212,22 +184,31 @@ def _labels(
     like_target = like.target if like else None
     names = choose_columns(table, settings, like_target)
     only_ids = like and not table.columns  # a submission
-    if settings.multi_label and not (names or only_ids):
-        raise UsageError("--multi-label needs a target column: name it with --target")
-    target, targets = (
-        encode_targets(table, names, rows, settings.multi_label, like_target)
-        if names
-        else (None, None)
-    )
+    asked = "multi-label" if settings.multi_label else settings.target_type
+    if asked and not (names or only_ids):
+        option = "--multi-label" if settings.multi_label else "--target-type"
+        raise UsageError(f"{option} needs a target column: name it with --target")
+    target, targets = None, None
+    if names:
+        target, targets = encode_targets(table, names, rows, asked, like_target)
+        _check_width(target, targets, like)
     columns, categories = {}, {}
     for name in table.order:
         twin = find_column(name, like.columns) if like else None
+        model = like.columns[twin] if like and twin else None
         if name == table.id_column:
             columns[name] = ids
-        elif target and target.kind == "multi-label" and name in names:
+        elif target and target.kind in ("multi-label", "vector") and name in names:
             columns[name] = text_array(table.columns[name])[rows]
         else:
-            columns[name] = table.typed(name, like.columns[twin] if like and twin else None)[rows]
+            # As numbers, the classes 250.1 and 250.10 would be one.
+            if (
+                asked == "class"
+                and name in names
+                and not all(map(INTEGER.fullmatch, set(table.columns[name]) - {""}))
+            ):
+                model = text_array([])
+            columns[name] = table.typed(name, model)[rows]
             if like and twin in like.categories:
                 categories[name] = like.categories[twin]
             elif (
@@ -235,3 +216,13 @@ def _labels(
             ):
                 categories[name] = sorted(seen - {""})
     return Labels(ids, columns, table.id_column, target, targets, categories)
+
+
+def _check_width(target: Target, targets: Array, like: Labels | None) -> None:
+    if target.kind != "vector" or not like or like.targets is None or like.targets.ndim != 2:
+        return
+    if targets.shape[1] != like.targets.shape[1]:
+        raise DataError(
+            f"the --like store's targets have {counted(like.targets.shape[1], 'number')} each, "
+            f"but these have {targets.shape[1]:,}"
+        )

@@ -23,6 +23,10 @@ MISSING_NUMBERS = frozenset(
     ]
 )
 _EXACT_IN_FLOAT = 2**53
+_QUANTITY = re.compile(
+    r"(?P<before>[$€£¥]?)\s*(?P<sign>[-+\u2212]?)(0+(?=[0-9]))?(?P<digits>[0-9]{1,3}(\s[0-9]{3})+([.,][0-9]+)?"
+    r"|[0-9]+([.,][0-9]+)*([eE][-+]?[0-9]+)?|\.[0-9]+)\s*(?P<after>[%$€£¥]|°?[^\W\d_]*)"
+)
 
 
 def typed(name: str, cells: Sequence[str], decimal_comma: bool, like: Array | None = None) -> Array:
@@ -47,6 +51,14 @@ def typed(name: str, cells: Sequence[str], decimal_comma: bool, like: Array | No
         return text_array(cells)
     reals = dict.fromkeys(distinct, np.nan) | dict(zip(present, map(float, spelled), strict=True))
     return np.fromiter(map(reals.__getitem__, cells), np.float64, len(cells))
+
+
+def number_and_unit(cell: str) -> tuple[str, str] | None:
+    """`35` and `%`, `12` and `$`, or `7` and nothing for 007. None if it is no quantity."""
+    found = _QUANTITY.fullmatch(cell)
+    if found is None:
+        return None
+    return found["sign"] + "".join(found["digits"].split()), found["before"] + found["after"]
 
 
 def has_decimal_comma(cells: Sequence[str]) -> bool:

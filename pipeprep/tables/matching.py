@@ -1,7 +1,8 @@
-"""Which file each id names, and which column holds the ids."""
+"""Which file each id names."""
 
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import PurePath
 
 import numpy as np
@@ -10,16 +11,17 @@ from pipeprep.files.listing import Samples
 from pipeprep.files.tree import Tree
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
-from pipeprep.tables.splits import split_in
+from pipeprep.tables.folder_roles import names_masks, split_in
 
 NO_FILE, SEVERAL_FILES = -1, -2
+_SYNONYMS = {".jpeg": ".jpg", ".jpe": ".jpg", ".jfif": ".jpg", ".tiff": ".tif"}
 
 
 class Matcher:
     """An id names a file with or without its extension and its folder; the fuller name wins."""
 
     def __init__(self, samples: Samples, tree: Tree) -> None:
-        self._stems = samples.stems
+        self._stems, self._names = samples.stems, samples.names
         self._root_names = {*tree.root_names[-1:], PurePath(tree.label).name}
         self._index: dict[str, int] = {}
         levels = [samples.stems, samples.names]
@@ -49,7 +51,7 @@ class Matcher:
         return found
 
     def _match_loosely(self, name: str) -> tuple[int, str]:
-        """Allow an extension that `resize` changed; returns too the leading folders left over."""
+        """Allow an extension that was changed; returns too the leading folders left over."""
         path, dropped = _composed(name).replace("\\", "/").removeprefix("./"), ""
         while True:
             stem, suffix = split_suffix(path)
@@ -57,12 +59,36 @@ class Matcher:
                 sample = self._index.get(key, NO_FILE)
                 # An id with folders must spell out all of those below the source.
                 nested = sample >= 0 and self._stems[sample].count("/") != key.count("/")
-                if sample != NO_FILE and not (dropped and nested):
+                if sample == NO_FILE or (dropped and nested):
+                    continue
+                if key == path or sample < 0 or self._may_stand_for(sample, suffix, nested):
                     return sample, dropped
             folder, slash, path = path.partition("/")
             if not slash:
                 return NO_FILE, ""
             dropped += folder + slash
+
+    def _may_stand_for(self, sample: int, suffix: str, nested: bool) -> bool:
+        """Whether a file with another extension than the id's is that image, converted.
+
+        While any file has the id's extension, none was converted: this is a mask or the like.
+        """
+        name = self._names[sample]
+        if _usual(split_suffix(name)[1]) == _usual(suffix):
+            return True
+        among_masks = nested and any(map(names_masks, name.split("/")[:-1]))
+        return _usual(suffix) not in self._suffixes and not among_masks
+
+    @cached_property
+    def _suffixes(self) -> set[str]:
+        return {
+            _usual(name[len(stem) :].lower())
+            for name, stem in zip(self._names, self._stems, strict=True)
+        }
+
+
+def _usual(suffix: str) -> str:
+    return _SYNONYMS.get(suffix, suffix)
 
 
 def _composed(name: str) -> str:

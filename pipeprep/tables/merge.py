@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError
+from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import find_column
 from pipeprep.tables.cell_types import has_decimal_comma, typed
 from pipeprep.tables.readers.contract import Sheet
@@ -26,6 +26,14 @@ class Table:
                 return f"{sheet.label}, line {sheet.lines[row]}"
             row -= len(sheet.lines)
         return "its folder"
+
+    def fault(self, row: int, name: str) -> Fault:
+        """A row, with its cell of this column and its place."""
+        cell = self.columns[name][row]
+        if not cell:
+            return Fault(self.ids[row], self.where(row))
+        shown = cell if len(cell) <= 40 else cell[:40] + "..."
+        return Fault(self.ids[row], f"has {shown!r} ({self.where(row)})")
 
     def typed(self, name: str, like: Array | None = None) -> Array:
         return typed(name, self.columns[name], bool(self.decimal_commas), like)

@@ -1,167 +1,131 @@
-"""Choosing the target columns, and turning their cells into numbers a model can learn."""
+"""Turning a target's cells into the numbers that a model learns, one function for each type.
+
+Classes come from the whole table, so that they do not depend on which images are present.
+"""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from pipeprep.config.settings import TableSettings
 from pipeprep.model.arrays import Array, blanks, check_stored_size, is_text
 from pipeprep.model.errors import DataError, Fault, UsageError
-from pipeprep.model.labels import FOLD, Target, find_column, named_column
-from pipeprep.model.wording import counted, listed
-from pipeprep.tables.cell_types import INTEGER
-from pipeprep.tables.join import TARGET_NAMES
+from pipeprep.model.labels import Target
+from pipeprep.model.wording import counted, listed, printable
+from pipeprep.tables.cell_types import INTEGER, MISSING_NUMBERS, number_and_unit, typed
+from pipeprep.tables.doubts import is_missing_marker
+from pipeprep.tables.inference import infer_type
+from pipeprep.tables.list_cells import classes_in, numbers_in, separator_of
 from pipeprep.tables.merge import Table
 
-_LISTED_INTEGERS = re.compile(r"[0-9]+( +[0-9]+)*")
-_TWO_CLASSES = re.compile(r"[0-9]+,(0|[1-9][0-9]*)")
-# No list of classes has a sign, grouped thousands, a leading zero or one class twice.
-_ONE_NUMBER = re.compile(r".*[^0-9].*,.*|[0-9]+,0[0-9]+|([0-9]+),\1")
-_SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+")
 # Larger integers are quantities or codes; a list that named each number up to them would be absurd.
 _MOST_CLASSES = 2**18
-
-
-def choose_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
-    if settings.target:
-        given = [named_column(name, table.columns, "--target") for name in settings.target]
-        in_order = list(
-            filter(None, (find_column(name, given) for name in (like.columns if like else ())))
-        )
-        return in_order if len(in_order) == len(given) else given
-    if like:
-        inherited = [find_column(name, table.columns) for name in like.columns]
-        if all(inherited):
-            return list(filter(None, inherited))
-        if like.columns[0].casefold() not in TARGET_NAMES:
-            return []
-    named = [name for name in table.columns if name.casefold() in TARGET_NAMES]
-    if len(named) > 1:
-        raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
-    if named or like:
-        return named
-    not_targets = (FOLD, (settings.group or "").casefold())
-    others = [name for name in table.columns if name.casefold() not in not_targets]
-    return others if len(others) == 1 else []
+_CLASS_NUMBER = re.compile(r"0|[1-9][0-9]{0,5}")
+_FLAGS = {"true": "1", "false": "0"}
 
 
 def encode_targets(
-    table: Table, names: list[str], rows: Array, multi_label: bool | None, like: Target | None
+    table: Table, names: list[str], rows: Array, asked: str | None, like: Target | None
 ) -> tuple[Target, Array]:
-    """Classes come from the whole table, so that they do not depend on which images are present.
-
-    `multi_label` is None where a cell is one class whatever it looks like: a folder's name.
-    """
+    """The type is the one `asked` for, or that of `like`, or else inferred."""
     if like and len(names) != len(like.columns):
         raise UsageError(f"the --like store's target is {like}, but here it is {listed(names)}")
     if len(names) > 1:
-        if multi_label:
-            raise UsageError("--multi-label takes one --target column, whose cells list classes")
-        values = np.stack([_real_values(table, name, rows) for name in names], axis=1)
+        if asked in ("class", "multi-label"):
+            raise UsageError(
+                f"a {asked} target takes one --target column, whose cells name classes"
+            )
+        values = np.stack([_reals(table, name, rows) for name in names], axis=1)
         return Target("columns", names, names), values
     (name,) = names
-    cells = _class_names(table.columns[name], like)
-    distinct = [cell for cell in dict.fromkeys(cells) if cell]
-    separator = _separator(distinct, multi_label, like)
-    if separator:
-        return _multi_hot(table, name, cells, rows, separator, like)
-    names_only = multi_label is None and not all(map(INTEGER.fullmatch, distinct))
-    present = None if like or names_only else table.typed(name)
-    if (like and like.kind == "real") or (present is not None and _is_real(present, distinct)):
-        _refuse_commas(table, name, distinct)
-        return Target("real", names), _real_values(table, name, rows)
-    absent = blanks(present) if present is not None else np.array([not cell for cell in cells])
-    _refuse_rows(
-        table, rows[absent[rows]], "a blank target", f"Fill in {name}, or remove the rows."
-    )
-    if present is not None and not is_text(present):
-        integers = present[~absent].astype(np.int64)
-        numbered = integers.min() >= 0 and integers.max() < _MOST_CLASSES
-        classes = list(map(str, range(integers.max() + 1))) if numbered else None
-        return Target("class", names, classes), present[rows].astype(np.int64)
-    if like and like.classes is None:
-        odd = [row for row in rows.tolist() if not INTEGER.fullmatch(cells[row])]
-        _refuse_rows(table, np.array(odd), "a target that is no integer", "")
-        return Target("class", names), np.array([int(cells[row]) for row in rows], np.int64)
-    if multi_label is not None and not like:
-        _refuse_text_among_reals(table, cells, distinct)
-    classes = like.classes if like and like.classes else sorted(distinct)
+    kind = asked or (like.kind if like else infer_type(table, name))
+    if kind == "class":
+        return encode_classes(table, name, rows, asked is not None, like)
+    if kind == "multi-label":
+        return _multi_hot(table, name, rows, like)
+    if kind == "vector":
+        return Target("vector", names), _vectors(table, name, rows)
+    if not asked and like and any("," in cell for cell in table.columns[name]):
+        infer_type(table, name)  # This table may not write its commas as the other did.
+    return Target("real", names), _reals(table, name, rows)
+
+
+def encode_classes(
+    table: Table, name: str, rows: Array, as_written: bool, like: Target | None
+) -> tuple[Target, Array]:
+    """Integers are their own targets. With `as_written`, only those that can index a list are."""
+    known = like.classes if like else None
+    cells = _class_names(table.columns[name], known or ())
+    distinct = set(cells) - {""}
+    integers_like = like is not None and like.kind == "class" and known is None
+    # A folder's name is a number only if it is written as an integer.
+    may_be_numbers = bool(table.sheets) or all(map(INTEGER.fullmatch, distinct))
+    if integers_like or (not known and not as_written and may_be_numbers):
+        values = table.typed(name)
+        if not is_text(values):
+            return _integers(table, name, rows, values, integers_like)
+    _refuse_blanks(table, name, rows[[not cells[row] for row in rows.tolist()]])
+    if integers_like:
+        odd = rows[[not INTEGER.fullmatch(cells[row]) for row in rows.tolist()]]
+        _refuse(table, name, odd, "a target that is no integer", "The --like store's are integers.")
+        return Target("class", [name]), np.array([int(cells[row]) for row in rows], np.int64)
+    classes = known or _class_list(distinct)
     numbers = _numbers(table, rows, [[cells[row]] for row in rows.tolist()], classes)
-    return Target("class", names, classes), np.array(numbers, np.int64)
+    return Target("class", [name], classes), np.array(numbers, np.int64)
 
 
-def _class_names(cells: list[str], like: Target | None) -> list[str]:
+def _integers(
+    table: Table, name: str, rows: Array, values: Array, unnamed: bool
+) -> tuple[Target, Array]:
+    absent = blanks(values)
+    _refuse_blanks(table, name, rows[absent[rows]])
+    fractions = rows[values[rows] != np.floor(values[rows])]
+    _refuse(
+        table, name, fractions, "a target that is no integer", "The --like store's are integers."
+    )
+    least, most = values[~absent].min(), values[~absent].max()
+    numbered = not unnamed and least >= 0 and most < _MOST_CLASSES
+    classes = list(map(str, range(int(most) + 1))) if numbered else None
+    return Target("class", [name], classes), values[rows].astype(np.int64)
+
+
+def _class_names(cells: list[str], known: Collection[str]) -> list[str]:
     """One spelling for each class: é as one code point, and the 2.0 of pandas as a known 2."""
-    known = set((like and like.classes) or ())
+    numbers = set(known) if all(map(INTEGER.fullmatch, known)) else set()
 
     def spelled(cell: str) -> str:
         whole = cell.removesuffix(".0")
-        return whole if whole in known and cell not in known else unicodedata.normalize("NFC", cell)
+        return whole if whole in numbers else unicodedata.normalize("NFC", cell)
 
     return list(map({cell: spelled(cell) for cell in set(cells)}.__getitem__, cells))
 
 
-def _words(cell: str, separator: str) -> list[str]:
-    as_list = cell.startswith("[") and cell.endswith("]")  # as pandas saves a column of lists
-    pieces = (cell[1:-1] if as_list else cell).split(separator)
-    return list(filter(None, (piece.strip(" '\"" if as_list else None) for piece in pieces)))
+def _class_list(names: Collection[str]) -> list[str]:
+    """Sorted, except that a class called 10 is class 10 where all are called so."""
+    if all(_CLASS_NUMBER.fullmatch(name) and int(name) < _MOST_CLASSES for name in names):
+        return list(map(str, range(max(map(int, names)) + 1)))
+    return sorted(names)
 
 
-def _refuse_text_among_reals(table: Table, cells: list[str], distinct: list[str]) -> None:
-    """One stray word would otherwise make a class of every value."""
-    words = {cell for cell in distinct if not re.fullmatch(r"-?[0-9]+([.,][0-9]+)?", cell)}
-    fractions = sum(not cell.lstrip("-").isdigit() for cell in set(distinct) - words)
-    if fractions > 2 * len(words):
-        rows = np.flatnonzero([cell in words for cell in cells])
-        _refuse_rows(
-            table, rows, "text for a target that is otherwise real numbers", "Correct them."
-        )
-
-
-def _is_real(values: Array, distinct: list[str]) -> bool:
-    """Integers with gaps are floats too, but were not written as such."""
-    written_as_real = any(re.search("[.,eE]|inf", cell) for cell in distinct if cell != "None")
-    return values.dtype.kind == "f" and written_as_real
-
-
-def _separator(cells: list[str], asked: bool | None, like: Target | None) -> str | None:
-    if like and like.kind != "multi-label" and not asked:
-        return None
-    if like and like.separator:
-        return like.separator
-    if asked is None:
-        return None
-    if asked:
-        return next((mark for mark in "|;," if any(mark in cell for cell in cells)), " ")
-    if any("|" in cell for cell in cells):
-        return "|"
-    spaced = [cell for cell in cells if " " in cell]
-    if not spaced or not all(map(_LISTED_INTEGERS.fullmatch, cells)):
-        return None
-    if all(map(_SPACED_THOUSANDS.fullmatch, spaced)):
-        raise DataError(
-            f"the target {spaced[0]!r} could be one number or a list of classes",
-            advice="Add --multi-label for classes, or save the numbers without spaces.",
-        )
-    return " "
-
-
-def _multi_hot(
-    table: Table, name: str, cells: list[str], rows: Array, separator: str, like: Target | None
-) -> tuple[Target, Array]:
-    words = {cell: _words(cell, separator) for cell in set(cells)}
+def _multi_hot(table: Table, name: str, rows: Array, like: Target | None) -> tuple[Target, Array]:
+    cells = table.columns[name]
+    known = like.classes if like else None
+    distinct = set(cells)
+    # `None` is a usual name for the class of rows that have no other.
+    missing = {cell for cell in distinct - {"None", *(known or ())} if is_missing_marker(cell)}
+    separator = (like and like.separator) or separator_of(distinct - missing)
+    words = {cell: [] if cell in missing else classes_in(cell, separator) for cell in distinct}
     per_row = [words[cells[row]] for row in rows.tolist()]
-    empty = rows[[not found for found in per_row]]
-    _refuse_rows(table, empty, "a blank target", "Give rows without a label a class such as none.")
-    classes = sorted({word for found in words.values() for word in found})
-    if like and like.classes:
-        classes = like.classes
-    elif all(
-        word.isdigit() and INTEGER.fullmatch(word) and int(word) < _MOST_CLASSES for word in classes
-    ):
-        classes = list(map(str, range(max(map(int, classes)) + 1)))
+    _refuse(
+        table,
+        name,
+        rows[[not found for found in per_row]],
+        "a blank target",
+        "Give rows without a label a class such as none. A class called NA is written ['NA'].",
+    )
+    classes = known or _class_list({word for found in words.values() for word in found})
     check_stored_size(4 * len(rows) * len(classes))
     targets = np.zeros((len(rows), len(classes)), np.float32)
     owners = np.repeat(np.arange(len(rows)), list(map(len, per_row)))
@@ -189,36 +153,61 @@ def _numbers(
     )
 
 
-def _real_values(table: Table, name: str, rows: Array) -> Array:
+def _vectors(table: Table, name: str, rows: Array) -> Array:
+    cells = [table.columns[name][row] for row in rows.tolist()]
+    _refuse_blanks(table, name, rows[[cell in MISSING_NUMBERS for cell in cells]])
+    parsed = {cell: numbers_in(cell) or [] for cell in set(cells)}
+    lengths = np.array([len(parsed[cell]) for cell in cells])
+    advice = "Write each as 0.1 0.9 or [0.1, 0.9], with decimal points."
+    _refuse(table, name, rows[lengths == 0], "a target that is not a row of numbers", advice)
+    usual = int(np.bincount(lengths).argmax())
+    problem = f"a target that is not {counted(usual, 'number')} long, as most are"
+    _refuse(table, name, rows[lengths != usual], problem, "Make them equally long.")
+    return _float32(table, name, rows, np.array([parsed[cell] for cell in cells]))
+
+
+def _reals(table: Table, name: str, rows: Array) -> Array:
     values = table.typed(name)
     if is_text(values):
-        flags = {"true": 1.0, "false": 0.0, "": np.nan}
-        cells = [cell.lower() for cell in table.columns[name]]
-        if not flags.keys() >= set(cells):
-            raise DataError(f"the target column {name!r} must hold numbers, and holds text")
-        values = np.array([flags[cell] for cell in cells])
+        return _float32(table, name, rows, _quantities(table, name, rows))
+    return _float32(table, name, rows, values[rows])
+
+
+def _quantities(table: Table, name: str, rows: Array) -> Array:
+    """Cells that only a target takes for numbers: True, 007, 12 500, 35% and 12 kg."""
+    cells = [table.columns[name][row] for row in rows.tolist()]
+    _refuse_blanks(table, name, rows[[cell in MISSING_NUMBERS for cell in cells]])
+    parts = {cell: number_and_unit(_FLAGS.get(cell.lower(), cell)) for cell in set(cells)}
+    found = [part for cell in cells if (part := parts[cell])]
+    advice = f"The target column {name!r} must hold numbers. Correct them."
+    _refuse(table, name, rows[[not parts[cell] for cell in cells]], "text for a target", advice)
+    unit = Counter(unit for _, unit in found).most_common(1)[0][0]
+    odd = rows[[other != unit for _, other in found]]
+    _refuse(table, name, odd, "a target in another unit than the others", "Correct them.")
+    values = typed(name, [number for number, _ in found], bool(table.decimal_commas))
+    if is_text(values):
+        raise DataError(
+            f"the numbers in the target column {name!r} are not all written in one way",
+            advice="Save the table with decimal points and no thousands separator.",
+        )
+    return values / 100 if unit == "%" else values
+
+
+def _float32(table: Table, name: str, rows: Array, values: Array) -> Array:
     with np.errstate(over="ignore"):
-        reals: Array = values[rows].astype(np.float32)
-    _refuse_rows(
-        table, rows[np.isnan(reals)], "a blank target", f"Fill in {name}, or remove the rows."
-    )
-    _refuse_rows(table, rows[np.isinf(reals)], "a target too large for float32", f"Rescale {name}.")
+        reals: Array = values.astype(np.float32)
+    by_row = reals.reshape(len(rows), -1)
+    _refuse_blanks(table, name, rows[np.isnan(by_row).any(axis=1)])
+    too_large = rows[np.isinf(by_row).any(axis=1)]
+    _refuse(table, name, too_large, "a target too large for float32", f"Rescale {printable(name)}.")
     return reals
 
 
-def _refuse_commas(table: Table, name: str, cells: list[str]) -> None:
-    """`1,2` is as likely two classes as a number, unless the table shows that it writes them so."""
-    if table.decimal_commas - {name} or any(sheet.delimiter == ";" for sheet in table.sheets):
-        return
-    unclear = next(filter(_TWO_CLASSES.fullmatch, cells), None)
-    if unclear and not (table.decimal_commas and any(map(_ONE_NUMBER.fullmatch, cells))):
-        raise DataError(
-            f"the target {unclear!r} in column {name!r} could be one number or two classes",
-            advice="Add --multi-label for classes, or save the table with decimal points.",
-        )
+def _refuse_blanks(table: Table, name: str, rows: Array) -> None:
+    _refuse(table, name, rows, "a blank target", f"Fill in {printable(name)}, or remove the rows.")
 
 
-def _refuse_rows(table: Table, rows: Array, problem: str, advice: str) -> None:
+def _refuse(table: Table, name: str, rows: Array, problem: str, advice: str) -> None:
     if len(rows):
-        faults = [Fault(table.ids[row], table.where(row)) for row in rows.tolist()]
+        faults = [table.fault(row, name) for row in rows.tolist()]
         raise DataError(f"{counted(len(rows), 'row')} with {problem}", faults, advice)

@@ -20,7 +20,7 @@ def with_targets(cells, path="s.h5", header="label", name="t.csv", **options):
     [
         ([3, 0, 3], {}, [3, 0, 3], ["0", "1", "2", "3"]),
         (["tiger shark", "ant", "Zebu"], {}, [2, 1, 0], ["Zebu", "ant", "tiger shark"]),
-        (["NA", "EU", "None"], {}, [1, 0, 2], ["EU", "NA", "None"]),
+        (["NA", "EU", "None"], {"target_type": "class"}, [1, 0, 2], ["EU", "NA", "None"]),
         ([-1, 1], {}, [-1, 1], None),
         ([0.5, 2], {}, [0.5, 2.0], None),
         (["2 0", "1"], {}, [[1.0, 0, 1], [0, 1, 0]], ["0", "1", "2"]),

@@ -1,0 +1,152 @@
+"""Top folders as classes, unless the tree shows that they may be something else."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from pipeprep.files.tree import Tree
+from pipeprep.model.arrays import text_array
+from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.labels import Labels, Target
+from pipeprep.model.wording import counted, listed, printable
+from pipeprep.tables.doubts import doubt_about_names
+from pipeprep.tables.folder_roles import (
+    backups_among,
+    names_images,
+    names_masks,
+    split_in,
+    splits_among,
+)
+from pipeprep.tables.merge import Table
+from pipeprep.tables.targets import encode_classes, encode_targets
+
+_AS_WRITTEN = "If each folder really is a class, add --target-type class."
+# Sub-folders that every class may have: person/session1, person/2024-05-01.
+_OCCASION = re.compile(
+    r"(?i)(session|sess?|day|week|visit|take|cam|camera|seq|sequence|clip|vid|video|study|series"
+    r"|scan|batch|run|trial|view|shot|rec|recording|plate)[-_ ]?([0-9]+|[-_ ][a-z])"
+    r"|(19|20)[0-9]{2}([-_.]?[0-9]{2}){0,2}"
+)
+_NEGATION = re.compile(r"(?i)(no|non|not|un|without)[-_ ]?(wearing[-_ ]?)?mask")
+_FEW_FOLDERS = 6
+
+
+def folder_labels(tree: Tree, ids: list[str], as_written: bool, like: Target | None) -> Labels:
+    """`as_written` is the user's word that every top folder is a class."""
+    folders = [name.partition("/")[0] if "/" in name else "" for name in ids]
+    names = sorted(set(folders) - {""})
+    known = set(like.classes or ()) if like else set()
+    settled = as_written or known.issuperset(names)
+    if not settled:
+        _refuse_splits(tree, names)
+    if loose := [name for name, folder in zip(ids, folders, strict=True) if not folder]:
+        raise DataError(
+            f"{tree.label} has class folders ({listed(names, 5)}), and "
+            f"{counted(len(loose), 'image')} outside them",
+            [Fault(name, "is in no class folder") for name in loose],
+            "Move them, give --labels, or add --no-target if the folders are not classes.",
+        )
+    # With --like, a folder that is not among its classes is a fault in any case.
+    if not settled and not like:
+        _refuse_masks(tree, names, ids)
+        _refuse_inner_classes(tree, names, ids)
+        _refuse_odd_names(tree, names)
+    table = Table("", ids, {"label": folders})
+    rows = np.arange(len(ids))
+    if like and like.kind != "class" and not as_written:
+        target, targets = encode_targets(table, ["label"], rows, None, like)
+    else:
+        target, targets = encode_classes(table, "label", rows, as_written, like)
+    return Labels(text_array(ids), {"label": text_array(folders)}, None, target, targets)
+
+
+def _refuse_splits(tree: Tree, names: list[str]) -> None:
+    if splits := splits_among(names):
+        raise DataError(
+            f"{tree.label} holds splits ({listed(splits)}), not classes",
+            advice="\n".join(["Pack each on its own:", *_commands(tree, splits), _AS_WRITTEN]),
+        )
+
+
+def _commands(tree: Tree, splits: list[str]) -> list[str]:
+    first = next((name for name in splits if split_in(name) == "train"), splits[0])
+    commands = [[tree.path_of(first), f"{first}.h5", "--size", "256"]]
+    for name in splits[:_FEW_FOLDERS]:
+        if name != first:
+            commands.append([tree.path_of(name), f"{name}.h5", "--like", f"{first}.h5"])
+    # Double quotes are the kind that every shell takes.
+    quoted = ([f'"{word}"' if " " in word else word for word in words] for words in commands)
+    return [printable("  pipeprep pack " + " ".join(words)) for words in quoted]
+
+
+def _refuse_masks(tree: Tree, names: list[str], ids: list[str]) -> None:
+    """Names alone are not enough, nor files alone: every class may number its images from 0."""
+    if not 1 < len(names) <= _FEW_FOLDERS:
+        return
+    images = list(filter(names_images, names))
+    masks = [] if any(map(_NEGATION.search, names)) else list(filter(names_masks, names))
+    if not images and masks:
+        stems: dict[str, set[str]] = {name: set() for name in names}
+        for path in ids:
+            folder, _, rest = path.partition("/")
+            stems[folder].add(rest)
+        images = [
+            name
+            for name in names
+            if name not in masks and any(_are_paired(stems[name], stems[mask]) for mask in masks)
+        ]
+    if images:
+        beside = masks or [name for name in names if name not in images] or images[1:]
+        raise DataError(
+            f"{tree.label} holds {listed(images[:1])} beside {listed(beside)}, which look like "
+            "images and their masks, not classes",
+            advice=f"Pack {printable(tree.path_of(images[0]))} on its own. {_AS_WRITTEN}",
+        )
+
+
+def _are_paired(images: set[str], masks: set[str]) -> bool:
+    """Whether most masks are named after an image, with or without an ending such as _mask."""
+    paired = sum(mask in images or re.sub(r"[-_.][^-_.]*$", "", mask) in images for mask in masks)
+    return 2 * paired > len(masks)
+
+
+def _refuse_inner_classes(tree: Tree, names: list[str], ids: list[str]) -> None:
+    paths = {name.rpartition("/")[0] for name in ids}
+    pairs = sorted({tuple(path.split("/")[:2]) for path in paths if "/" in path})
+    if pairs and len(names) == 1:
+        raise DataError(
+            f"{tree.label} holds only {printable(names[0])}, which has folders of its own",
+            advice=f"If those are the classes, pack {printable(tree.path_of(names[0]))}. "
+            f"If there are none, add --no-target. {_AS_WRITTEN}",
+        )
+    uses = Counter(inner for _, inner in pairs if not _OCCASION.fullmatch(inner))
+    repeated = [inner for inner, count in uses.items() if count > 1]
+    if len(repeated) > 1 and 2 * sum(uses[inner] for inner in repeated) > len(pairs):
+        holders = list(dict.fromkeys(top for top, inner in pairs if uses[inner] > 1))
+        raise DataError(
+            f"the folders of {tree.label} ({listed(holders, 5)}) repeat the same sub-folders "
+            f"({listed(repeated, 5)}), so they may be splits and not classes",
+            advice="\n".join(
+                [
+                    "If the sub-folders are the classes, give --labels or pack each on its own:",
+                    *_commands(tree, holders),
+                    _AS_WRITTEN,
+                ]
+            ),
+        )
+
+
+def _refuse_odd_names(tree: Tree, names: list[str]) -> None:
+    if backups := backups_among(names):
+        raise DataError(
+            f"{tree.label} holds what may be a backup and not a class",
+            [Fault(name, "is named like one") for name in backups],
+            f"Move it out. {_AS_WRITTEN}",
+        )
+    if doubt := doubt_about_names(Counter(names)):
+        raise DataError(
+            f"the class folders of {tree.label} are unclear: {doubt.problem}",
+            [Fault(name, "is a folder") for name in doubt.cells],
+            f"Rename, merge or remove them. {_AS_WRITTEN}",
+        )

@@ -1,0 +1,182 @@
+"""What makes a target's cells mean two things, so that only the user can say which.
+
+Each check looks at the distinct cells, and gives a `Doubt` or None. None of them changes a cell.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import pairwise
+
+from pipeprep.tables.cell_types import MISSING_NUMBERS, number_and_unit
+from pipeprep.tables.list_cells import holds_numbers, inside_brackets, quoted_items
+
+_ONE_CLASS = "--target-type class if each cell is one class, as written"
+_CLASSES = "--target-type multi-label (or --multi-label) if each cell lists classes"
+_VECTOR = "--target-type vector if each cell is a row of numbers to learn"
+_REAL = "--target-type real if each cell is a quantity"
+_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
+_MISTYPED_NUMBER = re.compile(r"[0-9OoIl]+|[`'][0-9]+|[0-9]+[.,`'?*]")
+_MISSING_WORDS = frozenset(["na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "\\n", "(blank)"])
+_MEASURES = re.compile(r"(?i).*[%$€£¥°].*|[mkµ]?g|[cmkµ]?m|ml|lbs?|y|yrs?|years?|months?|days?")
+
+
+@dataclass(frozen=True)
+class Doubt:
+    problem: str
+    cells: list[str]  # those that show it
+    ways_out: tuple[str, ...] = (_ONE_CLASS,)
+    correction: str = "Correct them"  # what to do if none of the ways out is right
+
+
+def is_missing_marker(cell: str) -> bool:
+    return cell in MISSING_NUMBERS or cell.lower() in _MISSING_WORDS
+
+
+def doubt_about_names(uses: Counter[str]) -> Doubt | None:
+    """For class names, from cells or folders, with the number of times that each is used."""
+    if markers := list(filter(is_missing_marker, uses)):
+        return Doubt("a class, or a missing label?", markers, correction="Fill them in")
+    return _text_among_numbers(uses) or doubt_about_spellings(uses, _ONE_CLASS)
+
+
+def doubt_about_spellings(uses: Counter[str], way_out: str) -> Doubt | None:
+    alike = _sharing(uses, _bare_spelling)
+    return Doubt("one class spelt in several ways?", alike, (way_out,)) if alike else None
+
+
+def doubt_about_tags(uses: Counter[str]) -> Doubt | None:
+    return doubt_about_spellings(uses, "--target-type multi-label to take each class as written")
+
+
+def _bare_spelling(name: str) -> str:
+    """Without case, spacing and stray punctuation. Signs stay: A+ is not A-, nor 1-2 twelve."""
+    text = unicodedata.normalize("NFKC", name).casefold()
+    text = "".join(char for char in text if unicodedata.category(char) != "Cf")
+    text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=\w)", "", text.strip(" .,;:!?'\"`*_"))
+    return (text.lstrip("0") or "0") if text.isdigit() else " ".join(text.split()) or name
+
+
+def _sharing(cells: Collection[str], key: Callable[[str], Hashable]) -> list[str]:
+    """The cells whose key another has too, with those of one key together."""
+    groups: dict[Hashable, list[str]] = {}
+    for cell in cells:
+        groups.setdefault(key(cell), []).append(cell)
+    return [cell for group in groups.values() if len(group) > 1 for cell in group]
+
+
+def _text_among_numbers(uses: Counter[str]) -> Doubt | None:
+    """One stray word would make text of every number, and so renumber the classes."""
+    words = [cell for cell in uses if not all(map(_NUMBER.fullmatch, cell.split()))]
+    numbers = len(uses) - len(words)
+    if not words or not numbers:
+        return None
+    rare = 10 * sum(uses[word] for word in words) < uses.total()
+    if rare or numbers >= 2 * len(words) or all(map(_MISTYPED_NUMBER.fullmatch, words)):
+        return Doubt("text in a target that is otherwise numbers", words)
+    return None
+
+
+def doubt_about_text(uses: Counter[str]) -> Doubt | None:
+    """For a column that is not numbers, before each of its cells is taken for a class."""
+    cells = [cell for cell in uses if not is_missing_marker(cell)]
+    return _lists(cells) or _quantities(cells) or doubt_about_names(uses) or _combinations(cells)
+
+
+def _quantities(cells: list[str]) -> Doubt | None:
+    parts = [found for found in map(number_and_unit, cells) if found]
+    if not parts or 2 * len(parts) <= len(cells):
+        return None
+    units = {unit for _, unit in parts} - {""}
+    fractions = any(re.search("[.,][0-9]", number) for number, _ in parts)
+    if any(map(_MEASURES.fullmatch, units)) or (fractions and len(units) == 1):
+        real = _REAL + (" (35% is 0.35)" if "%" in units else "")
+        with_units = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
+        return Doubt("numbers with a unit", with_units, (real, _ONE_CLASS))
+    if fractions and not units and len(parts) == len(cells):
+        return Doubt("numbers, or codes?", cells, (_REAL, _ONE_CLASS))
+    return None
+
+
+def _lists(cells: list[str]) -> Doubt | None:
+    numeric = list(filter(holds_numbers, cells))
+    several = [cell for cell in numeric if inside_brackets(cell) or re.search(r"[\s,;|]", cell)]
+    if several and 2 * len(numeric) > len(cells):
+        return Doubt("several numbers in a cell", several, (_VECTOR, _CLASSES, _ONE_CLASS))
+    bracketed = [cell for cell in cells if inside_brackets(cell) is not None]
+    if any(map(quoted_items, bracketed)) or 2 * len(bracketed) > len(cells):
+        return Doubt("lists in brackets", bracketed, (_CLASSES, _ONE_CLASS))
+    return None
+
+
+def _combinations(cells: list[str]) -> Doubt | None:
+    """`scab rust` beside `scab` and `rust`; but not `bull terrier` beside `terrier` alone."""
+    whole = set(cells)
+    for mark in (r"\s*[,;+/&]\s*", r"\s+"):
+        parts = {cell: frozenset(re.split(mark, cell)) - {""} for cell in cells}
+        joined = [cell for cell in cells if len(parts[cell]) > 1]
+        uses = Counter(part for found in parts.values() for part in found)
+        sets = set(parts.values())
+        # Tags make more combinations than there are tags, and some only add a tag to another.
+        tag_like = len(sets) > len(uses)
+        found = _sharing(joined, parts.__getitem__) if len(sets) < len(cells) else []
+        found += [
+            cell
+            for cell in joined
+            if parts[cell] <= whole
+            or (tag_like and any(parts[cell] - {part} in sets for part in parts[cell]))
+            # In a name, a comma has a space after it.
+            or (re.search(r";|,[^\s0-9]", cell) and any(uses[part] > 1 for part in parts[cell]))
+        ]
+        if found:
+            return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS))
+    return None
+
+
+def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt | None:
+    if not commas_are_decimal:
+        pairs = [cell for cell in cells if re.fullmatch(r"[0-9]+,(0|[1-9][0-9]*)", cell)]
+        if pairs:
+            return Doubt("one number, or two classes?", pairs, (_REAL, _CLASSES, _VECTOR))
+    # 2 and 2.0 are how two programs write one number, but none writes both 250.1 and 250.10.
+    padded = [
+        cell for cell in cells if cell.endswith("0") and re.fullmatch(r"[0-9]+\.[0-9]+", cell)
+    ]
+    twins = {cell.rstrip("0") for cell in padded}.intersection(cells)
+    plain = [cell for cell in twins if not cell.endswith(".")]
+    if codes := _sharing([*sorted(plain), *padded], Decimal):
+        return Doubt("equal as numbers, but different as codes", codes, (_REAL, _ONE_CLASS))
+    return None
+
+
+def doubt_about_number_lists(lists: dict[str, list[int]]) -> Doubt | None:
+    """For cells such as `16 0`, before they are taken for lists of classes."""
+    several = [cell for cell, numbers in lists.items() if len(numbers) > 1]
+    lengths = set(map(len, lists.values()))
+    largest = max(map(max, lists.values()))
+    if all(re.fullmatch(r"[1-9][0-9]{0,2}( [0-9]{3})+", cell) for cell in several):
+        return Doubt("one number or a list of classes?", several, (_REAL, _CLASSES))
+    if all(length % 2 == 0 for length in lengths) and (
+        largest >= 100 or (max(lengths) > 2 and all(map(_are_runs, lists.values())))
+    ):
+        correction = "If they are masks, name another column with --target, or add --no-target"
+        return Doubt(
+            "run-length masks, places or classes?", several, (_CLASSES, _VECTOR), correction
+        )
+    if repeats := [cell for cell in several if len(set(lists[cell])) < len(lists[cell])]:
+        return Doubt("a list of classes would not repeat one", repeats, (_VECTOR, _CLASSES))
+    # A few short lists may be equally long by chance.
+    if len(lengths) == 1 and (not 1 < largest < 100 or len(lists) > 4 or max(lengths) > 3):
+        return Doubt("every cell has as many numbers", several, (_VECTOR, _CLASSES))
+    return None
+
+
+def _are_runs(numbers: list[int]) -> bool:
+    """Pairs of start and length, each ending before the next starts."""
+    runs = list(zip(numbers[::2], numbers[1::2], strict=True))
+    return all(length > 0 for _, length in runs) and all(
+        start + length <= following for (start, length), (following, _) in pairwise(runs)
+    )

@@ -1,0 +1,122 @@
+"""Which column is the target, and its type, where the cells have only one reading."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import replace
+
+from pipeprep.config.settings import TableSettings
+from pipeprep.model.arrays import is_text
+from pipeprep.model.errors import DataError, Fault, UsageError
+from pipeprep.model.labels import FOLD, Target, find_column, named_column
+from pipeprep.model.wording import listed
+from pipeprep.tables import doubts
+from pipeprep.tables.cell_types import MISSING_NUMBERS
+from pipeprep.tables.doubts import Doubt
+from pipeprep.tables.join import TARGET_NAMES
+from pipeprep.tables.list_cells import classes_in, holds_numbers, quoted_items, separator_of
+from pipeprep.tables.merge import Table
+
+_LISTED_INTEGERS = re.compile(r"[0-9]{1,18}(\s+[0-9]{1,18})*|[0-9]{1,18}(\s*\|\s*[0-9]{1,18})*")
+# No list of classes has a sign, grouped thousands, a leading zero or one class twice.
+_ONE_NUMBER = re.compile(r".*[^0-9].*,.*|[0-9]+,0[0-9]+|([0-9]+),\1")
+
+
+def choose_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
+    if settings.target:
+        given = [named_column(name, table.columns, "--target") for name in settings.target]
+        in_order = list(
+            filter(None, (find_column(name, given) for name in (like.columns if like else ())))
+        )
+        return in_order if len(in_order) == len(given) else given
+    if like:
+        inherited = [find_column(name, table.columns) for name in like.columns]
+        if all(inherited):
+            return list(filter(None, inherited))
+        if like.columns[0].casefold() not in TARGET_NAMES:
+            return []
+    named = [name for name in table.columns if name.casefold() in TARGET_NAMES]
+    if len(named) > 1:
+        raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
+    if named or like:
+        return named
+    not_targets = (FOLD, (settings.group or "").casefold())
+    others = [name for name in table.columns if name.casefold() not in not_targets]
+    return others if len(others) == 1 else []
+
+
+def infer_type(table: Table, name: str) -> str:
+    """`class`, `real` or `multi-label`, from the whole column. Stops where there is a doubt."""
+    uses: Counter[str] = Counter()
+    for cell, count in Counter(table.columns[name]).items():
+        uses[unicodedata.normalize("NFC", cell)] += count
+    del uses[""]
+    kind, doubt = _reading(table, name, uses)
+    if doubt is None:
+        return kind
+    raise DataError(
+        f"the target column {name!r} is unclear: {doubt.problem}",
+        _rows_that_show(table, name, doubt.cells),
+        "\n".join([f"{doubt.correction}, or add", *(f"  {way}" for way in doubt.ways_out)]),
+    )
+
+
+def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | None]:
+    cells = [cell for cell in uses if cell not in MISSING_NUMBERS]
+    try:
+        are_numbers = not is_text(table.typed(name))
+    except DataError as error:  # 1,234: a thousand, or a fraction?
+        error.advice += " If they are classes, add --target-type class or multi-label."
+        raise
+    if are_numbers and any(re.search("[.,eE]|inf", cell) for cell in cells):
+        return "real", doubts.doubt_about_reals(uses, _commas_are_decimal(table, name, cells))
+    if are_numbers:
+        return "class", None
+    # -1 is how some tables say that a row has no mask.
+    listing = [cell for cell in cells if cell != "-1"]
+    if all(map(_LISTED_INTEGERS.fullmatch, listing)) and not all(map(str.isdigit, listing)):
+        lists = {cell: list(map(int, re.findall("[0-9]+", cell))) for cell in listing}
+        doubt = doubts.doubt_about_number_lists(lists)
+        if doubt or len(listing) == len(cells):
+            return "multi-label", doubt
+    if _are_lists_of_names(cells):
+        separator = separator_of(cells)
+        tags: Counter[str] = Counter(tag for cell in cells for tag in classes_in(cell, separator))
+        doubt = doubts.doubt_about_tags(tags)
+        if doubt:
+            odd = set(doubt.cells)
+            showing = [cell for cell in cells if odd.intersection(classes_in(cell, separator))]
+            return "multi-label", replace(doubt, cells=showing)
+        return "multi-label", None
+    return "class", doubts.doubt_about_text(uses)
+
+
+def _are_lists_of_names(cells: list[str]) -> bool:
+    if any("|" in cell for cell in cells):
+        # `0.1|0.9` is more likely a vector.
+        return not all(map(holds_numbers, cells))
+    lengths = []
+    for cell in cells:
+        items = quoted_items(cell)
+        if items is None:
+            return False
+        lengths.append(len(items))
+    return max(lengths, default=0) > 1
+
+
+def _commas_are_decimal(table: Table, name: str, cells: list[str]) -> bool:
+    """`1,2` is as likely two classes as a number, unless the table shows that it writes them so."""
+    if table.decimal_commas - {name} or any(sheet.delimiter == ";" for sheet in table.sheets):
+        return True
+    return bool(table.decimal_commas) and any(map(_ONE_NUMBER.fullmatch, cells))
+
+
+def _rows_that_show(table: Table, name: str, cells: list[str]) -> list[Fault]:
+    """The first row of each cell comes first, so that a short message shows every spelling."""
+    rows: dict[str, list[int]] = {cell: [] for cell in cells}
+    for row, cell in enumerate(table.columns[name]):
+        if (found := rows.get(unicodedata.normalize("NFC", cell))) is not None:
+            found.append(row)
+    firsts = [found[0] for found in rows.values()]
+    others = sorted(row for found in rows.values() for row in found[1:])
+    return [table.fault(row, name) for row in firsts + others]

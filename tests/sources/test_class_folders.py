@@ -1,0 +1,188 @@
+import errno
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import pipeprep
+from tests.drawing import encoded, number_in, photo, put
+from tests.helpers import packed
+
+
+def draw(folders, root="in"):
+    for number, folder in enumerate(folders):
+        put(f"{root}/{folder}/0.jpg", number)
+
+
+def classes_of_rows(store):
+    return [store.classes[target] for target in store.targets]
+
+
+def top_folders(store):
+    return [name.partition("/")[0] for name in store.ids]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["trainingSet", "testSet"],
+        ["trainset", "holdout"],
+        ["fold0", "fold1"],
+        ["lernen/cat", "lernen/dog", "pruefen/cat", "pruefen/dog"],
+        ["a/0", "a/1", "a/2", "b/0", "b/1"],
+        ["covid/images", "covid/masks", "normal/images", "normal/masks"],
+        ["data/cat", "data/dog"],
+        ["images", "masks"],
+        ["JPEGImages", "SegmentationClass"],
+        ["photos", "ground_truth"],
+        ["cat", "dog", "cat - Copy"],
+        ["cat", "dog", "backup"],
+        ["Cardigan", "cardigan2/x", "cardigan."],
+        ["cat", "nan"],
+        ["0", "1", "10", "O"],
+    ],
+    ids=str,
+)
+def test_folders_that_may_not_be_classes_stop_until_told(folders):
+    draw(folders)
+    with pytest.raises(pipeprep.DataError, match="--target-type class"):
+        packed("in", size=8)
+    store = packed("in", size=8, target_type="class")
+    assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
+    for options in ({}, {"target_type": "class"}):
+        val = packed("in", f"val{len(options)}.h5", like="s.h5", **options)
+        assert val.targets.tolist() == store.targets.tolist()
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["terrier", "bull terrier", "bull"],
+        ["Apple___healthy", "Apple___Apple_scab", "Corn_(maize)___Common_rust_"],
+        ["apple/healthy", "apple/scab", "corn/healthy", "corn/rust"],
+        ["train", "bus", "bullet train", "car"],
+        ["ann/session1", "ann/session2", "bob/session1", "bob/session2"],
+        ["ann/2024-05-01", "ann/2024-05-02", "bob/2024-05-01", "bob/2024-05-02"],
+        ["n01443537/images", "n01629819/images"],
+        ["with_mask", "without_mask"],
+        ["mask", "no_mask"],
+        ["glass", "trash", "recycled"],
+        ["young", "old"],
+    ],
+    ids=str,
+)
+def test_ordinary_class_folders_need_no_flag(folders):
+    draw(folders)
+    store = packed("in", size=8)
+    assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
+
+
+@pytest.mark.parametrize("kind", [None, "zip", "gztar"])
+def test_recycle_bins_hidden_files_and_backups_are_passed_over(kind):
+    draw(["cat", "dog", "#recycle/dog", "@Recycle", "#snapshot/cat"])
+    for name in (".trashed-17-c.jpg", "0.jpg_original", "0.jpg~", "0.jpg.bak"):
+        shutil.copy("in/cat/0.jpg", f"in/cat/{name}")
+    put("in/cat/README", "")
+    source = shutil.make_archive("data", kind, "in") if kind else "in"
+    assert packed(source, size=8).ids.tolist() == ["cat/0", "dog/0"]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "content"),
+    [
+        ("a.jpg", "b", b"<!DOCTYPE html>"),
+        ("a.jpg", "b", b""),
+        ("a", "b", b"Too many requests"),
+        ("a.jpg", "b.jpg.part", b""),
+    ],
+)
+def test_a_failed_download_is_a_bad_image(good, bad, content):
+    put(f"in/cat/{good}", encoded(photo()))
+    put(f"in/cat/{bad}", content)
+    put("in/cat/LICENSE", "Do as you like.")
+    with pytest.raises(pipeprep.DataError, match=f"(?s)1 of 2.*cat/{bad}"):
+        packed("in", size=8)
+    assert packed("in", size=8, skip_bad=True).ids.tolist() == ["cat/a"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need privileges")
+@pytest.mark.parametrize("kind", [None, "tar"])
+def test_a_class_behind_a_dangling_link_stops_the_run(kind):
+    draw(["ant", "cat"])
+    os.symlink("../unmounted", "in/St.Bee")
+    os.symlink("../unmounted", "in/.cache")
+    source = shutil.make_archive("data", kind, "in") if kind else "in"
+    with pytest.raises(pipeprep.DataError, match=r"(?s)1 name.*St.Bee"):
+        packed(source, size=8, skip_bad=True)
+
+
+def test_a_disk_that_fails_while_listing_stops_the_run(monkeypatch):
+    draw(["ant", "bee"])
+    scandir = os.scandir
+
+    def failing(path):
+        if str(path).endswith("bee/"):
+            raise OSError(errno.EIO, "Input/output error")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", failing)
+    with pytest.raises(pipeprep.DataError, match="cannot list in/bee"):
+        packed("in", size=8, skip_bad=True)
+
+
+@pytest.mark.parametrize(
+    ("files", "suffix"),
+    [
+        (["images/a.jpg", "masks/a.png", "masks/b.png"], "jpg"),
+        (["a.jpg", "b.png"], "jpg"),
+        (["images/a.png", "masks/b.png"], "tif"),
+    ],
+)
+def test_a_mask_does_not_stand_in_for_a_missing_image(files, suffix):
+    for number, name in enumerate(files):
+        put(f"in/{name}", number)
+    table = put("t.csv", f"file,label\na.{suffix},0\nb.{suffix},1\n")
+    store = packed("in", size=8, labels=table, subset=True)
+    assert store.ids.tolist() == [f"a.{suffix}"] and number_in(store[0]) == 0
+
+
+def resize_inside(source, first, count=4):
+    for number in range(count):
+        put(f"{source}/{number}.jpg", first + number)
+    pipeprep.resize(source, f"{source}/small", size=8, quiet=True)
+
+
+def test_a_resized_folder_that_was_moved_out_of_its_source_is_data():
+    Path("in").mkdir()
+    for first, name in enumerate(["cat", "dog"]):
+        resize_inside(name, 4 * first)
+        os.rename(f"{name}/small", f"in/{name}")
+    store = packed("in")
+    assert store.classes == ["cat", "dog"] and list(map(number_in, store)) == list(range(8))
+
+
+def test_a_resized_folder_that_moved_with_its_source_is_still_a_copy():
+    resize_inside("cat", 0)
+    Path("in").mkdir()
+    os.rename("cat", "in/cat")
+    os.remove("in/cat/3.jpg")
+    put("in/cat/0.jpg", 9)
+    assert packed("in", size=8).ids.tolist() == ["cat/0", "cat/1", "cat/2"]
+
+
+@pytest.mark.parametrize("change", ["renamed", "removed", "replaced"])
+def test_a_resized_folder_among_some_of_its_sources_stops_the_run(change):
+    resize_inside("in", 0)
+    for number in range(4):
+        if change == "renamed":
+            os.rename(f"in/{number}.jpg", f"in/new{number}.jpg")
+        elif change == "replaced":
+            put(f"in/{number}.jpg", number + 10)
+        elif number:
+            os.remove(f"in/{number}.jpg")
+    with pytest.raises(pipeprep.DataError, match=r"(?s)in/small was resized.*\.pipeprep\.json"):
+        packed("in", size=8, no_target=True)
+    os.remove("in/small/.pipeprep.json")
+    assert "small/3" in packed("in", size=8, no_target=True).ids
