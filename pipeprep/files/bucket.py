@@ -1,11 +1,13 @@
-"""A prefix in object storage, through fsspec."""
+"""A prefix in object storage, or a folder that a web server lists, through fsspec."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from pipeprep.files import urls
 from pipeprep.files.litter import is_litter
 from pipeprep.files.tree import UNKNOWN, File, Tree, token
+from pipeprep.model.errors import UsageError
 
 
 class Bucket(Tree):
@@ -22,21 +24,24 @@ class Bucket(Tree):
         return Bucket, (self.url,)
 
     def walk(self) -> Iterator[tuple[File, int]]:
-        found = urls.retried(lambda: self.filesystem.find(self.root, detail=True), self.url)
-        for path, info in found.items():
-            name = path.removeprefix(self.root)
-            if not path.startswith(self.root) or path.endswith("/") or is_litter(name):
+        try:
+            found = urls.files_under(self.filesystem, self.root, self.url)
+        except FileNotFoundError:
+            raise UsageError(f"{self.label} does not exist") from None
+        web = urls.is_web(self.filesystem)
+        for name, info in sorted(found.items()):
+            if is_litter(name):
                 continue
-            if ".." in name.split("/") or name.startswith("/"):
-                continue
-            version = urls.version(info)
+            # A web server's dates count whole seconds, and its ETags are often made from them.
+            version = "" if web else urls.version(info)
             stamp = token(f"{self.label} {name} {info['size']} {version}") if version else UNKNOWN
-            yield File(name, info["size"] or 0), stamp
+            link = info["name"] if web else None  # It escapes the name in the server's own way.
+            yield File(name, info["size"] or 0, link), stamp
 
     def read(self, file: File, most: int | None = None) -> bytes:
-        span = {} if most is None else {"start": 0, "end": most}
-        if most is not None and not file.size:
+        path = file.place or self.root + file.name
+        if most is None:
+            return bytes(urls.retried(partial(self.filesystem.cat_file, path), self.url))
+        if not file.size and not file.place:  # S3 refuses a range of an empty file.
             return b""
-        path = self.root + file.name
-        data: bytes = urls.retried(lambda: self.filesystem.cat_file(path, **span), self.url)
-        return data
+        return urls.retried(partial(urls.first_bytes, self.filesystem, path, most), self.url)

@@ -33,7 +33,9 @@ def verify(settings: VerifySettings) -> VerifyReport:
     for location in settings.store:
         label = urls.redacted(location)
         try:
-            result, contents = _check(local_store(location), label, settings, progress)
+            result, contents = _check(
+                local_store(location, recheck=True), label, settings, progress
+            )
         except StoreError as error:
             cause = error.headline.removeprefix(label).lstrip(": ")
             result = Checked(

@@ -32,3 +32,8 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 def printable(text: str) -> str:
     """Escape control characters, which would otherwise command the user's terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_surrogates(text: str) -> str:
+    """In an ASCII locale, an argument's other bytes arrive as surrogates. Read them as UTF-8."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")

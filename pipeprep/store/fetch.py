@@ -1,73 +1,108 @@
-"""A store at a URL, fetched once into the local cache and checked."""
+"""A store at a URL, fetched once into the local cache and checked.
+
+A copy is kept under a key made of what the server says of each file (size, ETag or date) and of
+the store's own signature. So a store that is replaced gets a new copy, even from a server that
+says nothing, or whose dates are too coarse to tell.
+"""
 
 import os
 import posixpath
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pipeprep.config.option import Location
 from pipeprep.files import urls
 from pipeprep.model.arrays import checksum, utf8
 from pipeprep.model.errors import StoreError
+from pipeprep.store.formats.single_file import STAMPS_END
+from pipeprep.store.formats.tfrecord import MANIFEST
 from pipeprep.store.stored import format_for, open_stored
 from pipeprep.system import disk, workspace
 from pipeprep.system.hash_cache import cache_folder
 from pipeprep.system.progress import Progress
 
 
-def local_store(location: Location) -> Path:
+def local_store(location: Location, recheck: bool = False) -> Path:
+    """The store's path on this machine.
+
+    With `recheck`, a copy in the cache stands for the store only if the server gives its files a
+    version. Otherwise it is fetched again, as damage there would leave no other trace.
+    """
     text = os.fspath(location)
-    return _fetched(text) if urls.is_url(text) else Path(text)
-
-
-def _fetched(url: str) -> Path:
-    label = urls.redacted(url)
-    name = posixpath.basename(label.rstrip("/"))
-    store_format = format_for(Path(name))
-    filesystem, root = urls.filesystem(url)
-    root = root.rstrip("/")
-    try:
-        if store_format.sharded:
-            files = urls.retried(lambda: filesystem.find(root, detail=True), url)
-        else:
-            files = {root: urls.retried(lambda: filesystem.info(root), url)}
-    except FileNotFoundError:
-        files = {}
-    if not files:
-        raise StoreError(f"{label} does not exist")
-    # A store that is replaced at its URL gets a new place here.
-    versions = [
-        (path.removeprefix(root), info["size"], urls.version(info)) for path, info in files.items()
-    ]
-    folder = cache_folder() / "stores" / checksum(utf8(repr((label, sorted(versions)))))
-    if not (folder / name).exists():
-        with (
-            disk.writing(str(folder)),
-            workspace.locked(folder / ".fetching", label, Progress(quiet=False).notice) as work,
-        ):
-            if not (folder / name).exists():  # Another rank may have fetched it meanwhile.
-                try:
-                    _download(filesystem, root, list(files), work / name, url)
-                    disk.publish(work / name, folder / name)
-                finally:
+    if not urls.is_url(text):
+        return Path(text)
+    remote = _Remote(text)
+    with disk.writing(f"a copy of {remote.label} to the cache (PIPEPREP_CACHE)"):
+        copy = cache_folder() / "stores" / remote.key / remote.name
+        again = recheck and not remote.has_versions
+        if copy.exists() and not again:
+            return copy
+        notice = Progress(quiet=False).notice
+        with workspace.locked(copy.with_name(".fetching"), remote.label, notice) as work:
+            try:
+                if again or not copy.exists():  # Another rank may have fetched it meanwhile.
                     workspace.clear(work)
-    return folder / name
+                    remote.download(work / remote.name)
+                if not copy.exists():
+                    disk.publish(work / remote.name, copy)
+            finally:
+                workspace.clear(work)
+    return copy
 
 
-def _download(filesystem: Any, root: str, paths: list[str], staged: Path, url: str) -> None:
-    for path in paths:
-        inner = path.removeprefix(root).lstrip("/")
-        if path.endswith("/") or ".." in inner.replace("\\", "/").split("/"):
-            continue
-        target = staged / inner
-        target.parent.mkdir(parents=True, exist_ok=True)
-        urls.retried(partial(filesystem.get_file, path, str(target)), url)
-        disk.sync(target)
-    label = urls.redacted(url)
-    try:
-        stored = open_stored(staged)
-    except StoreError as error:
-        raise StoreError(error.headline.replace(str(staged), label)) from None
-    if faults := stored.structure_faults() + stored.row_faults():
-        raise StoreError(f"{label} is damaged", faults)
+class _Remote:
+    def __init__(self, url: str) -> None:
+        self._url, self.label = url, urls.redacted(url)
+        self.name = posixpath.basename(self.label.rstrip("/"))
+        self._sharded = format_for(Path(self.name)).sharded
+        self._filesystem, root = urls.filesystem(url)
+        try:
+            self._files = self._list(root.rstrip("/"))
+            self._signature = self._read_signature()
+        except FileNotFoundError:
+            raise StoreError(f"{self.label} does not exist") from None
+        facts = [(name, info["size"], urls.version(info)) for name, info in self._files.items()]
+        self.has_versions = all(version for _, _, version in facts)
+        self.key = checksum(utf8(repr((self.label, sorted(facts)))) + self._signature)
+
+    def _list(self, root: str) -> dict[str, urls.Info]:
+        """By their names inside the store. A single file has the empty name."""
+        if not self._sharded:
+            return {"": urls.retried(partial(self._filesystem.info, root), self._url)}
+        files = urls.files_under(self._filesystem, f"{root}/", self._url)
+        if not files:
+            raise FileNotFoundError
+        if MANIFEST not in files:
+            raise StoreError(f"{self.label} has no pipeprep manifest")
+        return files
+
+    def _read_signature(self) -> bytes:
+        """The manifest, or a single file's stamp. Either has a checksum that covers every row."""
+        if self._sharded:
+            read = partial(self._filesystem.cat_file, self._files[MANIFEST]["name"])
+        else:
+            read = partial(urls.first_bytes, self._filesystem, self._files[""]["name"], STAMPS_END)
+        return bytes(urls.retried(read, self._url))
+
+    def download(self, staged: Path) -> None:
+        try:
+            for name, info in self._files.items():
+                target = staged / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                urls.retried(
+                    partial(self._filesystem.get_file, info["name"], str(target)), self._url
+                )
+                disk.sync(target)
+            unchanged = self._read_signature() == self._signature
+        except FileNotFoundError:
+            unchanged = False
+        if not unchanged:
+            raise StoreError(
+                f"{self.label} changed while it was being fetched", advice="Try again."
+            )
+        try:
+            stored = open_stored(staged)
+        except StoreError as error:
+            raise StoreError(error.headline.replace(str(staged), self.label)) from None
+        if faults := stored.structure_faults() + stored.row_faults():
+            raise StoreError(f"{self.label} is damaged", faults)

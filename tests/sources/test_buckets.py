@@ -13,7 +13,7 @@ import s3fs
 
 import pipeprep
 from tests.conftest import ROOT
-from tests.drawing import draw_dataset
+from tests.drawing import draw_dataset, number_in, put
 from tests.helpers import PIPEPREP, bytes_of, cli, damage_row, packed
 from tests.servers import free_ports, has_journalled, start, stop, wait_until
 
@@ -160,3 +160,24 @@ def test_credentials_stay_out_of_messages(server, uploaded):
         f"{server.url}/data/none.csv?Signature={SECRET}",
     )
     assert signed.returncode and SECRET not in signed.stderr
+
+
+@pytest.mark.parametrize("cache", ["", "simplecache::"])
+def test_what_changes_in_a_bucket_is_read_again(server, path, cache):
+    remote = Path("data/changing", f"{path.suffix[1:]}{len(cache)}")
+    url = f"{cache}s3://{remote}"
+    for number in (1, 2):
+        put("set/in/a.bmp", number)
+        put("set/labels.csv", f"id,label\na,{number}.5\n")
+        pipeprep.pack("set/in", "set" / path, encoding="raw", overwrite=True, quiet=True)
+        server.upload(Path("set"), remote)
+        assert number_in(pipeprep.open(f"{url}/{path}")[0]) == number
+        store = packed(f"{url}/in", labels=f"{url}/labels.csv", overwrite=True)
+        assert (number_in(store[0]), store.targets[0]) == (number, number + 0.5)
+
+
+def test_a_refused_store_is_not_called_missing(server, uploaded, path):
+    assert "does not exist" in cli("info", f"s3://data/none/{path}").stderr
+    wrong = os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}
+    refused = cli("info", f"s3://data/none/{path}", env=wrong)
+    assert "cannot read" in refused.stderr and "does not exist" not in refused.stderr
