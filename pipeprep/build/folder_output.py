@@ -207,7 +207,7 @@ class FolderOutput:
         """Sync, then rename: a file under its final name is always whole, and journalled."""
         disk.sync_many(self.workspace, [str(self._journal.path), *(path for path, _ in staged)])
         for path, final in staged:
-            os.replace(path, final)
+            disk.rename(path, final)
 
     def _keep_finished_work(self) -> None:
         with suppress(OSError):  # An error is on its way to the user already.

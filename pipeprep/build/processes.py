@@ -10,6 +10,7 @@ from typing import Any
 
 from pipeprep.model.errors import DataError
 from pipeprep.system.parallel import map_on_executor
+from pipeprep.system.streams import forgiving_streams
 
 
 def map_on_processes(
@@ -22,7 +23,8 @@ def map_on_processes(
     # The children inherit this as they start, and so leave Ctrl-C to us from their first moment.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN) if in_main else None
     try:
-        executor.submit(int)
+        with forgiving_streams():  # loky flushes them as it starts the children.
+            executor.submit(int)
     finally:
         if handler is not None:
             signal.signal(signal.SIGINT, handler)

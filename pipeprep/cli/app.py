@@ -96,15 +96,12 @@ def _report(name: str, arguments: list[Any], options: dict[str, Any], as_json: b
         print(f"error: {error}", file=sys.stderr)
         if as_json:
             faults = [vars(fault) for fault in error.faults]
-            print(
-                json.dumps(
-                    {"ok": False, "error": error.headline, "faults": faults, "advice": error.advice}
-                )
-            )
+            details = {"error": error.headline, "faults": faults, "advice": error.advice}
+            print(json.dumps({"ok": False} | details))
         return error.exit_status
     except KeyboardInterrupt:
-        resumable = name in ("resize", "pack")
-        print("\ninterrupted" + "; run the same command to resume" * resumable, file=sys.stderr)
+        advice = "; run the same command to resume" if name in ("resize", "pack") else ""
+        print(f"\ninterrupted{advice}", file=sys.stderr)
         return 130
     print(json.dumps(report.to_dict()) if as_json else report)
     return 0 if report.ok else 1

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 from pipeprep.model.errors import UsageError
+from pipeprep.model.wording import without_surrogates
 
 Given = TypeVar("Given")
 Parsed = TypeVar("Parsed")
@@ -87,8 +88,7 @@ def text(metavar: str) -> Kind:
 
 
 def path(metavar: str) -> Kind:
-    # No shell expands the ~ in a config file or a Python string.
-    return Kind(lambda value: os.path.expanduser(_text(value)), "text that is not empty", metavar)
+    return Kind(_path, "text that is not empty", metavar)
 
 
 def whole(least: int, most: int = 2**32 - 1, metavar: str = "N") -> Kind:
@@ -118,7 +118,17 @@ def _text(value: Any) -> str:
     decoded = os.fsdecode(value)
     if not decoded:  # An unset shell variable must not pass for the working folder.
         raise ValueError
-    return decoded
+    return without_surrogates(decoded)
+
+
+def _path(value: Any) -> str:
+    # No shell expands the ~ in a config file or a Python string.
+    expanded = os.path.expanduser(_text(value))
+    try:
+        os.fsencode(expanded)
+    except UnicodeEncodeError:  # The locale cannot spell it, so the name on disk is UTF-8.
+        return os.fsdecode(expanded.encode("utf-8", "surrogateescape"))
+    return expanded
 
 
 def _size(value: Any) -> tuple[int, int]:
@@ -131,9 +141,7 @@ def _size(value: Any) -> tuple[int, int]:
 
 def _names(value: Any) -> tuple[str, ...]:
     names = tuple(map(str.strip, value.split(",") if isinstance(value, str) else value))
-    if not all(names):
-        raise ValueError
-    return names
+    return tuple(map(_text, names))
 
 
 def _function(value: Any) -> Any:
@@ -150,6 +158,6 @@ def _encoding_name(value: Any) -> str:
 
 SIZE = Kind(_size, "a number such as 256, or HxW such as 192x256", "N")
 NAMES = Kind(_names, "names with commas between them", "NAMES")
-COLUMN = Kind(str, "a column's name", "COL")
+COLUMN = Kind(lambda value: without_surrogates(str(value)), "a column's name", "COL")
 FUNCTION = Kind(_function, "module:function", "MOD:FUNC")
 ENCODING_NAME = Kind(_encoding_name, "the name of a text encoding, such as cp1252", "NAME")

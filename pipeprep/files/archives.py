@@ -19,20 +19,19 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from isal import igzip, isal_zlib
-
 from pipeprep.files.litter import is_document, is_litter
 from pipeprep.files.tree import UNKNOWN, File, Tree, Unreachable, file_token, token
 from pipeprep.imaging.registry import HEAD_BYTES, IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.wording import listed, printable
+from pipeprep.system.accelerated import gzip, zlib
 
-_BAD_DEFLATE = cast(type[Exception], isal_zlib.error)
+_BAD_DEFLATE = cast(type[Exception], zlib.error)
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, _BAD_DEFLATE, lzma.LZMAError, EOFError, OSError)
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flags of a zip member
 _MOST_LINK_HOPS, _MOST_LINKED_FILES = 8, 5_000_000
 _DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
-    b"\x1f\x8b": igzip.open,
+    b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
@@ -163,11 +162,11 @@ class Zip(Archive):
             data = archive.read(min(packed_size, 2 * wanted + 4096))
         try:
             if method == zipfile.ZIP_DEFLATED and wanted:
-                data = isal_zlib.decompressobj(-15).decompress(data, wanted)
+                data = zlib.decompressobj(-15).decompress(data, wanted)
         except _BAD_DEFLATE:
             raise _unreadable("damaged inside the zip") from None
         data = data[:wanted]
-        if most is None and isal_zlib.crc32(data) != crc:
+        if most is None and zlib.crc32(data) != crc:
             raise _unreadable("damaged inside the zip (wrong checksum)")
         return data
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
+from pipeprep.files.litter import is_litter_folder
 from pipeprep.model.errors import DataError, MissingExtra, UsageError, require
 from pipeprep.model.wording import printable, without_surrogates
 from pipeprep.system.parallel import map_on_threads
@@ -80,10 +81,10 @@ def _walked(filesystem: Any, folder: str, url: str) -> list[Info]:
             continue
         if is_web(filesystem) and re.search("[?#]", name):  # A link that sorts the page.
             continue
-        if info["type"] == "directory":
-            files += _walked(filesystem, f"{folder}{name}/", url)
-        else:
+        if info["type"] != "directory":
             files.append(info)
+        elif not is_litter_folder(unquote(name)):
+            files += _walked(filesystem, f"{folder}{name}/", url)
     return files
 
 

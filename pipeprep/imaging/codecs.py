@@ -5,13 +5,13 @@ import struct
 
 import numpy as np
 import simplejpeg
-from isal import isal_zlib
 
 from pipeprep.imaging.pixels import as_array, as_image
 from pipeprep.imaging.png_chunks import SIGNATURE, chunk
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import require
 from pipeprep.model.recipe import Recipe, Shape
+from pipeprep.system.accelerated import zlib
 
 SUFFIXES = {"jpeg": ".jpg", "png": ".png", "webp": ".webp"}
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
@@ -91,7 +91,7 @@ def _encode_png(pixels: Array) -> bytes:
     average_filter = np.full((height, 1), 3, np.uint8)
     filtered = np.hstack([average_filter, rows - ((left & above) + ((left ^ above) >> 1))])
     header = chunk(b"IHDR", _png_header(height, width, depth, pixels.itemsize))
-    lines = chunk(b"IDAT", isal_zlib.compress(filtered.tobytes(), 1))
+    lines = chunk(b"IDAT", zlib.compress(filtered.tobytes(), 1))
     return b"".join([SIGNATURE, *header, *lines, *chunk(b"IEND")])
 
 

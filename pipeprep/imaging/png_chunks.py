@@ -2,10 +2,9 @@
 
 import struct
 
-from isal import isal_zlib
-
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.model.errors import BadImage
+from pipeprep.system.accelerated import zlib
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 Piece = bytes | memoryview
@@ -24,7 +23,7 @@ def read_chunks(data: bytes) -> dict[bytes, list[memoryview]]:
             raise BadImage("the PNG data is damaged (a chunk has no name)")
         if end > len(view):
             raise BadImage(ENDS_EARLY)
-        if isal_zlib.crc32(view[start + 4 : end - 4]) == int.from_bytes(view[end - 4 : end]):
+        if zlib.crc32(view[start + 4 : end - 4]) == int.from_bytes(view[end - 4 : end]):
             chunks.setdefault(name, []).append(view[start + 8 : end - 4])
         elif name in _PIXEL_CHUNKS:
             raise BadImage(f"the PNG data is damaged (wrong checksum in {name.decode()})")
@@ -35,9 +34,9 @@ def read_chunks(data: bytes) -> dict[bytes, list[memoryview]]:
 
 
 def chunk(name: bytes, *content: Piece) -> list[Piece]:
-    crc = isal_zlib.crc32(name)
+    crc = zlib.crc32(name)
     for piece in content:
-        crc = isal_zlib.crc32(piece, crc)
+        crc = zlib.crc32(piece, crc)
     return [sum(map(len, content)).to_bytes(4) + name, *content, crc.to_bytes(4)]
 
 
@@ -48,4 +47,4 @@ def stored_deflate(data: bytes) -> list[Piece]:
         block = memoryview(data)[start : start + _STORED_BLOCK_BYTES]
         last = start + len(block) == len(data)
         pieces += [struct.pack("<BHH", last, len(block), len(block) ^ 0xFFFF), block]
-    return [*pieces, isal_zlib.adler32(data).to_bytes(4)]
+    return [*pieces, zlib.adler32(data).to_bytes(4)]

@@ -17,7 +17,7 @@ from pipeprep.model.wording import byte_size, printable
 BINARY: int = getattr(os, "O_BINARY", 0)
 
 _SYNC_EVERY_S = 0.25
-_RENAME_PAUSES_S = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1, 1, 1, 1, 2, 2)
+_HELD_PAUSES_S = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1, 1, 1, 1, 2, 2)
 _HELD_OPEN = (5, 32, 33)  # Windows: access denied, sharing violation, lock violation
 
 
@@ -53,21 +53,33 @@ def sync_many(folder: Path, paths: Iterable[str]) -> None:
 
 
 def rename(source: Path | str, target: Path | str) -> None:
-    """`os.replace`, which on Windows fails while any program has either of the two open.
+    """`os.replace`, patient with whatever holds either of the two open."""
+    if not _once_free(lambda: os.replace(source, target)):
+        raise _held_open(target if os.path.exists(target) else source)
 
-    A virus scanner or an indexer lets go within seconds, so that is waited for.
-    """
-    for pause in _RENAME_PAUSES_S:
+
+def remove(path: Path) -> None:
+    """Delete a file or a whole folder, with the same patience."""
+    if not _once_free(lambda: shutil.rmtree(path) if path.is_dir() else path.unlink()):
+        raise _held_open(path)
+
+
+def _once_free(change: Callable[[], None]) -> bool:
+    """Windows changes no file that is open. A virus scanner lets go within seconds, so wait."""
+    for pause in _HELD_PAUSES_S:
         try:
-            os.replace(source, target)
-            return
+            change()
+            return True
         except OSError as error:
             if getattr(error, "winerror", None) not in _HELD_OPEN:
                 raise
         time.sleep(pause)
-    held = os.fspath(target if os.path.exists(target) else source)
-    raise StoreError(
-        f"cannot replace {printable(held)}: it is open in another program, or is read-only",
+    return False
+
+
+def _held_open(path: Path | str) -> StoreError:
+    return StoreError(
+        f"cannot change {printable(os.fspath(path))}: a program has it open, or it is read-only",
         advice="Close it there (in Python, `store.close()`), and run the same command again. "
         "Any finished work is kept.",
     )

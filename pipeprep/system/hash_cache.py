@@ -3,7 +3,10 @@
 Disposable: without it, sources are hashed and the output is checked in full.
 """
 
+import errno
 import os
+import sys
+import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +18,30 @@ from pipeprep.model.arrays import Array, raw_bytes
 
 
 def cache_folder() -> Path:
+    """PIPEPREP_CACHE, the user's cache, or a temporary folder. Raises OSError if there is none."""
+    if chosen := os.environ.get("PIPEPREP_CACHE"):
+        return Path(os.path.expanduser(chosen))
     from platformdirs import user_cache_path
 
-    return Path(os.environ.get("PIPEPREP_CACHE") or user_cache_path("pipeprep"))
+    with suppress(OSError, RuntimeError):  # A container's user may have no home, or not own it.
+        usual = user_cache_path("pipeprep")
+        if usual.is_absolute():
+            usual.mkdir(parents=True, exist_ok=True)
+            if os.access(usual, os.W_OK):
+                return usual
+    return _private_temporary_folder()
+
+
+def _private_temporary_folder() -> Path:
+    if sys.platform == "win32":  # Each user has a temporary folder of their own.
+        return Path(tempfile.gettempdir(), "pipeprep-cache")
+    folder = Path(tempfile.gettempdir(), f"pipeprep-cache-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    # The cache is trusted, and anyone could have made this folder first.
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise PermissionError(errno.EACCES, f"other users can change {folder}")
+    return folder
 
 
 def stamp(files: Iterable[os.stat_result]) -> int:
@@ -32,10 +56,10 @@ class HashCache:
     """Pairs of (a source's token, its hash), and the stamp of the output when it was last whole."""
 
     def __init__(self, output: Path) -> None:
-        self._path = cache_folder() / "hashes" / xxh3_64_hexdigest(os.fsencode(output))
+        self._name = f"hashes/{xxh3_64_hexdigest(os.fsencode(output))}"
         data = b""
         with suppress(OSError):
-            data = self._path.read_bytes()
+            data = (cache_folder() / self._name).read_bytes()
         pairs = np.frombuffer(data, "<u8", len(data) // 16 * 2).reshape(-1, 2)
         self.stamp = int(pairs[0, 0]) if len(pairs) else None
         self.tokens, self.hashes = pairs[1:].T
@@ -43,10 +67,14 @@ class HashCache:
     def save(self, output_stamp: int, tokens: Array, hashes: Array) -> None:
         pairs = np.vstack([np.array([output_stamp, 0], "<u8"), np.column_stack([tokens, hashes])])
         with suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            staged = self._path.with_suffix(".new")
-            staged.write_bytes(raw_bytes(pairs))
-            staged.replace(self._path)
+            path = cache_folder() / self._name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            staged = path.with_suffix(f".{os.getpid()}")  # Several ranks may save at once.
+            try:
+                staged.write_bytes(raw_bytes(pairs))
+                staged.replace(path)
+            finally:
+                staged.unlink(missing_ok=True)
 
     def distrust_output(self) -> None:
         """For damage that left no trace in the file times, as a failing disk's does."""

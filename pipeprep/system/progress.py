@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from pipeprep.system.streams import ForgivingStream
+
 Advance = Callable[[int], object]
 
 
@@ -13,16 +15,25 @@ class Progress:
 
     def notice(self, message: str) -> None:
         if not self._quiet:
-            print(message, file=sys.stderr, flush=True)
+            ForgivingStream(sys.stderr).write(f"{message}\n")
 
     @contextmanager
     def bar(self, activity: str, total: int | None = None) -> Iterator[Advance]:
         """Yields a function to call with each number of images done."""
-        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        stderr = ForgivingStream(sys.stderr)
+        watched = stderr.isatty() or "ipykernel" in sys.modules
         if self._quiet or not watched or total == 0:
             yield lambda count: None
             return
         from tqdm import tqdm
 
-        with tqdm(desc=activity, total=total, unit=" images", leave=False, smoothing=0.1) as bar:
+        with tqdm(
+            desc=activity,
+            total=total,
+            unit=" images",
+            leave=False,
+            smoothing=0.1,
+            file=stderr,
+            dynamic_ncols=True,
+        ) as bar:
             yield bar.update

@@ -7,7 +7,6 @@ locks, a `Lease` takes its place.
 import errno
 import os
 import random
-import shutil
 import sys
 import threading
 import time
@@ -19,6 +18,7 @@ from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import printable
 from pipeprep.system import disk
 from pipeprep.system.lease import LEASE_PREFIX, Lease
+from pipeprep.system.streams import occupy_standard_descriptors
 
 _LOCK = "lock"
 # What NFS, Lustre and SMB answer when they cannot lock. Cray's 524 has no name.
@@ -35,6 +35,7 @@ def locked(folder: Path, label: str, waiting: Callable[[str], object]) -> Iterat
     holder = (threading.get_ident(), os.path.realpath(folder))
     if holder in _held:  # It would wait for itself.
         raise UsageError(f"{printable(label)} is named twice as an output")
+    occupy_standard_descriptors()  # Before any file of the output is opened.
     lease = Lease(folder)
     with ExitStack() as stack:
         if not _try_to_hold(folder, lease, stack):
@@ -49,10 +50,8 @@ def locked(folder: Path, label: str, waiting: Callable[[str], object]) -> Iterat
 def clear(folder: Path) -> None:
     """Remove everything but the lock."""
     for entry in folder.iterdir():
-        if entry.is_dir():
-            shutil.rmtree(entry)
-        elif entry.name != _LOCK and not entry.name.startswith(LEASE_PREFIX):
-            entry.unlink()
+        if entry.name != _LOCK and not entry.name.startswith(LEASE_PREFIX):
+            disk.remove(entry)
 
 
 def _try_to_hold(folder: Path, lease: Lease, stack: ExitStack) -> bool:

@@ -3,7 +3,6 @@
 import struct
 
 import numpy as np
-from isal import igzip_lib, isal_zlib
 from PIL.PngImagePlugin import PngImageFile
 
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
@@ -14,6 +13,7 @@ from pipeprep.imaging.png_chunks import SIGNATURE, chunk, read_chunks, stored_de
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
+from pipeprep.system.accelerated import inflater, zlib
 
 _GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _SAMPLES = {_GRAY: 1, _RGB: 3, _PALETTE: 1, _GRAY_ALPHA: 2, _RGBA: 4}
@@ -42,7 +42,7 @@ class Png(Raster):
             return None
         deflated = bytes(self._chunks[b"iCCP"][0]).partition(b"\0")[2][1:]
         try:
-            return isal_zlib.decompressobj().decompress(deflated, _MOST_PROFILE_BYTES)
+            return zlib.decompressobj().decompress(deflated, _MOST_PROFILE_BYTES)
         except Exception:  # Passed on as it is, it will be found unusable and counted.
             return deflated
 
@@ -60,8 +60,7 @@ class Png(Raster):
         ISA-L inflates over twice as fast as the decoders' own zlib, and Pillow refuses a file
         whose text or profile is broken.
         """
-        inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-        lines = inflater.decompress(b"".join(self._chunks[b"IDAT"]), self._inflated_bytes())
+        lines = inflater().decompress(b"".join(self._chunks[b"IDAT"]), self._inflated_bytes())
         if len(lines) < self.height * (self.width * self.bits * _SAMPLES[self.color_type] // 8 + 1):
             raise BadImage(ENDS_EARLY)
         names = [name for name in (b"IHDR", b"PLTE", b"tRNS") if name in self._chunks]

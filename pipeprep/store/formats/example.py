@@ -4,11 +4,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-import google_crc32c
 import numpy as np
 
 from pipeprep.model.arrays import Array, is_text, text_array, utf8
 from pipeprep.model.labels import Labels
+from pipeprep.system.accelerated import crc32c
 
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A  # the tags of length-prefixed fields 1, 2 and 3
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = _FIRST, _SECOND, _THIRD
@@ -18,7 +18,7 @@ IMAGE = "image"
 def masked_crc(*pieces: bytes) -> bytes:
     crc = 0
     for piece in pieces:
-        crc = google_crc32c.extend(crc, piece)
+        crc = crc32c(crc, piece)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 

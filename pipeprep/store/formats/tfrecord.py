@@ -94,7 +94,7 @@ class TFRecord(Format):
             disk.sync(folder / name)
         disk.sync(folder / "index")
         for number, name in names.items():
-            (folder / str(number)).rename(folder / name)
+            disk.rename(folder / str(number), folder / name)
         return folder
 
     def reopen(self, folder: Path, path: Path) -> None:
@@ -105,7 +105,7 @@ class TFRecord(Format):
 
     def publish(self, staged: Path, path: Path, workspace: Path) -> None:
         if path.exists():
-            path.rename(workspace / _REPLACED)
+            disk.rename(path, workspace / _REPLACED)
         try:
             disk.publish(staged, path)
         finally:
@@ -117,7 +117,7 @@ class TFRecord(Format):
         if not old.exists():
             return
         if not path.exists():
-            old.rename(path)
+            disk.rename(old, path)
             return
         ours = self._own_names(old, path.stem)
         for entry in [*old.iterdir(), *old.glob("index/*")]:
