@@ -2,19 +2,32 @@
 
 from functools import cache
 from importlib.metadata import version
+from importlib.util import find_spec
 
+import isal
+import numpy
 import PIL
 import simplejpeg
+from PIL import features
 
 from pipeprep.imaging.resample import RESIZER
 from pipeprep.version import VERSION
 
+# Pillow-SIMD and distributions' builds link the system's, so Pillow's version does not fix these.
+_INSIDE_PILLOW = ("jpg", "libjpeg_turbo", "zlib", "libtiff", "webp", "littlecms2")
+_ABSENT = "none"
+
 
 @cache
 def library_versions() -> dict[str, str]:
+    """Every installation gives the same names, so that any two can be compared."""
     return {
         "pipeprep": VERSION,
         "pillow": PIL.__version__,
         "simplejpeg": simplejpeg.__version__,
         "resizer": f"{RESIZER} {version(RESIZER)}" if RESIZER == "cykooz.resizer" else RESIZER,
+        "numpy": numpy.__version__,
+        "isal": isal.__version__,
+        "imagecodecs": version("imagecodecs") if find_spec("imagecodecs") else _ABSENT,
+        **{f"pillow's {name}": features.version(name) or _ABSENT for name in _INSIDE_PILLOW},
     }
