@@ -1,18 +1,26 @@
 """Checking TFRecord files that another tool wrote."""
 
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from pipeprep.imaging.registry import image_kind, open_picture
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, image_kind, open_picture
 from pipeprep.model import limits
 from pipeprep.model.errors import BadImage, Fault
 from pipeprep.store.formats.example import byte_features, masked_crc
 
 _COUNT_IN_NAME = re.compile(r"-([0-9]+)\.tfrec")
+# a.tfrec, a.tfrecords.gz, a.record-00000-of-00002 and train-00000-of-00002, but no a.tfrec.idx
+_RECORDS_NAME = re.compile(
+    r"(?i)(.*\.(tfrec|record)[^.]*|[^.]*-\d+-of-\d+)(\.(gz|gzip|z|zz|zlib|\d+))?"
+)
+_HEAD_BYTES = 12  # a record's length, and the checksum of that
+_UNREADABLE = (ValueError, EOFError, OSError, zlib.error)
 _NAME_FEATURES = (b"image_name", b"id", b"image/filename")
 _IMAGE_FEATURES = (b"image", b"image/encoded")
 
@@ -26,9 +34,15 @@ class ForeignCheck:
 
 
 def record_files(path: Path) -> list[Path]:
+    """The file, or those in the folder, that begin as TFRecords do or are named as if they did."""
+    files = [path]
     if path.is_dir():
-        return sorted(file for file in path.glob("[!.]*.tfrec*") if file.is_file())
-    return [path] if ".tfrec" in path.name.lower() and path.is_file() else []
+        files = sorted(one for one in path.glob("[!.]*") if one.suffix not in IMAGE_SUFFIXES)
+    return [
+        file
+        for file in files
+        if file.is_file() and (_RECORDS_NAME.fullmatch(file.name) or _begins_with_record(file))
+    ]
 
 
 def check_records(files: list[Path], advance: Callable[[int], object]) -> ForeignCheck:
@@ -40,7 +54,7 @@ def check_records(files: list[Path], advance: Callable[[int], object]) -> Foreig
                 count += 1
                 _check_example(example, f"{file.name}, record {count}", check)
                 advance(1)
-        except (ValueError, EOFError, OSError, zlib.error) as error:
+        except _UNREADABLE as error:
             check.faults.append(Fault(f"{file.name}, record {count + 1}", str(error)))
         else:
             # In train-00003-of-00008.tfrecord and data-007.tfrec the number is a shard's.
@@ -55,17 +69,61 @@ def check_records(files: list[Path], advance: Callable[[int], object]) -> Foreig
     return check
 
 
+def _begins_with_record(path: Path) -> bool:
+    try:
+        with path.open("rb") as plain:
+            return _is_head(_uncompressed(plain).read(_HEAD_BYTES))
+    except _UNREADABLE:
+        return False
+
+
+def _is_head(head: bytes) -> bool:
+    return masked_crc(head[:8]) == head[8:]
+
+
+def _uncompressed(plain: io.BufferedReader) -> io.BufferedIOBase:
+    head = plain.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+    if _is_head(head):  # A length can begin like either kind of compression.
+        return plain
+    if head.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=plain)
+    if head.startswith(b"\x78") and int.from_bytes(head[:2]) % 31 == 0:
+        return io.BufferedReader(_ZlibStream(plain))
+    return plain
+
+
+class _ZlibStream(io.RawIOBase):
+    """TensorFlow's ZLIB compression, for which the standard library has no file."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file, self._inflater = file, zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        inflater = self._inflater
+        while not inflater.eof:
+            packed = inflater.unconsumed_tail or self._file.read(1 << 16)
+            if piece := inflater.decompress(packed, len(buffer)):
+                buffer[: len(piece)] = piece
+                return len(piece)
+            if not packed:
+                raise EOFError("the file is cut short")
+        if inflater.unused_data or self._file.peek(1):
+            raise ValueError("other data follows the compressed records")
+        return 0
+
+
 def _records(path: Path) -> Iterator[bytes | None]:
     """Each record's content, or None for one that fails its checksum."""
     with path.open("rb") as plain:
-        head = plain.peek(12)[:12]
-        zipped = head.startswith(b"\x1f\x8b") and masked_crc(head[:8]) != head[8:]
-        file = gzip.GzipFile(fileobj=plain) if zipped else plain
-        while head := file.read(12):
-            if len(head) == 12 and masked_crc(head[:8]) != head[8:]:
+        file = _uncompressed(plain)
+        while head := file.read(_HEAD_BYTES):
+            if len(head) == _HEAD_BYTES and not _is_head(head):
                 raise ValueError("its length fails its checksum; the rest cannot be read")
             size = int.from_bytes(head[:8], "little")
-            if len(head) < 12 or (not zipped and size > path.stat().st_size):
+            if len(head) < _HEAD_BYTES or (file is plain and size > path.stat().st_size):
                 raise ValueError("the file is cut short")
             if size > limits.IMAGE_FILE_BYTES:
                 raise ValueError(f"is past the limit of {limits.IMAGE_FILE_BYTES:,} bytes")

@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,26 @@ def test_faults_in_other_tools_records():
 
 def test_the_cassava_competitions_shard(real):
     assert pipeprep.verify(real / "tfrecords", real / "tfrecords/ld_test00-1.tfrec").ok
+
+
+@pytest.mark.parametrize("options", [None, "GZIP", "ZLIB"])
+def test_records_are_told_by_content(options):
+    Path("set").mkdir()
+    names = ["set/test.record", "set/train-00000-of-00001", "set/part.bin", "set/a.tfrecord"]
+    for name in names:
+        report = pipeprep.verify(write(name, [JPEG] * 30, options))
+        assert report.ok and report.stores[0].images == 30
+    Path("set/a.tfrecord.idx").write_text("0 100\n")
+    Path("set/dataset_info.json").write_text("{}")
+    report = pipeprep.verify("set")
+    assert report.ok and report.stores[0].images == 120
+    Path("set/part.bin").write_bytes(Path("set/part.bin").read_bytes()[:-2])
+    Path("set/test.record").write_bytes(bytes(100))
+    report = pipeprep.verify("set")
+    assert not report.ok and "part.bin" in str(report) and "test.record" in str(report)
+
+
+def test_another_file_is_not_taken_for_records():
+    Path("notes.gz").write_bytes(gzip.compress(b"not records, though long enough"))
+    report = pipeprep.verify("notes.gz")
+    assert not report.ok and "neither" in str(report)
