@@ -23,7 +23,7 @@ def as_image(pixels: Pixels) -> Image.Image:
 
 
 def depth_of(pixels: Pixels) -> int:
-    return len(pixels.getbands()) if isinstance(pixels, Image.Image) else int(pixels.shape[2])
+    return pixels.shape[2] if isinstance(pixels, np.ndarray) else len(pixels.getbands())
 
 
 def is_deep(pixels: Pixels) -> bool:

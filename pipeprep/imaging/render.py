@@ -61,7 +61,7 @@ class Sample:
         shape = (*geometry.canvas_size, recipe.depth)
         if payload := source.copied(recipe, geometry):
             return Rendered([payload], shape, conversions.COPIED, (geometry,), None)
-        image = source.fitted(recipe, geometry)
+        image = source.fitted(recipe)
         if recipe.transform and transform:
             image = transform(image)
         parts = np.dsplit(image, recipe.depth) if as_files and recipe.channels else [image]
@@ -105,13 +105,9 @@ class _Stack:
     def copied(self, recipe: Recipe, geometry: Geometry) -> None:
         return None
 
-    def fitted(self, recipe: Recipe, geometry: Geometry) -> Array:
+    def fitted(self, recipe: Recipe) -> Array:
         # The files may differ in size, so each goes by a geometry of its own.
-        arrays = per_channel(
-            lambda plane: plane.fitted(recipe, plane.geometry(recipe)),
-            self._planes,
-            recipe.channels,
-        )
+        arrays = per_channel(lambda plane: plane.fitted(recipe), self._planes, recipe.channels)
         if len({array.shape for array in arrays}) > 1:
             raise BadImage("its channels differ in size")
         return np.dstack(arrays)

@@ -1,5 +1,8 @@
 """One image file, brought to the geometry, colours and type that a recipe asks for."""
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
 
 from pipeprep.imaging import bit_depth, pixels
@@ -15,6 +18,22 @@ from pipeprep.model.geometry import FULL, Box, Geometry, Size, as_decoded, geome
 from pipeprep.model.recipe import Recipe
 
 
+class _Plan(NamedTuple):
+    geometry: Geometry
+    eighths: int  # the scale to decode at
+    box: Box  # with `size`, the geometry as it applies to what is decoded
+    size: Size
+
+
+@lru_cache(maxsize=256)
+def _planned(stored: tuple[int, int, int, bool], size: Size | None, fit: str, exact: bool) -> _Plan:
+    height, width, orientation, can_shrink = stored
+    geometry = geometry_for((height, width), orientation, size, fit)
+    if exact:  # The image is turned upright before it is resized.
+        return _Plan(geometry, FULL, geometry.box, geometry.scaled_size)
+    return _Plan(geometry, *as_decoded(geometry, can_shrink))
+
+
 class Source:
     """One file, decoded once for each scale that the run's sizes need.
 
@@ -25,13 +44,14 @@ class Source:
 
     def __init__(self, data: bytes, recipe: Recipe, lenient: bool) -> None:
         self._recipe = recipe
-        self._picture = open_picture(
+        self._picture = picture = open_picture(
             data,
             use_profile=self.uses_profile and not recipe.no_icc,
             keep_depth=recipe.dtype != "uint8",
             lenient=lenient,
         )
-        self._orientation = 1 if recipe.no_exif else self._picture.orientation
+        self._orientation = 1 if recipe.no_exif else picture.orientation
+        self._stored = (picture.height, picture.width, self._orientation, picture.can_shrink)
         self._conversions = conversions.ORIENTED if self._orientation != 1 else 0
         self._scales: dict[int, Pixels] = {}
 
@@ -40,12 +60,10 @@ class Source:
         return self._conversions | self._picture.conversions
 
     def geometry(self, recipe: Recipe) -> Geometry:
-        stored_size = (self._picture.height, self._picture.width)
-        return geometry_for(stored_size, self._orientation, recipe.size, recipe.fit)
+        return self._plan(recipe).geometry
 
     def working_bytes(self, recipe: Recipe) -> int:
-        eighths, _, _ = self._as_decoded(self.geometry(recipe))
-        return self._picture.working_bytes(eighths)
+        return self._picture.working_bytes(self._plan(recipe).eighths)
 
     def copied(self, recipe: Recipe, geometry: Geometry) -> bytes | None:
         """The file's own coded pixels, if they already are what the recipe asks for."""
@@ -53,8 +71,8 @@ class Source:
             return None
         return self._picture.as_payload(recipe)
 
-    def fitted(self, recipe: Recipe, geometry: Geometry) -> Array:
-        eighths, box, size = self._as_decoded(geometry)
+    def fitted(self, recipe: Recipe) -> Array:
+        geometry, eighths, box, size = self._plan(recipe)
         if eighths not in self._scales:
             self._scales[eighths] = self._decoded(eighths)
         small = resample(self._scales[eighths], box, size, recipe.filter, recipe.exact)
@@ -66,12 +84,11 @@ class Source:
             elif recipe.dtype == "uint16":
                 self._conversions |= conversions.WIDENED
             small = pixels.to_dtype(small, recipe.dtype)
-        return _padded(pixels.to_depth(small, self._depth()), geometry)
+        small = pixels.to_depth(small, self._depth())
+        return small if geometry.canvas_size == geometry.scaled_size else _padded(small, geometry)
 
-    def _as_decoded(self, geometry: Geometry) -> tuple[int, Box, Size]:
-        if self._recipe.exact:
-            return FULL, geometry.box, geometry.scaled_size
-        return as_decoded(geometry, self._picture.can_shrink)
+    def _plan(self, recipe: Recipe) -> _Plan:
+        return _planned(self._stored, recipe.size, recipe.fit, self._recipe.exact)
 
     def _decoded(self, eighths: int) -> Pixels:
         picture, exact = self._picture, self._recipe.exact
@@ -111,8 +128,6 @@ class Source:
 
 
 def _padded(image: Array, geometry: Geometry) -> Array:
-    if geometry.canvas_size == geometry.scaled_size:
-        return image
     (top, left), (height, width, depth) = geometry.offset, image.shape
     canvas = np.zeros((*geometry.canvas_size, depth), image.dtype)
     canvas[top : top + height, left : left + width] = image

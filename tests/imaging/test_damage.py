@@ -3,6 +3,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -139,3 +140,26 @@ def test_many_huge_images_need_no_more_memory_than_one():
         )
         peaks.append(int(python(code)))
     assert peaks[1] < 1.3 * peaks[0]
+
+
+def bmp(bits, compression, extra=b""):
+    info = struct.pack("<IiiHHIIiiII", 40, 4, 4, 1, bits, compression, 64, 0, 0, 0, 0) + extra
+    return b"BM" + struct.pack("<III", 78 + len(info), 0, 14 + len(info)) + info + bytes(64)
+
+
+GRAY_DEEP = np.arange(256, dtype=np.uint16).reshape(16, 16)
+UNSUPPORTED = {
+    "BMP of 4 bits a colour": bmp(16, 3, struct.pack("<3I", 0xF00, 0xF0, 0xF)),
+    "BMP of 2 bits": bmp(2, 0, bytes(16)),
+    "BMP around a PNG": bmp(24, 5),
+    "JPEG-LS": imagecodecs.jpegls_encode(np.asarray(photo(16, 16))),
+    "hierarchical JPEG": JPEG.replace(b"\xff\xc0\0\x11", b"\xff\xc5\0\x11"),
+    "TIFF in LERC": imagecodecs.tiff_encode(GRAY_DEEP, compression="lerc"),
+    "Apple's PNG": PNG[:8] + b"\0\0\0\0CgBI" + zlib.crc32(b"CgBI").to_bytes(4) + PNG[8:],
+}
+
+
+@pytest.mark.parametrize("data", UNSUPPORTED.values(), ids=UNSUPPORTED)
+def test_a_sound_file_that_cannot_be_read_is_not_called_damaged(data):
+    cause = cause_for(data)
+    assert "not supported" in cause and "damaged" not in cause

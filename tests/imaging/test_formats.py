@@ -7,7 +7,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import pyvips
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 import pipeprep
 from tests.drawing import encoded, photo, put
@@ -196,20 +196,29 @@ def as_libvips_shows(file):
     return values
 
 
+REFUSED = {
+    "jpeg_variants/testorig12.jpg": "12-bit",
+    "jpeg_variants/ultrahdr.jpg": "ends early",
+    "tiff/rgb32f_color.tiff": "floating-point",
+    "avif/*": "AVIF is not supported",
+    "heic/*": "HEIC is not supported",
+    "eurosat/*/*": "13 bands is not supported",
+    "tiff_channels/IXMtest_A02_s9.tif": "3 channel pages is not supported",
+    "tiff_channels/ome.tiff": "2 channel pages is not supported",
+}
+
+
 def test_every_real_file_agrees_with_libvips(real):
-    refused = {}
-    for file in sorted((real / "formats").glob("*/*")):
-        try:
-            ours = pixels_of(file.read_bytes(), file.name, dtype="uint16") / 257
-        except pipeprep.DataError as error:
-            refused[file.name] = error.faults[0].cause
+    folder = real / "formats"
+    refused = {file: words for name, words in REFUSED.items() for file in folder.glob(name)}
+    assert set(refused.values()) == set(REFUSED.values())
+    for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+        if file in refused:
+            with pytest.raises(pipeprep.DataError, match=refused[file]):
+                pixels_of(file.read_bytes(), file.name, dtype="uint16")
         else:
+            ours = pixels_of(file.read_bytes(), file.name, dtype="uint16") / 257
             assert np.abs(ours - as_libvips_shows(file)).max() <= 2, file
-    assert list(refused) == ["testorig12.jpg", "ultrahdr.jpg", "rgb32f_color.tiff"]
-    for cause, words in zip(
-        refused.values(), ["12-bit", "ends early", "floating-point"], strict=True
-    ):
-        assert words in cause
 
 
 def test_pngsuite_is_the_same_without_imagecodecs(real):
@@ -218,3 +227,30 @@ def test_pngsuite_is_the_same_without_imagecodecs(real):
     plain, full = pipeprep.open("plain.h5")[:], packed(suite, size=32)[:]
     assert len(plain) == len(list(Path(suite).iterdir()))
     assert np.abs(plain.astype(int) - full).max() <= 2
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("size", [(32, 32), (64, 32)])
+def test_an_orientation_in_xmp_alone_turns_nothing(kind, size):
+    xmp = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", xmp.decode())
+    settings = {"TIFF": {"tiffinfo": {700: xmp}}, "PNG": {"pnginfo": text}}.get(kind, {"xmp": xmp})
+    data, plain = encoded(photo(*size), kind, **settings), encoded(photo(*size), kind)
+    assert xmp in data
+    for options in ({}, {"no_exif": True}, {"size": 16}):
+        assert np.array_equal(pixels_of(data, **options), pixels_of(plain, **options))
+
+
+@pytest.mark.parametrize("settings", [{}, {"transparency": 3}])
+def test_a_gifs_canvas_is_clear_around_a_small_first_frame(settings):
+    frame = Image.new("P", (8, 8), 1)
+    frame.putpalette([0, 0, 255, 255, 0, 0, 0, 255, 0, 0, 0, 0])
+    data = bytearray(encoded(frame, "GIF", optimize=False, background=2, **settings))
+    data[6:10] = struct.pack("<HH", 16, 12)
+    descriptor = data.index(b",\0\0\0\0\x08\0")
+    data[descriptor + 1 : descriptor + 5] = struct.pack("<HH", 3, 2)
+    expected = np.full((12, 16, 3), 255)
+    expected[2:10, 3:11] = (255, 0, 0)
+    assert np.array_equal(pixels_of(bytes(data)), expected)
+    assert np.array_equal(pixels_of(bytes(data), mode="rgba")[..., 3], 255 - expected[..., 1])

@@ -90,6 +90,7 @@ class Tiff(Raster):
         """libtiff fills missing strips with zeros, and Pillow reads a cut directory in part."""
         starts = self.tags.get(tags.STRIPOFFSETS) or self.tags.get(tags.TILEOFFSETS)
         sizes = self.tags.get(tags.STRIPBYTECOUNTS) or self.tags.get(tags.TILEBYTECOUNTS) or ()
+        self._stored_bytes = sum(sizes)
         directory_is_whole = self.tags.next != self.tags.offset
         ends = [start + size for start, size in zip(starts or (), sizes, strict=False)]
         if not starts or not directory_is_whole or max(ends, default=0) > len(self.data):
@@ -120,9 +121,13 @@ class Tiff(Raster):
         )
         if beyond_pillow or (deep_color and self.deep_codecs()):
             return self._load_samples(data)
-        if self.photometric == _YCBCR and self.compression == _UNCOMPRESSED and self.samples > 1:
-            raise self.unsupported("uncompressed YCbCr")  # Pillow would take it for RGB.
-        pixels = self.from_pillow(self.open(data))
+        image = self.open(data)
+        if self.photometric == _YCBCR and self.compression == _UNCOMPRESSED:
+            # Pillow ignores subsampling here, and some of its versions take the values for RGB.
+            subsampled = self._stored_bytes < self.width * self.height * self.samples
+            if subsampled or image.mode == "RGB":
+                raise self.unsupported("uncompressed YCbCr")
+        pixels = self.from_pillow(image)
         if deep_color and self.photometric == _RGB:
             self.measure_high_bytes(as_array(pixels), data)
         elif self.deep and self.samples == 1:
