@@ -37,9 +37,8 @@ class Folder(Tree):
         while pending:
             prefix, ancestors = pending.pop()
             for entry in self._entries(prefix):
-                name = prefix + entry.name
-                if not name.isascii():
-                    name = prefix + from_system(entry.name)
+                own = entry.name
+                name = prefix + (own if own.isascii() else from_system(own))
                 try:
                     status = entry.stat()
                 except OSError as error:
@@ -49,18 +48,18 @@ class Folder(Tree):
                         UNKNOWN,
                     )
                     continue
-                is_folder, is_link = stat.S_ISDIR(status.st_mode), entry.is_symlink()
-                real = os.path.realpath(entry.path) if is_folder or is_link else ""
-                if is_folder and (is_litter_folder(entry.name) or real in ancestors):
-                    continue
-                if is_link:
-                    self.link_targets.add(real)
-                if is_folder:
+                if stat.S_ISREG(status.st_mode):
+                    if not own.startswith("._"):
+                        yield File(name, status.st_size), file_token(entry.path, status)
+                elif stat.S_ISDIR(status.st_mode):
+                    real = os.path.realpath(entry.path)
+                    if is_litter_folder(own) or real in ancestors:
+                        continue
                     pending.append((name + "/", ancestors | {real}))
-                elif not stat.S_ISREG(status.st_mode):
+                else:
                     yield File(name, 0, _NOT_A_FILE), UNKNOWN
-                elif not entry.name.startswith("._"):
-                    yield File(name, status.st_size), file_token(entry.path, status)
+                if entry.is_symlink():
+                    self.link_targets.add(os.path.realpath(entry.path))
 
     def _entries(self, prefix: str) -> Iterator[os.DirEntry[str]]:
         try:

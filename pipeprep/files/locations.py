@@ -26,11 +26,25 @@ def open_tree(location: str, text_encoding: str | None = None) -> Tree:
     path = Path(location)
     for archive in (path, *path.parents):
         if archive.is_file():
-            from pipeprep.files.archives import open_archive
-
             inner = from_system("/".join(path.parts[len(archive.parts) :]))
-            return open_archive(str(archive), inner, location, text_encoding)
+            return _open_archive(str(archive), inner, location, text_encoding)
     raise UsageError(f"{location} does not exist")
+
+
+def _open_archive(path: str, inner: str, label: str, text_encoding: str | None) -> Tree:
+    from pipeprep.files.tars import DECOMPRESSORS, CompressedTar, Tar
+    from pipeprep.files.zips import Zip
+
+    with open(path, "rb") as file:
+        head = file.read(512)
+    if head.startswith(b"PK"):
+        return Zip(path, inner, label, text_encoding)
+    if head[257:262] == b"ustar":
+        return Tar(path, inner, label)
+    for magic, decompressor in DECOMPRESSORS.items():
+        if head.startswith(magic):
+            return CompressedTar(path, inner, label, decompressor)
+    raise UsageError(f"{path} is neither a folder nor a zip or tar file")
 
 
 def read_file(location: str, limit: int, text_encoding: str | None = None) -> bytes:

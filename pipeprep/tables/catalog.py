@@ -1,4 +1,10 @@
-"""The catalog: each row that a job will write, with its files and its labels."""
+"""The catalog: each row that a job will write, with its files and its labels.
+
+Without a table, `class_folders` makes the labels. With one, `readers` turn each file into a sheet
+of text, `merge` makes the sheets one table, `join` finds each row's image, and `labelling` types
+the columns. For the target, `inference` decides what the cells are, unless one of the `doubts`
+stops it, and `targets` turns them into numbers.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -16,21 +22,18 @@ from pipeprep.files.listing import (
     sample_tokens,
 )
 from pipeprep.files.tree import File
-from pipeprep.model.arrays import Array, digests, is_text, text_array, texts, utf8
+from pipeprep.model.arrays import Array, digests, text_array, texts, utf8
 from pipeprep.model.errors import DataError, UsageError
-from pipeprep.model.labels import Labels, Target, find_column
+from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed
-from pipeprep.tables.cell_types import INTEGER
 from pipeprep.tables.class_folders import folder_labels
-from pipeprep.tables.inference import choose_columns
 from pipeprep.tables.join import choose_id_columns, join
+from pipeprep.tables.labelling import table_labels
 from pipeprep.tables.matching import Matcher
-from pipeprep.tables.merge import Table, merge
+from pipeprep.tables.merge import merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
-from pipeprep.tables.targets import encode_targets
 
-_MOST_CATEGORIES = 256
 # Seeds that keep a row which had no image apart from the image of that name, once it arrives.
 LEFT_OUT_ID, LEFT_OUT_FILE = 0, 1
 
@@ -139,7 +142,7 @@ def _from_tables(
     if settings.no_target:
         labels = Labels(ids, {table.id_column: ids}, table.id_column)
     else:
-        labels = _labels(table, ids, rows, settings, like)
+        labels = table_labels(table, ids, rows, settings, like)
         if labels.target is None and table.columns and not like:
             notes.append(f"No target. Name one with --target; columns: {listed(table.columns, 30)}")
         notes += _similar_classes(labels.target)
@@ -176,53 +179,3 @@ def _similar_classes(target: Target | None) -> list[str]:
         spellings.setdefault(name.casefold().rstrip("."), []).append(name)
     alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
     return [f"Different classes, though spelt nearly alike: {listed(alike, 5)}."] if alike else []
-
-
-def _labels(
-    table: Table, ids: Array, rows: Array, settings: TableSettings, like: Labels | None
-) -> Labels:
-    like_target = like.target if like else None
-    names = choose_columns(table, settings, like_target)
-    only_ids = like and not table.columns  # a submission
-    asked = "multi-label" if settings.multi_label else settings.target_type
-    if asked and not (names or only_ids):
-        option = "--multi-label" if settings.multi_label else "--target-type"
-        raise UsageError(f"{option} needs a target column: name it with --target")
-    target, targets = None, None
-    if names:
-        target, targets = encode_targets(table, names, rows, asked, like_target)
-        _check_width(target, targets, like)
-    columns, categories = {}, {}
-    for name in table.order:
-        twin = find_column(name, like.columns) if like else None
-        model = like.columns[twin] if like and twin else None
-        if name == table.id_column:
-            columns[name] = ids
-        elif target and target.kind in ("multi-label", "vector") and name in names:
-            columns[name] = text_array(table.columns[name])[rows]
-        else:
-            # As numbers, the classes 250.1 and 250.10 would be one.
-            if (
-                asked == "class"
-                and name in names
-                and not all(map(INTEGER.fullmatch, set(table.columns[name]) - {""}))
-            ):
-                model = text_array([])
-            columns[name] = table.typed(name, model)[rows]
-            if like and twin in like.categories:
-                categories[name] = like.categories[twin]
-            elif (
-                is_text(columns[name]) and len(seen := set(table.columns[name])) <= _MOST_CATEGORIES
-            ):
-                categories[name] = sorted(seen - {""})
-    return Labels(ids, columns, table.id_column, target, targets, categories)
-
-
-def _check_width(target: Target, targets: Array, like: Labels | None) -> None:
-    if target.kind != "vector" or not like or like.targets is None or like.targets.ndim != 2:
-        return
-    if targets.shape[1] != like.targets.shape[1]:
-        raise DataError(
-            f"the --like store's targets have {counted(like.targets.shape[1], 'number')} each, "
-            f"but these have {targets.shape[1]:,}"
-        )

@@ -68,6 +68,12 @@ def has_decimal_comma(cells: Sequence[str]) -> bool:
     return any(map(certain.fullmatch, present)) and _read_with(",", present) is not None
 
 
+def has_decimal_point(cells: Sequence[str]) -> bool:
+    """Whether one of these is a number whose point cannot separate thousands."""
+    certain = re.compile(r"[-+]?(0?\.[0-9]+|[0-9]{4,}\.[0-9]+|[0-9,]+\.([0-9]{1,2}|[0-9]{4,}))")
+    return any(map(certain.fullmatch, cells))
+
+
 def _plain_numbers(name: str, cells: list[str], decimal_comma: bool) -> list[str] | None:
     """The cells as Python spells numbers, or None unless all are numbers in one convention."""
     readings = {point: _read_with(point, cells) for point in ".,"}
@@ -81,7 +87,8 @@ def _plain_numbers(name: str, cells: list[str], decimal_comma: bool) -> list[str
     raise DataError(
         f"column {name!r}: {unclear} could be {unclear.replace(other, '')} or "
         f"{unclear.replace(',', '.')}",
-        advice="Save the table with decimal points and no thousands separator.",
+        advice="Save the table with commas between cells, decimal points, and no thousands "
+        "separator.",
     )
 
 

@@ -131,7 +131,8 @@ def _combinations(cells: list[str]) -> Doubt | None:
             # In a name, a comma has a space after it.
             or (re.search(r";|,[^\s0-9]", cell) and any(uses[part] > 1 for part in parts[cell]))
         ]
-        if found:
+        # Among hundreds of names with spaces, `ski mask` beside `ski` and `mask` is chance.
+        if found and 10 * len(found) >= len(joined):
             return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS))
     return None
 

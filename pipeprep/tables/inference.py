@@ -75,7 +75,7 @@ def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | 
     # -1 is how some tables say that a row has no mask.
     listing = [cell for cell in cells if cell != "-1"]
     if all(map(_LISTED_INTEGERS.fullmatch, listing)) and not all(map(str.isdigit, listing)):
-        lists = {cell: list(map(int, re.findall("[0-9]+", cell))) for cell in listing}
+        lists = {cell: list(map(int, cell.replace("|", " ").split())) for cell in listing}
         doubt = doubts.doubt_about_number_lists(lists)
         if doubt or len(listing) == len(cells):
             return "multi-label", doubt

@@ -53,14 +53,16 @@ def separator_of(cells: Iterable[str]) -> str:
 
 
 def classes_in(cell: str, separator: str) -> list[str]:
-    pieces, inside = quoted_items(cell), inside_brackets(cell)
-    if pieces is None and inside is not None:
+    inside = inside_brackets(cell)
+    if inside is None:
+        pieces = cell.split(None if separator == " " else separator)
+    elif (items := quoted_items(cell)) is not None:
+        pieces = items
+    else:
         # Brackets hold commas, so a space in them is part of a name, except among numbers.
         marks = r"[\s,;|]" if holds_numbers(cell) else "[,;|]"
         pieces = [piece.strip().strip("'\"") for piece in re.split(marks, inside)]
-    elif pieces is None:
-        pieces = cell.split(None if separator == " " else separator)
-    return [unicodedata.normalize("NFC", piece.strip()) for piece in pieces if piece.strip()]
+    return [unicodedata.normalize("NFC", piece) for piece in map(str.strip, pieces) if piece]
 
 
 def numbers_in(cell: str) -> list[float] | None:

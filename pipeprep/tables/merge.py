@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import find_column
-from pipeprep.tables.cell_types import has_decimal_comma, typed
+from pipeprep.tables.cell_types import has_decimal_comma, has_decimal_point, typed
 from pipeprep.tables.readers.contract import Sheet
 
 
@@ -18,6 +18,7 @@ class Table:
     order: list[str] = field(default_factory=list)  # all, the ids among them
     sheets: Sequence[Sheet] = ()
     decimal_commas: frozenset[str] = frozenset()  # the columns that show them
+    comma_is_decimal: bool = False  # so that the point in 1.200 may separate thousands
 
     def where(self, row: int) -> str:
         """The file and line of a row."""
@@ -36,7 +37,7 @@ class Table:
         return Fault(self.ids[row], f"has {shown!r} ({self.where(row)})")
 
     def typed(self, name: str, like: Array | None = None) -> Array:
-        return typed(name, self.columns[name], bool(self.decimal_commas), like)
+        return typed(name, self.columns[name], self.comma_is_decimal, like)
 
 
 def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
@@ -81,4 +82,9 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
         table.decimal_commas = frozenset(
             name for name, cells in table.columns.items() if has_decimal_comma(cells)
         )
+    # Spreadsheets put semicolons between cells where the comma is the decimal mark.
+    semicolons = any(sheet.delimiter == ";" for sheet in sheets)
+    table.comma_is_decimal = bool(table.decimal_commas) or (
+        semicolons and not any(map(has_decimal_point, table.columns.values()))
+    )
     return table

@@ -184,7 +184,7 @@ def _quantities(table: Table, name: str, rows: Array) -> Array:
     unit = Counter(unit for _, unit in found).most_common(1)[0][0]
     odd = rows[[other != unit for _, other in found]]
     _refuse(table, name, odd, "a target in another unit than the others", "Correct them.")
-    values = typed(name, [number for number, _ in found], bool(table.decimal_commas))
+    values = typed(name, [number for number, _ in found], table.comma_is_decimal)
     if is_text(values):
         raise DataError(
             f"the numbers in the target column {name!r} are not all written in one way",

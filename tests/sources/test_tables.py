@@ -69,6 +69,7 @@ def test_sound_utf_8_is_never_taken_for_another_encoding(names, count):
         ("id\tlabel\na\t1,5\nb\t5,5\n", [1.5, 5.5]),
         ("id\tlabel\na\t1,5\nb\t-2,5\n", [1.5, -2.5]),
         ("id;label\na;1,5\nb;2\n", [1.5, 2]),
+        ("id;label;weight\na;1.250;0.5\nb;2;1\n", [1.25, 2]),
         ("id;label\na;1.000,5\nb;2.000\n", [1000.5, 2000]),
     ],
 )
@@ -164,6 +165,7 @@ def test_columns_are_typed_from_all_their_values():
         ('id,label\na,"1,234"\nb,3\nc,4\n', "1234 or 1.234"),
         ("id\tlabel\na\t0\nb\t1,2\nc\t3,10\n", "--multi-label"),
         ("id\tlabel\ttags\na\t1.250\t1,2\nb\t2.500\t3\nc\t3.125\t4\n", "1250 or 1.250"),
+        ("id;label\na;45\nb;1.200\nc;8\n", "1200 or 1.200"),
         ("id,label\na,12 500\nb,900\nc,1 200\n", "one number or a list"),
         ("id,label,patient\na,0,p\nb,1,q\nc,1", "ends in the middle of line 4"),
         (

@@ -89,6 +89,7 @@ def test_two_readings_stop_and_the_way_out_works(cells, line, way_out, targets):
         ["terrier", "bull terrier", "Staffordshire bull terrier", "bull mastiff"],
         ["Tomato healthy", "Tomato Late blight", "Potato healthy", "Potato Late blight"],
         ["tench, Tinca tinca", "Nevus, NOS", "Melanoma, NOS"],
+        ["ski", "mask", "ski mask", *(f"{letter} shark" for letter in "abcdefghijkl")],
         ["A+", "A-", "A", "C", "C++", "C#"],
         ["1-2", "12", "3-9", "60+"],
         ["0", "1", "2", "A", "B", "C", "O"],
