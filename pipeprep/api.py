@@ -34,7 +34,13 @@ def open(path: Location) -> "Store":
     """
     from pipeprep.reader.store import open
 
-    return open(path)
+    return open(path, _notebook_html)
+
+
+def _notebook_html(store: "Store") -> str:
+    from pipeprep.inspect.overview import as_html
+
+    return as_html(store)
 
 
 @keywords_of(PackSettings)

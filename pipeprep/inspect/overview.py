@@ -4,7 +4,7 @@ import base64
 import html
 import io
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.report import Report, entry, tally_text
 from pipeprep.model.wording import byte_size, counted, dimensions, listed, printable
+from pipeprep.reader.store import Store
 from pipeprep.store.duplicates import Duplicates, duplicate_sets
-
-if TYPE_CHECKING:  # A Store shows itself through this module.
-    from pipeprep.reader.store import Store
 
 _MOST_LINES = 12
 
@@ -108,7 +106,7 @@ class Overview(Report):
         return lines
 
 
-def overview(store: "Store", label: str) -> Overview:
+def overview(store: Store, label: str) -> Overview:
     contents, labels = store.stored.contents, store.labels
     rows = contents.rows[store.rows]
     mean, std = store.stats()
@@ -149,7 +147,7 @@ def overview(store: "Store", label: str) -> Overview:
     )
 
 
-def as_html(store: "Store") -> str:
+def as_html(store: Store) -> str:
     if not len(store):
         return html.escape(repr(store))
     picture = io.BytesIO()

@@ -2,7 +2,6 @@
 
 import math
 import unicodedata
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -10,9 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from pipeprep.imaging.pixels import as_image, full_scale, on_white, to_dtype
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.wording import printable
-
-if TYPE_CHECKING:  # A Store shows itself through this module.
-    from pipeprep.reader.store import Store
+from pipeprep.reader.store import Store
 
 _TILES, _MOST_TILES, _COLUMNS = 24, 2000, 8
 _TILE, _CAPTION, _GAP = 128, 30, 8
@@ -26,7 +23,7 @@ _STAIN_COLORS = {
 }
 
 
-def contact_sheet(store: "Store") -> Image.Image:
+def contact_sheet(store: Store) -> Image.Image:
     rows = _chosen_rows(store)
     columns = min(len(rows), max(_COLUMNS, math.isqrt(len(rows))))
     cell_width, cell_height = _TILE + _GAP, _TILE + _CAPTION + _GAP
@@ -47,7 +44,7 @@ def contact_sheet(store: "Store") -> Image.Image:
     return sheet
 
 
-def _chosen_rows(store: "Store") -> list[int]:
+def _chosen_rows(store: Store) -> list[int]:
     """Spread evenly through each class, class by class."""
     labels = store.labels
     classes = labels.class_of_rows()

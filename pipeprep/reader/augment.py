@@ -1,15 +1,16 @@
 """Random augmentation: what may be done, and the seeded draw for each sample."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from math import log
-from typing import NamedTuple
+from math import inf, log
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
+from pipeprep.reader.arguments import check_flag, is_flag
 
 _NAMES = ("hflip", "vflip", "rot90", "crop")
 
@@ -33,21 +34,27 @@ class Augment:
     ratio: tuple[float, float] = (3 / 4, 4 / 3)  # its aspect, against the image's
 
     def __post_init__(self) -> None:
-        if not (0 < self.scale[0] <= self.scale[1] <= 1 and 0 < self.ratio[0] <= self.ratio[1]):
+        for name in _NAMES:
+            check_flag(name, getattr(self, name))
+        if not (_is_range(self.scale) and _is_range(self.ratio) and self.scale[1] <= 1):
             raise UsageError("scale and ratio are (least, most), above 0, with scale at most 1")
 
     @classmethod
     def of(cls, given: "Augmentation") -> "Augment | None":
         if isinstance(given, Augment):
             return given
-        if not given:
-            return None
-        if given is True:
-            return cls(hflip=True, crop=True)
+        if given is None or is_flag(given):
+            return cls(hflip=True, crop=True) if given else None
+        if isinstance(given, Mapping) or not isinstance(given, Iterable):
+            raise UsageError(
+                f"augment takes True, an Augment or any of {listed(_NAMES)}, not {given!r}",
+                advice="A function of your own goes in transform=.",
+            )
         names = given.replace(",", " ").split() if isinstance(given, str) else list(given)
-        if unknown := set(names) - set(_NAMES):
-            raise UsageError(f"augment takes {listed(_NAMES)}, not {listed(sorted(unknown))}")
-        return cls(*(name in names for name in _NAMES))  # type: ignore[arg-type]
+        if unknown := [str(name) for name in names if name not in _NAMES]:
+            raise UsageError(f"augment takes {listed(_NAMES)}, not {listed(unknown)}")
+        chosen: dict[str, Any] = dict.fromkeys(names, True)
+        return cls(**chosen) if chosen else None
 
     def draw(self, count: int, random: np.random.RandomState) -> Draw:
         turns = random.randint(4, size=count) * self.rot90
@@ -65,6 +72,14 @@ class Augment:
 
 
 Augmentation = Augment | Iterable[str] | str | bool | None
+
+
+def _is_range(pair: Any) -> bool:
+    try:
+        least, most = pair
+        return bool(0 < least <= most < inf)
+    except (TypeError, ValueError):
+        return False
 
 
 def augmented(images: Array, draw: Draw) -> Array:

@@ -12,6 +12,7 @@ from pipeprep.model.arrays import Array
 # TensorFlow and JAX take an array as it is if it is aligned so, and copy it otherwise.
 _ALIGNMENT = 64
 _SPARE_BYTES = 400_000_000
+_OLDEST_TRIED = 16
 
 
 class Buffers:
@@ -23,15 +24,26 @@ class Buffers:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._spare: deque[memoryview] = deque(maxlen=max(2, _SPARE_BYTES // (size + 1)))
+        self._lent: deque[tuple[weakref.ref[Array], memoryview]] = deque(
+            maxlen=max(2, _SPARE_BYTES // (size + 1))
+        )
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        try:
-            block = self._spare.pop()
-        except IndexError:
-            padded = np.empty(self._size + _ALIGNMENT, np.uint8)
-            block = padded[-padded.ctypes.data % _ALIGNMENT :].data
+        block = self._free_block()
         # Built on a memoryview, this array is the base of every view that is made of it.
         owner = np.frombuffer(block, dtype, math.prod(shape))
-        weakref.finalize(owner, self._spare.append, block).atexit = False
+        # The reference has no callback, because Python discards a Ctrl-C that arrives in one.
+        self._lent.append((weakref.ref(owner), block))
         return owner.reshape(shape)
+
+    def _free_block(self) -> memoryview:
+        for _ in range(_OLDEST_TRIED):
+            try:
+                owner, block = self._lent.popleft()
+            except IndexError:
+                break
+            if owner() is None:
+                return block
+            self._lent.append((owner, block))
+        padded = np.empty(self._size + _ALIGNMENT, np.uint8)
+        return padded[-padded.ctypes.data % _ALIGNMENT :].data

@@ -1,29 +1,39 @@
-"""Keras 3 on any back end: `Batches`; and for TensorFlow, `tf_dataset` and `tfrecord_dataset`."""
+"""Keras 3 on any back end: `Batches`; and for TensorFlow, `tf_dataset` and `tfrecord_dataset`.
 
+Keras tells a dataset little. `fit` asks for every index once in a pass, in an order of its own,
+and with `steps_per_epoch` a pass spans several of its epochs. Its workers would begin the pass
+again at each of those. So Batches has no Keras workers, and reads ahead by itself: the indices of
+a shuffled pass are given the batches in the order of asking, which also keeps "blocks" together.
+"""
+
+import os
+import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any, Unpack
 
 from pipeprep.config.option import Location
 from pipeprep.model.errors import require
-from pipeprep.reader.feed import FeedOptions, Normalize
+from pipeprep.reader.feed import FeedOptions
 from pipeprep.reader.numpy_feed import NumpyFeed
 from pipeprep.reader.order import Shuffle
+from pipeprep.reader.prefetch import interruptible
+from pipeprep.reader.scaling import Normalize
 from pipeprep.reader.store import Store
 from pipeprep.reader.tf_data import tf_dataset, tfrecord_dataset
 
 keras = require("keras", "keras", "pipeprep.reader.keras")
 
 __all__ = ["Batches", "tf_dataset", "tfrecord_dataset"]
-# Keras reads up to this many batches before the first epoch, to learn their shapes.
-_PROBED = {0, 1}
 
 
 class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
     """NHWC batches of `(images, targets)`, or the images alone without a target.
 
     With `columns`, the input is `(images, features)`. `batches[i]` is the same until the pass ends;
-    then the epoch advances and the samples are shuffled again.
+    then `epoch` advances and the samples are shuffled again. Without `seed`, one is drawn from the
+    generator that `keras.utils.set_random_seed` seeds. To resume, give `epoch=` or `callback()`.
     """
 
     def __init__(
@@ -31,44 +41,150 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         store: Store | Location,
         batch_size: int,
         shuffle: Shuffle = False,
-        seed: int = 0,
+        seed: int | None = None,
         drop_last: bool = False,
         normalize: Normalize = None,
         **options: Unpack[FeedOptions],
     ) -> None:
+        super().__init__()
         self._feed = NumpyFeed(store, batch_size, shuffle, seed, drop_last, normalize, **options)
-        super().__init__(workers=max(1, self._feed.threads), max_queue_size=self._feed.threads + 2)
-        self.store, self.epoch = self._feed.store, 0
-        self._served: set[int] = set()
-        self._overdue = False
-        self._lock = threading.Lock()
+        if _processes() == 1 and "TF_CONFIG" not in os.environ:
+            self._feed.draw_seed(lambda: random.getrandbits(62))
+        self.store, self.epoch = self._feed.store, self._feed.first_epoch
+        self._length = len(self._feed.order)
+        self._places: dict[int, int] = {}  # for each index served in this pass, its batch
+        self._skipped = 0  # batches used before a resume in the middle of a pass
+        self._driven = False  # whether Keras is making this pass
+        self._counted = False  # whether Keras has counted the batches since the last was served
+        self._offered: dict[int, Any] = {}
+        self._reader = _Reader(self._feed)
 
     def __len__(self) -> int:
-        return len(self._feed)
+        return self._length
+
+    @property
+    def num_batches(self) -> int:
+        """Keras reads this, and then calls `on_epoch_end`, when it gives up a pass."""
+        self._counted = True
+        return len(self)
 
     def __getitem__(self, index: int) -> Any:
-        index = range(len(self))[index]
-        with self._lock:
-            if self._overdue and len(self._served) == len(self):
-                self._advance()
-            self._served.add(index)
-            epoch = self.epoch
-        return self._feed.arrays(self._feed.batch(epoch, index))
+        index = range(self._length)[index]
+        if (offered := self._offered.pop(index, None)) is not None:
+            return offered
+        # Several workers or processes each ask for some of the indices, in no common order.
+        alone = self._driven and self.workers <= 1 and not self.use_multiprocessing
+        in_turn = alone and self._feed.shuffled and _processes() == 1
+        next_place = self._skipped + len(self._places)
+        place = self._places.setdefault(index, next_place if in_turn else index)
+        self._counted = False
+        later, place = divmod(place, self._length)
+        if alone:
+            return self._reader.read(self.epoch + later, place)
+        return self._feed.arrays(self._reader.pass_of(self.epoch + later).batch(place))
 
     def __iter__(self) -> Iterator[Any]:
+        return interruptible(self._pass())
+
+    def _pass(self) -> Generator[Any, None, None]:
         epoch = self.epoch
-        self._advance()
-        return self._feed.stream(self._feed.arrays, epoch)
+        self._start(epoch + 1)
+        with closing(self._feed.stream(self._feed.arrays, epoch)) as batches:
+            for index, batch in enumerate(batches):
+                self._offered = {index: batch}  # It goes through a subclass's __getitem__.
+                batch, self._offered = self[index], {}
+                yield batch
+
+    def on_epoch_begin(self) -> None:
+        if not self._driven:
+            self._places, self._driven = {}, True
 
     def on_epoch_end(self) -> None:
         """Keras also calls this before the first epoch and, with `steps_per_epoch`, mid-pass."""
-        with self._lock:
-            if len(self._served) == len(self):
-                self._advance()
-            elif self._served <= _PROBED:
-                self._served.clear()
-            else:
-                self._overdue = True  # Reshuffling now would repeat some samples and skip others.
+        served = len(self._places)
+        whole = served >= max(1, self._length // _processes())
+        if self._counted:
+            # Before it trains, Keras looks at a batch or two to learn their shapes.
+            trained = self._driven and (whole or served > 1)
+            self._start(self.epoch + 1 if trained else self.epoch)
+        elif whole:
+            self._start(self.epoch + 1)
 
-    def _advance(self) -> None:
-        self.epoch, self._served, self._overdue = self.epoch + 1, set(), False
+    def _start(self, epoch: int) -> None:
+        self.epoch, self._places, self._driven, self._counted = epoch, {}, False, False
+        self._reader.stop()
+
+    def callback(self) -> Any:
+        """A callback for `fit` that starts these batches where its first epoch belongs.
+
+        That is the epoch that BackupAndRestore has restored, or `initial_epoch`.
+        """
+        return _Resume(self)
+
+    def _resume(self, epoch: int, steps: int | None) -> None:
+        # Keras cuts an epoch short where a pass ends, so each pass begins with an epoch.
+        length = max(1, self._length // _processes())
+        steps = steps or length
+        passes, epochs = divmod(epoch, -(-length // steps))
+        self._start(passes)
+        self._skipped = epochs * steps
+
+
+class _Resume(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
+    def __init__(self, batches: Batches) -> None:
+        super().__init__()
+        self._batches, self._first = batches, True
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._first = True
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self._first and epoch:
+            self._batches._resume(epoch, self.params.get("steps"))
+        self._first = False
+
+
+class _Reader:
+    """Gives any batch, and reads ahead on threads for as long as they are asked for in order."""
+
+    def __init__(self, feed: NumpyFeed) -> None:
+        self._feed, self._lock = feed, threading.Lock()
+        self.pass_of = feed.recent_passes()
+        self._ahead: Generator[Any, None, None] | None = None
+        self._expected: tuple[int, int] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Reader, (self._feed,)
+
+    def read(self, epoch: int, index: int) -> Any:
+        one_pass = self.pass_of(epoch)
+        with self._lock:
+            in_order = self._expected in (None, (epoch, index)) or index == 0
+            if self._expected != (epoch, index):
+                self._close()
+            self._expected = None  # A stream that raises has ended.
+            if in_order:
+                self._ahead = self._ahead or one_pass.stream(self._feed.arrays, index)
+                batch = next(self._ahead)
+            else:
+                batch = self._feed.arrays(one_pass.batch(index))
+            self._expected = epoch, index + 1
+            return batch
+
+    def stop(self) -> None:
+        with self._lock:
+            self._close()
+            self._expected = None
+
+    def _close(self) -> None:
+        if self._ahead:
+            self._ahead.close()
+        self._ahead = None
+
+
+def _processes() -> int:
+    """Among how many processes `keras.distribution` shares out the indices."""
+    distribution = keras.distribution.distribution()
+    if not getattr(distribution, "auto_shard_dataset", False):
+        return 1
+    return int(getattr(distribution, "num_data_shards", 1))

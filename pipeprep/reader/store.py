@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,20 +16,25 @@ from pipeprep.model.errors import BadImage, StoreError, UsageError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe, Shape
 from pipeprep.model.wording import counted, dimensions, listed
-from pipeprep.reader.pixels import CachedPixels, MappedPixels, PixelSource
+from pipeprep.reader.decoded import CachedPixels, PixelSource, StoredPixels
+from pipeprep.reader.metadata import Table, frozen
 from pipeprep.reader.prefetch import default_threads, prefetched
 from pipeprep.reader.stats import channel_sums, mean_and_std
-from pipeprep.reader.table import Table, frozen
 from pipeprep.store.fetch import local_store
 from pipeprep.store.stored import Stored, open_whole
 
 _BLOCK_BYTES = 1 << 22
 
+# Draws a store in a notebook. It is pickled with the store, so it cannot be a lambda.
+Html = Callable[["Store"], str] | None
 
-def open(path: Location) -> "Store":
+
+def open(path: Location, html: Html = None) -> "Store":
     """Open a store of any format, from a path or a URL. Raises StoreError if it is not whole."""
-    stored = open_whole(local_store(path).absolute())
-    return Store(stored, MappedPixels(stored), np.arange(len(stored.contents.rows)))
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"a store is opened from a path or a URL, not {type(path).__name__}")
+    stored = open_whole(local_store(os.path.expanduser(path)).absolute())
+    return Store(stored, StoredPixels(stored), np.arange(len(stored.contents.rows)), html)
 
 
 class Store:
@@ -39,8 +44,22 @@ class Store:
     The arrays are the caller's own. A damaged image raises StoreError when it is first read.
     """
 
-    def __init__(self, stored: Stored, pixels: PixelSource, rows: Array) -> None:
-        self.stored, self.pixels, self.rows = stored, pixels, rows
+    def __init__(self, stored: Stored, pixels: PixelSource, rows: Array, html: Html) -> None:
+        self.stored, self.pixels, self.rows, self._html = stored, pixels, rows, html
+
+    def close(self) -> None:
+        """Let go of the files, which a store shares with all its views and their Loaders.
+
+        Reading an image from any of them then raises StoreError. Labels stay readable, and so do
+        images already decoded by `load()` or a cache.
+        """
+        self.pixels.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -109,11 +128,12 @@ class Store:
 
     @cached_property
     def table(self) -> Table:
-        return Table(self.labels)
+        return Table.of(self.labels)
 
     def subset(self, indices_or_mask: Any) -> "Store":
         """A view of these rows. Nothing is copied."""
-        return Store(self.stored, self.pixels, self._select(indices_or_mask).reshape(-1))
+        rows = self._select(indices_or_mask).reshape(-1)
+        return Store(self.stored, self.pixels, rows, self._html)
 
     def split(self, fold: int | str = 0) -> tuple["Store", "Store"]:
         """(training, validation) views: the validation rows are those of `fold`."""
@@ -144,7 +164,7 @@ class Store:
         """The same view, decoded into RAM."""
         cached = CachedPixels(self.pixels, self.rows)
         self._in_blocks(cached.fill, len(cached.rows))
-        return Store(self.stored, cached, self.rows)
+        return Store(self.stored, cached, self.rows, self._html)
 
     def _in_blocks(self, action: Callable[[int, int], Any], count: int) -> list[Any]:
         step = max(1, _BLOCK_BYTES // self.pixels.row_bytes)
@@ -178,7 +198,9 @@ class Store:
                 f"prepare takes a path or a file's bytes, not {type(given[0]).__name__}"
             )
         files = [
-            Path(one).read_bytes() if isinstance(one, str | os.PathLike) else bytes(one)
+            Path(os.path.expanduser(one)).read_bytes()
+            if isinstance(one, str | os.PathLike)
+            else bytes(one)
             for one in given
         ]
         rendered = Sample(files, steps[0]).render(steps, loaded)
@@ -194,20 +216,18 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         whole = np.array_equal(self.rows, np.arange(len(self.stored.contents.rows)))
         identity = self.stored.located.manifest["checksum"]
-        return _reopened, (self.path, identity, slice(None) if whole else self.rows)
+        return _reopened, (self.path, identity, slice(None) if whole else self.rows, self._html)
 
     def __repr__(self) -> str:
         shape = dimensions(self.image_shape)
         return f"<Store {self.path.name}: {counted(len(self), 'image')} of {shape} {self.dtype}>"
 
-    def _repr_html_(self) -> str:
-        from pipeprep.inspect.overview import as_html
-
-        return as_html(self)
+    def _repr_html_(self) -> str | None:
+        return self._html(self) if self._html else None
 
 
-def _reopened(path: Path, identity: str, rows: Any) -> Store:
-    store = open(path)
+def _reopened(path: Path, identity: str, rows: Any, html: Html = None) -> Store:
+    store = open(path, html)
     if store.stored.located.manifest["checksum"] != identity:
         raise StoreError(f"{path} has been replaced since this view of it was made; open it again")
     return store.subset(rows)

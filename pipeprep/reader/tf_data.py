@@ -1,26 +1,39 @@
 """tf.data: over any store through the shared reader, or over TFRecords in TensorFlow ops alone."""
 
+import os
 from itertools import count
 from typing import Any, Unpack
 
 import numpy as np
 
 from pipeprep.config.option import Location
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError, require
-from pipeprep.reader.feed import FeedOptions, Normalize, as_store, scaling
+from pipeprep.reader.arguments import check_flag, check_whole
+from pipeprep.reader.feed import SEED_OF_RANKS, FeedOptions, as_store
 from pipeprep.reader.numpy_feed import NumpyFeed, structured
 from pipeprep.reader.order import Shuffle
+from pipeprep.reader.scaling import Normalize, Scaling
 from pipeprep.reader.store import Store
 from pipeprep.store.formats.example import IMAGE
 
 _SHUFFLE_BUFFER_BYTES = 1_000_000_000
+_MOST_OPEN_SHARDS = 64
+_SEEDS = 2**31 - 1
+
+
+def _drawn_seed(tf: Any) -> int:
+    if "TF_CONFIG" in os.environ:  # This is one of several workers.
+        return SEED_OF_RANKS
+    with tf.init_scope():
+        return int(tf.random.uniform((), maxval=_SEEDS, dtype=tf.int64))
 
 
 def tf_dataset(
     store: Store | Location,
     batch_size: int,
     shuffle: Shuffle = False,
-    seed: int = 0,
+    seed: int | None = None,
     drop_last: bool = False,
     normalize: Normalize = None,
     **options: Unpack[FeedOptions],
@@ -28,18 +41,21 @@ def tf_dataset(
     """The batches of `Batches` as a tf.data.Dataset of known length. Each pass is an epoch."""
     tf = require("tensorflow", "tensorflow", "tf_dataset")
     feed = NumpyFeed(store, batch_size, shuffle, seed, drop_last, normalize, **options)
-    if not len(feed):
+    feed.draw_seed(lambda: _drawn_seed(tf))
+    length = len(feed.order)
+    if not length:
         raise UsageError(f"{len(feed.store)} rows make no batch of {batch_size}")
-    first = feed.arrays(feed.batch(0, 0))
+    pass_of = feed.recent_passes()
+    first = feed.arrays(pass_of(feed.first_epoch).batch(0))
     leading = batch_size if drop_last else None
     specs = [
         tf.TensorSpec((leading, *part.shape[1:]), part.dtype) for part in tf.nest.flatten(first)
     ]
     structure = tf.nest.map_structure(lambda _: 0, first)
-    epochs = count()
+    epochs = count(feed.first_epoch)
 
     def read(epoch: Any, index: Any) -> Any:
-        return tf.nest.flatten(feed.arrays(feed.batch(int(epoch), int(index))))
+        return tf.nest.flatten(feed.arrays(pass_of(int(epoch)).batch(int(index))))
 
     def tensors(epoch: Any, index: Any) -> Any:
         parts = tf.numpy_function(
@@ -51,12 +67,12 @@ def tf_dataset(
 
     def one_pass(_: Any) -> Any:
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
-        return tf.data.Dataset.range(len(feed)).map(lambda index: (epoch, index))
+        return tf.data.Dataset.range(length).map(lambda index: (epoch, index))
 
     return (
         tf.data.Dataset.range(1)
         .flat_map(one_pass)
-        .apply(tf.data.experimental.assert_cardinality(len(feed)))
+        .apply(tf.data.experimental.assert_cardinality(length))
         .map(tensors, num_parallel_calls=feed.threads or None)
         .prefetch(2)
     )
@@ -66,53 +82,40 @@ def tfrecord_dataset(
     store: Store | Location,
     batch_size: int,
     shuffle: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
     drop_last: bool = False,
     normalize: Normalize = None,
     location: str | None = None,
+    epoch: int = 0,
 ) -> Any:
     """A TFRecord store read by TensorFlow ops alone, with no Python in the graph, as TPUs need.
 
     `location` is a copy of the store's folder for TensorFlow to read instead, such as a gs:// URL.
-    Shuffling mixes the shards through a buffer, so its order is not `tf_dataset`'s.
+    Shuffling mixes the shards through a buffer, so its order is not `tf_dataset`'s. `epoch` gives a
+    resumed run new orders, though not those of an unbroken run.
     """
     tf = require("tensorflow", "tensorflow", "tfrecord_dataset")
     view = as_store(store)
+    batch_size, epoch = check_whole("batch_size", batch_size, 1), check_whole("epoch", epoch, 0)
+    shuffle, drop_last = check_flag("shuffle", shuffle), check_flag("drop_last", drop_last)
+    if seed is None:
+        seed = _drawn_seed(tf) if shuffle else 0
+    seed = check_whole("seed", seed, 0) + epoch * 1_000_003
+    factors = Scaling.of(normalize, view, transformed=False).before
     if not view.stored.format.sharded:
         raise UsageError(f"{view.path.name} is not a TFRecord store; use tf_dataset")
     if not len(view) or (np.diff(np.sort(view.rows) if shuffle else view.rows) <= 0).any():
         raise UsageError("shards are read front to back, so the view must keep the store's order")
-    all_rows, all_ids = view.stored.contents.rows, view.stored.contents.labels.ids
-    wanted = np.zeros(len(all_rows), bool)
-    wanted[view.rows] = True
-    numbers, shard_of = np.unique(all_rows["part"][view.rows], return_inverse=True)
-    shards = []
-    for number in numbers.tolist():
-        path = view.stored.parts[number]
-        records = tf.data.TFRecordDataset(
-            f"{location.rstrip('/')}/{path.name}" if location else str(path)
-        )
-        inside = all_rows["part"] == number
-        if not wanted[inside].all():
-            flagged = tf.data.Dataset.zip(
-                records, tf.data.Dataset.from_tensor_slices(wanted[inside])
-            )
-            records = flagged.filter(lambda _, keep: keep).map(lambda record, _: record)
-        expected = tf.data.Dataset.from_tensor_slices(all_ids[inside & wanted].astype(object))
-        shards.append(tf.data.Dataset.zip(records, expected))
-    choices = tf.data.Dataset.from_tensor_slices(shard_of.astype(np.int64))
+    folder = view.path if location is None else location
+    records = _records(tf, view, os.path.expanduser(folder), seed if shuffle else None)
     if shuffle:
-        choices = choices.shuffle(len(view), seed)
-    records = tf.data.Dataset.choose_from_datasets(shards, choices)
-    if shuffle:
-        room = max(1, int(_SHUFFLE_BUFFER_BYTES / all_rows["length"].mean()))
+        room = max(1, int(_SHUFFLE_BUFFER_BYTES / view.stored.contents.rows["length"].mean()))
         records = records.shuffle(min(len(view), room), seed + 1)
     dataset = (
         records.apply(tf.data.experimental.assert_cardinality(len(view)))
         .map(_parser(tf, view), num_parallel_calls=tf.data.AUTOTUNE)
         .batch(batch_size, drop_remainder=drop_last)
     )
-    factors = scaling(normalize, view)
 
     def finish(batch: dict[str, Any]) -> Any:
         # TensorFlow opens shards by name, and other folds can have the same names.
@@ -120,10 +123,65 @@ def tfrecord_dataset(
         tf.debugging.Assert(same, [f"{view.path} has been replaced; open it again"])
         images = batch[IMAGE]
         if factors:
-            images = tf.cast(images, tf.float32) * factors[0] + factors[1]
+            images = tf.cast(images, tf.float32) * factors.scale + factors.shift
         return structured(images, None, batch.get("target"))
 
     return dataset.map(finish, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+
+
+def _records(tf: Any, view: Store, folder: str, seed: int | None) -> Any:
+    """(record, expected id) for each row of the view: in order, or with a seed, mixed by shard.
+
+    The shards are dealt into lanes. A lane reads its shards one after another, so that it has a
+    single file open, and each next record is taken from one of the lanes.
+    """
+    contents, datasets = view.stored.contents, tf.data.Dataset
+    parts = contents.rows["part"].astype(np.int64)
+    wanted = np.zeros(len(parts), bool)
+    wanted[view.rows] = True
+    by_shard = np.argsort(parts, kind="stable")
+    edges = tf.constant(np.searchsorted(parts[by_shard], np.arange(len(view.stored.parts) + 1)))
+    paths = tf.constant([f"{folder.rstrip('/')}/{path.name}" for path in view.stored.parts])
+    ids = tf.constant(contents.labels.ids[by_shard].astype(object))
+    keep = tf.constant(wanted[by_shard])
+
+    @tf.function(autograph=False)  # type: ignore[untyped-decorator]
+    def read(shard: Any) -> Any:
+        inside = slice(edges[shard], edges[shard + 1])
+        expected = datasets.from_tensor_slices((ids[inside], keep[inside]))
+        return datasets.zip(tf.data.TFRecordDataset(paths[shard]), expected)
+
+    shards, shard_of = np.unique(parts[np.isin(parts, parts[view.rows])], return_inverse=True)
+    if seed is None:
+        lane_of = _lanes_in_order(shard_of)
+    else:
+        lane_of = np.arange(len(shards)) % _MOST_OPEN_SHARDS
+    by_first_row = np.argsort(np.unique(shard_of, return_index=True)[1])
+    lanes = []
+    for number in range(lane_of.max() + 1):
+        lane = datasets.from_tensor_slices(shards[by_first_row[lane_of[by_first_row] == number]])
+        if seed is not None:
+            lane = lane.shuffle(len(shards), seed + 2 + number)
+        lanes.append(lane.flat_map(read))
+    choices = datasets.from_tensor_slices(lane_of[shard_of].astype(np.int64))
+    if seed is not None:
+        choices = choices.shuffle(len(shard_of), seed)
+    records = datasets.choose_from_datasets(lanes, choices)
+    if not wanted.all():
+        records = records.filter(lambda _, row: row[1])
+    return records.map(lambda record, row: (record, row[0]))
+
+
+def _lanes_in_order(shard_of: Array) -> Array:
+    """A lane for each shard, such that it is finished before the next of that lane begins."""
+    firsts = np.unique(shard_of, return_index=True)[1]
+    lasts = len(shard_of) - 1 - np.unique(shard_of[::-1], return_index=True)[1]
+    lane_of = np.zeros(len(firsts), np.int64)
+    busy_until = np.full(len(firsts), -1)
+    for shard in np.argsort(firsts):
+        lane_of[shard] = np.argmax(busy_until < firsts[shard])
+        busy_until[lane_of[shard]] = lasts[shard]
+    return lane_of
 
 
 def _parser(tf: Any, view: Store) -> Any:

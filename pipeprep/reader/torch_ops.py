@@ -1,11 +1,13 @@
 """Arithmetic on (B, H, W, C) tensors, on any device. None of it waits for the device."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError, require
+from pipeprep.reader.scaling import Scaling, check_transformed
 from pipeprep.reader.store import Store
 
 if TYPE_CHECKING:
@@ -24,37 +26,48 @@ def signed(images: Array) -> Array:
 class Values:
     """From stored values to those that the model gets."""
 
-    def __init__(
-        self, store: Store, scaling: tuple[Array, Array] | None, dtype: Any, device: torch.device
-    ) -> None:
+    def __init__(self, store: Store, scaling: Scaling, dtype: Any, device: torch.device) -> None:
         self._stored: torch.dtype = getattr(torch, store.dtype.name)
         self.carrier = torch.int16 if self._stored == torch.uint16 else self._stored
-        default = self._stored if scaling is None else torch.float32
-        self._dtype = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype or default
-        if not isinstance(self._dtype, torch.dtype) or not (
-            self._dtype.is_floating_point or self._dtype == default
+        default = self._stored if scaling.before is None else torch.float32
+        chosen = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+        if dtype is None:
+            chosen = default
+        if not isinstance(chosen, torch.dtype) or not (
+            chosen.is_floating_point or chosen == default
         ):
             raise UsageError(f"dtype must be a floating-point torch dtype, not {dtype!r}")
+        self._dtype = chosen
         # Repeated along a whole line, since a kernel cannot vectorise over three channels.
-        width = store.image_shape[1]
-        self._scaling = scaling and [
-            torch.from_numpy(np.tile(v, (width, 1))).to(device) for v in scaling
-        ]
+        line = (store.image_shape[1], 1)
+        self._before = [torch.from_numpy(np.tile(v, line)).to(device) for v in scaling.before or ()]
+        self._after = [torch.from_numpy(v[:, None, None]).to(device) for v in scaling.after or ()]
 
     def as_float(self, images: torch.Tensor) -> torch.Tensor:
         return (images.view(torch.uint16) if images.dtype == torch.int16 else images).float()
 
-    def finish(self, images: torch.Tensor) -> torch.Tensor:
-        """May work in place."""
-        if self._scaling:
-            scale, shift = self._scaling
+    def scaled(self, images: torch.Tensor) -> torch.Tensor:
+        """The values that the transform gets, or without one the model. May work in place."""
+        if self._before:
+            scale, shift = self._before
             images = self.as_float(images)
-            return torch.addcmul(shift, images, scale, out=images).to(self._dtype)
+            torch.addcmul(shift, images, scale, out=images)
+            return images if self._after else images.to(self._dtype)
         if images.dtype == torch.int16:
             images = images.view(torch.uint16)
         if images.is_floating_point() and not self._stored.is_floating_point:
             images = images.round_()  # A crop has made them fractions.
         return images.to(self._dtype)
+
+    def transformed(self, images: torch.Tensor, transform: Callable[[Any], Any]) -> Any:
+        """The transform of one or more scaled CHW images, and then the mean and std."""
+        result = transform(images)
+        if not self._after:
+            return result
+        scale, shift = (factor.to(getattr(result, "device", "cpu")) for factor in self._after)
+        floating = isinstance(result, torch.Tensor) and result.is_floating_point()
+        check_transformed(result, floating, -3, len(scale))
+        return (result * scale).add_(shift).to(self._dtype)
 
 
 def cropped(images: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """An ordered parallel map on joblib, which by itself would run ahead without bound."""
 
+import os
 import threading
 import warnings
 from collections import deque
@@ -8,6 +9,8 @@ from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
+
+from pipeprep.model.errors import UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -105,19 +108,30 @@ def map_in_rounds(
 def map_on_executor(
     function: Callable[[T], R], items: Iterable[T], executor: Executor, ahead: int
 ) -> Generator[R, None, None]:
-    """The same on an executor, which is shut down when the generator is closed or dropped."""
+    """Results in order, with at most `ahead` tasks beyond the one that the consumer waits for.
+
+    The executor is shut down when the generator ends, is closed or is dropped.
+    """
     pending: deque[Future[R]] = deque()
+    process = os.getpid()
+
+    def oldest() -> Iterator[R]:
+        yield pending.popleft().result()
+        if os.getpid() != process:  # A fork copies no threads, so waiting would never end.
+            raise UsageError("this loop was begun before a fork; begin a new one in this process")
+
     try:
         for item in items:
             pending.append(executor.submit(function, item))
             if len(pending) > ahead:
-                yield pending.popleft().result()
+                yield from oldest()
         while pending:
-            yield pending.popleft().result()
+            yield from oldest()
     finally:
-        for future in pending:
-            future.cancel()
-        executor.shutdown()
+        if os.getpid() == process:
+            for future in pending:
+                future.cancel()
+            executor.shutdown()
 
 
 @contextmanager

@@ -34,3 +34,12 @@ def stripes(tmp_path_factory):
     from tests.reader.stripes import draw_stripes
 
     return draw_stripes(tmp_path_factory.mktemp("stripes"), 96)
+
+
+@pytest.fixture(scope="session")
+def numbered(tmp_path_factory):
+    """The path of a store of 40 rows, whose targets are their row numbers."""
+    folder = tmp_path_factory.mktemp("numbered")
+    for row in range(40):
+        put(folder / "in" / f"{row:02}" / "0.png", noise(8, 8, row))
+    return packed(folder / "in", folder / "numbered.h5").path

@@ -1,4 +1,7 @@
 import os
+import pickle
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ import pipeprep
 from pipeprep.reader.augment import Augment
 from pipeprep.reader.keras import Batches, tf_dataset, tfrecord_dataset
 from pipeprep.reader.torch import Loader
+from tests.drawing import draw_dataset, number_in
 from tests.helpers import damage_row, packed, python
 
 
@@ -33,7 +37,7 @@ def test_the_adapters_give_the_same_pixels(any_store, options):
 
 
 def test_crops_agree_with_pytorch(store):
-    options = {"augment": Augment(crop=True)}
+    options = {"augment": Augment(crop=True), "seed": 0}
     ((images, _),) = Loader(store, 23, **options)
     np.testing.assert_allclose(
         images_of(Batches(store, 23, **options)), images.permute(0, 2, 3, 1), atol=2
@@ -64,12 +68,12 @@ def test_pure_tensorflow_reads_the_same(textured, options):
 
 def test_pure_tensorflow_shuffles_each_epoch(textured):
     store = packed(textured.images, "s.tfrec", shards=3, **textured.options)
-    dataset = tfrecord_dataset(store, 5, shuffle=True, normalize="unit")
+    dataset = tfrecord_dataset(store, 5, shuffle=True, seed=0, normalize="unit")
     first, second = images_of(dataset), images_of(dataset)
     assert not np.array_equal(first, second)
     np.testing.assert_allclose(np.sort(first, axis=0), np.sort(store[:] / 255, axis=0), atol=1e-6)
     assert np.array_equal(
-        first, images_of(tfrecord_dataset(store, 5, shuffle=True, normalize="unit"))
+        first, images_of(tfrecord_dataset(store, 5, shuffle=True, seed=0, normalize="unit"))
     )
 
 
@@ -148,3 +152,58 @@ def test_pure_tensorflow_notices_a_replaced_store(textured):
     packed(textured.images, "s.tfrec", folds=2, seed=1, overwrite=True, **textured.options)
     with pytest.raises(tf.errors.OpError, match="replaced"):
         list(dataset)
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "torch", "jax"])
+def test_fit_gives_the_model_every_row_in_turn_and_resumes(numbered, backend):
+    script = Path(__file__).with_name("keras_runs.py").read_text()
+    python(script, numbered, env=os.environ | {"KERAS_BACKEND": backend})
+
+
+def test_a_subclass_of_batches_has_its_say_and_pickles(numbered):
+    class Reversed(Batches):
+        def __getitem__(self, index):
+            images, rows = super().__getitem__(index)
+            return images, 39 - rows
+
+    batches = Batches(numbered, 8, shuffle=True, seed=1)
+    copy, changed = pickle.loads(pickle.dumps(batches)), Reversed(numbered, 8, True, 1)
+    iter(changed)
+    for _ in range(2):
+        for plain, same, other in zip(batches, copy, changed, strict=True):
+            assert plain[1].tolist() == same[1].tolist() == (39 - other[1]).tolist()
+
+
+@pytest.mark.parametrize("adapter", [Batches, tf_dataset])
+def test_a_transform_sees_0_to_1_and_the_mean_and_std_come_last(store, adapter):
+    options = {"normalize": "imagenet", "transform": lambda x: 1 - x[:, :8].clip(0, 1)}
+    expected = (1 - store[:][:, :8] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(images_of(adapter(store, 5, **options)), expected, atol=1e-5)
+    assert images_of(adapter(store, 5, dtype="float16", **options)).dtype == np.float16
+
+
+@pytest.mark.parametrize("adapter", [tf_dataset, tfrecord_dataset])
+def test_without_a_seed_tensorflow_draws_one(textured, adapter):
+    store = packed(textured.images, "s.tfrec", shards=3, **textured.options)
+
+    def two_orders(seed, **options):
+        tf.random.set_seed(seed)
+        return [images_of(adapter(store, 5, shuffle=True, **options)).tobytes() for _ in range(2)]
+
+    assert two_orders(1) == two_orders(1)
+    assert len({*two_orders(1), *two_orders(2), *two_orders(1, epoch=1)}) == 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
+def test_pure_tensorflow_keeps_few_shards_open(tmp_path):
+    data = draw_dataset(tmp_path, 600)
+    store = packed(data.images, "s.tfrec", shards=300, folds=3, **data.options)
+    for view in (store, store.subset(slice(1, None, 3))):
+        for shuffle in (False, True):
+            before, most, numbers = len(os.listdir("/proc/self/fd")), 0, []
+            for images, _ in tfrecord_dataset(view, 20, shuffle):
+                most = max(most, len(os.listdir("/proc/self/fd")))
+                numbers += map(number_in, images.numpy())
+            expected = list(map(number_in, view[:]))
+            assert sorted(numbers) == sorted(expected) and (numbers != expected) == shuffle
+            assert most - before <= 70

@@ -53,12 +53,12 @@ def test_batches_follow_the_store(any_store, device, cache):
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
 def test_shuffling_is_over_samples_new_each_epoch_and_seeded(store, shuffle):
-    loader = Loader(store, 4, shuffle)
+    loader = Loader(store, 4, shuffle, seed=0)
     first, second = rows_of(loader, store), rows_of(loader, store)
     assert sorted(first) == sorted(second) == list(range(23)) and first != second
-    assert rows_of(Loader(store, 7, shuffle, threads=0), store) == first
+    assert rows_of(Loader(store, 7, shuffle, seed=0, threads=0), store) == first
     assert rows_of(Loader(store, 4, shuffle, seed=1), store) != first
-    batches = list(Loader(store, 4, shuffle))
+    batches = list(Loader(store, 4, shuffle, seed=0))
     assert torch.cat([targets for _, targets in batches]).tolist() == store.targets[first].tolist()
 
 
@@ -153,6 +153,7 @@ def test_crops_are_seeded_and_of_the_drawn_size(device):
     put("in/a.png", Image.fromarray(np.dstack(np.broadcast_arrays(ramp, ramp[:, None], ramp * 0))))
     view = packed("in").subset([0] * 50)
     options = {"augment": Augment(crop=True, scale=(0.25, 0.25), ratio=(1, 1)), "device": device}
+    options["seed"] = 0
     loader = Loader(view, 25, **options)
     images = images_of(loader)
     assert np.abs(np.ptp(images[..., :2].astype(int), axis=(1, 2)) - 126).max() <= 2
@@ -218,8 +219,8 @@ def test_a_state_resumes_mid_epoch(store):
     assert resumed.state_dict()["epoch"] == 2 and np.array_equal(
         images_of(resumed), images_of(loader)
     )
-    with pytest.raises(pipeprep.UsageError, match="batch_size"):
-        Loader(store, 5, **options).load_state_dict(state)
+    with pytest.raises(pipeprep.UsageError, match="seed"):
+        Loader(store, 4, seed=5, **options).load_state_dict(state)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -260,7 +261,9 @@ dist.init_process_group("gloo", sys.argv[1], rank=int(sys.argv[2]), world_size=2
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Conv2d(3, 1, 1))
 for images, _ in Loader("s.h5", 11, shuffle=True, normalize="unit"):
     model(images).sum().backward()
-seen = torch.tensor(sum(len(images) for images, _ in Loader("s.h5", 11)))
+assert sum(len(images) for images, _ in Loader("s.h5", 11)) == 23
+share = Loader("s.h5", 11, rank=dist.get_rank(), world_size=2)
+seen = torch.tensor(sum(len(images) for images, _ in share))
 dist.all_reduce(seen)
 print(int(seen))
 dist.destroy_process_group()
@@ -321,7 +324,7 @@ def test_batches_are_right_while_the_gpu_is_busy(textured):
 @needs_cuda
 def test_a_batch_waits_for_its_slow_copy(store):
     loader = Loader(store, 8, device="cuda")
-    with torch.cuda.stream(loader._stream):
+    with torch.cuda.stream(loader.sampler.batches.stream):
         torch.cuda._sleep(10**9)
     sums = [images.sum((1, 2, 3)) for images, _ in loader]
     assert torch.cat(sums).tolist() == store[:].sum((1, 2, 3)).tolist()

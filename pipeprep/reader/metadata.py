@@ -1,7 +1,8 @@
-"""A store's table, as users see it."""
+"""A store's table as users see it, and as a model's features."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -13,29 +14,36 @@ from pipeprep.model.wording import counted, listed
 Fill = float | Mapping[str, float] | None
 
 
-class Table(Mapping[str, Array]):
-    """Columns by name, in any letter case. Blanks are NaN among numbers and "" among text."""
+class Table(dict[str, Array]):
+    """Columns by name, in any letter case. Blanks are NaN among numbers and "" among text.
 
-    def __init__(self, labels: Labels) -> None:
-        self._columns = labels.columns
-        self._decoded: dict[str, Array] = {}
+    It is a real dict, because pandas takes any other mapping for a list of its keys.
+    """
 
-    def __getitem__(self, name: str) -> Array:
-        found = find_column(name, self._columns)
+    @classmethod
+    def of(cls, labels: Labels) -> "Table":
+        return cls({name: frozen(readable(cells)) for name, cells in labels.columns.items()})
+
+    def __missing__(self, name: str) -> Array:
+        found = find_column(name, list(self)) if isinstance(name, str) else None
         if found is None:
-            raise KeyError(f"no column {name!r}; the table has: {listed(self._columns, 40)}")
-        if found not in self._decoded:
-            self._decoded[found] = frozen(readable(self._columns[found]))
-        return self._decoded[found]
+            raise KeyError(f"no column {name!r}; the table has: {listed(self, 40)}")
+        return self[found]
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and find_column(name, list(self)) is not None
 
-    def __len__(self) -> int:
-        return len(self._columns)
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __setitem__(self, name: str, cells: Array) -> None:
+        raise TypeError("a store's table cannot be changed; dict(store.table) is a copy that can")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (dict(self),)
 
     def __repr__(self) -> str:
-        return f"<table of {listed(self._columns, 40)}>"
+        return f"<table of {listed(self, 40)}>"
 
 
 def frozen(array: Array) -> Array:

@@ -1,0 +1,263 @@
+"""The bytes of a store's rows: its files, mapped, and watched for changes.
+
+Whatever is handed out is a copy that agrees with the row's checksum. Hashing a large raw row costs
+a good part of copying it, so such a row is hashed once, and is then trusted for as long as its file
+keeps its size and times. A file that has shrunk is not touched, because reading a map past the end
+of its file kills the process.
+"""
+
+import mmap
+import os
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.model.arrays import Array, texts
+from pipeprep.model.errors import StoreError
+from pipeprep.model.wording import printable
+from pipeprep.store.stored import REPAIR, Stored
+
+# Each map holds a file descriptor. Shards beyond these are opened for each read.
+_MOST_MAPS = 128
+_READ_AHEAD_BYTES = 1 << 20
+# Asking for a file's times costs about as much as hashing this much.
+_STAT_BYTES = 32_000
+# File times move in ticks, so a write this soon after the last may leave them as they are.
+_TICK_NS = 20_000_000
+_CLOSING_SECONDS = 10
+
+
+class StoreClosed(StoreError, ValueError):
+    """Pixels were asked of a store after `close()`."""
+
+
+class _Trust(NamedTuple):
+    """The rows found right while the files had these stamps. Threads swap it whole."""
+
+    rows: Array
+    stamps: dict[int, tuple[int, ...] | None]
+
+
+class MappedFiles:
+    """Safe to use from any thread."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored, self._closed = stored, False
+        self._paths = [os.fspath(path) for path in stored.parts]
+        self._rows = stored.contents.rows
+        self._first_stamps = [self._stamp(part) for part in range(len(self._paths))]
+        self._maps: dict[int, mmap.mmap] = {}
+        # Mapping now keeps the store readable if `pack` replaces it meanwhile.
+        for part in range(min(len(self._paths), _MOST_MAPS)):
+            if not self._map(part):
+                break
+        self._bytes = {part: np.frombuffer(one, np.uint8) for part, one in self._maps.items()}
+        self._matrix = self._as_matrix()
+        self._trust = self._new_trust()
+
+    def _map(self, part: int) -> bool:
+        """False if the process is short of descriptors, and the file is one of many."""
+        try:
+            with open(self._paths[part], "rb", buffering=0) as file:
+                if part and _short_of_descriptors(file.fileno()):
+                    return False
+                self._maps[part] = self._map_file(file.fileno())
+        except OSError as error:
+            raise self._unreadable(error) from None
+        return True
+
+    def _map_file(self, descriptor: int) -> mmap.mmap:
+        try:
+            return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        except ValueError:  # The file is empty.
+            raise self._changed() from None
+        except OSError as error:
+            raise StoreError(
+                f"cannot map {self._stored.path} into memory: {error.strerror}",
+                advice="Some network and shared folders cannot map files: copy the store to a "
+                "local disk. A limit on virtual memory (ulimit -v) must exceed the store's size.",
+            ) from None
+
+    def _as_matrix(self) -> Array | None:
+        """All the rows as one array, where they are of one length and lie end to end."""
+        offsets, lengths = self._rows["offset"], self._rows["length"]
+        length, start = int(lengths[0]), int(offsets[0])
+        if self._rows["part"].any() or (lengths != length).any():
+            return None
+        if (np.diff(offsets) != length).any():
+            return None
+        return self._bytes[0][start : start + len(offsets) * length].reshape(-1, length)
+
+    def close(self) -> None:
+        """Release every map, once the reads in progress on other threads have finished."""
+        self._closed = True
+        self._matrix, self._bytes = None, {}
+        maps, self._maps = list(self._maps.values()), {}
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while maps and time.monotonic() < deadline:
+            try:
+                maps[-1].close()
+                maps.pop()
+            except BufferError:
+                time.sleep(0.001)
+
+    def payloads(self, rows: Array) -> list[bytes]:
+        """The bytes of each row."""
+        parts, offsets, lengths = self._places(rows)
+        try:
+            self._check_sizes(set(parts))
+            maps, payloads = self._maps, []
+            for part, offset, length in zip(parts, offsets, lengths, strict=True):
+                if part in maps:
+                    payloads.append(maps[part][offset : offset + length])
+                else:
+                    payloads.append(self._read(part, offset, length))
+        except ValueError:  # Another thread may have closed the maps.
+            self._check_open()
+            raise
+        self._check(rows, payloads)
+        return payloads
+
+    def copy_into(self, out: Array, rows: Array) -> None:
+        """Fill each line of `out`, which is uint8 (B, length), with the bytes of a row."""
+        trust = self._trust
+        try:
+            parts = self._gather(out, rows)
+        except (ValueError, KeyError, AttributeError):  # Another thread may have closed the maps.
+            self._check_open()
+            raise
+        hashing_is_cheaper = len(parts) > 1 and out.nbytes < len(parts) * _STAT_BYTES
+        if hashing_is_cheaper or not self._still_holds(trust, parts):
+            self._check(rows, out)
+        elif not (trusted := trust.rows[rows]).all():
+            new = np.flatnonzero(~trusted)
+            self._check(rows[new], [out[k] for k in new.tolist()])
+            trust.rows[rows] = True
+
+    def _gather(self, out: Array, rows: Array) -> Collection[int]:
+        """Returns the files that were read. Keeps no view of a map, which would hold it open."""
+        if self._matrix is not None:
+            self._check_sizes((0,))
+            # Any other mode goes through a buffer; Store has checked the rows for range.
+            self._matrix.take(rows, axis=0, out=out, mode="clip")
+            return (0,)
+        parts, offsets, lengths = self._places(rows)
+        distinct = set(parts)
+        self._check_sizes(distinct)
+        for line, part, offset, length in zip(out, parts, offsets, lengths, strict=True):
+            if part in self._bytes:
+                line[:] = self._bytes[part][offset : offset + length]
+            else:
+                line.data[:] = self._read(part, offset, length)
+        return distinct
+
+    def _places(self, rows: Array) -> list[list[int]]:
+        return [self._rows[name][rows].tolist() for name in ("part", "offset", "length")]
+
+    def _read(self, part: int, offset: int, length: int) -> bytes:
+        self._check_open()
+        try:
+            with open(self._paths[part], "rb", buffering=0) as file:
+                file.seek(offset)
+                payload = file.read(length)
+        except FileNotFoundError:
+            raise self._changed() from None
+        except OSError as error:
+            raise self._unreadable(error) from None
+        if len(payload) < length:
+            raise self._changed()
+        return payload
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StoreClosed(f"{self._stored.path} has been closed; open it again") from None
+
+    def _check_sizes(self, parts: Collection[int]) -> None:
+        self._check_open()
+        maps = self._maps
+        try:
+            for part in parts:
+                if part in maps and maps[part].size() < len(maps[part]):
+                    raise self._changed()
+        except OSError as error:
+            self._check_open()
+            raise self._unreadable(error) from None
+
+    def _stamp(self, part: int) -> tuple[int, ...] | None:
+        """Which file it is, its size, and both times, since `cp -p` puts one of them back."""
+        try:
+            status = os.stat(self._paths[part])
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _new_trust(self) -> _Trust:
+        stamps = {part: self._stamp(part) for part in self._maps}
+        return _Trust(np.zeros(len(self._rows), bool), stamps)
+
+    def _still_holds(self, trust: _Trust, parts: Collection[int]) -> bool:
+        for part in parts:
+            stamp, first = self._stamp(part), self._first_stamps[part]
+            # After a rename the path leads to another file, and says nothing of the mapped one.
+            if part not in trust.stamps or not stamp or not first or stamp[0] != first[0]:
+                return False
+            if stamp != trust.stamps[part]:
+                self._trust = self._new_trust()
+                return False
+            if abs(time.time_ns() - max(stamp[2:])) < _TICK_NS:
+                return False
+        return True
+
+    def _check(self, rows: Array, payloads: Collection[Array] | list[bytes]) -> None:
+        found = np.fromiter(map(xxh3_64_intdigest, payloads), np.uint64, len(rows))  # type: ignore[arg-type]
+        wrong = rows[found != self._rows["checksum"][rows]]
+        if wrong.size:
+            raise self.damaged(wrong[0], "is damaged")
+
+    def damaged(self, row: int, cause: str) -> StoreError:
+        (name,) = texts(self._stored.contents.labels.ids[row : row + 1])
+        headline = f"{self._stored.path}: image {printable(name)} {cause}"
+        part = int(self._rows["part"][row])
+        if self._stamp(part) == self._first_stamps[part]:
+            return StoreError(headline, advice=REPAIR)
+        return StoreError(
+            f"{headline}: the store has been replaced or changed since it was opened",
+            advice="Open it again.",
+        )
+
+    def _changed(self) -> StoreError:
+        return StoreError(
+            f"{self._stored.path} has been replaced or cut short since it was opened",
+            advice="Open it again.",
+        )
+
+    def _unreadable(self, error: OSError) -> StoreError:
+        return StoreError(f"cannot read {self._stored.path}: {error.strerror}")
+
+    def read_ahead(self, rows: Array) -> None:
+        """Bring a run of rows into the page cache with sequential reads."""
+        self._check_open()
+        places, buffer = self._rows[rows], memoryview(bytearray(_READ_AHEAD_BYTES))
+        for part in np.unique(places["part"]).tolist():
+            inside = places[places["part"] == part]
+            start = int(inside["offset"].min())
+            end = int((inside["offset"] + inside["length"]).max())
+            # For a sparse view the gaps would cost more than the seeks.
+            if end - start <= 4 * int((inside["length"] + inside["lead"]).sum()):
+                with suppress(OSError), open(self._paths[part], "rb", buffering=0) as file:
+                    file.seek(start)
+                    for position in range(start, end, len(buffer)):
+                        file.readinto(buffer[: end - position])
+
+
+def _short_of_descriptors(descriptor: int) -> bool:
+    """Whether half of those allowed are in use. A new one is the lowest that is free."""
+    if not hasattr(os, "sysconf"):  # Windows maps with handles, of which there are plenty.
+        return False
+    lowest = os.dup(descriptor)
+    os.close(lowest)
+    return 0 < os.sysconf("SC_OPEN_MAX") < 2 * lowest
