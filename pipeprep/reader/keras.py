@@ -55,8 +55,9 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         self._places: dict[int, int] = {}  # for each index served in this pass, its batch
         self._skipped = 0  # batches used before a resume in the middle of a pass
         self._driven = False  # whether Keras is making this pass
+        self._in_turn = False  # whether each new index gets the next batch
         self._counted = False  # whether Keras has counted the batches since the last was served
-        self._offered: dict[int, Any] = {}
+        self._offered: dict[int, Any] = {}  # a batch that `for` has read already
         self._reader = _Reader(self._feed)
 
     def __len__(self) -> int:
@@ -72,14 +73,11 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         index = range(self._length)[index]
         if (offered := self._offered.pop(index, None)) is not None:
             return offered
-        # Several workers or processes each ask for some of the indices, in no common order.
-        alone = self._driven and self.workers <= 1 and not self.use_multiprocessing
-        in_turn = alone and self._feed.shuffled and _processes() == 1
         next_place = self._skipped + len(self._places)
-        place = self._places.setdefault(index, next_place if in_turn else index)
+        place = self._places.setdefault(index, next_place if self._in_turn else index)
         self._counted = False
         later, place = divmod(place, self._length)
-        if alone:
+        if self._in_turn or (self._driven and self.workers <= 1 and not self.use_multiprocessing):
             return self._reader.read(self.epoch + later, place)
         return self._feed.arrays(self._reader.pass_of(self.epoch + later).batch(place))
 
@@ -98,6 +96,9 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
     def on_epoch_begin(self) -> None:
         if not self._driven:
             self._places, self._driven = {}, True
+            # Several workers or processes each ask for some of the indices, in no common order.
+            alone = self.workers <= 1 and not self.use_multiprocessing and _processes() == 1
+            self._in_turn = alone and self._feed.shuffled
 
     def on_epoch_end(self) -> None:
         """Keras also calls this before the first epoch and, with `steps_per_epoch`, mid-pass."""
@@ -111,7 +112,8 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
             self._start(self.epoch + 1)
 
     def _start(self, epoch: int) -> None:
-        self.epoch, self._places, self._driven, self._counted = epoch, {}, False, False
+        self.epoch, self._places = epoch, {}
+        self._driven = self._in_turn = self._counted = False
         self._reader.stop()
 
     def callback(self) -> Any:

@@ -130,58 +130,50 @@ def tfrecord_dataset(
 
 
 def _records(tf: Any, view: Store, folder: str, seed: int | None) -> Any:
-    """(record, expected id) for each row of the view: in order, or with a seed, mixed by shard.
-
-    The shards are dealt into lanes. A lane reads its shards one after another, so that it has a
-    single file open, and each next record is taken from one of the lanes.
-    """
+    """(record, expected id) for each row of the view: in order, or with a seed, mixed by shard."""
     contents, datasets = view.stored.contents, tf.data.Dataset
     parts = contents.rows["part"].astype(np.int64)
-    wanted = np.zeros(len(parts), bool)
-    wanted[view.rows] = True
+    # The rows outside the view are read too, and are known by having no id.
+    ids = np.full(len(parts), b"", object)
+    ids[view.rows] = contents.labels.ids[view.rows]
     by_shard = np.argsort(parts, kind="stable")
     edges = tf.constant(np.searchsorted(parts[by_shard], np.arange(len(view.stored.parts) + 1)))
     paths = tf.constant([f"{folder.rstrip('/')}/{path.name}" for path in view.stored.parts])
-    ids = tf.constant(contents.labels.ids[by_shard].astype(object))
-    keep = tf.constant(wanted[by_shard])
+    expected = tf.constant(ids[by_shard])
 
-    @tf.function(autograph=False)  # type: ignore[untyped-decorator]
     def read(shard: Any) -> Any:
-        inside = slice(edges[shard], edges[shard + 1])
-        expected = datasets.from_tensor_slices((ids[inside], keep[inside]))
-        return datasets.zip(tf.data.TFRecordDataset(paths[shard]), expected)
+        names = datasets.from_tensor_slices(expected[edges[shard] : edges[shard + 1]])
+        return datasets.zip(tf.data.TFRecordDataset(paths[shard]), names)
 
-    shards, shard_of = np.unique(parts[np.isin(parts, parts[view.rows])], return_inverse=True)
+    shards = np.unique(parts[view.rows])
     if seed is None:
-        lane_of = _lanes_in_order(shard_of)
+        lanes, lane_of_row = _lanes(parts[np.isin(parts, shards)])
+        records = datasets.choose_from_datasets(
+            [datasets.from_tensor_slices(lane).flat_map(read) for lane in lanes],
+            datasets.from_tensor_slices(lane_of_row),
+        )
     else:
-        lane_of = np.arange(len(shards)) % _MOST_OPEN_SHARDS
-    by_first_row = np.argsort(np.unique(shard_of, return_index=True)[1])
-    lanes = []
-    for number in range(lane_of.max() + 1):
-        lane = datasets.from_tensor_slices(shards[by_first_row[lane_of[by_first_row] == number]])
-        if seed is not None:
-            lane = lane.shuffle(len(shards), seed + 2 + number)
-        lanes.append(lane.flat_map(read))
-    choices = datasets.from_tensor_slices(lane_of[shard_of].astype(np.int64))
-    if seed is not None:
-        choices = choices.shuffle(len(shard_of), seed)
-    records = datasets.choose_from_datasets(lanes, choices)
-    if not wanted.all():
-        records = records.filter(lambda _, row: row[1])
-    return records.map(lambda record, row: (record, row[0]))
+        mixed = datasets.from_tensor_slices(shards).shuffle(len(shards), seed)
+        records = mixed.interleave(read, min(len(shards), _MOST_OPEN_SHARDS))
+    if np.isin(parts, shards).sum() > len(view):
+        records = records.filter(lambda _, name: name != b"")
+    return records
 
 
-def _lanes_in_order(shard_of: Array) -> Array:
-    """A lane for each shard, such that it is finished before the next of that lane begins."""
-    firsts = np.unique(shard_of, return_index=True)[1]
-    lasts = len(shard_of) - 1 - np.unique(shard_of[::-1], return_index=True)[1]
-    lane_of = np.zeros(len(firsts), np.int64)
-    busy_until = np.full(len(firsts), -1)
-    for shard in np.argsort(firsts):
+def _lanes(shard_of_row: Array) -> tuple[list[Array], Array]:
+    """Lists of shards that can be read one after another, and the list that has each row.
+
+    The rows of several folds alternate, so a few shards must be open at once, but not all.
+    """
+    shards, firsts, place = np.unique(shard_of_row, return_index=True, return_inverse=True)
+    lasts = len(place) - 1 - np.unique(place[::-1], return_index=True)[1]
+    in_turn = np.argsort(firsts)
+    lane_of, busy_until = np.zeros(len(shards), np.int64), np.full(len(shards), -1)
+    for shard in in_turn:
         lane_of[shard] = np.argmax(busy_until < firsts[shard])
         busy_until[lane_of[shard]] = lasts[shard]
-    return lane_of
+    lanes = [shards[in_turn[lane_of[in_turn] == lane]] for lane in range(lane_of.max() + 1)]
+    return lanes, lane_of[place]
 
 
 def _parser(tf: Any, view: Store) -> Any:
