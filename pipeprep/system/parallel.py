@@ -1,6 +1,5 @@
 """An ordered parallel map on joblib, which by itself would run ahead without bound."""
 
-import os
 import threading
 import warnings
 from collections import deque
@@ -9,8 +8,6 @@ from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
-
-from pipeprep.model.errors import UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -113,25 +110,17 @@ def map_on_executor(
     The executor is shut down when the generator ends, is closed or is dropped.
     """
     pending: deque[Future[R]] = deque()
-    process = os.getpid()
-
-    def oldest() -> Iterator[R]:
-        yield pending.popleft().result()
-        if os.getpid() != process:  # A fork copies no threads, so waiting would never end.
-            raise UsageError("this loop was begun before a fork; begin a new one in this process")
-
     try:
         for item in items:
             pending.append(executor.submit(function, item))
             if len(pending) > ahead:
-                yield from oldest()
+                yield pending.popleft().result()
         while pending:
-            yield from oldest()
+            yield pending.popleft().result()
     finally:
-        if os.getpid() == process:
-            for future in pending:
-                future.cancel()
-            executor.shutdown()
+        for future in pending:
+            future.cancel()
+        executor.shutdown()
 
 
 @contextmanager

@@ -172,6 +172,20 @@ try:
     sys.exit("the interrupt was lost")
 except KeyboardInterrupt:
     pass
+
+# Ctrl-C at any moment of a loop ends it. The last loop is still running when Python ends.
+loader = Loader("s.tfrec", 2, normalize="unit", threads=2)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for moment in range(1, 400):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, moment * 2e-5)
+        for _ in range(10_000):
+            list(loader)
+        sys.exit("the interrupt was lost")
+    except KeyboardInterrupt:
+        pass
+running = iter(loader)
+next(running)
 """
 
 
