@@ -9,8 +9,12 @@ PIPEPREP := $(RUN)/bin/pipeprep
 # The environment that `make simd` changes, and the photos that `make bench` copies.
 VENV ?= $(RUN)
 PHOTOS ?= $(HERE)/../shared/data/photos
+# The other tests need POSIX or a framework, replace stores that are open, or are slow under Wine.
+WINDOWS_TESTS := tests/windows tests/cli tests/stores/test_version_1.py \
+	tests/jobs/test_resize.py tests/jobs/test_verify.py tests/jobs/test_info.py \
+	tests/sources/test_archives.py tests/imaging/test_resizing.py
 
-.PHONY: demo resize pack verify test test-simd lint simd bench
+.PHONY: demo resize pack verify test test-simd test-windows lint simd bench
 .DELETE_ON_ERROR:
 
 demo: $(RUN)/installed
@@ -33,6 +37,10 @@ test: $(DEV)/installed
 
 test-simd: $(SIMD)/installed
 	cd $(HERE) && EXPECT_PILLOW_SIMD=1 $(SIMD)/bin/python -m pytest tests/imaging
+
+# On Windows CPython under Wine, which the script installs. It needs Debian, and root or sudo.
+test-windows:
+	cd $(HERE) && .ci/wine $(or $(ARGS),$(WINDOWS_TESTS))
 
 lint: $(DEV)/installed
 	cd $(HERE) && $(DEV)/bin/ruff check . && $(DEV)/bin/ruff format --check . && $(DEV)/bin/mypy

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.model.arrays import utf8
+from pipeprep.system.change_time import change_time
 
 UNKNOWN = 0
 # File times can be this coarse, so a younger file could change again and keep its time.
@@ -62,4 +63,4 @@ def token(identity: str) -> int:
 def file_token(path: str, status: stat_result) -> int:
     if abs(time.time_ns() - status.st_mtime_ns) < _SETTLED_NS:
         return UNKNOWN
-    return token(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+    return token(f"{path} {status.st_size} {status.st_mtime_ns} {change_time(path, status)}")

@@ -59,8 +59,10 @@ def rename(source: Path | str, target: Path | str) -> None:
 
 
 def remove(path: Path) -> None:
-    """Delete a file or a whole folder, with the same patience."""
-    if not _once_free(lambda: shutil.rmtree(path) if path.is_dir() else path.unlink()):
+    """Delete a file or a whole folder if it is there, with the same patience."""
+    if not _once_free(
+        lambda: shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    ):
         raise _held_open(path)
 
 

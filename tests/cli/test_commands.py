@@ -30,6 +30,7 @@ def test_the_workflow_and_its_exit_statuses(dataset):
         assert cli(*wrong).returncode == 2
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="file names have other rules there")
 def test_an_error_is_json_too_and_names_cannot_command_the_terminal():
     put("in/\x1b[31m.jpg", b"")
     done = cli("pack", "in", "s.h5", "--size", 8, "--json")
@@ -113,6 +114,7 @@ def test_an_empty_path_is_not_the_working_folder(dataset):
     assert done.returncode == 2 and "OUTPUT takes text that is not empty" in done.stderr
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="file names have other rules there")
 def test_a_path_that_the_system_refuses_is_a_plain_error():
     done = cli("info", "x" * 300 + ".h5", "--json")
     assert done.returncode == 1 and "too long" in done.stderr

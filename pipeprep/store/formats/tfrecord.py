@@ -129,7 +129,7 @@ class TFRecord(Format):
                 entry.rename(path / name)
         # The manifest goes last, as it says what else is ours.
         for name in [*ours - {MANIFEST}, MANIFEST]:
-            (old / name).unlink(missing_ok=True)
+            disk.remove(old / name)
         with suppress(FileNotFoundError):
             (old / "index").rmdir()
         old.rmdir()
