@@ -4,7 +4,6 @@ from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 
-import isal
 import numpy
 import PIL
 import simplejpeg
@@ -27,7 +26,7 @@ def library_versions() -> dict[str, str]:
         "simplejpeg": simplejpeg.__version__,
         "resizer": f"{RESIZER} {version(RESIZER)}" if RESIZER == "cykooz.resizer" else RESIZER,
         "numpy": numpy.__version__,
-        "isal": isal.__version__,
+        "isal": version("isal") if find_spec("isal") else _ABSENT,
         "imagecodecs": version("imagecodecs") if find_spec("imagecodecs") else _ABSENT,
         **{f"pillow's {name}": features.version(name) or _ABSENT for name in _INSIDE_PILLOW},
     }
