@@ -19,8 +19,9 @@ from pipeprep.config.settings import (
 )
 
 if TYPE_CHECKING:
-    from pipeprep.build.reports import VerifyReport, WriteReport
+    from pipeprep.build.summary import BuildReport
     from pipeprep.inspect.bench import BenchReport
+    from pipeprep.inspect.findings import VerifyReport
     from pipeprep.inspect.overview import Overview
     from pipeprep.reader.store import Store
 
@@ -44,7 +45,7 @@ def _notebook_html(store: "Store") -> str:
 
 
 @keywords_of(PackSettings)
-def pack(settings: PackSettings) -> "WriteReport":
+def pack(settings: PackSettings) -> "BuildReport":
     """Write images and their labels into a store, or bring an existing store up to date.
 
         pipeprep.pack("jpeg/train", "train.h5", size=256, labels="train.csv", folds=5)
@@ -59,7 +60,7 @@ def pack(settings: PackSettings) -> "WriteReport":
 
 
 @keywords_of(ResizeSettings)
-def resize(settings: ResizeSettings) -> "WriteReport":
+def resize(settings: ResizeSettings) -> "BuildReport":
     """Write a smaller copy of each image into a folder, with the same tree and stems.
 
         pipeprep.resize("jpeg/train", "train_256", size=256)

@@ -1,19 +1,45 @@
+"""Imports point one way. Those inside functions and under TYPE_CHECKING count as well."""
+
 import ast
+import re
+from graphlib import TopologicalSorter
 
 from tests.conftest import ROOT
 
-LAYERS = ["engine", "imaging", "sources", "stores", "reader", "jobs", "cli"]
+LAYERS = "version model config system imaging files tables store build reader inspect api cli __main__".split()
+FILES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in (ROOT / "pipeprep").rglob("*.py")
+}
 
 
-def level(parts):
-    return LAYERS.index(parts[0]) if parts and parts[0] in LAYERS else -1
+def imports_of(module):
+    """Every module of ours that this one names, in an import or as text for a lazy one."""
+    names = set()
+    for node in ast.walk(ast.parse(FILES[module].read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            parts = (f"{node.module}.{alias.name}" for alias in node.names)
+            names |= {part if part in FILES else node.module for part in parts}
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"pipeprep(\.\w+)+", str(node.value)):
+            names.add(node.value)
+    return names & FILES.keys() - {module}
 
 
-def test_imports_point_one_way():
-    package, upward = ROOT / "pipeprep", []
-    for file in set(package.rglob("*.py")) - {package / "__init__.py", package / "__main__.py"}:
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            ours = isinstance(node, ast.ImportFrom) and node.module.startswith("pipeprep.")
-            if ours and level(node.module.split(".")[1:]) > level(file.relative_to(package).parts):
-                upward.append((file.name, node.module))
+def level(module):
+    """The package's own `__init__` lies between the API that it exports and the shell."""
+    return LAYERS.index(module.split(".")[1]) if "." in module else LAYERS.index("api") + 0.5
+
+
+def test_no_module_imports_from_a_later_layer():
+    upward = [
+        (one, other) for one in FILES for other in imports_of(one) if level(other) > level(one)
+    ]
     assert upward == []
+
+
+def test_no_modules_import_each_other():
+    order = TopologicalSorter({module: imports_of(module) for module in FILES}).static_order()
+    assert set(order) == FILES.keys()

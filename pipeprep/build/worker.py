@@ -1,123 +1,166 @@
-"""What a worker does with a batch: read, hash and render. It writes nothing."""
+"""What a worker does with a batch of tasks: read, hash and render. It writes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.files.listing import read_image
+from pipeprep.build.fields import FieldKind
+from pipeprep.build.sources import read_sample, source_hash
 from pipeprep.files.tree import File, Tree
-from pipeprep.imaging.libraries import library_versions
-from pipeprep.imaging.render import Rendered, Sample, per_channel
+from pipeprep.imaging import codecs
+from pipeprep.imaging.sample import Sample
+from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.imaging.transform import Transform
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, MissingExtra
 from pipeprep.model.recipe import Steps
+from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Schema
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 
 # Always taken in this order, so that they cannot deadlock.
 _FILE_MEMORY = MemoryBudget(1_000_000_000)
 _PIXEL_MEMORY = MemoryBudget(1_500_000_000)
+# The members of an index entry that a worker knows, in the order in which it notes them.
+_KNOWN = "length conversions checksum source height width source_height source_width".split()
 
 
-class Task(NamedTuple):
-    row: int
-    files: Sequence[File | bytes | None]  # bytes if already read; None for a missing channel
-    size: int
-    outputs: Sequence[int]  # the chains to render; with none, the source is only hashed
+class Order(NamedTuple):
+    """What one output wants of each row."""
 
-
-class Made(NamedTuple):
-    row: int
-    source: int
-    rendered: Rendered
-    checksums: list[int]
-
-
-class Results(NamedTuple):
-    sources: dict[int, int]  # by row
-    made: list[list[Made]]  # for each chain
-    faults: list[tuple[int, int, str]]  # row, chain, cause
-    tasks: int
+    steps: Steps
+    schema: Schema
+    signatures: bool
 
 
 @dataclass(frozen=True)
 class Work:
-    tree: Tree
-    chains: Sequence[Steps] = ()
-    channels: tuple[str, ...] = ()
+    """What all tasks of a job share."""
+
+    trees: Sequence[Tree]  # that of the images, and then one for each of `kinds`
+    kinds: Sequence[FieldKind] = ()
+    orders: Sequence[Order] = ()
     transform: Transform | None = None
     lenient: bool = False
-    as_files: bool = False
     # Lets many threads wait on a network while only a few use the processor.
     turn: AbstractContextManager[Any] = nullcontext()  # noqa: RUF009
+    is_cancelled: Callable[[], bool] = bool
 
 
-def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
+class Task(NamedTuple):
+    row: int
+    # For each tree, the row's files: bytes if they have been read, and None for a missing one.
+    files: Sequence[Sequence[File | bytes | None]]
+    size: int
+    outputs: Sequence[int]  # those that want the row; with none, its sources are only hashed
+
+
+@dataclass(frozen=True)
+class Made:
+    """The rows of a batch for one output."""
+
+    rows: Array
+    index: Array  # with no places yet
+    payloads: list[bytes]  # row by row, and within a row field by field
+    signatures: Array | None
+    faults: dict[int, str]  # why each of the other rows could not be made
+
+
+class Batch(NamedTuple):
+    rows: Array
+    hashes: Array  # 0 for a source that cannot be read
+    made: list[Made]
+
+
+def run_batch(work: Work, tasks: Sequence[Task]) -> Batch:
     reuse_large_blocks()
-    results = Results({}, [[] for _ in work.chains], [], len(tasks))
-    for task in tasks:
+    makers = [_Maker(work, order) for order in work.orders]
+    hashes = np.zeros((len(tasks), len(work.trees)), np.uint64)
+    for number, task in enumerate(tasks):
+        if work.is_cancelled():
+            break
         try:
             with _FILE_MEMORY.reserve(task.size):
-                _run_task(work, task, results)
+                files = _read(work, task)
+                hashes[number] = row_hashes = list(map(source_hash, files))
+                if task.outputs:
+                    _render(work, task, files, row_hashes, makers)
         except BadImage as error:
-            results.faults.extend((task.row, output, str(error)) for output in task.outputs)
+            for output in task.outputs:
+                makers[output].faults[task.row] = str(error)
         except MemoryError:
-            name = next((file.name for file in task.files if isinstance(file, File)), "an image")
+            name = next((file.name for file in task.files[0] if isinstance(file, File)), "an image")
             raise DataError(f"out of memory on {name}", advice="Try fewer --jobs.") from None
-    return results
+    return Batch(np.array([task.row for task in tasks]), hashes, [one.made() for one in makers])
 
 
-def _run_task(work: Work, task: Task, results: Results) -> None:
-    files = read_sample(work.tree, task.files, work.channels)
-    source = results.sources[task.row] = source_hash(files)
-    if not task.outputs:
-        return
-    sample = Sample(files, work.chains[0][0], work.lenient)
-    needed = max(sample.working_bytes(work.chains[output][0]) for output in task.outputs)
+def _read(work: Work, task: Task) -> list[list[bytes]]:
+    channels = work.orders[0].steps[0].channels if work.orders else ()
+    files = [read_sample(work.trees[0], task.files[0], channels)]
+    for number, kind in enumerate(work.kinds, 1):
+        own = task.files[number]
+        files.append(read_sample(work.trees[number], own, (kind.name,) * len(own)))
+    return files
+
+
+def _render(
+    work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[_Maker]"
+) -> None:
+    """The image is decoded once for all the sizes that its scale serves."""
+    sample = Sample(files[0], work.orders[0].steps[0], work.lenient)
+    needed = max(sample.working_bytes(work.orders[output].steps[0]) for output in task.outputs)
     with work.turn, _PIXEL_MEMORY.reserve(needed):
         for output in task.outputs:
             try:
-                rendered = sample.render(work.chains[output], work.transform, work.as_files)
+                makers[output].add(task.row, sample, files, hashes)
             except (BadImage, MissingExtra) as error:
-                results.faults.append((task.row, output, str(error)))
-                continue
-            checksums = list(map(xxh3_64_intdigest, rendered.payloads))
-            results.made[output].append(Made(task.row, source, rendered, checksums))
+                makers[output].faults[task.row] = str(error)
         del sample  # Its decoded pixels must go before the reservation does.
 
 
-def read_sample(
-    tree: Tree, files: Sequence[File | bytes | None], channels: tuple[str, ...]
-) -> list[bytes]:
-    def read(file: File | bytes | None) -> bytes:
-        if file is None:
-            raise BadImage("the file is missing")
-        return file if isinstance(file, bytes) else read_image(tree, file)
+class _Maker:
+    """Gathers a batch's rows for one output."""
 
-    return per_channel(read, files, channels) if channels else list(map(read, files))
+    def __init__(self, work: Work, order: Order) -> None:
+        self._work, self._order = work, order
+        self._other_fields = [field for field in order.schema if field.kind != IMAGE]
+        self._as_planes = (
+            order.schema[0].name != IMAGE or order.schema[0].depth < order.steps[-1].depth
+        )
+        self._rows: list[int] = []
+        self._entries: list[tuple[int, ...]] = []
+        self._payloads: list[bytes] = []
+        self._signatures = SignatureCollector() if order.signatures else None
+        self.faults: dict[int, str] = {}
 
+    def add(self, row: int, sample: Sample, files: list[list[bytes]], hashes: list[int]) -> None:
+        image = sample.render(self._order.steps, self._work.transform, self._as_planes)
+        made = [(payload, image.conversions, hashes[0], image.shape) for payload in image.payloads]
+        for number, field in enumerate(self._other_fields, 1):
+            values = self._work.kinds[number - 1].render(field, files[number], image.geometries)
+            payload = codecs.encode(values, field.encoding, self._order.steps[-1].quality)
+            made.append((payload, 0, hashes[number], values.shape))
+        source_size = image.geometries[0].source_size
+        for payload, conversions, source, shape in made:
+            checksum = xxh3_64_intdigest(payload)
+            self._entries.append(
+                (len(payload), conversions, checksum, source, *shape[:2], *source_size)
+            )
+            self._payloads.append(payload)
+        self._rows.append(row)
+        if self._signatures:
+            self._signatures.add(image.pixels())
 
-def source_hash(files: Sequence[bytes]) -> int:
-    return combined_hash(list(map(xxh3_64_intdigest, files)))
-
-
-def combined_hash(hashes: Sequence[int]) -> int:
-    """A sample's hash from those of its files."""
-    if len(hashes) == 1:
-        return hashes[0]
-    return xxh3_64_intdigest(b"".join(value.to_bytes(8) for value in hashes))
-
-
-def unfit_for(versions: dict[str, str], tree: Tree, file: File | None, digest: int) -> str | None:
-    """Run on a cluster's worker: why it would not make the rows that this machine would."""
-    for name, version in library_versions().items():
-        if versions.get(name) != version:
-            return f"has {name} {version}, not {versions.get(name)}"
-    try:
-        if file and source_hash([read_image(tree, file)]) != digest:
-            return f"sees other content at {tree.path_of(file.name)}"
-    except DataError:
-        return f"cannot read {tree.label}"
-    return None
+    def made(self) -> Made:
+        index = np.zeros(len(self._entries), INDEX_ENTRY)
+        index[_KNOWN] = self._entries
+        return Made(
+            np.array(self._rows, np.int64),
+            index.reshape(-1, len(self._order.schema)),
+            self._payloads,
+            self._signatures.result() if self._signatures else None,
+            self.faults,
+        )

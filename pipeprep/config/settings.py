@@ -98,6 +98,10 @@ class TableSettings(SourceSettings):
     group: Option[str, str | None] = Option(
         "Keep rows that share this column's value in one fold.", text("COL")
     )
+    duplicates: Option[str, str | None] = Option(
+        "Which copies share a fold: near (saved again or resized) or exact. Default: near.",
+        one_of(("near", "exact")),
+    )
     seed: Option[int, int] = Option("For --folds and --shuffle. Default: 0.", whole(0), default=0)
     shuffle: Option[bool, bool] = switch("Store the rows in a seeded random order.")
 
@@ -136,6 +140,7 @@ class BuildSettings(SourceSettings):
     like: Option[Location, str | None] = Option(
         "Take recipe, classes and column types from this store.", path("STORE")
     )
+    enlarge: Option[bool, bool] = switch("Allow a size larger than that of a resized source.")
     skip_bad: Option[bool, bool] = switch("Leave out images that cannot be used, and record them.")
     lenient: Option[bool, bool] = switch("Accept damaged JPEGs that still decode.")
     overwrite: Option[bool, bool] = switch("Replace pipeprep's own output where an update cannot.")

@@ -1,9 +1,9 @@
 """The contract between a place that holds files and everything that reads them."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from os import stat_result
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -60,7 +60,11 @@ def token(identity: str) -> int:
     return xxh3_64_intdigest(utf8(identity))
 
 
-def file_token(path: str, status: stat_result) -> int:
-    if abs(time.time_ns() - status.st_mtime_ns) < _SETTLED_NS:
+def file_token(path: str, status: os.stat_result) -> int:
+    changed = change_time(path, status)
+    if abs(time.time_ns() - max(status.st_mtime_ns, changed)) < _SETTLED_NS:
         return UNKNOWN
-    return token(f"{path} {status.st_size} {status.st_mtime_ns} {change_time(path, status)}")
+    # Without the inode, files that trade places would pass for each other: renaming their folders,
+    # or pointing a link elsewhere, changes none of their times. A listing on Windows lacks it.
+    inode = status.st_ino or os.stat(path).st_ino
+    return token(f"{path} {inode} {status.st_size} {status.st_mtime_ns} {changed}")

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from pipeprep.files.litter import is_litter_folder
 from pipeprep.model.errors import DataError, MissingExtra, UsageError, require
 from pipeprep.model.wording import printable, without_surrogates
-from pipeprep.system.parallel import map_on_threads
+from pipeprep.system.executor import Threads, map_in_order
 
 T = TypeVar("T")
 Info = dict[str, Any]  # what fsspec knows of a file; "name" is its whole path
@@ -61,7 +61,8 @@ def files_under(filesystem: Any, folder: str, url: str) -> dict[str, Info]:
     else:
         found = _walked(filesystem, folder, url)
     if is_web(filesystem):  # Its listings are pages of links, with no sizes.
-        found = list(map_on_threads(partial(_described, filesystem, url), found, _REQUESTS_AT_ONCE))
+        describe, pool = partial(_described, filesystem, url), Threads(_REQUESTS_AT_ONCE)
+        found = list(map_in_order(describe, found, pool, _REQUESTS_AT_ONCE))
     files = {}
     for info in found:
         name = info["name"].removeprefix(folder)

@@ -21,6 +21,7 @@ from pipeprep.model.arrays import Array
 THUMBNAIL_BYTES = 96
 SIGNATURE_BYTES = THUMBNAIL_BYTES + 8
 SIDE = 8
+_GROUP_BYTES = 150_000
 _GREY = 128
 # JPEG's brightness and colour differences from red, green and blue, in 256ths.
 _FROM_RGB = np.array([[77, -43, 128], [150, -85, -107], [29, 128, -21]])
@@ -28,13 +29,32 @@ _FROM_RGB = np.array([[77, -43, 128], [150, -85, -107], [29, 128, -21]])
 _COLOUR_CELLS = np.kron(*[np.repeat(np.eye(SIDE // 2), 2, axis=1)] * 2)
 
 
-def signature(pixels: Array) -> bytes:
-    """The signature of one (H, W, C) image."""
-    return signatures(pixels[None]).tobytes()
+class SignatureCollector:
+    """The signatures of (H, W, C) images, in turn. Small ones are faster some dozens at a time."""
+
+    def __init__(self) -> None:
+        self._done = [np.empty((0, SIGNATURE_BYTES), np.uint8)]
+        self._waiting: list[Array] = []
+
+    def add(self, pixels: Array) -> None:
+        if self._waiting and self._waiting[0].shape != pixels.shape:
+            self._flush()
+        self._waiting.append(pixels)
+        if len(self._waiting) * pixels.nbytes > _GROUP_BYTES:
+            self._flush()
+
+    def result(self) -> Array:
+        self._flush()
+        return np.concatenate(self._done)
+
+    def _flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if waiting:
+            self._done.append(signatures(np.stack(waiting) if waiting[1:] else waiting[0][None]))
 
 
 def signatures(images: Array) -> Array:
-    """(N, SIGNATURE_BYTES) uint8 for (N, H, W, C) images: for small ones, faster than singly."""
+    """(N, SIGNATURE_BYTES) uint8 for (N, H, W, C) images."""
     count, height, width, channels = images.shape
     hashes = b"".join(map(xxh3_64_digest, np.ascontiguousarray(images)))
     if images.dtype.kind == "f":

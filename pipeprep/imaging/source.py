@@ -71,6 +71,15 @@ class Source:
             return None
         return self._picture.as_payload(recipe)
 
+    def copied_pixels(self) -> Array:
+        """Those of a copy, at an eighth of the size where that loses nothing of a signature."""
+        picture = self._picture
+        if min(picture.height, picture.width) < 128 or picture.height % 8 or picture.width % 8:
+            return as_array(picture.decode(FULL, gray=False))
+        if picture.glimpse is None:
+            picture.prove_decodable()
+        return np.atleast_3d(np.asarray(picture.glimpse))
+
     def fitted(self, recipe: Recipe) -> Array:
         geometry, eighths, box, size = self._plan(recipe)
         if eighths not in self._scales:

@@ -18,7 +18,7 @@ from pipeprep.files.folder import Folder
 from pipeprep.files.listing import Listing, list_images, read_image
 from pipeprep.files.locations import open_tree
 from pipeprep.imaging import codecs
-from pipeprep.imaging.render import Sample
+from pipeprep.imaging.sample import Sample
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError
 from pipeprep.model.recipe import Recipe
@@ -27,9 +27,9 @@ from pipeprep.model.wording import byte_size, counted, duration
 from pipeprep.reader.feed import Feed
 from pipeprep.reader.prefetch import prefetched
 from pipeprep.reader.store import Store, open
-from pipeprep.store.stored import is_store_name
+from pipeprep.store.opening import is_store_name
+from pipeprep.system.executor import core_count
 from pipeprep.system.memory import physical_memory
-from pipeprep.system.parallel import core_count
 from pipeprep.system.progress import Progress
 
 _SECONDS = 1.0  # for each measurement

@@ -12,7 +12,7 @@ from typing import Any
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, image_kind, open_picture
 from pipeprep.model import limits
 from pipeprep.model.errors import BadImage, Fault
-from pipeprep.store.formats.example import byte_features, masked_crc
+from pipeprep.store.formats.tf_example import byte_features, masked_crc
 
 _COUNT_IN_NAME = re.compile(r"-([0-9]+)\.tfrec")
 # a.tfrec, a.tfrecords.gz, a.record-00000-of-00002 and train-00000-of-00002, but no a.tfrec.idx

@@ -10,14 +10,16 @@ import numpy as np
 
 from pipeprep.inspect.preview import contact_sheet
 from pipeprep.model import conversions
-from pipeprep.model.arrays import blanks, is_text, readable
+from pipeprep.model.arrays import Array, blanks, is_text, readable
 from pipeprep.model.errors import Fault, fault_lines
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.report import Report, entry, tally_text
 from pipeprep.model.wording import byte_size, counted, dimensions, listed, printable
 from pipeprep.reader.store import Store
-from pipeprep.store.duplicates import Duplicates, duplicate_sets
+from pipeprep.store.duplicates import Duplicates, duplicate_sets, signatures_of
+from pipeprep.store.formats.contract import Stored
+from pipeprep.store.opening import open_stored
 
 _MOST_LINES = 12
 
@@ -83,24 +85,25 @@ class Overview(Report):
         return "\n".join(lines + self._duplicate_lines())
 
     def _duplicate_lines(self) -> list[str]:
-        conflicts = sum(found.conflicting for found in self.duplicates)
-        text = (
-            f"{counted(len(self.duplicates), 'set')} of identical images"
-            if self.duplicates
-            else "0"
+        sets = self.duplicates
+        identical, conflicts = (
+            sum(one.identical for one in sets),
+            sum(one.conflicting for one in sets),
         )
-        lines = [
-            entry(
-                "duplicates",
-                text + (f", {conflicts:,} with conflicting labels" if conflicts else ""),
-            )
-        ]
+        counts = []
+        if identical:
+            counts.append(f"{counted(identical, 'set')} of identical images")
+        if len(sets) > identical:
+            counts.append(f"{counted(len(sets) - identical, 'set')} of near-duplicates")
+        if conflicts:
+            counts.append(f"{conflicts:,} with conflicting labels")
+        lines = [entry("duplicates", ", ".join(counts) or "0")]
         for found in self.duplicates[:_MOST_LINES]:
             pairs = zip(found.ids, found.labels, strict=True)
             names = (
                 [f"{name} ({label})" for name, label in pairs] if found.conflicting else found.ids
             )
-            lines.append(entry("", listed(names, 6)))
+            lines.append(entry("", listed(names, 6) + ("" if found.identical else " (near)")))
         if len(self.duplicates) > _MOST_LINES:
             lines.append(entry("", f"and {len(self.duplicates) - _MOST_LINES:,} more (see --json)"))
         return lines
@@ -115,7 +118,7 @@ def overview(store: Store, label: str) -> Overview:
     return Overview(
         path=label,
         format=store.stored.format.name,
-        version=store.stored.located.manifest["pipeprep"],
+        version=store.stored.manifest["pipeprep"],
         images=len(store),
         shape=list(store.shape),
         dtype=store.dtype.name,
@@ -126,15 +129,7 @@ def overview(store: Store, label: str) -> Overview:
         target=str(labels.target) if labels.target else None,
         class_counts=_class_counts(labels),
         columns=[
-            {
-                "name": name,
-                "type": "text"
-                if is_text(cells)
-                else "integer"
-                if cells.dtype.kind == "i"
-                else "real",
-                "blanks": int(blanks(cells).sum()),
-            }
+            {"name": name, "type": _column_type(cells), "blanks": int(blanks(cells).sum())}
             for name, cells in labels.columns.items()
         ],
         folds=dict(zip(map(str, readable(fold_names).tolist()), fold_sizes.tolist(), strict=True)),
@@ -143,8 +138,24 @@ def overview(store: Store, label: str) -> Overview:
         std=std.tolist(),
         conversions=conversions.tally(rows["conversions"]),
         skipped=contents.skipped,
-        duplicates=duplicate_sets(rows, labels),
+        duplicates=duplicate_sets(rows, labels, signatures_of(_with_signatures(store), store.rows)),
     )
+
+
+def _with_signatures(store: Store) -> Stored:
+    """A store is opened without its signatures, which training has no use for."""
+    stored = store.stored
+    if "signatures" in stored.manifest["arrays"]:
+        again = open_stored(store.path)
+        if again.manifest == stored.manifest and not again.damaged_arrays:
+            return again
+    return stored
+
+
+def _column_type(cells: Array) -> str:
+    if is_text(cells):
+        return "text"
+    return "integer" if cells.dtype.kind == "i" else "real"
 
 
 def as_html(store: Store) -> str:
@@ -162,9 +173,10 @@ def _class_counts(labels: Labels) -> dict[str, int]:
     if labels.targets is None or labels.target is None or labels.class_of_rows() is None:
         return {}
     classes = labels.target.classes or []
-    if labels.targets.ndim == 2:
-        return dict(zip(classes, np.count_nonzero(labels.targets, axis=0).tolist(), strict=False))
-    _, rows, counts = np.unique(labels.targets, return_index=True, return_counts=True)
+    if sets := labels.label_sets():
+        counts = np.bincount(sets.indices, minlength=sets.width)
+        return dict(zip(classes, counts.tolist(), strict=False))
+    _, rows, counts = np.unique(np.asarray(labels.targets), return_index=True, return_counts=True)
     present = dict(zip(map(labels.name_of_target, rows), counts.tolist(), strict=True))
     return dict.fromkeys(classes if len(classes) <= 2 * len(present) + 10 else [], 0) | present
 
@@ -175,12 +187,20 @@ def _aligned(pairs: list[tuple[str, str]], most: int) -> list[str]:
     lines = [
         f"{'':14}{name:<{width}}  {text}" for name, (_, text) in zip(names, pairs, strict=False)
     ]
-    return lines + [entry("", f"and {len(pairs) - most:,} more (see --json)")] * (len(pairs) > most)
+    if len(pairs) > most:
+        lines.append(entry("", f"and {len(pairs) - most:,} more (see --json)"))
+    return lines
 
 
 def _flags(step: Recipe) -> str:
-    words = [f"{dimensions(step.size)} {step.fit} {step.filter}" if step.size else "same size"]
-    words += ["exact"] * step.exact + ["+".join(step.channels) or step.mode, step.encoding]
-    words += [f"quality {step.quality}"] * (step.encoding in ("jpeg", "webp"))
-    words += ["no EXIF"] * step.no_exif + ["no ICC"] * step.no_icc
-    return printable(" ".join(words + [f"transform {step.transform}"] * bool(step.transform)))
+    words = [
+        f"{dimensions(step.size)} {step.fit} {step.filter}" if step.size else "same size",
+        "exact" if step.exact else "",
+        "+".join(step.channels) or step.mode,
+        step.encoding,
+        f"quality {step.quality}" if step.encoding in ("jpeg", "webp") else "",
+        "no EXIF" if step.no_exif else "",
+        "no ICC" if step.no_icc else "",
+        f"transform {step.transform}" if step.transform else "",
+    ]
+    return printable(" ".join(filter(None, words)))

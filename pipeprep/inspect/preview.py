@@ -47,14 +47,15 @@ def contact_sheet(store: Store) -> Image.Image:
 def _chosen_rows(store: Store) -> list[int]:
     """Spread evenly through each class, class by class."""
     labels = store.labels
-    classes = labels.class_of_rows()
-    if labels.targets is None or classes is None:
-        members = [np.arange(len(store))]
-    elif labels.targets.ndim == 2:
-        members = [np.flatnonzero(column) for column in labels.targets.T if column.any()]
+    classes: Array | None
+    if sets := labels.label_sets():
+        rows, classes = sets.owners, sets.indices
     else:
+        rows, classes = np.arange(len(store)), labels.class_of_rows()
+    members = []
+    if classes is not None and len(classes):
         order = np.argsort(classes, kind="stable")
-        members = np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
+        members = np.split(rows[order], np.flatnonzero(np.diff(classes[order])) + 1)
     each = math.ceil(_TILES / max(1, len(members)))
     chosen: dict[int, None] = {}
     for rows in members[:_MOST_TILES] or [np.arange(len(store))]:

@@ -1,4 +1,8 @@
-"""Array types, and the two forms of text: UTF-8 bytes when stored, str when handed out."""
+"""Array types, and the two forms of text: UTF-8 bytes when stored, str when handed out.
+
+Text is padded to the width of its longest cell. Where that would make a large array that is mostly
+padding, the array holds Python objects instead, and a store keeps their bytes end to end.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -21,8 +25,19 @@ def utf8(text: str) -> bytes:
 def text_array(texts: Sequence[str]) -> Array:
     encoded = [utf8(text) for text in texts]
     width = max(map(len, encoded), default=1) or 1
-    check_stored_size(width * len(encoded))
+    padded, plain = width * len(encoded), sum(map(len, encoded))
+    if padded > max(limits.LARGE_ARRAY_BYTES, 2 * plain):
+        return np.array(encoded, object)
     return np.array(encoded, dtype=f"S{width}")
+
+
+def without_padding(column: Array) -> Array:
+    """As Python objects, if it is text that is mostly padding."""
+    if column.dtype.kind == "S" and column.nbytes > 2 * np.char.str_len(column).sum() + 8 * len(
+        column
+    ):
+        return column.astype(object)
+    return column
 
 
 def texts(array: Array) -> list[str]:
@@ -31,11 +46,13 @@ def texts(array: Array) -> list[str]:
 
 def readable(array: Array) -> Array:
     """Stored text as a str array; numbers as they are."""
-    return np.array(texts(array), dtype=str) if is_text(array) else array
+    if not is_text(array):
+        return array
+    return np.array(texts(array), dtype=object if array.dtype == object else str)
 
 
 def is_text(array: Array) -> bool:
-    return array.dtype.kind == "S"
+    return array.dtype.kind in "SO"
 
 
 def blanks(column: Array) -> Array:
@@ -58,7 +75,7 @@ def raw_bytes(array: Array) -> memoryview:
 def locate(wanted: Array, among: Array) -> Array:
     """For each wanted value its last index in `among`, or -1."""
     if not len(among):
-        return np.full(len(wanted), -1)
+        return np.full(wanted.shape, -1)
     order = np.argsort(among, kind="stable")
     found = order[np.searchsorted(among[order], wanted, side="right") - 1]
     return np.where(among[found] == wanted, found, -1)
@@ -68,6 +85,6 @@ def check_stored_size(size: int) -> None:
     if size > limits.TABLE_STORED_BYTES:
         raise DataError(
             f"the table would take over {limits.TABLE_STORED_BYTES:,} bytes, the limit",
-            advice="Each text column is as wide as its longest cell, and a multi-label target as "
-            "wide as its class list. Drop or shorten the widest column.",
+            advice="NPY pads each text column to its longest cell, at four bytes a character. "
+            "Drop or shorten the widest column, or name a .h5 store.",
         )

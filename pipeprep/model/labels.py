@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
+from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted, listed
 
 FOLD = "fold"
@@ -54,7 +55,7 @@ class Labels:
     columns: dict[str, Array] = field(default_factory=dict)
     id_column: str | None = None
     target: Target | None = None
-    targets: Array | None = None
+    targets: Array | MultiHot | None = None
     # The values of each text column that can be a one-hot feature, in the training store's order.
     categories: dict[str, list[str]] = field(default_factory=dict)
 
@@ -62,11 +63,14 @@ class Labels:
         return len(self.ids)
 
     def take(self, rows: Array) -> Self:
+        targets = self.targets
+        if targets is not None:
+            targets = targets.take(rows) if isinstance(targets, MultiHot) else targets[rows]
         return replace(
             self,
             ids=self.ids[rows],
             columns={name: values[rows] for name, values in self.columns.items()},
-            targets=None if self.targets is None else self.targets[rows],
+            targets=targets,
         )
 
     @property
@@ -74,15 +78,35 @@ class Labels:
         name = find_column(FOLD, self.columns)
         return None if name is None else self.columns[name]
 
-    def class_of_rows(self) -> Array | None:
-        """One class a row: its own, or its rarest label (-1 for none). None for real values."""
+    def categories_after(self, old: "Labels") -> dict[str, list[str]]:
+        """The categories for an update: old values keep their positions, and new ones follow."""
+        return {
+            name: list(dict.fromkeys([*old.categories.get(name, ()), *values]))
+            for name, values in self.categories.items()
+        }
+
+    def label_sets(self) -> MultiHot | None:
+        """The targets as lists of classes, if they are rows of zeros and ones."""
         targets = self.targets
-        if targets is None or self.target is None or self.target.kind == "class":
+        if targets is None or isinstance(targets, MultiHot):
             return targets
         if targets.ndim == 1 or not np.isin(targets, (0, 1)).all():
             return None
-        rarity = np.where(targets > 0, targets.sum(axis=0), np.inf)
-        return np.where(targets.any(axis=1), rarity.argmin(axis=1), -1)
+        owners, indices = np.nonzero(targets)
+        return MultiHot(
+            indices, np.searchsorted(owners, np.arange(len(self) + 1)), targets.shape[1]
+        )
+
+    def class_of_rows(self) -> Array | None:
+        """One class a row: its own, or its rarest label (-1 for none). None for real values."""
+        if self.target and self.target.kind == "class":
+            return np.asarray(self.targets)
+        if (sets := self.label_sets()) is None:
+            return None
+        rarest_first = np.lexsort((np.bincount(sets.indices)[sets.indices], sets.owners))
+        classes, labelled = np.full(len(self), -1), np.diff(sets.starts) > 0
+        classes[labelled] = sets.indices[rarest_first[sets.starts[:-1][labelled]]]
+        return classes
 
     def name_of_target(self, row: int) -> str:
         """A row's target in words."""
@@ -92,7 +116,7 @@ class Labels:
         if value.ndim == 0:
             return classes[value] if classes and 0 <= value < len(classes) else str(value)
         if classes and np.isin(value, (0, 1)).all():
-            return " + ".join(name for name, on in zip(classes, value, strict=False) if on)
+            return " + ".join(classes[k] for k in np.flatnonzero(value[: len(classes)]))
         return " ".join(f"{number:.4g}" for number in value)
 
     def beside(self, own: dict[str, Array], reserved: Iterable[str] = ()) -> dict[str, Array]:

@@ -8,7 +8,9 @@ ROW_BYTES = 1_000_000_000
 TABLE_FILE_BYTES = 256_000_000
 TABLE_COLUMNS = 2_000
 TABLE_CELLS = 50_000_000
-# Text is stored at the width of a column's longest cell, so this is not bounded by the file size.
+# Past this, text is kept without padding, and a multi-label target as lists of class numbers.
+LARGE_ARRAY_BYTES = 64_000_000
+# The padded table of an NPY store, whose size the table file's does not bound.
 TABLE_STORED_BYTES = 2_000_000_000
 MANIFEST_BYTES = 512_000_000
 SHARDS = 4_096

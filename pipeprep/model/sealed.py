@@ -9,7 +9,7 @@ from typing import Any
 from pipeprep.model.arrays import checksum
 from pipeprep.model.errors import StoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARK = b'{"pipeprep": '
 _OPENING = re.compile(re.escape(MARK) + rb'([0-9]{1,6}), "checksum": "([0-9a-f]{16})",')
 
@@ -37,7 +37,7 @@ def unseal(data: bytes, label: str) -> dict[str, Any]:
 
 @contextmanager
 def well_formed(label: str) -> Iterator[None]:
-    """A right checksum proves no good faith, so whatever reads a manifest's fields runs in this."""
+    """Anyone can compute a checksum, so the code that reads a manifest validates it, in this."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError) as e:

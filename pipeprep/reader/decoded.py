@@ -1,22 +1,24 @@
 """Where a Store's pixels come from: decoded from its files, or kept in memory."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import PipeprepError, StoreError
-from pipeprep.model.wording import byte_size
+from pipeprep.model.errors import PipeprepError, StoreError, UsageError
+from pipeprep.model.schema import Field
+from pipeprep.model.wording import byte_size, listed
 from pipeprep.reader.mapped import MappedFiles
-from pipeprep.store.stored import Stored
 from pipeprep.system.memory import physical_memory
 
 
 class PixelSource(ABC):
-    shape: tuple[int, int, int]
-    dtype: np.dtype[Any]
+    def __init__(self, files: MappedFiles, field: Field) -> None:
+        if field.size is None:
+            raise StoreError(f"each {field.name} has a shape of its own, which cannot be read yet")
+        self.files, self.field = files, field
+        self.shape, self.dtype = (*field.size, field.depth), np.dtype(field.dtype)
 
     @abstractmethod
     def read_into(self, out: Array, rows: Array) -> None:
@@ -25,10 +27,6 @@ class PixelSource(ABC):
     @abstractmethod
     def read_ahead(self, rows: Array) -> None:
         """Bring a run of rows into the page cache with sequential reads."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Let go of the store's files."""
 
     @property
     def row_bytes(self) -> int:
@@ -48,36 +46,40 @@ class PixelSource(ABC):
 
 
 class StoredPixels(PixelSource):
-    def __init__(self, stored: Stored) -> None:
-        contents = stored.contents
-        self.shape, self.dtype = contents.shape, np.dtype(contents.recipe.dtype)
-        self._encoding = contents.recipe.encoding
-        self._files = MappedFiles(stored)
+    def __init__(self, files: MappedFiles, name: str) -> None:
+        schema = files.stored.contents.schema
+        names = [field.name for field in schema]
+        if name not in names:
+            raise UsageError(f"there is no field {name!r}, only {listed(names)}")
+        self._number, self._count = names.index(name), len(names)
+        super().__init__(files, schema[self._number])
+
+    def _cells(self, rows: Array) -> Array:
+        return rows if self._count == 1 else rows * self._count + self._number
 
     def read_into(self, out: Array, rows: Array) -> None:
-        if self._encoding == "raw":
-            self._files.copy_into(out.reshape(len(rows), -1).view(np.uint8), rows)
+        rows = self._cells(rows)
+        if self.field.encoding == "raw":
+            self.files.copy_into(out.reshape(len(rows), -1).view(np.uint8), rows)
             return
-        for index, payload in enumerate(self._files.payloads(rows)):
+        for index, payload in enumerate(self.files.payloads(rows)):
             try:
-                decode_into(out[index], payload, self._encoding)
+                decode_into(out[index], payload, self.field.encoding)
             except (PipeprepError, MemoryError):
                 raise
             except Exception as error:  # Each decoder has its own exceptions.
-                raise self._files.damaged(rows[index], f"cannot be decoded ({error})") from None
+                raise self.files.damaged(rows[index], f"cannot be decoded ({error})") from None
 
     def read_ahead(self, rows: Array) -> None:
-        self._files.read_ahead(rows)
-
-    def close(self) -> None:
-        self._files.close()
+        self.files.read_ahead(self._cells(rows))
 
 
 class CachedPixels(PixelSource):
     """Some rows of another source, each decoded into memory when it is first wanted."""
 
     def __init__(self, source: PixelSource, rows: Array) -> None:
-        self.shape, self.dtype, self._source = source.shape, source.dtype, source
+        super().__init__(source.files, source.field)
+        self._source = source
         self.rows = np.unique(rows)
         self._pixels = self.allocate(len(self.rows))
         self._filled = np.zeros(len(self.rows), bool)
@@ -100,6 +102,3 @@ class CachedPixels(PixelSource):
     def read_ahead(self, rows: Array) -> None:
         if not self._filled[np.searchsorted(self.rows, rows)].all():
             self._source.read_ahead(rows)
-
-    def close(self) -> None:
-        self._source.close()

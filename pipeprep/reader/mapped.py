@@ -19,7 +19,8 @@ from xxhash import xxh3_64_intdigest
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import StoreError
 from pipeprep.model.wording import printable
-from pipeprep.store.stored import REPAIR, Stored
+from pipeprep.store.formats.contract import Stored
+from pipeprep.store.manifest import REPAIR
 
 # Each map holds a file descriptor. Shards beyond these are opened for each read.
 _MOST_MAPS = 128
@@ -43,12 +44,12 @@ class _Trust(NamedTuple):
 
 
 class MappedFiles:
-    """Safe to use from any thread."""
+    """Safe to use from any thread. A "row" here is one payload: a cell of the flat index."""
 
     def __init__(self, stored: Stored) -> None:
-        self._stored, self._closed = stored, False
+        self.stored, self._closed = stored, False
         self._paths = [os.fspath(path) for path in stored.parts]
-        self._rows = stored.contents.rows
+        self._rows = stored.contents.index.ravel()
         self._first_stamps = [self._stamp(part) for part in range(len(self._paths))]
         self._maps: dict[int, mmap.mmap] = {}
         # Mapping now keeps the store readable if `pack` replaces it meanwhile.
@@ -77,7 +78,7 @@ class MappedFiles:
             raise self._changed() from None
         except OSError as error:
             raise StoreError(
-                f"cannot map {self._stored.path} into memory: {error.strerror}",
+                f"cannot map {self.stored.path} into memory: {error.strerror}",
                 advice="Some network and shared folders cannot map files: copy the store to a "
                 "local disk. A limit on virtual memory (ulimit -v) must exceed the store's size.",
             ) from None
@@ -174,7 +175,7 @@ class MappedFiles:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise StoreClosed(f"{self._stored.path} has been closed; open it again") from None
+            raise StoreClosed(f"{self.stored.path} has been closed; open it again") from None
 
     def _check_sizes(self, parts: Collection[int]) -> None:
         self._check_open()
@@ -219,8 +220,10 @@ class MappedFiles:
             raise self.damaged(wrong[0], "is damaged")
 
     def damaged(self, row: int, cause: str) -> StoreError:
-        (name,) = texts(self._stored.contents.labels.ids[row : row + 1])
-        headline = f"{self._stored.path}: image {printable(name)} {cause}"
+        contents = self.stored.contents
+        sample, field = divmod(row, len(contents.schema))
+        (name,) = texts(contents.labels.ids[sample : sample + 1])
+        headline = f"{self.stored.path}: {contents.schema[field].name} {printable(name)} {cause}"
         part = int(self._rows["part"][row])
         if self._stamp(part) == self._first_stamps[part]:
             return StoreError(headline, advice=REPAIR)
@@ -231,12 +234,12 @@ class MappedFiles:
 
     def _changed(self) -> StoreError:
         return StoreError(
-            f"{self._stored.path} has been replaced or cut short since it was opened",
+            f"{self.stored.path} has been replaced or cut short since it was opened",
             advice="Open it again.",
         )
 
     def _unreadable(self, error: OSError) -> StoreError:
-        return StoreError(f"cannot read {self._stored.path}: {error.strerror}")
+        return StoreError(f"cannot read {self.stored.path}: {error.strerror}")
 
     def read_ahead(self, rows: Array) -> None:
         """Bring a run of rows into the page cache with sequential reads."""

@@ -15,13 +15,16 @@ from pipeprep.model.arrays import Array, is_text, readable, utf8
 from pipeprep.model.errors import BadImage, StoreError, UsageError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe, Shape
+from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import counted, dimensions, listed
 from pipeprep.reader.decoded import CachedPixels, PixelSource, StoredPixels
+from pipeprep.reader.mapped import MappedFiles
 from pipeprep.reader.metadata import Table, frozen
 from pipeprep.reader.prefetch import default_threads, prefetched
 from pipeprep.reader.stats import channel_sums, mean_and_std
 from pipeprep.store.fetch import local_store
-from pipeprep.store.stored import Stored, open_whole
+from pipeprep.store.formats.contract import Stored
+from pipeprep.store.opening import open_whole
 
 _BLOCK_BYTES = 1 << 22
 
@@ -34,7 +37,9 @@ def open(path: Location, html: Html = None) -> "Store":
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"a store is opened from a path or a URL, not {type(path).__name__}")
     stored = open_whole(local_store(os.path.expanduser(path)).absolute())
-    return Store(stored, StoredPixels(stored), np.arange(len(stored.contents.rows)), html)
+    return Store(
+        stored, StoredPixels(MappedFiles(stored), IMAGE), np.arange(len(stored.contents)), html
+    )
 
 
 class Store:
@@ -53,7 +58,7 @@ class Store:
         Reading an image from any of them then raises StoreError. Labels stay readable, and so do
         images already decoded by `load()` or a cache.
         """
-        self.pixels.close()
+        self.pixels.files.close()
 
     def __enter__(self) -> Self:
         return self
@@ -109,16 +114,21 @@ class Store:
 
     @cached_property
     def labels(self) -> Labels:
-        return self.stored.contents.labels.take(self.rows)
+        labels = self.stored.contents.labels
+        return labels if self._is_whole else labels.take(self.rows)
+
+    @property
+    def _is_whole(self) -> bool:
+        return np.array_equal(self.rows, np.arange(len(self.stored.contents)))
 
     @cached_property
     def ids(self) -> Array:
         return frozen(readable(self.labels.ids))
 
-    @property
+    @cached_property
     def targets(self) -> Array | None:
         """int64 (N,) for classes, float32 (N,) or (N, K) otherwise; None without a target."""
-        return None if self.labels.targets is None else frozen(self.labels.targets)
+        return None if self.labels.targets is None else frozen(np.asarray(self.labels.targets))
 
     @cached_property
     def classes(self) -> list[str] | None:
@@ -134,6 +144,10 @@ class Store:
         """A view of these rows. Nothing is copied."""
         rows = self._select(indices_or_mask).reshape(-1)
         return Store(self.stored, self.pixels, rows, self._html)
+
+    def field(self, name: str) -> "Store":
+        """A view of these rows that gives another of their fields in place of the image."""
+        return Store(self.stored, StoredPixels(self.pixels.files, name), self.rows, self._html)
 
     def split(self, fold: int | str = 0) -> tuple["Store", "Store"]:
         """(training, validation) views: the validation rows are those of `fold`."""
@@ -179,7 +193,7 @@ class Store:
         `image` is a path or a file's bytes; for a --channels store, one for each channel in order.
         A store made with a transform must be given it again.
         """
-        from pipeprep.imaging.render import Sample
+        from pipeprep.imaging.sample import Sample
         from pipeprep.imaging.transform import check_given_again, load_transform
 
         steps, loaded = self.stored.contents.steps, load_transform(transform)
@@ -214,9 +228,9 @@ class Store:
         return prepared
 
     def __reduce__(self) -> tuple[Any, ...]:
-        whole = np.array_equal(self.rows, np.arange(len(self.stored.contents.rows)))
-        identity = self.stored.located.manifest["checksum"]
-        return _reopened, (self.path, identity, slice(None) if whole else self.rows, self._html)
+        identity = self.stored.manifest["checksum"]
+        rows = slice(None) if self._is_whole else self.rows
+        return _reopened, (self.path, identity, rows, self._html, self.pixels.field.name)
 
     def __repr__(self) -> str:
         shape = dimensions(self.image_shape)
@@ -226,8 +240,8 @@ class Store:
         return self._html(self) if self._html else None
 
 
-def _reopened(path: Path, identity: str, rows: Any, html: Html = None) -> Store:
+def _reopened(path: Path, identity: str, rows: Any, html: Html = None, field: str = IMAGE) -> Store:
     store = open(path, html)
-    if store.stored.located.manifest["checksum"] != identity:
+    if store.stored.manifest["checksum"] != identity:
         raise StoreError(f"{path} has been replaced since this view of it was made; open it again")
-    return store.subset(rows)
+    return store.field(field).subset(rows)

@@ -9,13 +9,15 @@ import numpy as np
 from pipeprep.config.option import Location
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError, require
+from pipeprep.model.multi_hot import MultiHot
+from pipeprep.model.schema import IMAGE
 from pipeprep.reader.arguments import check_flag, check_whole
 from pipeprep.reader.feed import SEED_OF_RANKS, FeedOptions, as_store
 from pipeprep.reader.numpy_feed import NumpyFeed, structured
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.scaling import Normalize, Scaling
 from pipeprep.reader.store import Store
-from pipeprep.store.formats.example import IMAGE
+from pipeprep.store.formats.tf_example import TARGET_INDICES
 
 _SHUFFLE_BUFFER_BYTES = 1_000_000_000
 _MOST_OPEN_SHARDS = 64
@@ -178,12 +180,18 @@ def _lanes(shard_of_row: Array) -> tuple[list[Array], Array]:
 
 def _parser(tf: Any, view: Store) -> Any:
     features = dict.fromkeys((IMAGE, "image_name"), tf.io.FixedLenFeature([], tf.string))
-    if (targets := view.targets) is not None:
+    targets = view.labels.targets
+    if isinstance(targets, MultiHot):
+        features[TARGET_INDICES] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+    elif targets is not None:
         features["target"] = tf.io.FixedLenFeature(targets.shape[1:], tf.as_dtype(targets.dtype))
     encoding, shape, dtype = view.recipe.encoding, view.image_shape, tf.as_dtype(view.dtype)
 
     def parse(record: Any, expected: Any) -> Any:
         example = tf.io.parse_single_example(record, features)
+        if isinstance(targets, MultiHot):
+            ones = tf.one_hot(example.pop(TARGET_INDICES), targets.width)
+            example["target"] = tf.reduce_sum(ones, axis=0)
         if encoding == "jpeg":
             # The default is a faster, rougher transform than the other readers use.
             image = tf.io.decode_jpeg(example[IMAGE], shape[2], dct_method="INTEGER_ACCURATE")

@@ -13,7 +13,7 @@ from pipeprep.reader.store import Store
 if TYPE_CHECKING:
     import torch
 else:
-    torch = require("torch", "torch", "pipeprep.reader.torch")
+    torch = require("torch", "torch", "the PyTorch reader")
 
 __all__ = ["Values", "cropped", "signed", "torch", "turned"]
 

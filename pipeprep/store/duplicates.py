@@ -1,50 +1,110 @@
-"""Identical images: rows with the same stored bytes, within a store and between stores."""
+"""Images that are the same, or nearly so: within a store and between stores.
 
+Identical images have the same stored bytes. Near-duplicates are found from signatures, which a
+store with folds keeps, and which are otherwise taken from the stored pixels.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from pipeprep.imaging.codecs import decode_into
+from pipeprep.imaging.signature import SIGNATURE_BYTES, SignatureCollector
 from pipeprep.model.arrays import Array, locate, texts
+from pipeprep.model.errors import StoreError
 from pipeprep.model.labels import Labels
+from pipeprep.model.schema import Field
 from pipeprep.store.contents import Contents
+from pipeprep.store.formats.contract import Stored
+from pipeprep.store.payloads import read_payloads, runs_of
+from pipeprep.system.executor import Threads, core_count, map_in_order
+from pipeprep.tables.groups import equal_pairs, joined
+from pipeprep.tables.near_duplicates import near_pairs
+
+IdPairs = list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Duplicates:
     ids: list[str]
     labels: list[str]
-    conflicting: bool
+    conflicting: bool  # whether their targets differ
+    identical: bool  # False if some are only nearly the same
 
 
 def duplicate_count(rows: Array) -> int:
-    """How many rows repeat an earlier one."""
+    """How many rows are identical to an earlier one."""
     return int(np.count_nonzero(np.diff(np.sort(rows["checksum"])) == 0))
 
 
-def duplicate_sets(stored_rows: Array, labels: Labels) -> list[Duplicates]:
+def duplicate_sets(entries: Array, labels: Labels, signatures: Array) -> list[Duplicates]:
     """Those with conflicting labels come first."""
-    _, sets, sizes = np.unique(stored_rows["checksum"], return_inverse=True, return_counts=True)
-    repeated = np.flatnonzero(sizes[sets] > 1)
+    checksums = entries["checksum"]
+    pairs = np.concatenate([equal_pairs(checksums), near_pairs(signatures)])
+    sets = joined(np.arange(len(labels)), pairs)
+    repeated = np.flatnonzero(np.bincount(sets)[sets] > 1)
     repeated = repeated[np.argsort(sets[repeated], kind="stable")]
     found = []
-    for rows in np.split(repeated, np.flatnonzero(np.diff(sets[repeated])) + 1):
-        if len(rows):
-            names = [labels.name_of_target(row) for row in rows]
-            differ = (
-                labels.targets is not None
-                and (labels.targets[rows] != labels.targets[rows[0]]).any()
+    for rows in filter(len, np.split(repeated, np.flatnonzero(np.diff(sets[repeated])) + 1)):
+        targets = np.zeros(1) if labels.targets is None else labels.targets[rows]
+        found.append(
+            Duplicates(
+                texts(labels.ids[rows]),
+                [labels.name_of_target(row) for row in rows],
+                conflicting=bool((targets != targets[0]).any()),
+                identical=bool((checksums[rows] == checksums[rows[0]]).all()),
             )
-            found.append(Duplicates(texts(labels.ids[rows]), names, bool(differ)))
+        )
     return sorted(found, key=lambda one: (not one.conflicting, one.ids))
 
 
-def shared_images(first: Contents, second: Contents) -> list[tuple[str, str]]:
-    """Pairs of ids with the same source file or the same stored bytes."""
+def shared_images(
+    first: Contents, second: Contents, signatures: tuple[Array, Array]
+) -> tuple[IdPairs, IdPairs]:
+    """Pairs of ids with the same source file or stored bytes, and then near-duplicates."""
     by_source, by_bytes = (
         locate(first.rows[name], second.rows[name]) for name in ("source", "checksum")
     )
     twins = np.where(by_source >= 0, by_source, by_bytes)
-    rows = np.flatnonzero(twins >= 0)
-    return list(
-        zip(texts(first.labels.ids[rows]), texts(second.labels.ids[twins[rows]]), strict=True)
+    sets = joined(np.arange(len(first) + len(second)), near_pairs(np.concatenate(signatures)))
+    near_twins = np.where(twins < 0, locate(sets[: len(first)], sets[len(first) :]), -1)
+
+    def named(partners: Array) -> IdPairs:
+        rows = np.flatnonzero(partners >= 0)
+        ids = texts(first.labels.ids[rows]), texts(second.labels.ids[partners[rows]])
+        return list(zip(*ids, strict=True))
+
+    return named(twins), named(near_twins)
+
+
+def signatures_of(stored: Stored, rows: Array | slice = slice(None)) -> Array:
+    contents = stored.contents
+    if contents.signatures is not None:
+        kept: Array = contents.signatures[rows]
+        return kept
+    return signatures_from_payloads(
+        stored.parts.__getitem__, contents.schema[0], contents.rows[rows]
     )
+
+
+def signatures_from_payloads(
+    part_path: Callable[[int], str | Path], image: Field, entries: Array
+) -> Array:
+    def of_run(run: Array) -> Array:
+        collector = SignatureCollector()
+        sizes = entries[["height", "width"]][run].tolist()
+        for payload, size in zip(read_payloads(part_path, entries[run]), sizes, strict=True):
+            if payload is None:
+                raise StoreError("a stored image is damaged", advice="`pipeprep verify` names it.")
+            pixels = np.empty((*size, image.depth), image.dtype)
+            decode_into(pixels, payload, image.encoding)
+            collector.add(pixels)
+        return collector.result()
+
+    if not len(entries):
+        return np.empty((0, SIGNATURE_BYTES), np.uint8)
+    threads = core_count()
+    runs = runs_of(entries["length"])
+    return np.concatenate(list(map_in_order(of_run, runs, Threads(threads), threads)))

@@ -16,7 +16,7 @@ from pipeprep.model.arrays import checksum, utf8
 from pipeprep.model.errors import StoreError
 from pipeprep.store.formats.single_file import STAMPS_END
 from pipeprep.store.formats.tfrecord import MANIFEST
-from pipeprep.store.stored import format_for, open_stored
+from pipeprep.store.opening import format_for, open_stored
 from pipeprep.system import disk, workspace
 from pipeprep.system.hash_cache import cache_folder
 from pipeprep.system.progress import Progress
@@ -104,5 +104,5 @@ class _Remote:
             stored = open_stored(staged)
         except StoreError as error:
             raise StoreError(error.headline.replace(str(staged), self.label)) from None
-        if faults := stored.structure_faults() + stored.row_faults():
+        if faults := stored.faults():
             raise StoreError(f"{self.label} is damaged", faults)

@@ -1,6 +1,7 @@
-"""Reading rows back from their files to check or copy them, in bounded memory."""
+"""Reading payloads back from their files to check or copy them, in bounded memory."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,29 +12,34 @@ from pipeprep.model.arrays import Array
 
 # Small enough to be hashed while still in the processor's cache.
 _SPAN_BYTES = 1 << 19
+_RUN_BYTES = 1 << 22
 
 
 def frame_checksum(before: bytes, after: bytes) -> int:
     return xxh3_64_intdigest(before + after)
 
 
-def damaged_rows(
-    parts: Sequence[Path], rows: Array, advance: Callable[[int], object] | None = None
+def damaged_payloads(
+    part_path: Callable[[int], str | Path],
+    index: Array,
+    advance: Callable[[int], object] | None = None,
 ) -> Array:
-    """A mask of the rows whose bytes are missing or differ from their checksums."""
-    damaged = np.ones(len(rows), bool)
-    order = np.lexsort((rows["offset"], rows["part"]))
-    for members in np.split(order, np.flatnonzero(np.diff(rows["part"][order])) + 1):
-        path = parts[int(rows["part"][members[0]])] if len(members) else None
-        if path and path.is_file():
-            ends = rows["offset"][members] + rows["length"][members] + rows["trail"][members]
-            present = members[ends <= path.stat().st_size]
-            damaged[present] = _damaged_in_file(path, rows, present, advance)
+    """A mask, of the shape of `index`, of the payloads that are missing or altered."""
+    damaged = np.ones(index.shape, bool)
+    for field, entries in enumerate(index.T):
+        order = np.lexsort((entries["offset"], entries["part"]))
+        for members in np.split(order, np.flatnonzero(np.diff(entries["part"][order])) + 1):
+            path = part_path(int(entries["part"][members[0]])) if len(members) else ""
+            if os.path.isfile(path):
+                ends = sum(entries[name][members] for name in ("offset", "length", "trail"))
+                present = members[ends <= os.path.getsize(path)]
+                counter = advance if field == 0 else None
+                damaged[present, field] = _damaged_in_file(path, entries, present, counter)
     return damaged
 
 
 def _damaged_in_file(
-    path: Path, rows: Array, members: Array, advance: Callable[[int], object] | None
+    path: str | Path, rows: Array, members: Array, advance: Callable[[int], object] | None
 ) -> Array:
     offsets, lengths, leads, trails = (
         rows[name][members].astype(np.int64) for name in ("offset", "length", "lead", "trail")
@@ -43,7 +49,7 @@ def _damaged_in_file(
     edges = [0, *(np.flatnonzero(np.diff(starts // _SPAN_BYTES)) + 1).tolist(), len(members)]
     framed = bool(leads.any())
     buffer = memoryview(bytearray(_SPAN_BYTES + int((ends - starts).max(initial=0))))
-    with path.open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:
         for first, last in pairwise(edges if len(members) else ()):
             span = slice(first, last)
             base = file.seek(int(starts[first]))
@@ -70,9 +76,22 @@ def _damaged_in_file(
     return wrong
 
 
-def read_payload(path: Path, row: np.void) -> bytes | None:
-    """The row's payload, or None if it differs from its checksum."""
-    with path.open("rb", buffering=0) as file:
-        file.seek(int(row["offset"]))
-        payload = file.read(int(row["length"]))
-    return payload if xxh3_64_intdigest(payload) == row["checksum"] else None
+def runs_of(lengths: Array) -> list[Array]:
+    """The positions of these payloads, in runs that are small enough to hold in memory."""
+    run_of = np.cumsum(lengths) // _RUN_BYTES
+    return list(filter(len, np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(run_of)) + 1)))
+
+
+def read_payloads(part_path: Callable[[int], str | Path], entries: Array) -> list[bytes | None]:
+    """The payload of each index entry, or None for one that differs from its checksum."""
+    payloads: list[bytes | None] = [None] * len(entries)
+    for part in np.unique(entries["part"]).tolist():
+        members = np.flatnonzero(entries["part"] == part)
+        places = entries[["offset", "length", "checksum"]][members].tolist()
+        with open(part_path(part), "rb", buffering=0) as file:
+            for member, (offset, length, checksum) in zip(members.tolist(), places, strict=True):
+                file.seek(offset)
+                payload = file.read(length)
+                if xxh3_64_intdigest(payload) == checksum:
+                    payloads[member] = payload
+    return payloads

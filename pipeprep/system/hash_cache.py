@@ -15,6 +15,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from pipeprep.model.arrays import Array, raw_bytes
+from pipeprep.system.change_time import change_time
 
 
 def cache_folder() -> Path:
@@ -44,11 +45,13 @@ def _private_temporary_folder() -> Path:
     return folder
 
 
-def stamp(files: Iterable[os.stat_result]) -> int:
+def stamp(paths: Iterable[str | Path]) -> int:
     """Changes when any of these files is written to or replaced."""
     digest = xxh3_64()
-    for file in files:
-        digest.update(b"%d %d %d;" % (file.st_size, file.st_mtime_ns, file.st_ctime_ns))
+    for path in map(os.fspath, paths):
+        file = os.stat(path)
+        facts = file.st_ino, file.st_size, file.st_mtime_ns, change_time(path, file)
+        digest.update(b"%d %d %d %d;" % facts)
     return digest.intdigest()
 
 

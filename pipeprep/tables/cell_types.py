@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeprep.model.arrays import Array, text_array
+from pipeprep.model.arrays import Array, is_text, text_array
 from pipeprep.model.errors import DataError
 
 # A leading zero marks a code (007, a postcode), which a number would not keep.
@@ -33,7 +33,7 @@ def typed(name: str, cells: Sequence[str], decimal_comma: bool, like: Array | No
     """`decimal_comma` says how to read 1,234 when the column does not; `like` sets the type."""
     distinct = dict.fromkeys(cells)
     present = [cell for cell in distinct if cell not in MISSING_NUMBERS]
-    wants_number = like is not None and like.dtype.kind != "S"
+    wants_number = like is not None and not is_text(like)
     if (like is not None and not wants_number) or not (present or wants_number):
         return text_array(cells)
     spelled = _plain_numbers(name, present, decimal_comma)

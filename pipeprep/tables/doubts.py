@@ -75,7 +75,13 @@ def _text_among_numbers(uses: Counter[str]) -> Doubt | None:
     if not words or not numbers:
         return None
     rare = 10 * sum(uses[word] for word in words) < uses.total()
-    if rare or numbers >= 2 * len(words) or all(map(_MISTYPED_NUMBER.fullmatch, words)):
+    # A real word that many rows have is a class that someone chose, such as `ungradable`.
+    deliberate = all(
+        len(word) > 2 and word.isalpha() and uses[word] >= max(4, uses.total() / 4)
+        for word in words
+    )
+    few_words = numbers >= 2 * len(words) and not deliberate
+    if rare or few_words or all(map(_MISTYPED_NUMBER.fullmatch, words)):
         return Doubt("text in a target that is otherwise numbers", words)
     return None
 

@@ -123,7 +123,7 @@ def _strata(labels: Labels, count: int) -> Array:
         labels.targets.ndim == 2 or 2 * len(np.unique(classes)) <= len(classes)
     ):
         return classes
-    values = labels.targets.reshape(len(labels), -1)[:, 0]
+    values = np.asarray(labels.targets).reshape(len(labels), -1)[:, 0]
     _, value_of_row, repeats = np.unique(values, return_inverse=True, return_counts=True)
     # Equal values share the rank in their middle, so a very common one has a bin to itself.
     ranks = np.cumsum(repeats) - (repeats + 1) // 2

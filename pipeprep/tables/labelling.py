@@ -1,9 +1,11 @@
 """The rows of a table that have an image, as `Labels`: their target and their typed columns."""
 
 from pipeprep.config.settings import TableSettings
-from pipeprep.model.arrays import Array, is_text, text_array
+from pipeprep.model import limits
+from pipeprep.model.arrays import Array, is_text, text_array, without_padding
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import Labels, Target, find_column
+from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted
 from pipeprep.tables.cell_types import INTEGER
 from pipeprep.tables.inference import choose_columns
@@ -39,6 +41,9 @@ def table_labels(
             columns[name] = _column(table, name, as_written, like)[rows]
             if (found := _categories(table, name, columns[name], like)) is not None:
                 categories[name] = found
+            # Many columns that are each just short of large would add up to as much.
+            if sum(cells.nbytes for cells in columns.values()) > 4 * limits.LARGE_ARRAY_BYTES:
+                columns[name] = without_padding(columns[name])
     return Labels(ids, columns, table.id_column, target, targets, categories)
 
 
@@ -58,7 +63,7 @@ def _categories(table: Table, name: str, column: Array, like: Labels | None) -> 
     return None
 
 
-def _check_width(target: Target, targets: Array, like: Labels | None) -> None:
+def _check_width(target: Target, targets: Array | MultiHot, like: Labels | None) -> None:
     if target.kind != "vector" or not like or like.targets is None or like.targets.ndim != 2:
         return
     if targets.shape[1] != like.targets.shape[1]:

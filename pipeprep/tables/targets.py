@@ -10,9 +10,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from pipeprep.model.arrays import Array, blanks, check_stored_size, is_text
+from pipeprep.model import limits
+from pipeprep.model.arrays import Array, blanks, is_text
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import Target
+from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.cell_types import INTEGER, MISSING_NUMBERS, number_and_unit, typed
 from pipeprep.tables.doubts import is_missing_marker
@@ -28,7 +30,7 @@ _FLAGS = {"true": "1", "false": "0"}
 
 def encode_targets(
     table: Table, names: list[str], rows: Array, asked: str | None, like: Target | None
-) -> tuple[Target, Array]:
+) -> tuple[Target, Array | MultiHot]:
     """The type is the one `asked` for, or that of `like`, or else inferred."""
     if like and len(names) != len(like.columns):
         raise UsageError(f"the --like store's target is {like}, but here it is {listed(names)}")
@@ -109,7 +111,9 @@ def _class_list(names: Collection[str]) -> list[str]:
     return sorted(names)
 
 
-def _multi_hot(table: Table, name: str, rows: Array, like: Target | None) -> tuple[Target, Array]:
+def _multi_hot(
+    table: Table, name: str, rows: Array, like: Target | None
+) -> tuple[Target, Array | MultiHot]:
     cells = table.columns[name]
     known = like.classes if like else None
     distinct = set(cells)
@@ -126,11 +130,14 @@ def _multi_hot(table: Table, name: str, rows: Array, like: Target | None) -> tup
         "Give rows without a label a class such as none. A class called NA is written ['NA'].",
     )
     classes = known or _class_list({word for found in words.values() for word in found})
-    check_stored_size(4 * len(rows) * len(classes))
-    targets = np.zeros((len(rows), len(classes)), np.float32)
     owners = np.repeat(np.arange(len(rows)), list(map(len, per_row)))
-    targets[owners, _numbers(table, rows, per_row, classes)] = 1
-    return Target("multi-label", [name], classes, separator), targets
+    ones = np.unique(owners * len(classes) + _numbers(table, rows, per_row, classes))
+    starts = np.searchsorted(ones, np.arange(len(rows) + 1) * len(classes))
+    targets = MultiHot(ones % len(classes), starts, len(classes))
+    is_large = 4 * len(rows) * len(classes) > limits.LARGE_ARRAY_BYTES
+    return Target("multi-label", [name], classes, separator), targets if is_large else np.asarray(
+        targets
+    )
 
 
 def _numbers(

@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from pipeprep.imaging.render import Sample
+from pipeprep.imaging.sample import Sample
 from pipeprep.model.geometry import Geometry
 from pipeprep.model.recipe import Recipe
 from tests.drawing import encoded, photo

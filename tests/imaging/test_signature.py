@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
 
-from pipeprep.imaging.signature import SIGNATURE_BYTES, THUMBNAIL_BYTES, signature, signatures
+from pipeprep.imaging.signature import SIGNATURE_BYTES, THUMBNAIL_BYTES, signatures
+
+
+def signature(pixels):
+    return signatures(pixels[None]).tobytes()
 
 
 def thumbnail(pixels):

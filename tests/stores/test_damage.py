@@ -97,7 +97,7 @@ def test_missing_and_stray_shards_are_named(dataset):
         pipeprep.open("s.tfrec")
 
 
-def resealed(change, version=b"1"):
+def resealed(change, version=b"2"):
     """Rewrite the manifest with a right checksum, as a stranger could."""
     file = Path("s.tfrec/manifest.json")
     manifest = json.loads(file.read_text())
@@ -144,7 +144,7 @@ def test_a_stored_transform_is_never_imported(dataset):
 
 def test_a_later_format_is_neither_misread_nor_repaired(dataset):
     packed(dataset.images, "s.tfrec", **dataset.options)
-    resealed(lambda manifest: None, version=b"2")
+    resealed(lambda manifest: None, version=b"3")
     for action in (
         lambda: pipeprep.open("s.tfrec"),
         lambda: packed(dataset.images, "s.tfrec", **dataset.options),

@@ -36,6 +36,7 @@ class Picture(ABC):
     orientation = 1
     profile: bytes | None = None  # still to be applied to what `decode` returns
     deep = False  # more than 8 bits a value
+    glimpse: Pixels | None = None  # what `prove_decodable` saw
     can_shrink = False  # whether `load` takes a scale other than FULL
     doubtful_alpha = False  # the file does not say that its last channel is transparency
     # These two are complete after `decode`.
@@ -91,7 +92,7 @@ class Picture(ABC):
         )
 
     def prove_decodable(self) -> None:
-        self.decode(1 if self.can_shrink else FULL, gray=True)
+        self.glimpse = self.decode(1 if self.can_shrink else FULL, gray=False)
 
     def as_payload(self, recipe: Recipe) -> bytes | None:
         """The file's coded pixels, if they can stand as the payload of a recipe of their size."""

@@ -1,112 +1,154 @@
-"""The contract of a store format. A format decides where bytes go, and nothing else."""
+"""The contract of a format. A format decides where bytes go, and nothing else.
 
-import io
-import warnings
+A build appends payloads to numbered files, the *parts*, in a hidden workspace. The format's
+`Layout` says which part each payload goes to and what surrounds it there. `Format.commit` turns the
+parts into the output, and `Format.read` gives that back as a `Stored`.
+"""
+
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from pipeprep.model.arrays import Array, raw_bytes
+from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault
+from pipeprep.model.recipe import Recipe
+from pipeprep.model.schema import Field, Schema
 from pipeprep.store.contents import Contents
-from pipeprep.system import disk
+
+Advance = Callable[[int], object]
+# As a payload's part in `commit`, for a format that updates in place: it is in the output already.
+IN_PLACE = 2**32 - 1
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where the rows of one build go. This plain form lays payloads end to end."""
+class Layout(ABC):
+    """Where the payloads of one build go."""
 
-    part_of: Array  # for each row, the number of its file
-    start: int = 0  # the bytes kept free at the head of each file
+    head_bytes = 0  # kept free at the start of part 0
+    # Payloads written under one key are valid, where they lie, under an equal one.
+    key = "0"
 
-    def frames(self, rows: Array, payloads: Sequence[bytes]) -> list[tuple[bytes, bytes]] | None:
+    @abstractmethod
+    def parts(self, rows: Array, written: int) -> Array:
+        """The part for each of these rows and each field, when `written` rows came before."""
+
+    def frames(
+        self, rows: Array, index: Array, payloads: Sequence[bytes]
+    ) -> list[tuple[bytes, bytes]] | None:
         """The format's own bytes before and after each payload, if it has any."""
         return None
 
-    def signature(self) -> str:
-        """Rows written under one signature are valid, where they lie, under an equal one."""
-        return str(self.start)
-
 
 @dataclass(frozen=True)
-class Located:
-    """A store's manifest, and the files that it refers to."""
+class Stored:
+    """An output on disk, opened, with whatever was found wrong in opening it."""
 
-    manifest: dict[str, Any]
-    array_file: Path
-    array_base: int
-    parts: list[tuple[Path, int]]  # each payload file, and the size it should have
+    path: Path
+    format: "Format"
+    contents: Contents  # a damaged array stands as zeros
+    manifest: dict[str, Any] = field(default_factory=dict)
+    parts: list[Path] = field(default_factory=list)
+    damaged_arrays: list[str] = field(default_factory=list)
+    opening_faults: list[Fault] = field(default_factory=list)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(map(os.path.getsize, self.format.files(self.path, self.contents)))
+
+    def faults(self, advance: Advance | None = None) -> list[Fault]:
+        """All that is wrong with it, from reading every byte."""
+        faults = self.format.structure_faults(self) + self.format.strays(self)
+        if "rows" in self.damaged_arrays:
+            return faults
+        return faults + self.format.payload_faults(self, self.format.damaged(self, advance))
 
 
 class Format(ABC):
     name: str
-    suffixes: tuple[str, ...]
+    suffixes: tuple[str, ...] = ()
     # In order of preference: the default is the first that can hold the pixels.
     encodings: tuple[str, ...]
     sharded = False
+    # Whether an update changes the output where it is. Otherwise it writes a whole new one.
+    in_place = False
+
+    def workspace(self, path: Path) -> Path:
+        return path.with_name(f".{path.name}.pipeprep")
+
+    def image_fields(self, image: Field, recipe: Recipe) -> Schema:
+        """The fields in which it keeps an image."""
+        return (image,)
 
     @abstractmethod
-    def placement(self, plan: Contents, row_bytes: int) -> Placement:
+    def holds_output(self, path: Path, label: str) -> bool:
+        """Whether pipeprep wrote what is here, even if it has been damaged since.
+
+        Raises StoreError if something else is here, which must not be replaced.
+        """
+
+    def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
+        """Raise StoreError if committing `new` would replace a file of the user's."""
+        self.holds_output(path, label)
+
+    @abstractmethod
+    def layout(self, plan: Contents) -> Layout:
         """`plan` has every row that might be written, none of them placed yet."""
 
-    @abstractmethod
-    def finish(self, folder: Path, path: Path, contents: Contents) -> Path:
-        """Complete the payload files in `folder`, named 0, 1 and so on, into a store for `path`."""
-
-    def reopen(self, folder: Path, path: Path) -> None:  # noqa: B027
-        """Give the payload files their numbers back, after an interrupted `finish`."""
-
-    def publish(self, staged: Path, path: Path, workspace: Path) -> None:
-        disk.publish(staged, path)
-
-    def recover(self, path: Path, workspace: Path) -> None:  # noqa: B027
-        """Put right an interrupted `publish`."""
+    def begin(self, path: Path, plan: Contents) -> None:  # noqa: B027
+        """Called before the first payload is written."""
 
     @abstractmethod
-    def owns(self, path: Path) -> bool:
-        """Whether pipeprep wrote this, even if it has been damaged since."""
+    def commit(self, parts: Path, path: Path, contents: Contents) -> None:
+        """Make the output from the synced files 0, 1 and so on in the folder `parts`."""
 
-    def check_replaceable(self, path: Path) -> None:  # noqa: B027
-        """Raise if something that is not ours stands in the way of replacing our own store."""
+    def recover(self, path: Path) -> None:  # noqa: B027
+        """Put the output right after an interrupted `commit`."""
+
+    def reopen(self, parts: Path, path: Path) -> None:  # noqa: B027
+        """Give the parts their numbers back after an interrupted `commit`."""
 
     @abstractmethod
-    def locate(self, path: Path) -> Located:
-        """Read the manifest, without the format's own library. Raises StoreError."""
+    def read(self, path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
+        """All but the payloads and the arrays left out. Raises StoreError without a manifest."""
+
+    def as_recorded(self, contents: Contents) -> Contents:
+        """`contents` less what this format does not keep, as `read` would give it back."""
+        return contents
+
+    def identity(self, path: Path) -> str | None:
+        """`Contents.identity`, read without the manifest."""
+        return None
 
     @abstractmethod
-    def check(self, path: Path, located: Located) -> list[Fault]:
-        """Check the bytes that are neither rows, manifest nor arrays; they may include arrays."""
+    def files(self, path: Path, contents: Contents | None) -> Sequence[str | Path]: ...
 
-    def files(self, path: Path) -> list[Path]:
-        return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    @abstractmethod
+    def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
+        """A (rows, fields) mask of the payloads that are missing or differ from their checksums."""
 
-    def size(self, path: Path) -> int:
-        return sum(file.stat().st_size for file in self.files(path))
+    def payload_faults(self, stored: Stored, damaged: Array) -> list[Fault]:
+        """That mask in words."""
+        rows, fields = np.nonzero(damaged)
+        names = texts(stored.contents.labels.ids[rows])
+        if "ids" in stored.damaged_arrays:
+            names = [f"row {row}" for row in rows]
+        causes = [f"has a damaged {field.name}" for field in stored.contents.schema]
+        causes[0] = "is damaged"
+        return [Fault(name, causes[number]) for name, number in zip(names, fields, strict=True)]
 
+    @abstractmethod
+    def structure_faults(self, stored: Stored) -> list[Fault]:
+        """All that is wrong outside the payloads."""
 
-def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    """NumPy's own header for such an array, in whichever version its field names need."""
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # It remarks on names outside Latin-1.
-        np.save(buffer, np.empty((0, *shape[1:]) if shape else (), dtype))
-    header = buffer.getvalue()
-    if not shape:
-        return header[: -dtype.itemsize]
-    # NumPy pads the header so that the first dimension can grow in place.
-    before, mark, after = header.rpartition(b"'shape': (0")
-    grown = before + mark[:-1] + str(shape[0]).encode() + after
-    return grown[: len(header) - 1] + b"\n"
+    def strays(self, stored: Stored) -> list[Fault]:
+        """Files that are not the output's, and that a reader could take for part of it."""
+        return []
 
-
-def write_arrays(file: IO[bytes], arrays: dict[str, Array]) -> dict[str, int]:
-    """Append each as an NPY array; returns where each one's data starts in the file."""
-    offsets = {}
-    for name, array in arrays.items():
-        file.write(npy_header(array.dtype, array.shape))
-        offsets[name] = file.tell()
-        file.write(raw_bytes(array))
-    return offsets
+    def was_extended(self, stored: Stored) -> bool:
+        """Whether another program has added data of its own, which an update would lose."""
+        return False

@@ -1,24 +1,33 @@
-"""What HDF5 and NPY share: a head, the payloads end to end, a tail, and a stamp to find them by."""
+"""What HDF5 and NPY share: a head, the images end to end, a tail, and a stamp to find them by.
+
+While a store is built, each field is a part of its own. The commit copies the parts of the later
+fields, the *streams*, into the tail of the first.
+"""
 
 import os
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64
 
 from pipeprep.model import limits
-from pipeprep.model.arrays import checksum
+from pipeprep.model.arrays import Array, checksum
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.sealed import unseal
 from pipeprep.store.contents import Contents
-from pipeprep.store.formats.contract import Format, Located, Placement
+from pipeprep.store.formats.contract import Layout, Stored
+from pipeprep.store.formats.packed import Located, PackedFormat
+from pipeprep.system import disk
+from pipeprep.system.permissions import permissions_kept
 
 STAMPS_START = 128
 _STAMP_BYTES = 144
 STAMPS_END = STAMPS_START + 2 * _STAMP_BYTES
+_IDENTITY_BYTES = 16  # They follow the stamps.
 _STAMP = re.compile(rb"(pipeprep(?: [0-9a-f]{16}){7}) ([0-9a-f]{15}) ")
 
 
@@ -31,7 +40,7 @@ class Stamp(NamedTuple):
     manifest_start: int
     manifest_end: int
     array_base: int
-    frame: int  # the checksum of every byte outside the payload and the stamps
+    frame: int  # the checksum of every byte outside the payloads and the stamps
 
     def to_bytes(self) -> bytes:
         fields = b"pipeprep" + b"".join(b" %016x" % value for value in self)
@@ -45,29 +54,46 @@ class Tail(NamedTuple):
     array_base: int
 
 
-class SingleFile(Format):
+class _PartPerField(Layout):
+    def __init__(self, head_bytes: int, fields: int) -> None:
+        self.head_bytes, self.key, self._fields = head_bytes, str(head_bytes), fields
+
+    def parts(self, rows: Array, written: int) -> Array:
+        return np.broadcast_to(np.arange(self._fields), (len(rows), self._fields))
+
+
+class SingleFile(PackedFormat):
     @abstractmethod
-    def head_size(self, plan: Contents) -> int: ...
+    def head_size(self, plan: Contents) -> int:
+        """The bytes before the first image. Those from 128 to 432 are left to this class."""
 
     @abstractmethod
-    def write_tail(self, file: IO[bytes], contents: Contents) -> Tail:
-        """Append what follows the payload, and return what goes before it."""
+    def write_tail(self, file: IO[bytes], contents: Contents, streams: Sequence[Path]) -> Tail:
+        """Append what follows the images, and return what goes before them."""
 
-    def placement(self, plan: Contents, row_bytes: int) -> Placement:
-        return Placement(np.zeros(len(plan.rows), np.int64), self.head_size(plan))
+    def layout(self, plan: Contents) -> Layout:
+        return _PartPerField(self.head_size(plan), len(plan.schema))
 
-    def finish(self, folder: Path, path: Path, contents: Contents) -> Path:
-        staged = folder / "0"
+    def commit(self, parts: Path, path: Path, contents: Contents) -> None:
+        staged, *streams = (parts / str(number) for number in range(len(contents.schema)))
         with staged.open("r+b") as file:
             payload_end = file.seek(0, os.SEEK_END)
-            head, *places = self.write_tail(file, contents)
-            stamp = Stamp._make((file.tell(), len(head), payload_end, *places, 0))
+            head, *places = self.write_tail(file, contents, streams)
+            stamp = Stamp._make((file.seek(0, os.SEEK_END), len(head), payload_end, *places, 0))
             file.seek(0)
             file.write(head)
-            stamp = stamp._replace(frame=_frame_checksum(file, stamp))
+            file.seek(STAMPS_END)
+            file.write(contents.identity().encode())
+            stamp = stamp._replace(frame=_frame_checksum(file, stamp, path))
             file.seek(STAMPS_START)
             file.write(2 * stamp.to_bytes())
-        return staged
+        with permissions_kept(path, staged):
+            disk.publish(staged, path)
+
+    def identity(self, path: Path) -> str | None:
+        with path.open("rb") as file:
+            file.seek(STAMPS_END)
+            return file.read(_IDENTITY_BYTES).decode("latin-1")
 
     def owns(self, path: Path) -> bool:
         if not path.is_file():
@@ -84,22 +110,37 @@ class SingleFile(Format):
                 raise StoreError(f"{path} has no pipeprep manifest: {cut}another program wrote it")
             if size < stamp.size:
                 raise StoreError(f"{path} is cut short: {size:,} of {stamp.size:,} bytes")
-            length = stamp.manifest_end - stamp.manifest_start
-            if not 0 < length <= limits.MANIFEST_BYTES or max(stamp[:-1]) > stamp.size:
-                raise StoreError(f"{path}: the manifest is not valid")
-            file.seek(stamp.manifest_start)
-            manifest = unseal(file.read(length), str(path))
+            manifest = _read_manifest(file, stamp, path)
         return Located(manifest, path, stamp.array_base, [(path, stamp.size)])
 
-    def check(self, path: Path, located: Located) -> list[Fault]:
+    def structure_faults(self, stored: Stored) -> list[Fault]:
+        # The frame includes the arrays, so checking it could only repeat what is known.
+        return stored.opening_faults or self._frame_faults(stored.path)
+
+    def was_extended(self, stored: Stored) -> bool:
+        """Longer, and with a header that says so: the work of h5py rather than of a bad disk."""
+        with stored.path.open("rb") as file:
+            stamp = _read_stamp(file)
+            grown = stamp is not None and file.seek(0, os.SEEK_END) > stamp.size
+        return grown and bool(self._frame_faults(stored.path))
+
+    def _frame_faults(self, path: Path) -> list[Fault]:
         with path.open("rb") as file:
             stamp = _read_stamp(file)
             file.seek(STAMPS_START)
             if stamp is None or file.read(2 * _STAMP_BYTES) != 2 * stamp.to_bytes():
                 return [Fault("header", "is damaged")]
-            if _frame_checksum(file, stamp) != stamp.frame:
+            if _frame_checksum(file, stamp, path) != stamp.frame:
                 return [Fault(f"{self.name} header, structure or table", "is damaged")]
         return []
+
+
+def _read_manifest(file: IO[bytes], stamp: Stamp, path: Path) -> dict[str, Any]:
+    length = stamp.manifest_end - stamp.manifest_start
+    if not 0 < length <= limits.MANIFEST_BYTES or max(stamp[:-1]) > stamp.size:
+        raise StoreError(f"{path}: the manifest is not valid")
+    file.seek(stamp.manifest_start)
+    return unseal(file.read(length), str(path))
 
 
 def _read_stamp(file: IO[bytes]) -> Stamp | None:
@@ -110,10 +151,12 @@ def _read_stamp(file: IO[bytes]) -> Stamp | None:
     return None
 
 
-def _frame_checksum(file: IO[bytes], stamp: Stamp) -> int:
+def _frame_checksum(file: IO[bytes], stamp: Stamp, path: Path) -> int:
+    edges = [0, STAMPS_START, STAMPS_END, stamp.payload_start, stamp.payload_end]
+    for start, length in sorted(_read_manifest(file, stamp, path).get("streams", [])):
+        edges += [stamp.array_base + start, stamp.array_base + start + length]
     digest = xxh3_64()
-    spans = (0, STAMPS_START), (STAMPS_END, stamp.payload_start), (stamp.payload_end, stamp.size)
-    for start, end in spans:
+    for start, end in zip(edges[::2], [*edges[1::2], stamp.size], strict=True):
         file.seek(start)
         for position in range(start, end, 1 << 20):
             digest.update(file.read(min(1 << 20, end - position)))

@@ -3,117 +3,121 @@
 import io
 import os
 import re
+import stat
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, checksum
 from pipeprep.model.errors import Fault, StoreError, UsageError
+from pipeprep.model.multi_hot import MultiHot
+from pipeprep.model.schema import row_shapes
 from pipeprep.model.sealed import MARK, seal, unseal, well_formed
 from pipeprep.store.contents import Contents
-from pipeprep.store.formats.contract import Format, Located, Placement, write_arrays
-from pipeprep.store.formats.example import features_of, frame_records
+from pipeprep.store.formats.contract import Layout, Stored
+from pipeprep.store.formats.packed import Located, PackedFormat, write_arrays
+from pipeprep.store.formats.tf_example import feature_entries, features_of, frame_record
+from pipeprep.store.manifest import arrays_of, label_arrays, manifest_of
 from pipeprep.system import disk
+from pipeprep.system.permissions import copy_permissions, permissions_kept
 
 MANIFEST = "manifest.json"
 ARRAYS = "index/pipeprep.npy"
+_IDENTITY = "index/identity.txt"
 _SHARD_BYTES = 128_000_000
 _REPLACED = "replaced"
 
 
-@dataclass(frozen=True)
-class _Records(Placement):
-    features: dict[str, Array] = field(default_factory=dict)
+class _Records(Layout):
+    """A record for each row, with its labels and then its payloads, in the shard of its fold."""
 
-    def frames(self, rows: Array, payloads: Sequence[bytes]) -> list[tuple[bytes, bytes]]:
-        return frame_records(self.features, rows, payloads)
-
-    def signature(self) -> str:
+    def __init__(self, plan: Contents) -> None:
+        self._shard_of, self._schema = _shard_of_rows(plan), plan.schema
+        self._features = features_of(plan.labels, plan.schema)
         # Records hold their labels, so a corrected table means writing them again.
-        return checksum(repr([(name, checksum(v)) for name, v in self.features.items()]).encode())
+        self.key = checksum(
+            ascii([(name, checksum(a)) for name, a in label_arrays(plan.labels).items()]).encode()
+        )
+
+    def parts(self, rows: Array, written: int) -> Array:
+        return np.repeat(self._shard_of[rows, None], len(self._schema), axis=1)
+
+    def frames(
+        self, rows: Array, index: Array, payloads: Sequence[bytes]
+    ) -> list[tuple[bytes, bytes]]:
+        columns = [
+            feature_entries(name, cells.take(rows) if isinstance(cells, MultiHot) else cells[rows])
+            for name, cells in self._features.items()
+        ]
+        for field, entries in zip(self._schema, index.T, strict=True):
+            if field.size is None:
+                columns.append(feature_entries(f"{field.name}/shape", row_shapes(field, entries)))
+        names, frames = [field.name for field in self._schema], []
+        for row, features in enumerate(zip(*columns, strict=True)):
+            own = payloads[row * len(names) : (row + 1) * len(names)]
+            frames += frame_record(features, names, own)
+        return frames
 
 
-class TFRecord(Format):
+def _shard_of_rows(plan: Contents) -> Array:
+    """Each fold's rows are dealt, in order and in equal runs, to shards of its own."""
+    folds = plan.labels.folds
+    values, fold_of = np.unique(
+        np.zeros(len(plan)) if folds is None else folds, return_inverse=True
+    )
+    if len(values) > limits.SHARDS:
+        raise UsageError(f"the fold column has {len(values):,} values, too many for a shard each")
+    if plan.shards and plan.shards % len(values):
+        raise UsageError(
+            f"--shards must be a multiple of the {len(values)} folds, so that none mixes them"
+        )
+    wanted = plan.shards or min(len(plan) * plan.typical_row_bytes / _SHARD_BYTES, limits.SHARDS)
+    each = max(1, round(wanted / len(values)))
+    shard_of = np.empty(len(plan), np.int64)
+    for fold in range(len(values)):
+        rows = np.flatnonzero(fold_of == fold)
+        shard_of[rows] = fold * each + np.arange(len(rows)) * min(each, len(rows)) // len(rows)
+    return shard_of
+
+
+class TFRecord(PackedFormat):
     name = "tfrecord"
     suffixes = (".tfrec", ".tfrecord")
     encodings = ("jpeg", "png", "raw")
     sharded = True
 
-    def placement(self, plan: Contents, row_bytes: int) -> Placement:
-        """Each fold's rows are dealt, in order and in equal runs, to shards of its own."""
-        count = len(plan.rows)
-        folds = plan.labels.folds
-        values, fold_of = np.unique(
-            np.zeros(count) if folds is None else folds, return_inverse=True
-        )
-        if len(values) > limits.SHARDS:
-            raise UsageError(
-                f"the fold column has {len(values):,} values, too many for a shard each"
-            )
-        if plan.shards and plan.shards % len(values):
-            raise UsageError(
-                f"--shards must be a multiple of the {len(values)} folds, so that none mixes them"
-            )
-        wanted = plan.shards or min(count * row_bytes / _SHARD_BYTES, limits.SHARDS)
-        each = max(1, round(wanted / len(values)))
-        part_of = np.empty(count, np.int64)
-        for fold in range(len(values)):
-            rows = np.flatnonzero(fold_of == fold)
-            part_of[rows] = fold * each + np.arange(len(rows)) * min(each, len(rows)) // len(rows)
-        return _Records(part_of, features=features_of(plan.labels))
+    def layout(self, plan: Contents) -> Layout:
+        return _Records(plan)
 
-    def finish(self, folder: Path, path: Path, contents: Contents) -> Path:
-        rows = contents.rows
-        numbers, counts = np.unique(rows["part"], return_counts=True)
-        digits = max(2, len(str(numbers[-1])))
-        parts: list[dict[str, object] | None] = [None] * (int(numbers[-1]) + 1)
-        (folder / "index").mkdir(exist_ok=True)
-        files, names = {}, {}
-        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
-            shard = rows[rows["part"] == number]
-            starts = shard["offset"] - shard["lead"]
-            sizes = shard["lead"] + shard["length"] + shard["trail"]
-            lines = b"".join(
-                b"%d %d\n" % pair for pair in zip(starts.tolist(), sizes.tolist(), strict=True)
-            )
-            name = f"{path.stem}{number:0{digits}}-{count}"
-            files[f"index/{name}.idx"] = lines
-            names[number] = f"{name}.tfrec"
-            parts[number] = {"name": names[number], "size": int(sizes.sum()), "count": count}
-        arrays = io.BytesIO()
-        manifest = contents.manifest(write_arrays(arrays, contents.arrays()))
-        files[ARRAYS] = arrays.getvalue()
-        sums = {name: [len(data), checksum(data)] for name, data in files.items()}
-        files[MANIFEST] = seal(manifest | {"parts": parts, "files": sums})
-        for name, data in files.items():
-            (folder / name).write_bytes(data)
-            disk.sync(folder / name)
-        disk.sync(folder / "index")
-        for number, name in names.items():
-            disk.rename(folder / str(number), folder / name)
-        return folder
+    def commit(self, parts: Path, path: Path, contents: Contents) -> None:
+        _name_and_describe_shards(parts, path.stem, contents)
+        if path.exists():
+            _copy_permissions_within(path, parts)
+        with permissions_kept(path, parts):
+            if path.exists():
+                # One folder cannot replace another in a single step, so the old one moves aside.
+                disk.rename(path, self.workspace(path) / _REPLACED)
+            try:
+                disk.publish(parts, path)
+            finally:
+                self.recover(path)
 
-    def reopen(self, folder: Path, path: Path) -> None:
-        for shard in folder.glob("*.tfrec"):
-            shard.rename(folder / str(int(shard.name.removeprefix(path.stem).partition("-")[0])))
-        for file in [*folder.glob("index/*"), folder / MANIFEST]:
+    def reopen(self, parts: Path, path: Path) -> None:
+        for shard in parts.glob("*.tfrec"):
+            number = int(shard.name.removeprefix(path.stem).partition("-")[0])
+            disk.rename(shard, parts / str(number))
+            (parts / str(number)).chmod((parts / str(number)).stat().st_mode | stat.S_IWUSR)
+        for file in [*parts.glob("index/*"), parts / MANIFEST]:
             file.unlink(missing_ok=True)
 
-    def publish(self, staged: Path, path: Path, workspace: Path) -> None:
-        if path.exists():
-            disk.rename(path, workspace / _REPLACED)
-        try:
-            disk.publish(staged, path)
-        finally:
-            self.recover(path, workspace)
-
-    def recover(self, path: Path, workspace: Path) -> None:
+    def recover(self, path: Path) -> None:
         """Put the old store back if the new one never arrived; otherwise retire it."""
-        old = workspace / _REPLACED
+        old = self.workspace(path) / _REPLACED
         if not old.exists():
             return
         if not path.exists():
@@ -126,7 +130,7 @@ class TFRecord(Format):
                 if os.path.lexists(path / name):
                     raise StoreError(f"move {entry} out of the way; {path} has a file of that name")
                 (path / name).parent.mkdir(exist_ok=True)
-                entry.rename(path / name)
+                disk.rename(entry, path / name)
         # The manifest goes last, as it says what else is ours.
         for name in [*ours - {MANIFEST}, MANIFEST]:
             disk.remove(old / name)
@@ -142,11 +146,19 @@ class TFRecord(Format):
         with (path / MANIFEST).open("rb") as file:
             return file.read(len(MARK)) == MARK
 
-    def check_replaceable(self, path: Path) -> None:
-        if strays := self._strays(path, self._own_names(path, path.stem)):
+    def holds_output(self, path: Path, label: str) -> bool:
+        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+            return False
+        super().holds_output(path, label)
+        if strays := _strays(path, self._own_names(path, path.stem)):
             raise StoreError(
                 f"{path} holds records that pipeprep did not write", strays, "Move them."
             )
+        return True
+
+    def identity(self, path: Path) -> str | None:
+        file = path / _IDENTITY
+        return file.read_text("latin-1") if file.is_file() else None
 
     def locate(self, path: Path) -> Located:
         file = path / MANIFEST
@@ -158,12 +170,12 @@ class TFRecord(Format):
                 stream.read(min(file.stat().st_size, limits.MANIFEST_BYTES)), str(path)
             )
         with well_formed(str(path)):
-            # A shard all of whose images were skipped keeps its number, and has no file.
             names = [part["name"] for part in manifest["parts"] if part]
             if len(manifest["parts"]) > 2 * limits.SHARDS or not (
                 all(re.fullmatch(r"[^/\\:\0]+\.tfrec", name) for name in names)
                 and all(
-                    re.fullmatch(r"index/[^/\\:\0]+\.(idx|npy)", name) for name in manifest["files"]
+                    re.fullmatch(r"index/[^/\\:\0]+\.(idx|npy|txt)", name)
+                    for name in manifest["files"]
                 )
             ):
                 raise ValueError("it names a file outside the store")
@@ -173,21 +185,19 @@ class TFRecord(Format):
             ]
         return Located(manifest, path / ARRAYS, 0, parts)
 
-    def check(self, path: Path, located: Located) -> list[Fault]:
-        faults = self._strays(path, {part.name for part, _ in located.parts})
-        with well_formed(str(path)):
-            for name, (size, expected) in located.manifest["files"].items():
-                file = path / name
+    def structure_faults(self, stored: Stored) -> list[Fault]:
+        faults = list(stored.opening_faults)
+        with well_formed(str(stored.path)):
+            for name, (size, expected) in stored.manifest["files"].items():
+                file = stored.path / name
                 if not file.is_file():
                     faults.append(Fault(name, "is missing"))
                 elif file.stat().st_size != size or checksum(file.read_bytes()) != expected:
                     faults.append(Fault(name, "is damaged"))
         return faults
 
-    def _strays(self, path: Path, ours: set[str]) -> list[Fault]:
-        cause = "is no part of this store, but *.tfrec* would match it"
-        names = [file.name for file in sorted(path.glob("*.tfrec*"))]
-        return [Fault(name, cause) for name in names if name not in ours and name[0] != "."]
+    def strays(self, stored: Stored) -> list[Fault]:
+        return _strays(stored.path, {part.name for part in stored.parts})
 
     def _own_names(self, folder: Path, stem: str) -> set[str]:
         """What the manifest lists; failing that, what is named as we name things."""
@@ -195,8 +205,60 @@ class TFRecord(Format):
             located = self.locate(folder)
         except StoreError:
             named = re.compile(rf"(index/)?{re.escape(stem)}[0-9]+-[0-9]+\.(tfrec|idx)")
-            present = (file.relative_to(folder).as_posix() for file in self.files(folder))
+            present = (file.relative_to(folder).as_posix() for file in self.files(folder, None))
             indexed = [file.stem for file in folder.glob("index/*.idx")]  # if it was renamed
             pairs = (name for one in indexed for name in (f"{one}.tfrec", f"index/{one}.idx"))
-            return {MANIFEST, ARRAYS, *filter(named.fullmatch, present), *pairs}
+            return {MANIFEST, ARRAYS, _IDENTITY, *filter(named.fullmatch, present), *pairs}
         return {MANIFEST, *located.manifest["files"], *(part.name for part, _ in located.parts)}
+
+
+def _strays(path: Path, ours: set[str]) -> list[Fault]:
+    cause = "is no part of this store, but *.tfrec* would match it"
+    names = [file.name for file in sorted(path.glob("*.tfrec*"))]
+    return [Fault(name, cause) for name in names if name not in ours and name[0] != "."]
+
+
+def _name_and_describe_shards(folder: Path, stem: str, contents: Contents) -> None:
+    rows = contents.rows
+    starts = rows["offset"] - rows["lead"]
+    index = contents.index
+    sizes = (index["lead"] + index["length"] + index["trail"]).sum(axis=1)
+    numbers = np.unique(rows["part"]).tolist()
+    digits = max(2, len(str(numbers[-1])))
+    # A shard all of whose images were skipped keeps its number, and has no file.
+    shards: list[dict[str, Any] | None] = [None] * (numbers[-1] + 1)
+    files = {_IDENTITY: contents.identity().encode()}
+    for number in numbers:
+        inside = np.flatnonzero(rows["part"] == number)
+        name = f"{stem}{number:0{digits}}-{len(inside)}"
+        records = zip(starts[inside].tolist(), sizes[inside].tolist(), strict=True)
+        files[f"index/{name}.idx"] = b"".join(b"%d %d\n" % record for record in records)
+        shards[number] = {
+            "name": f"{name}.tfrec",
+            "size": int(sizes[inside].sum()),
+            "count": len(inside),
+        }
+    arrays, written = arrays_of(contents), io.BytesIO()
+    manifest = manifest_of(contents, arrays, write_arrays(written, arrays))
+    files[ARRAYS] = written.getvalue()
+    sums = {name: [len(data), checksum(data)] for name, data in files.items()}
+    files[MANIFEST] = seal(manifest | {"streams": [], "parts": shards, "files": sums})
+    (folder / "index").mkdir(exist_ok=True)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+        disk.sync(folder / name)
+    disk.sync(folder / "index")
+    for number, shard in enumerate(shards):
+        if shard:
+            disk.rename(folder / str(number), folder / shard["name"])
+
+
+def _copy_permissions_within(old: Path, new: Path) -> None:
+    """Shards' names change with their counts, so a file without a namesake follows any old one."""
+    for entry in new.rglob("*"):
+        namesake = old / entry.relative_to(new)
+        candidates = chain(
+            [namesake], namesake.parent.glob(f"*{entry.suffix}") if entry.suffix else ()
+        )
+        if model := next(filter(Path.exists, candidates), None):
+            copy_permissions(model, entry)

@@ -28,7 +28,7 @@ class Rendered(NamedTuple):
     shape: Shape
     conversions: int
     geometries: tuple[Geometry, ...]  # one for each step
-    pixels: Array | None  # (H, W, C) before encoding; None where a JPEG was copied
+    pixels: Callable[[], Array]  # gives the (H, W, C) values, for a signature
 
 
 class Sample:
@@ -59,14 +59,14 @@ class Sample:
         source = self._source
         geometry = source.geometry(recipe)
         shape = (*geometry.canvas_size, recipe.depth)
-        if payload := source.copied(recipe, geometry):
-            return Rendered([payload], shape, conversions.COPIED, (geometry,), None)
+        if isinstance(source, Source) and (payload := source.copied(recipe, geometry)):
+            return Rendered([payload], shape, conversions.COPIED, (geometry,), source.copied_pixels)
         image = source.fitted(recipe)
         if recipe.transform and transform:
             image = transform(image)
         parts = np.dsplit(image, recipe.depth) if as_files and recipe.channels else [image]
         payloads = [codecs.encode(part, recipe.encoding, recipe.quality) for part in parts]
-        return Rendered(payloads, shape, source.conversions, (geometry,), image)
+        return Rendered(payloads, shape, source.conversions, (geometry,), lambda: image)
 
 
 class _Plane(Source):
@@ -101,9 +101,6 @@ class _Stack:
 
     def working_bytes(self, recipe: Recipe) -> int:
         return sum(plane.working_bytes(recipe) for plane in self._planes)
-
-    def copied(self, recipe: Recipe, geometry: Geometry) -> None:
-        return None
 
     def fitted(self, recipe: Recipe) -> Array:
         # The files may differ in size, so each goes by a geometry of its own.

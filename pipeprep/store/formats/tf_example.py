@@ -1,18 +1,21 @@
 """TensorFlow's record framing and Example message, without TensorFlow or protobuf."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
 from pipeprep.model.arrays import Array, is_text, text_array, utf8
 from pipeprep.model.labels import Labels
+from pipeprep.model.multi_hot import MultiHot
+from pipeprep.model.schema import Schema
 from pipeprep.system.accelerated import crc32c
 
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A  # the tags of length-prefixed fields 1, 2 and 3
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = _FIRST, _SECOND, _THIRD
-IMAGE = "image"
+TARGET_INDICES = "target_indices"
 
 
 def masked_crc(*pieces: bytes) -> bytes:
@@ -22,11 +25,16 @@ def masked_crc(*pieces: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def features_of(labels: Labels) -> dict[str, Array]:
-    """Every feature but the image, by name."""
-    targets = {} if labels.targets is None else {"target": labels.targets}
-    fields = labels.beside({"image_name": labels.ids} | targets, reserved=[IMAGE, "target"])
-    return {name: _unrounded(values) for name, values in fields.items()}
+def features_of(labels: Labels, schema: Schema) -> dict[str, Array | MultiHot]:
+    """The features that come from the labels, by name."""
+    own = {"image_name": labels.ids}
+    if isinstance(labels.targets, np.ndarray):
+        own["target"] = labels.targets
+    reserved = ["target", *(field.name for field in schema)]
+    reserved += [f"{field.name}/shape" for field in schema if field.size is None]
+    indices = {TARGET_INDICES: labels.targets} if isinstance(labels.targets, MultiHot) else {}
+    columns = labels.beside(own, [*reserved, *indices])
+    return {name: _unrounded(values) for name, values in columns.items()} | indices
 
 
 def _unrounded(values: Array) -> Array:
@@ -39,24 +47,16 @@ def _unrounded(values: Array) -> Array:
     return text_array([f"{value:.0f}".replace("nan", "") for value in values.tolist()])
 
 
-def frame_records(
-    features: dict[str, Array], rows: Array, payloads: Sequence[bytes]
-) -> list[tuple[bytes, bytes]]:
-    """The bytes before and after each payload that make it a record. The image goes last."""
-    columns = [_entries(utf8(name), values[rows]) for name, values in features.items()]
-    frames = []
-    for payload, *entries in zip(payloads, *columns, strict=True):
-        size = len(payload)
-        content = b"".join(entries) + _entry_opening(b"image", _BYTES_LIST, size)
-        opening = _opening(_FIRST, len(content) + size) + content
-        length = struct.pack("<Q", len(opening) + size)
-        frames.append((length + masked_crc(length) + opening, masked_crc(opening, payload)))
-    return frames
-
-
-def _entries(name: bytes, values: Array) -> list[bytes]:
-    if is_text(values):
+def feature_entries(name: str, values: Array | MultiHot) -> list[bytes]:
+    """For each row, its entry in an Example's map of features."""
+    contents: Iterable[bytes]
+    if isinstance(values, MultiHot):
+        lists = np.split(values.indices, values.starts[1:-1])
+        kind, contents = _INT64_LIST, (b"".join(map(_varint, one.tolist())) for one in lists)
+    elif is_text(values):
         kind, contents = _BYTES_LIST, values.tolist()
+    elif values.dtype.kind == "i" and values.ndim == 2:
+        kind, contents = _INT64_LIST, (b"".join(map(_varint, one)) for one in values.tolist())
     elif values.dtype.kind == "i":
         kind, contents = _INT64_LIST, map(_varint, values.tolist())
     else:
@@ -65,10 +65,28 @@ def _entries(name: bytes, values: Array) -> list[bytes]:
     return [_entry_opening(name, kind, len(content)) + content for content in contents]
 
 
-@lru_cache(maxsize=4096)
-def _entry_opening(name: bytes, kind: int, size: int) -> bytes:
-    """A map entry of Features, up to the `size` bytes of its one value."""
+def frame_record(
+    entries: Sequence[bytes], names: Sequence[str], payloads: Sequence[bytes]
+) -> list[tuple[bytes, bytes]]:
+    """The bytes before and after each payload that make them, and the entries, one record."""
+    leads = [
+        _entry_opening(name, _BYTES_LIST, len(payload))
+        for name, payload in zip(names, payloads, strict=True)
+    ]
+    features = b"".join(entries)
+    size = len(features) + sum(map(len, leads)) + sum(map(len, payloads))
     opening = _opening(_FIRST, size)
+    leads[0] = opening + features + leads[0]
+    crc = masked_crc(*chain.from_iterable(zip(leads, payloads, strict=True)))
+    length = struct.pack("<Q", len(opening) + size)
+    leads[0] = length + masked_crc(length) + leads[0]
+    return [*((lead, b"") for lead in leads[:-1]), (leads[-1], crc)]
+
+
+@lru_cache(maxsize=4096)
+def _entry_opening(feature: str, kind: int, size: int) -> bytes:
+    """A map entry of Features, up to the `size` bytes of its one value."""
+    name, opening = utf8(feature), _opening(_FIRST, size)
     opening = _opening(kind, len(opening) + size) + opening
     opening = _opening(_FIRST, len(name)) + name + _opening(_SECOND, len(opening) + size) + opening
     return _opening(_FIRST, len(opening) + size) + opening

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeprep.build.conversion import Conversion
-from pipeprep.config.settings import BuildSettings, VerifySettings
+from pipeprep.build.dispatch import Dispatcher
+from pipeprep.build.sources import Sources
 from pipeprep.files.listing import default_ids, group_samples, list_images
 from pipeprep.files.locations import open_tree
-from pipeprep.files.resize_record import ResizeRecord
-from pipeprep.imaging.registry import split_suffix
 from pipeprep.model.arrays import Array, blanks, digests, is_text, locate, text_array, texts, utf8
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import FOLD, Labels, find_column
@@ -22,60 +20,35 @@ from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
 
 
-def store_source_changes(
-    contents: Contents, settings: VerifySettings, progress: Progress
+def source_changes(
+    contents: Contents, source: str, text_encoding: str | None, jobs: int | None, progress: Progress
 ) -> list[Fault]:
-    hashes = dict(zip(texts(contents.labels.ids), contents.rows["source"].tolist(), strict=True))
-    by_table = contents.labels.id_column is not None
-    known = hashes | dict.fromkeys(fault.name for fault in contents.skipped)
-    return _source_changes(
-        known, by_table, contents.recipe.channels, contents.left_out, settings, progress
-    )
-
-
-def folder_source_changes(
-    record: ResizeRecord, settings: VerifySettings, progress: Progress
-) -> list[Fault]:
-    channels = record.steps[-1].channels
-    ending = f"_{channels[0]}" if channels else ""
-    stems = {split_suffix(name)[0]: file.source for name, file in record.files.items()}
-    hashes = {
-        stem.removesuffix(ending): value for stem, value in stems.items() if stem.endswith(ending)
-    }
-    known = hashes | dict.fromkeys(fault.name for fault in record.skipped)
-    return _source_changes(known, False, channels, np.zeros(0, np.uint64), settings, progress)
-
-
-def _source_changes(
-    known: dict[str, int | None],
-    by_table: bool,
-    channels: tuple[str, ...],
-    left_out: Array,
-    settings: VerifySettings,
-    progress: Progress,
-) -> list[Fault]:
-    """`known` has the source hash of each id, or None for one that was skipped."""
+    """Every file is read: this is the check that does not trust file times."""
     with progress.bar("scanning") as advance:
-        listing = list_images(open_tree(settings.source or "", settings.text_encoding), advance)
-    samples = group_samples(listing, channels, subset=True)
-    ids = list(known)
-    if by_table:
+        listing = list_images(open_tree(source, text_encoding), advance)
+    samples = group_samples(listing, contents.recipe.channels, subset=True)
+    ids = texts(contents.labels.ids) + [fault.name for fault in contents.skipped]
+    if contents.labels.id_column:
         found = Matcher(samples, listing.tree).match(ids)
     else:
         sample_of = {name: sample for sample, name in enumerate(default_ids(samples))}
         found = np.array([sample_of.get(name, NO_FILE) for name in ids])
     present = np.flatnonzero(found >= 0)
     catalog = Catalog(listing, samples.files[found[present]], Labels(text_array(ids)[present]))
-    # Every file is read: this is the check that does not trust file times.
-    conversion = Conversion(catalog, BuildSettings(jobs=settings.jobs), progress)
-    conversion.hash(np.ones(len(catalog), bool))
-    now = dict(zip(present.tolist(), conversion.sources.tolist(), strict=True))
-    # A store lists its skipped sources' hashes among what was left out.
-    noted = set(left_out.tolist())
+    dispatcher = Dispatcher(Sources((catalog,)), progress, jobs)
+    hashes = np.zeros(len(ids), np.uint64)
+    hashes[present] = dispatcher.hashed(hashes[present, None], np.ones(len(present), bool))[:, 0]
+    rows, left_out = len(contents), contents.left_out
+    changed = np.zeros(len(ids), bool)
+    changed[:rows] = hashes[:rows] != contents.rows["source"]
+    if len(left_out):  # A store lists its skipped sources' hashes there; a resized folder does not.
+        changed[rows:] = (found[rows:] >= 0) & ~np.isin(hashes[rows:], left_out)
     changes = [
-        Fault(name, "was changed in the source" if row in now else "was removed from the source")
-        for row, (name, before) in enumerate(known.items())
-        if (now.get(row) != before if before else noted and row in now and now[row] not in noted)
+        Fault(
+            ids[row],
+            "was changed in the source" if found[row] >= 0 else "was removed from the source",
+        )
+        for row in np.flatnonzero(changed)
     ]
     others = sorted(samples.names[k] for k in np.setdiff1d(np.arange(len(samples.names)), found))
     return changes + [

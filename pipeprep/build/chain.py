@@ -1,16 +1,20 @@
-"""From options, a --like store and a resized source to the steps that a job will run."""
+"""From the options, a --like store and a resized source to the steps that a job will run.
 
-from collections.abc import Iterator, Sequence
+A store's recipe is a *chain* of steps: one if it was packed from originals, and two if it came
+from a resized folder. `--like` and `prepare` repeat the whole chain.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
-from pipeprep.build.worker import read_sample
-from pipeprep.config.settings import BuildSettings
+from pipeprep.build.job import Job
+from pipeprep.build.probe import Probe
+from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.imaging import codecs
-from pipeprep.imaging.registry import open_picture
-from pipeprep.imaging.render import Sample
-from pipeprep.imaging.transform import Transform, check_given_again
-from pipeprep.model.errors import BadImage, UsageError
-from pipeprep.model.recipe import FREE_ASPECT_FITS, Recipe, Shape, Steps, differences
+from pipeprep.imaging.transform import check_given_again
+from pipeprep.model.errors import UsageError
+from pipeprep.model.geometry import Size, geometry_for
+from pipeprep.model.recipe import FREE_ASPECT_FITS, Recipe, Steps, differences
 from pipeprep.model.wording import dimensions
 from pipeprep.tables.catalog import Catalog
 
@@ -32,31 +36,21 @@ class Chain:
         return self.todo[-1]
 
 
-def planned_channels(settings: BuildSettings, done: Steps, like: Steps) -> tuple[str, ...]:
-    given = settings.channels or (Recipe(), *done, *like)[-1].channels
-    if like and given != like[-1].channels:
-        raise UsageError("--channels differs from the --like store's")
-    if given and settings.mode:
-        raise UsageError("--channels sets the number of channels, so --mode cannot go with it")
-    Recipe(channels=given)
-    return given
-
-
-def plan_chains(
-    settings: BuildSettings,
-    catalog: Catalog,
-    like: Steps,
-    transform: Transform | None,
-    encodings: Sequence[str],
-    as_files: bool = False,
-) -> list[Chain]:
-    """A chain for each size. `encodings` are those the output can have, the preferred first."""
-    done = catalog.listing.resized.steps if catalog.listing.resized else ()
-    *earlier, base = _inherited(done, like)
+def plan_chains(job: Job, images: Catalog, probe: Probe) -> list[Chain]:
+    """A chain for each size."""
+    settings, like, transform, encodings = (
+        job.settings,
+        job.like_steps,
+        job.transform,
+        job.format.encodings,
+    )
+    record = images.listing.resized
+    done = record.steps if record else ()
+    *earlier, base = _inherited(done, like, settings.enlarge)
     check_given_again((*earlier, base), transform, "--transform again")
     given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
     if transform and all(step.transform_hash != transform.hash for step in done + like):
-        for step in filter(lambda step: step.transform, done):
+        if step := next((step for step in done if step.transform), None):
             raise UsageError(
                 f"the source was resized with the transform {step.transform} as it then was, and a "
                 "store can have only one; resize it again"
@@ -64,30 +58,59 @@ def plan_chains(
         given |= {"transform": transform.name, "transform_hash": transform.hash}
     recipe = replace(base, **given)
     lossy = given.get("encoding") in ("jpeg", "webp")
-    if not (done or like or lossy or "dtype" in given) and _all_deep(catalog):
+    if not (done or like or lossy or "dtype" in given) and probe.all_deep():
         recipe = replace(recipe, dtype="uint16")
     chosen = "encoding" in given or (bool(like) and recipe.encoding in encodings)
-    recipe = replace(recipe, encoding=_encoding(recipe, chosen, encodings, as_files))
-    sizes = settings.size or [recipe.size]
-    for size in set(settings.size) - {recipe.size}:
-        for step in earlier:
-            if step.size and (size[0] > step.size[0] or size[1] > step.size[1]):
-                raise UsageError(
-                    f"the --like store's images were first resized to {dimensions(step.size)}, so "
-                    f"{dimensions(size)} would only enlarge them",
-                    advice="Pack the training store at this size from its originals first.",
-                )
-    return [Chain(done, (*earlier, replace(recipe, size=size).canonical())) for size in sizes]
+    recipe = replace(recipe, encoding=_encoding(recipe, chosen, encodings, job.format.in_place))
+    sizes: Sequence[Size | None] = settings.size or [recipe.size]
+    chains = [Chain(done, (*earlier, replace(recipe, size=size).canonical())) for size in sizes]
+    # Steps that a store already has were asked for once, and need not be asked for again.
+    accepted = [like, *(old.steps for old in probe.existing)]
+    for chain in chains:
+        if chain.steps not in accepted:
+            _refuse_other_fit(settings.fit, done)
+            if not settings.enlarge:
+                _refuse_enlarging(chain, record)
+    return chains
 
 
-def _inherited(done: Steps, like: Steps) -> Steps:
+def _refuse_other_fit(fit: str | None, done: Steps) -> None:
+    """A crop cannot be padded back, nor padding or stretching cropped away."""
+    if fit and done and done[-1].fit not in (fit, *FREE_ASPECT_FITS):
+        raise UsageError(
+            f"the source was resized with --fit {done[-1].fit}, which --fit {fit} cannot undo",
+            advice="Start from the originals, or leave out --fit.",
+        )
+
+
+def _refuse_enlarging(chain: Chain, record: ResizeRecord | None) -> None:
+    """Enlarging what `resize` has shrunk gives blurred images that look like a larger store."""
+    *earlier, recipe = chain.steps
+    if not (earlier and earlier[-1].size and recipe.size):
+        return
+    shrunk = {earlier[-1].size}
+    if record and len(chain.todo) == 1:
+        shrunk = {(file.height, file.width) for file in record.files.values()} - {(0, 0)} or shrunk
+    for size in sorted(shrunk):
+        geometry = geometry_for(size, 1, recipe.size, recipe.fit)
+        (left, top, right, bottom), (height, width) = geometry.box, geometry.scaled_size
+        if height > bottom - top + 0.5 or width > right - left + 0.5:
+            whose = "source" if len(chain.todo) == 1 else "--like store"
+            raise UsageError(
+                f"the {whose}'s images were resized to {dimensions(size)} first, so "
+                f"{dimensions(recipe.size)} would only enlarge them",
+                advice="Start from the originals, choose a smaller --size, or add --enlarge.",
+            )
+
+
+def _inherited(done: Steps, like: Steps, enlarge: bool) -> Steps:
     """The steps to run, before this job's own options have their say."""
     if not like:
         return (Recipe(**{name: getattr(done[-1], name) for name in _PASSED_ON if done}),)
     if len(like) > len(done) and like[: len(done)] == done:
         return like[len(done) :]
     for step in done:
-        _check_leads_to(step, like)
+        _check_leads_to(step, like, enlarge)
     applied = {step.transform_hash for step in done}
     return tuple(
         replace(step, transform=None, transform_hash=None)
@@ -97,15 +120,14 @@ def _inherited(done: Steps, like: Steps) -> Steps:
     )
 
 
-def _check_leads_to(resized: Recipe, like: Steps) -> None:
+def _check_leads_to(resized: Recipe, like: Steps, enlarge: bool) -> None:
     """Its images may be larger than the --like store's, but must not have lost what those have."""
     wanted = like[0]
     (height, width), (least_height, least_width) = resized.size or (1, 1), wanted.size or (0, 0)
     same_frame = resized.fit == wanted.fit and height * least_width == width * least_height
     if (
         not (same_frame or resized.fit in FREE_ASPECT_FITS or not wanted.size)
-        or height < least_height
-        or width < least_width
+        or ((height < least_height or width < least_width) and not enlarge)
         or resized.depth < wanted.depth
         or (resized.no_exif, resized.no_icc) != (wanted.no_exif, wanted.no_icc)
         or resized.transform_hash not in (None, *(step.transform_hash for step in like))
@@ -136,36 +158,3 @@ def _encoding(recipe: Recipe, chosen: bool, encodings: Sequence[str], as_files: 
         return recipe.encoding
     # Planes are measurements, so they are compressed with loss only on request.
     return next((name for name in able if not (planes and name == "jpeg")), able[0])
-
-
-def _readable_samples(catalog: Catalog) -> Iterator[list[bytes]]:
-    for row in catalog.reading_order():
-        try:
-            yield read_sample(catalog.listing.tree, catalog.files_of(row), ())
-        except BadImage:
-            continue
-
-
-def _all_deep(catalog: Catalog) -> bool:
-    """Stops at the first 8-bit image, which is nearly always the first image."""
-    found = False
-    for files in _readable_samples(catalog):
-        try:
-            if not all(open_picture(data, use_profile=False).deep for data in files):
-                return False
-        except BadImage:
-            continue
-        found = True
-    return found
-
-
-def row_shape(catalog: Catalog, recipe: Recipe, like: Shape | None) -> Shape:
-    """By the recipe's size; failing that, the --like store's or the first image's."""
-    if size := recipe.size or (like and like[:2]):
-        return size[0], size[1], recipe.depth
-    for files in _readable_samples(catalog):
-        try:
-            return Sample(files, recipe).shape(recipe)
-        except BadImage:
-            continue
-    return 1, 1, recipe.depth  # No image can be read, and the run will say why.

@@ -1,0 +1,158 @@
+"""A draft: an unfinished output in the workspace, as payload files and a journal of their rows.
+
+Its folder is named `<generation>-<recipe key>-<libraries key>-<layout key>`. Rows of equal recipe
+and libraries can be copied from it; with an equal layout too, writing can go on in it.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeprep.build.job import Output
+from pipeprep.build.journal import Journal
+from pipeprep.model.arrays import Array, checksum
+from pipeprep.model.schema import INDEX_ENTRY
+from pipeprep.store.contents import Contents
+from pipeprep.store.formats.contract import Layout
+from pipeprep.store.payloads import frame_checksum
+from pipeprep.system import disk
+
+
+class DraftKey(NamedTuple):
+    recipe: str
+    libraries: str
+
+    @classmethod
+    def of(cls, contents: Contents) -> "DraftKey":
+        facts = (contents.steps, contents.schema), contents.libraries
+        return cls(*(checksum(ascii(fact).encode()) for fact in facts))
+
+
+def journal_entry(fields: int) -> np.dtype[np.void]:
+    """The digest of a row's id, and for each field its source's token and its index entry."""
+    return np.dtype(
+        [("id", "<u8"), ("tokens", "<u8", (fields,)), ("index", INDEX_ENTRY, (fields,))]
+    )
+
+
+class Draft:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.parts = folder, folder / "data"
+        generation, recipe, libraries, self.layout_key = folder.name.split("-")
+        self.generation, self.key = int(generation), DraftKey(recipe, libraries)
+
+    @classmethod
+    def all_in(cls, workspace: Path) -> list["Draft"]:
+        """Oldest first."""
+        return sorted(map(cls, workspace.glob("[0-9]*-*-*-*")), key=lambda draft: draft.generation)
+
+    @classmethod
+    def begin(cls, output: Output, key: DraftKey, layout: Layout) -> "Draft":
+        generation = (
+            max((draft.generation for draft in cls.all_in(output.workspace)), default=0) + 1
+        )
+        draft = cls(output.workspace / f"{generation}-{key.recipe}-{key.libraries}-{layout.key}")
+        # Whoever may not read the output may not read its next version either.
+        is_private = output.path.exists() and not output.path.stat().st_mode & 0o004
+        draft.folder.mkdir(0o700 if is_private else 0o777)
+        return draft
+
+    def journal(self, fields: int) -> Journal:
+        return Journal(self.folder / "journal", journal_entry(fields))
+
+    def has_rows(self) -> bool:
+        path = self.journal(0).path
+        return path.exists() and path.stat().st_size > 0
+
+    def part_path(self, number: int) -> str:
+        return f"{self.parts}{os.sep}{number}"
+
+    def remove(self) -> None:
+        disk.remove(self.folder)
+
+
+class DraftWriter:
+    """Appends rows to a draft, and syncs behind itself. Close it when done."""
+
+    def __init__(self, output: Output, draft: Draft, layout: Layout, kept: Array) -> None:
+        """`kept` are the journal's first entries; whatever follows them is dropped."""
+        self.draft, self._layout = draft, layout
+        self._journal = draft.journal(kept["index"].shape[1])
+        self._entries, self._count = [kept], len(kept)
+        self._ends: dict[int, int] = {}  # of each part that exists
+        self._unsynced: set[str] = set()
+        self._many_files = output.format.in_place
+        self._syncing = disk.Background()
+        self._cut_back(kept)
+
+    def _cut_back(self, kept: Array) -> None:
+        self.draft.parts.mkdir(exist_ok=True)
+        self._journal.keep_first(len(kept))
+        index = kept["index"].ravel()
+        ends = index["offset"] + index["length"] + index["trail"]
+        wanted = dict(zip(index["part"].tolist(), ends.tolist(), strict=True))
+        for number in map(int, filter(str.isdigit, os.listdir(self.draft.parts))):
+            path = self.draft.part_path(number)
+            if number in wanted:
+                os.truncate(path, wanted[number])
+                self._ends[number] = wanted[number]
+                self._unsynced.add(path)
+            else:
+                os.unlink(path)
+
+    def append(self, rows: Array, entries: Array, payloads: Sequence[bytes]) -> None:
+        """Write the payloads of these planned rows, then journal their entries with the places."""
+        index = entries["index"]
+        index["part"] = self._layout.parts(rows, self._count)
+        frames = self._layout.frames(rows, index, payloads)
+        if frames:
+            index["lead"].flat[:] = [len(before) for before, _ in frames]
+            index["trail"].flat[:] = [len(after) for _, after in frames]
+            index["frame"].flat[:] = [frame_checksum(*frame) for frame in frames]
+        pieces: dict[int, list[bytes]] = defaultdict(list)
+        offsets, ends = [], self._ends
+        for number, part in enumerate(index["part"].ravel().tolist()):
+            if part not in ends:
+                ends[part] = self._layout.head_bytes if part == 0 else 0
+                pieces[part].append(bytes(ends[part]))
+            before, after = frames[number] if frames else (b"", b"")
+            offsets.append(ends[part] + len(before))
+            ends[part] = offsets[-1] + len(payloads[number]) + len(after)
+            pieces[part] += before, payloads[number], after
+        index["offset"].flat[:] = offsets
+        for part, content in pieces.items():
+            with open(path := self.draft.part_path(part), "ab") as file:
+                file.write(b"".join(content))
+            self._unsynced.add(path)
+        self._journal.append(entries)
+        self._entries.append(entries)
+        self._count += len(rows)
+        if self._syncing.due:
+            self._syncing.start(partial(self._sync, self._take_unsynced()))
+
+    def entries(self) -> Array:
+        """All that the journal holds."""
+        return np.concatenate(self._entries)
+
+    def sync(self) -> None:
+        self._syncing.wait()
+        self._sync(self._take_unsynced())
+
+    def close(self) -> None:
+        self._syncing.close()
+
+    def _take_unsynced(self) -> list[str]:
+        paths, self._unsynced = self._unsynced, set()
+        return [*paths, str(self._journal.path)]
+
+    def _sync(self, paths: list[str]) -> None:
+        if self._many_files:
+            disk.sync_many(self.draft.parts, paths)
+        else:
+            for path in paths:
+                disk.sync(path)

@@ -1,0 +1,113 @@
+"""What an update may not do without --overwrite: change the recipe, or lose anything."""
+
+from pipeprep.build.existing import Existing
+from pipeprep.model.arrays import locate, texts
+from pipeprep.model.errors import Fault, StoreError
+from pipeprep.model.labels import FOLD, Labels
+from pipeprep.model.recipe import differences
+from pipeprep.model.wording import counted, dimensions, listed, printable
+from pipeprep.store.contents import Contents
+from pipeprep.store.manifest import COLUMN_PREFIX
+
+_OVERWRITE = "Add --overwrite to replace it, or choose another name."
+
+
+def check_update(existing: Existing, new: Contents) -> None:
+    """Raises StoreError unless `new` keeps all that the existing output has."""
+    output, stored = existing.output, existing.stored
+    if not existing.present:
+        return
+    if not existing.has_intact("ids") and output.format.identity(output.path) != new.identity():
+        raise StoreError(
+            f"{output.label} is damaged, so pipeprep cannot tell what it would lose to this job",
+            advice=f"The very command and inputs that made it can repair it. {_OVERWRITE}",
+        )
+    if stored is None:
+        return
+    old = stored.contents
+    if (old.steps, old.schema) != (new.steps, new.schema):
+        how = differences(old.steps, new.steps) or _described(old)
+        raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
+    if old.labels.id_column and not new.labels.id_column:
+        raise StoreError(f"{output.label} would lose its table, from --labels", advice=_OVERWRITE)
+    refuse_lost_rows(existing, new.labels)
+    if problem := _lost_folds(old, new) or _changed_target(old, new) or _moved_one_hot(old, new):
+        raise StoreError(f"{output.label} would {problem}", advice=_OVERWRITE)
+    if output.format.was_extended(stored):
+        raise StoreError(f"another program has added to {output.label}", advice=_OVERWRITE)
+    if old.folds and old.labels.target is None and new.labels.target:
+        raise StoreError(
+            f"the folds of {output.label} were drawn without a target, so are not stratified",
+            advice="Add --overwrite to draw them afresh; no image is decoded again.",
+        )
+
+
+def refuse_lost_rows(existing: Existing, new: Labels) -> None:
+    if not (existing.contents and existing.has_intact("ids")):
+        return
+    old_ids = existing.contents.labels.ids
+    if (lost := old_ids[locate(old_ids, new.ids) < 0]).size:
+        noun = "image" if existing.output.format.in_place else "row"
+        raise StoreError(
+            f"{existing.output.label} would lose {counted(len(lost), noun)}",
+            [Fault(name, "is not the id of any usable input now") for name in texts(lost)],
+            _OVERWRITE,
+        )
+
+
+def notes_on_update(existing: Existing, new: Contents) -> list[str]:
+    """What an update or a repair changes that the user may have built on."""
+    label, old, notes = existing.output.label, existing.contents, []
+    if existing.present and new.folds and not existing.has_intact("ids", COLUMN_PREFIX + FOLD):
+        notes.append(f"The folds of {label} were damaged, and are drawn afresh.")
+    for name, before in old.labels.categories.items() if old else ():
+        added = new.labels.categories.get(name, before)[len(before) :]
+        is_feature = name not in _not_features(new)
+        if added and is_feature:
+            notes.append(
+                f"In {label}, the column {printable(name)} has new values ({listed(added, 4)}), so "
+                "as a one-hot feature it is wider. Pack any store made --like it again."
+            )
+    return notes
+
+
+def _not_features(contents: Contents) -> list[str | None]:
+    target = contents.labels.target
+    return [*(target.columns if target else ()), (contents.folds or {}).get("group")]
+
+
+def _described(contents: Contents) -> str:
+    return ", ".join(
+        f"{field.name}s of {dimensions(field.size) if field.size else 'their own size'}"
+        for field in contents.schema
+    )
+
+
+def _lost_folds(old: Contents, new: Contents) -> str | None:
+    if old.folds and old.folds != new.folds:
+        options = f"--folds {old.folds.get('count')} --seed {old.folds.get('seed')}"
+        if old.folds.get("group"):
+            options += f" --group {printable(old.folds['group'])}"
+        return f"lose its folds, from {options}"
+    if old.labels.folds is not None and (new.labels.folds is None or (new.folds and not old.folds)):
+        return "lose its fold column"
+    return None
+
+
+def _changed_target(old: Contents, new: Contents) -> str | None:
+    before, after = old.labels.target, new.labels.target
+    if before is None:
+        return None
+    if after is None or after.meaning != before.meaning:
+        return f"change its target from {before} to {after or 'none'}"
+    old_classes, classes = before.classes or [], after.classes or []
+    if classes[: len(old_classes)] != old_classes:
+        return f"change its class numbers, from {listed(old_classes, 6)} to {listed(classes, 6)}"
+    return None
+
+
+def _moved_one_hot(old: Contents, new: Contents) -> str | None:
+    for name, before in old.labels.categories.items():
+        if new.labels.categories.get(name, before)[: len(before)] != before:
+            return f"change the one-hot positions of its column {printable(name)}"
+    return None

@@ -1,0 +1,94 @@
+"""What a build was asked to do, before any image has been looked at."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeprep.config.resolve import sized_paths
+from pipeprep.config.settings import BuildSettings, TableSettings
+from pipeprep.files import urls
+from pipeprep.files.folder import Folder
+from pipeprep.files.locations import open_tree
+from pipeprep.files.names import from_system
+from pipeprep.files.tree import Tree
+from pipeprep.imaging.transform import Transform, load_transform
+from pipeprep.model.errors import UsageError
+from pipeprep.model.recipe import Recipe, Steps
+from pipeprep.store.contents import Contents
+from pipeprep.store.fetch import local_store
+from pipeprep.store.formats.contract import Format
+from pipeprep.store.opening import open_whole
+from pipeprep.system.progress import Progress
+
+
+@dataclass(frozen=True)
+class Output:
+    """A store or a resized folder that is to be brought up to date."""
+
+    label: str  # as the user wrote it
+    path: Path  # with links resolved
+    format: Format
+
+    @property
+    def workspace(self) -> Path:
+        return self.format.workspace(self.path)
+
+    def name_within(self, tree: Tree) -> str | None:
+        """Where it lies in a source folder, if it does."""
+        if isinstance(tree, Folder) and self.path.is_relative_to(
+            root := os.path.realpath(tree.root)
+        ):
+            return from_system(self.path.relative_to(root).as_posix())
+        return None
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: BuildSettings
+    table: TableSettings
+    tree: Tree
+    template: str  # the output's path, with {size} in it if there are several
+    outputs: tuple[Output, ...]  # one for each size
+    like: Contents | None
+    transform: Transform | None
+    progress: Progress
+    shards: int | None
+
+    @property
+    def format(self) -> Format:
+        return self.outputs[0].format
+
+    @property
+    def like_steps(self) -> Steps:
+        """A resized folder takes the first step alone, and leaves the rest to `pack`."""
+        steps = self.like.steps if self.like else ()
+        return steps[:1] if self.format.in_place else steps
+
+
+def make_job(
+    settings: BuildSettings,
+    table: TableSettings,
+    source: str,
+    template: str,
+    output_format: Format,
+    shards: int | None = None,
+) -> Job:
+    if urls.is_url(template):
+        raise UsageError("the output must be a local path; upload it afterwards")
+    for size in settings.size:  # So that a size past the limit fails before a long scan.
+        Recipe(size=size, fit=settings.fit or Recipe.fit)
+    outputs = tuple(
+        Output(label, Path(os.path.realpath(label)), output_format)
+        for label in sized_paths(template, settings.size)
+    )
+    return Job(
+        settings,
+        table,
+        open_tree(source, settings.text_encoding),
+        template,
+        outputs,
+        open_whole(local_store(settings.like)).contents if settings.like else None,
+        load_transform(settings.transform),
+        Progress(settings.quiet),
+        shards,
+    )

@@ -1,0 +1,147 @@
+"""Step 1: everything that can be decided before an image is decoded, as one frozen value."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeprep.build import guards
+from pipeprep.build.chain import Chain, plan_chains
+from pipeprep.build.dispatch import Dispatcher
+from pipeprep.build.draft import DraftKey
+from pipeprep.build.existing import Existing, open_existing
+from pipeprep.build.job import Job, Output
+from pipeprep.build.probe import Probe
+from pipeprep.build.provisional import ProvisionalFolds, fold_notes, provisional_folds
+from pipeprep.build.reuse import Donor, Supply, find_donors, find_supply
+from pipeprep.build.sources import Sources
+from pipeprep.imaging.libraries import library_versions
+from pipeprep.model.arrays import Array, digests, locate
+from pipeprep.model.recipe import Steps
+from pipeprep.model.schema import INDEX_ENTRY, Field
+from pipeprep.store.contents import Contents
+from pipeprep.store.formats.contract import Layout
+
+
+@dataclass(frozen=True)
+class OutputPlan:
+    existing: Existing
+    steps: Steps  # those that this job runs; `contents.steps` begins with those of `resize`
+    contents: Contents  # of every row that might be written, with an empty index
+    folds: ProvisionalFolds | None
+    layout: Layout
+    supply: Supply
+
+    @property
+    def output(self) -> Output:
+        return self.existing.output
+
+    @property
+    def draft_key(self) -> DraftKey:
+        return DraftKey.of(self.contents)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the existing output follows the recipe, and has no damage."""
+        return any(donor.is_whole for donor in self.supply.donors)
+
+    @property
+    def wants_signatures(self) -> bool:
+        return self.folds is not None and self.folds.links_near_duplicates
+
+    @property
+    def retried_rows(self) -> int:
+        """Those that were skipped last time, and may well be skipped again."""
+        return len(self.existing.contents.skipped) if self.existing.contents else 0
+
+    @property
+    def new_rows(self) -> int:
+        """How many rows, at least, are to be written."""
+        return max(0, int(np.count_nonzero(~self.supply.present)) - self.retried_rows)
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    dispatcher: Dispatcher
+    ids: Array  # the digest of each row's id
+    hashes: Array  # of the sources, as far as they are known
+    outputs: list[OutputPlan]
+    notes: list[str]
+
+    @property
+    def sources(self) -> Sources:
+        return self.dispatcher.sources
+
+
+def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
+    """Drafts are looked at only if the outputs are `locked`."""
+    settings, images = job.settings, sources.images
+    existing = [open_existing(output, settings.overwrite) for output in job.outputs]
+    hashes = np.zeros(sources.tokens.shape, np.uint64)
+    if not settings.overwrite:  # That is the way out where file times have misled us.
+        for old in existing:
+            hashes = sources.recalled(hashes, old.cache.tokens, old.cache.hashes)
+    probe = Probe(images, hashes[:, 0], [old.contents for old in existing if old.contents])
+    chains = plan_chains(job, images, probe)
+    folds = provisional_folds(job, images.labels, existing, chains[0].steps)
+    notes = [*images.notes, *fold_notes(images.labels, existing, folds)]
+
+    planned, donors = [], []
+    for old, chain, provisional in zip(existing, chains, folds, strict=True):
+        contents = _contents(job, sources, old, chain, probe)
+        if provisional:
+            contents = provisional.added_to(contents, provisional.folds)
+        if not settings.overwrite:
+            guards.check_update(old, contents)
+            notes += guards.notes_on_update(old, contents)
+        job.format.check_room(old.output.path, old.output.label, old.contents, contents)
+        planned.append((old, chain.todo, contents, provisional, job.format.layout(contents)))
+        donors.append(find_donors(old, chain.todo, contents, settings.overwrite, locked))
+
+    ids = digests(images.labels.ids.tolist())
+    dispatcher = Dispatcher(sources, job.progress, settings.jobs, settings.scheduler)
+    every_donor = [donor for some in donors for donor in some]
+    hashes = _hashes_to_compare(dispatcher, ids, hashes, every_donor, settings.overwrite)
+    outputs = []
+    for (old, steps, contents, provisional, layout), own in zip(planned, donors, strict=True):
+        wanted = hashes[:, sources.columns_for(contents.schema)]
+        supply = find_supply(ids, wanted, own, settings.lenient)
+        outputs.append(OutputPlan(old, steps, contents, provisional, layout, supply))
+    return Plan(job, dispatcher, ids, hashes, outputs, notes)
+
+
+def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Probe) -> Contents:
+    images, recipe = sources.images, chain.recipe
+    size = recipe.size or (job.like and job.like.schema[0].size) or probe.common_size(chain.steps)
+    image = Field.of_image(recipe, size)
+    schema = job.format.image_fields(image, recipe)
+    schema += tuple(kind.field(image, job.format.encodings) for kind in sources.kinds)
+    labels = images.labels
+    if old.contents and not (job.settings.overwrite or job.like):
+        labels = replace(labels, categories=labels.categories_after(old.contents.labels))
+    options = {"text_encoding": job.settings.text_encoding, "target_type": job.table.target_type}
+    return Contents(
+        chain.steps,
+        schema,
+        labels,
+        np.broadcast_to(np.zeros((), INDEX_ENTRY), (len(images), len(schema))),
+        left_out=images.left_out,
+        shards=job.shards,
+        options={name: value for name, value in options.items() if value},
+        inside_source=job.format.in_place and old.output.name_within(job.tree) is not None,
+        libraries=library_versions(),
+    )
+
+
+def _hashes_to_compare(
+    dispatcher: Dispatcher, ids: Array, hashes: Array, donors: list[Donor], overwrite: bool
+) -> Array:
+    """`hashes`, completed for every row that a donor offers."""
+    offered = np.zeros(len(ids), bool)
+    for donor in donors:
+        offered |= locate(ids, donor.ids) >= 0
+        if donor.entries is not None and not overwrite:
+            hashes = dispatcher.sources.recalled(
+                hashes, donor.entries["tokens"], donor.index["source"]
+            )
+    return dispatcher.hashed(hashes, offered)

@@ -1,0 +1,64 @@
+"""Step 2: the rows that no donor supplies, made by the workers and handed over in order."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from pipeprep.build.plan import Plan
+from pipeprep.build.sources import combined_hash
+from pipeprep.build.worker import Batch, Made, Order
+from pipeprep.files.resize_record import ResizeRecord
+from pipeprep.tables.catalog import Catalog
+
+
+def render(plan: Plan) -> Generator[Batch, None, None]:
+    job, outputs, images = plan.job, plan.outputs, plan.sources.images
+    work = replace(
+        plan.dispatcher.plain_work,
+        orders=[Order(one.steps, one.contents.schema, one.wants_signatures) for one in outputs],
+        transform=job.transform,
+        lenient=job.settings.lenient,
+    )
+    needs = np.column_stack([~one.supply.present for one in outputs])
+    row_bytes = sum(one.contents.typical_row_bytes for one in outputs)
+    batches = plan.dispatcher.batches(
+        work, np.asarray(needs.any(axis=1)), needs, row_bytes, "resizing"
+    )
+    with closing(batches):
+        for batch in batches:
+            if record := images.listing.resized:
+                batch = batch._replace(
+                    made=[_as_resized(one, images, record) for one in batch.made]
+                )
+            yield batch
+
+
+def _as_resized(made: Made, images: Catalog, record: ResizeRecord) -> Made:
+    """Hold rows to the record of the resized folder that they come from.
+
+    Its checksums see damage that no decoder can, and it knows the size of the originals.
+    """
+    faults, sizes = dict(made.faults), []
+    sources = made.index["source"][:, 0].tolist()
+    for row, source, files in zip(
+        made.rows.tolist(), sources, images.files_of_rows(made.rows), strict=True
+    ):
+        recorded = [record.files[file.name] for file in files if file and file.name in record.files]
+        if len(recorded) == len(files):
+            if source != combined_hash([file.checksum for file in recorded]):
+                faults[row] = "changed since `pipeprep resize` wrote it"
+        elif source in record.by_checksum:  # Moving a file into a class folder is fine.
+            recorded = [record.by_checksum[source]]
+        else:
+            faults[row] = "did not go through `pipeprep resize` as the others did"
+        if row not in faults:
+            sizes.append((recorded[0].source_height, recorded[0].source_width))
+    kept = ~np.isin(made.rows, list(faults))
+    index = made.index[kept]
+    index["source_height"], index["source_width"] = np.reshape(sizes, (-1, 2)).T[:, :, None]
+    payloads = list(compress(made.payloads, np.repeat(kept, index.shape[1])))
+    signatures = None if made.signatures is None else made.signatures[kept]
+    return Made(made.rows[kept], index, payloads, signatures, faults)

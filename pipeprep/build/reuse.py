@@ -1,0 +1,122 @@
+"""Rows that need not be made again. This one mechanism resumes, updates and repairs.
+
+A *donor* holds rows that follow the recipe: the old output, or a draft. A row is taken from it if
+the ids match, its sources' hashes are today's, and its bytes match their checksums.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeprep.build.draft import Draft, DraftKey
+from pipeprep.build.existing import Existing
+from pipeprep.model import conversions
+from pipeprep.model.arrays import Array, digests, locate
+from pipeprep.model.recipe import Steps
+from pipeprep.model.schema import INDEX_ENTRY
+from pipeprep.store.contents import Contents
+from pipeprep.store.payloads import damaged_payloads
+
+_NOWHERE = -1
+
+
+@dataclass(frozen=True)
+class Donor:
+    ids: Array  # the digest of each row's id
+    index: Array
+    intact: Array  # a mask of its rows
+    part_path: Callable[[int], str | Path]
+    is_whole: bool = False  # for the old output: whether nothing in it is damaged
+    draft: Draft | None = None  # None for the old output
+    entries: Array | None = None  # those of the draft's journal
+
+    @classmethod
+    def of_draft(cls, draft: Draft, entries: Array, intact: Array) -> "Donor":
+        return cls(entries["id"], entries["index"], intact, draft.part_path, False, draft, entries)
+
+
+@dataclass(frozen=True)
+class Supply:
+    """For each planned row, the number of the donor that has it and its position there."""
+
+    donors: Sequence[Donor]
+    donor_of: Array
+    position: Array
+
+    @property
+    def present(self) -> Array:
+        mask: Array = self.donor_of != _NOWHERE
+        return mask
+
+    def with_new_rows(self, draft: Donor, rows: Array) -> "Supply":
+        """Once these rows have been appended to a draft, which is either new or the last donor."""
+        donors = [*(donor for donor in self.donors if donor.draft is not draft.draft), draft]
+        donor_of, position = self.donor_of.copy(), self.position.copy()
+        donor_of[rows] = len(donors) - 1
+        position[rows] = np.arange(len(draft.ids) - len(rows), len(draft.ids))
+        return Supply(donors, donor_of, position)
+
+    def index(self, rows: Array, fields: int) -> Array:
+        """The index entries of these rows, as their donors have them."""
+        index = np.empty((len(rows), fields), INDEX_ENTRY)
+        for number, donor in enumerate(self.donors):
+            theirs = self.donor_of[rows] == number
+            if theirs.all():
+                return donor.index[self.position[rows]]
+            index[theirs] = donor.index[self.position[rows[theirs]]]
+        return index
+
+
+def find_donors(
+    existing: Existing, steps: Steps, planned: Contents, overwrite: bool, locked: bool
+) -> list[Donor]:
+    """The old output, if it serves, and then the drafts from the oldest to the newest."""
+    donors, output, old = [], existing.output, existing.stored
+    if old and _can_give(existing, old.contents, steps, planned, overwrite):
+        intact = np.ones(len(old.contents), bool)
+        if not existing.is_trusted:
+            intact = _intact_rows(output.format.damaged(old))
+        is_whole = bool(intact.all()) and not output.format.structure_faults(old)
+        ids = digests(old.contents.labels.ids.tolist())
+        donors.append(Donor(ids, old.contents.index, intact, old.parts.__getitem__, is_whole))
+    for draft in Draft.all_in(output.workspace) if locked else ():
+        if draft.key == DraftKey.of(planned):
+            output.format.reopen(draft.parts, output.path)
+            entries = draft.journal(len(planned.schema)).read()
+            intact = _intact_rows(damaged_payloads(draft.part_path, entries["index"]))
+            if intact.any():
+                donors.append(Donor.of_draft(draft, entries, intact))
+            else:
+                draft.remove()
+    return donors
+
+
+def _intact_rows(damaged_fields: Array) -> Array:
+    return np.asarray(~damaged_fields.any(axis=1))
+
+
+def _can_give(
+    existing: Existing, old: Contents, steps: Steps, new: Contents, overwrite: bool
+) -> bool:
+    if (old.steps, old.schema) != (new.steps, new.schema):
+        return False
+    # --overwrite gives what a fresh build would, and a transform's hash cannot see all that the
+    # transform depends on.
+    if overwrite and (old.libraries != new.libraries or any(step.transform for step in steps)):
+        return False
+    return existing.has_intact("ids", "rows", "signatures")
+
+
+def find_supply(ids: Array, hashes: Array, donors: Sequence[Donor], lenient: bool) -> Supply:
+    """`hashes` has a column for each field. Of several donors with a row, the last gives it."""
+    donor_of, position = np.full((2, len(ids)), _NOWHERE)
+    for number, donor in enumerate(donors):
+        usable = donor.intact & conversions.acceptable(donor.index["conversions"][:, 0], lenient)
+        found = locate(ids, donor.ids)
+        rows = np.flatnonzero(found >= 0)
+        same_sources = (donor.index["source"][found[rows]] == hashes[rows]).all(axis=1)
+        rows = rows[same_sources & usable[found[rows]]]
+        donor_of[rows], position[rows] = number, found[rows]
+    return Supply(donors, donor_of, position)

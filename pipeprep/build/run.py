@@ -1,0 +1,49 @@
+"""The five steps in turn, under the outputs' locks."""
+
+import time
+from contextlib import ExitStack, closing, suppress
+
+from pipeprep.build.commit import commit
+from pipeprep.build.job import Job
+from pipeprep.build.locks import Locks, Overtaken
+from pipeprep.build.plan import make_plan
+from pipeprep.build.render import render
+from pipeprep.build.settle import settle
+from pipeprep.build.sources import Sources, scan
+from pipeprep.build.summary import BuildReport, announce, summarize
+from pipeprep.build.write import check_space, write
+from pipeprep.system import disk
+
+
+def run(job: Job) -> BuildReport:
+    started = time.perf_counter()
+    with disk.writing(job.template), ExitStack() as stack:
+        locks = Locks(job, stack)
+        if any(output.workspace.exists() or not output.path.exists() for output in job.outputs):
+            # A folder that cannot be written is reported once there is something to write.
+            with suppress(OSError):
+                locks.take()
+        sources = scan(job)
+        try:
+            return _steps(job, sources, locks, started)
+        except Overtaken:  # The locks are ours now, so it cannot happen twice.
+            return _steps(job, sources, locks, started)
+
+
+def _steps(job: Job, sources: Sources, locks: Locks, started: float) -> BuildReport:
+    plan = make_plan(job, sources, locks.held)
+
+    def before_changing() -> None:
+        locks.take(planned_on=[output.existing for output in plan.outputs])
+
+    if any(output.new_rows for output in plan.outputs):
+        before_changing()
+        check_space(plan)
+        announce(plan)
+    with closing(render(plan)) as batches:
+        written = write(plan, batches, before_changing)
+    settled = settle(plan, written)
+    if not all(output.up_to_date for output in settled):
+        before_changing()
+    outcomes = [commit(plan, output, written.hashes, locks.held) for output in settled]
+    return summarize(plan, settled, outcomes, time.perf_counter() - started)

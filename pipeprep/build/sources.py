@@ -1,0 +1,123 @@
+"""The files that a build reads, and how it knows whether they have changed.
+
+A source is known by its *hash*, which takes a read of the whole file. Its *token* is a digest of
+its path, inode, size and times, which takes none. A hash noted beside a token holds for as long as
+the token does. In both, 0 means not known.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.build.fields import FIELD_KINDS, FieldKind
+from pipeprep.build.job import Job, Output
+from pipeprep.files.folder import Folder
+from pipeprep.files.listing import Listing, list_images, read_image
+from pipeprep.files.tree import File, Tree
+from pipeprep.imaging.sample import per_channel
+from pipeprep.model.arrays import Array, locate
+from pipeprep.model.errors import BadImage, UsageError
+from pipeprep.model.recipe import Recipe
+from pipeprep.model.schema import IMAGE, Schema
+from pipeprep.tables.catalog import Catalog, read_catalog
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Tokens and hashes have a line for each row, and a column for each catalog."""
+
+    catalogs: tuple[Catalog, ...]  # that of the images, and then one for each of `kinds`
+    kinds: tuple[FieldKind, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @property
+    def images(self) -> Catalog:
+        return self.catalogs[0]
+
+    @cached_property
+    def tokens(self) -> Array:
+        return np.column_stack([catalog.tokens() for catalog in self.catalogs])
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Source bytes of each row."""
+        sizes: Array = np.sum([catalog.sizes() for catalog in self.catalogs], axis=0)
+        return sizes
+
+    def columns_for(self, schema: Schema) -> list[int]:
+        """For each field, the column of its source."""
+        names = [IMAGE, *(kind.name for kind in self.kinds)]
+        return [names.index(field.kind) for field in schema]
+
+    def recalled(self, hashes: Array, noted_tokens: Array, noted_hashes: Array) -> Array:
+        """`hashes`, with the unknown ones filled in from those noted beside tokens."""
+        found = locate(self.tokens, noted_tokens.ravel())
+        known = (found >= 0) & (self.tokens != 0) & (hashes == 0)
+        filled = hashes.copy()
+        filled[known] = noted_hashes.ravel()[found[known]]
+        return filled
+
+
+def scan(job: Job) -> Sources:
+    inside = tuple(f"{name}/" for output in job.outputs if (name := output.name_within(job.tree)))
+    with job.progress.bar("scanning") as advance:
+        listing = list_images(job.tree, advance, inside)
+    if job.format.in_place and isinstance(job.tree, Folder):
+        for output in job.outputs:
+            _refuse_links_into(output, job.tree)
+    like = job.like.labels if job.like else None
+    images = read_catalog(listing, _channels(job, listing), job.table, like)
+    # A tf.data buffer cannot mix shards that each hold one class.
+    if job.table.shuffle or (job.format.sharded and images.classes_are_folders):
+        images = images.shuffled(job.table.seed)
+    found = {kind: kind.find_sources(job.settings, images) for kind in FIELD_KINDS}
+    others = {kind: catalog for kind, catalog in found.items() if catalog is not None}
+    return Sources((images, *others.values()), tuple(others))
+
+
+def _channels(job: Job, listing: Listing) -> tuple[str, ...]:
+    """As given, or else as in the --like store or the resized folder."""
+    inherited = job.like_steps or (listing.resized.steps if listing.resized else (Recipe(),))
+    channels = job.settings.channels or inherited[-1].channels
+    if job.like and channels != inherited[-1].channels:
+        raise UsageError("--channels differs from the --like store's")
+    if channels and job.settings.mode:
+        raise UsageError("--channels sets the number of channels, so --mode cannot go with it")
+    return Recipe(channels=channels).channels
+
+
+def _refuse_links_into(output: Output, source: Folder) -> None:
+    folder = os.path.join(output.path, "")
+    for target in (os.path.join(path, "") for path in source.link_targets):
+        if target.startswith(folder) or folder.startswith(target):
+            raise UsageError(f"{source.label} has links into {output.label}; choose another output")
+
+
+def read_sample(
+    tree: Tree, files: Sequence[File | bytes | None], names: tuple[str, ...] = ()
+) -> list[bytes]:
+    """With `names`, one for each file, a fault says which file it is in."""
+
+    def read(file: File | bytes | None) -> bytes:
+        if file is None:
+            raise BadImage("the file is missing")
+        return file if isinstance(file, bytes) else read_image(tree, file)
+
+    return per_channel(read, files, names) if names else list(map(read, files))
+
+
+def source_hash(files: Sequence[bytes]) -> int:
+    return combined_hash(list(map(xxh3_64_intdigest, files)))
+
+
+def combined_hash(hashes: Sequence[int]) -> int:
+    """A source's hash from those of its files."""
+    if len(hashes) == 1:
+        return hashes[0]
+    return xxh3_64_intdigest(b"".join(value.to_bytes(8) for value in hashes))

@@ -1,0 +1,157 @@
+"""What `resize` and `pack` tell the user, before the work and after it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeprep.build.commit import Outcome
+from pipeprep.build.plan import OutputPlan, Plan
+from pipeprep.build.settle import Settled
+from pipeprep.imaging import codecs
+from pipeprep.model import conversions
+from pipeprep.model.errors import Fault, fault_lines
+from pipeprep.model.recipe import FREE_ASPECT_FITS
+from pipeprep.model.report import Report, entry, paragraph, tally_text
+from pipeprep.model.wording import byte_size, counted, dimensions, duration, listed, printable
+from pipeprep.store.duplicates import duplicate_count
+
+
+@dataclass(frozen=True)
+class OutputSummary:
+    path: str
+    status: str  # written, updated, repaired or up to date
+    format: str
+    images: int
+    decoded: int  # in this run; the others were kept from an earlier one
+    shape: list[int]
+    dtype: str
+    encoding: str
+    bytes: int
+    source_bytes: int
+    conversions: dict[str, int]
+    skipped: list[Fault]
+    fit: str
+    target: str | None
+    id_column: str | None
+    folds: list[int]  # their sizes
+    duplicates: int
+
+    def __str__(self) -> str:
+        free = self.fit in FREE_ASPECT_FITS
+        shape = f"{self.fit} side {self.shape[0]}," if free else dimensions(self.shape)
+        lines = [
+            f"{self.path}: {self.status}",
+            entry("images", f"{self.images:,} of {shape} {self.dtype}, {self.encoding}"),
+            entry("size", f"{byte_size(self.bytes)} (source: {byte_size(self.source_bytes)})"),
+        ]
+        if self.id_column:
+            lines.append(entry("ids", printable(self.id_column)))
+        if self.format != "folder":
+            lines.append(entry("target", self.target or "none"))
+        if self.folds:
+            lines.append(
+                entry("folds", f"{len(self.folds)} ({listed(f'{n:,}' for n in self.folds)})")
+            )
+        if self.status != "up to date" and self.decoded < self.images:
+            lines.append(
+                entry("reused", f"{self.images - self.decoded:,}; decoded {self.decoded:,}")
+            )
+        if self.conversions:
+            lines.append(entry("converted", tally_text(self.conversions)))
+        if self.duplicates:
+            lines.append(entry("duplicates", f"{self.duplicates:,} (`pipeprep info` lists them)"))
+        if self.skipped:
+            lines.append(entry("skipped", f"{len(self.skipped):,}"))
+            lines += ["  " + line for line in fault_lines(self.skipped)]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class BuildReport(Report):
+    command: str
+    outputs: list[OutputSummary]
+    notes: list[str]
+    seconds: float
+
+    def __str__(self) -> str:
+        decoded = max(output.decoded for output in self.outputs)
+        rate = f", {decoded / self.seconds:,.0f} images/s" if decoded else ""
+        notes = map(paragraph, self.notes)
+        return "\n".join(
+            [*map(str, self.outputs), *notes, f"Done in {duration(self.seconds)}{rate}."]
+        )
+
+
+def announce(plan: Plan) -> None:
+    for planned in plan.outputs:
+        if planned.new_rows:
+            plan.job.progress.notice(_expected_size(plan, planned))
+
+
+def _expected_size(plan: Plan, planned: OutputPlan) -> str:
+    contents, output, source_bytes = planned.contents, planned.output, int(plan.sources.sizes.sum())
+    recipe, expected = contents.recipe, len(contents) * contents.typical_row_bytes
+    if recipe.encoding == "jpeg" and recipe.size is None:  # JPEGs are copied.
+        expected = min(expected, source_bytes)
+    text = (
+        f"{output.label}: {counted(len(contents), 'image')}, {byte_size(source_bytes)}; "
+        f"expect about {byte_size(expected)} as {recipe.encoding}"
+    )
+    as_jpeg = (
+        len(contents)
+        * replace(contents, steps=(replace(recipe, encoding="jpeg"),)).typical_row_bytes
+    )
+    could_be_jpeg = codecs.holds("jpeg", recipe.dtype, recipe.depth, bool(recipe.channels))
+    if could_be_jpeg and 2 * as_jpeg < expected and not output.format.in_place:
+        where = "" if "jpeg" in output.format.encodings else ".h5 with "
+        text += f"\n  ({where}--encoding jpeg: about {byte_size(as_jpeg)}, slower to read)"
+    return text
+
+
+def summarize(
+    plan: Plan, outputs: Sequence[Settled], outcomes: Sequence[Outcome], seconds: float
+) -> BuildReport:
+    summaries, notes = [], list(plan.notes)
+    for settled, outcome in zip(outputs, outcomes, strict=True):
+        summaries.append(_summary(settled, outcome.status))
+        if outcome.keeps_other_drafts:
+            output = settled.plan.output
+            folder = output.format.workspace(Path(output.label))
+            notes.append(
+                f"Unfinished work on {output.label} with other options is kept. To finish it, run "
+                f"that command with --overwrite; to drop it, delete {folder}."
+            )
+    return BuildReport(plan.job.settings.command, summaries, notes, seconds)
+
+
+def _summary(settled: Settled, status: str) -> OutputSummary:
+    contents, output = settled.contents, settled.plan.output
+    recipe, labels, is_folder = contents.recipe, contents.labels, output.format.in_place
+    if is_folder:
+        size = int(contents.index["length"].sum())
+    else:
+        size = sum(map(os.path.getsize, output.format.files(output.path, contents)))
+    return OutputSummary(
+        path=output.label,
+        status=status,
+        format=output.format.name,
+        images=len(contents),
+        decoded=settled.decoded,
+        shape=[*(contents.schema[0].size or recipe.size or ()), recipe.depth],
+        dtype=recipe.dtype,
+        encoding=recipe.encoding,
+        bytes=size,
+        source_bytes=contents.source_bytes,
+        conversions=conversions.tally(contents.rows["conversions"]),
+        skipped=contents.skipped,
+        fit=recipe.fit,
+        target=str(labels.target) if labels.target else None,
+        id_column=labels.id_column,
+        folds=[]
+        if labels.folds is None
+        else np.unique(labels.folds, return_counts=True)[1].tolist(),
+        duplicates=0 if is_folder else duplicate_count(contents.rows),
+    )

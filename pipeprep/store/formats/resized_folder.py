@@ -1,0 +1,270 @@
+"""A resized folder: a file for each payload, named after its id, and a record that lists them.
+
+The folder may hold the user's own files too, so it is updated in place, a file at a time. The
+commit first writes down what it is about to do; `recover` then finishes an interrupted one.
+"""
+
+import json
+import os
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.files.folder import Folder
+from pipeprep.files.listing import list_images
+from pipeprep.files.names import from_system, to_system
+from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizedFile, ResizeRecord
+from pipeprep.imaging.codecs import SUFFIXES
+from pipeprep.imaging.registry import open_picture
+from pipeprep.model import limits
+from pipeprep.model.arrays import Array, text_array, texts
+from pipeprep.model.errors import BadImage, Fault, StoreError
+from pipeprep.model.labels import Labels
+from pipeprep.model.recipe import Recipe
+from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
+from pipeprep.model.sealed import NewerFormat, well_formed
+from pipeprep.model.wording import counted
+from pipeprep.store.contents import Contents
+from pipeprep.store.formats.contract import IN_PLACE, Advance, Format, Layout, Stored
+from pipeprep.system import disk
+from pipeprep.system.permissions import copy_permissions, permissions_kept
+
+_WORKSPACE = ".pipeprep-work"
+# In the workspace: which part becomes which file, and then the new record, which says to go ahead.
+_MOVES, _NEW_RECORD = "moves.json", "record.json"
+
+
+class _PartPerPayload(Layout):
+    def __init__(self, fields: int) -> None:
+        self._fields = fields
+
+    def parts(self, rows: Array, written: int) -> Array:
+        numbers = written * self._fields + np.arange(len(rows) * self._fields)
+        return numbers.reshape(-1, self._fields)
+
+
+class ResizedFolder(Format):
+    name = "folder"
+    encodings = tuple(SUFFIXES)
+    in_place = True
+
+    def workspace(self, path: Path) -> Path:
+        return path / _WORKSPACE
+
+    def image_fields(self, image: Field, recipe: Recipe) -> Schema:
+        return split_into_planes(image, recipe.channels)
+
+    def holds_output(self, path: Path, label: str) -> bool:
+        if path.exists() and not path.is_dir():
+            raise StoreError(f"{label} exists, and is not a folder")
+        return (path / RECORD_NAME).exists()
+
+    def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
+        lengths = {}
+        if old is not None:
+            lengths = dict(zip(_names(old), old.index["length"].ravel().tolist(), strict=True))
+        _refuse_users_files(label, _names(new), _survey(path, lengths)[1])
+
+    def layout(self, plan: Contents) -> Layout:
+        return _PartPerPayload(len(plan.schema))
+
+    def begin(self, path: Path, plan: Contents) -> None:
+        if not (path / UNFINISHED_NAME).exists():
+            self._publish(path, _record(plan, {}).to_bytes(), path / UNFINISHED_NAME)
+
+    def commit(self, parts: Path, path: Path, contents: Contents) -> None:
+        self.begin(path, contents)
+        names, entries = _names(contents), contents.index.ravel()
+        files = map(ResizedFile._make, entries[list(ResizedFile._fields)].tolist())
+        record = _record(contents, dict(zip(names, files, strict=True)))
+        workspace = self.workspace(path)
+        folder = parts.relative_to(workspace).as_posix()
+        moves = {
+            name: f"{folder}/{part}"
+            for name, part in zip(names, entries["part"].tolist(), strict=True)
+            if part != IN_PLACE
+        }
+        self._publish(path, json.dumps(moves).encode(), workspace / _MOVES)
+        self._publish(path, record.to_bytes(), workspace / _NEW_RECORD)
+        self._carry_out(path, moves, record.files)
+
+    def recover(self, path: Path) -> None:
+        workspace = self.workspace(path)
+        if (workspace / _NEW_RECORD).exists():
+            moves = json.loads((workspace / _MOVES).read_bytes())
+            remaining = {name: part for name, part in moves.items() if (workspace / part).exists()}
+            self._carry_out(path, remaining, _read_record(workspace / _NEW_RECORD).files)
+
+    def _publish(self, path: Path, data: bytes, target: Path) -> None:
+        staged = self.workspace(path) / "staged"
+        staged.write_bytes(data)
+        disk.publish(staged, target)
+
+    def _carry_out(self, path: Path, moves: dict[str, str], recorded: Collection[str]) -> None:
+        root, workspace = os.path.join(path, ""), os.path.join(self.workspace(path), "")
+        old_files = _read_record(path / RECORD_NAME).files if (path / RECORD_NAME).exists() else {}
+        ours, theirs = _survey(path, {name: file.length for name, file in old_files.items()})
+        _refuse_users_files(str(path), moves, theirs)
+        # Removals come first, since the disk may not tell a.jpg from A.jpg.
+        for name in ours.difference(recorded):
+            disk.remove(Path(root + to_system(name)))
+            with suppress(OSError):
+                os.removedirs(os.path.dirname(root + to_system(name)))
+        folders = [root + to_system(folder) for folder in set(map(os.path.dirname, moves))]
+        for folder in folders:
+            os.makedirs(folder, exist_ok=True)
+        for name, part in moves.items():
+            if name in ours:
+                copy_permissions(root + to_system(name), workspace + part)
+            disk.rename(workspace + part, root + to_system(name))
+        disk.sync_many(path, folders)
+        with permissions_kept(path / RECORD_NAME, Path(workspace, _NEW_RECORD)):
+            disk.publish(Path(workspace, _NEW_RECORD), path / RECORD_NAME)
+        disk.remove(path / UNFINISHED_NAME)
+
+    def read(self, path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
+        record = _read_record(path / RECORD_NAME)
+        with well_formed(str(path)):
+            index = np.zeros(len(record.files), INDEX_ENTRY)
+            index[list(ResizedFile._fields)] = list(record.files.values())
+            index["part"] = IN_PLACE
+            endings = _endings(record.schema, record.steps[-1])
+            ids = [name.removesuffix(endings[0]) for name in list(record.files)[:: len(endings)]]
+            contents = Contents(
+                record.steps,
+                record.schema,
+                Labels(text_array(ids)),
+                index.reshape(len(ids), len(endings)),
+                skipped=record.skipped,
+                inside_source=record.inside_source,
+                libraries=record.libraries,
+            )
+            if _names(contents) != list(record.files):
+                raise ValueError("its files are not named as resize names them")
+        return Stored(path, self, contents)
+
+    def as_recorded(self, contents: Contents) -> Contents:
+        return replace(contents, source_bytes=0, left_out=contents.left_out[:0], options={})
+
+    def files(self, path: Path, contents: Contents | None) -> Sequence[str]:
+        root = os.path.join(path, "")
+        return [] if contents is None else [root + to_system(name) for name in _names(contents)]
+
+    def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
+        index = stored.contents.index
+        found = np.zeros(index.size, np.uint64)
+        for number, file in enumerate(self.files(stored.path, stored.contents)):
+            found[number] = xxh3_64_intdigest(_content(file) or b"")
+            if advance and not number % index.shape[1]:
+                advance(1)
+        mask: Array = found.reshape(index.shape) != index["checksum"]
+        return mask
+
+    def payload_faults(self, stored: Stored, damaged: Array) -> list[Fault]:
+        names = _names(stored.contents)
+        return [
+            Fault(name, "is damaged" if (stored.path / to_system(name)).exists() else "is missing")
+            for name in map(names.__getitem__, np.flatnonzero(damaged))
+        ]
+
+    def structure_faults(self, stored: Stored) -> list[Fault]:
+        unfinished = (stored.path / UNFINISHED_NAME).exists()
+        return [Fault(UNFINISHED_NAME, "marks it as unfinished")] if unfinished else []
+
+    def strays(self, stored: Stored) -> list[Fault]:
+        present = list_images(Folder(str(stored.path)), lambda count: None).names
+        others = sorted(set(present).difference(_names(stored.contents)))
+        return [Fault(name, "was not written by resize") for name in others]
+
+
+def _endings(schema: Schema, recipe: Recipe) -> list[str]:
+    """What follows the id in the name of each field's file."""
+    endings = [f"_{field.name}{SUFFIXES[field.encoding]}" for field in schema]
+    if not recipe.channels:
+        endings[0] = SUFFIXES[schema[0].encoding]
+    return endings
+
+
+def _names(contents: Contents) -> list[str]:
+    endings = _endings(contents.schema, contents.recipe)
+    return [name + ending for name in texts(contents.labels.ids) for ending in endings]
+
+
+def _record(contents: Contents, files: dict[str, ResizedFile]) -> ResizeRecord:
+    return ResizeRecord(
+        contents.steps,
+        contents.schema,
+        contents.inside_source,
+        contents.libraries,
+        files,
+        contents.skipped,
+    )
+
+
+def _read_record(path: Path) -> ResizeRecord:
+    try:
+        return ResizeRecord.parse(path.read_bytes(), str(path))
+    except NewerFormat:
+        raise
+    except StoreError as error:
+        advice = (
+            "It lists the files that pipeprep may replace. Remove the folder, and resize again."
+        )
+        raise StoreError(error.headline, advice=advice) from None
+
+
+def _survey(folder: Path, lengths: dict[str, int]) -> tuple[set[str], set[str]]:
+    """The names of pipeprep's files and of the user's, given the lengths of those it recorded."""
+    ours: set[str] = set()
+    theirs: set[str] = set()
+    for parent, subfolders, files in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if name != _WORKSPACE]
+        prefix = (Path(parent).relative_to(folder).as_posix() + "/").removeprefix("./")
+        # A link to a folder could lead a write out of this one.
+        links = [name for name in subfolders if os.path.islink(os.path.join(parent, name))]
+        theirs.update(from_system(prefix + name) for name in links)
+        for file in files:
+            name = from_system(prefix + file)
+            if name in lengths and _is_ours(f"{parent}/{file}", lengths[name]):
+                ours.add(name)
+            else:
+                theirs.add(name)
+    return ours, theirs
+
+
+def _is_ours(path: str, length: int) -> bool:
+    """Damage does not make a sound image of another length: someone put that there."""
+    with suppress(OSError):
+        if os.path.getsize(path) == length:
+            return True
+    if (data := _content(path)) is None:
+        return False
+    try:
+        open_picture(data).prove_decodable()
+    except BadImage:
+        return True
+    return False
+
+
+def _content(path: str) -> bytes | None:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size <= limits.ROW_BYTES:
+            return file.read()
+    return None
+
+
+def _refuse_users_files(label: str, names: Collection[str], theirs: set[str]) -> None:
+    folders = set(map(os.path.dirname, names))
+    parents = {path.as_posix() for name in folders for path in (Path(name), *Path(name).parents)}
+    taken = {name.casefold() for name in theirs}  # The disk may not tell letter case apart.
+    if in_the_way := [name for name in [*names, *parents] if name.casefold() in taken]:
+        raise StoreError(
+            f"{label} holds {counted(len(in_the_way), 'file')} that pipeprep did not write, where "
+            "its own would go",
+            [Fault(name, "is in the way") for name in in_the_way],
+            "Choose another folder, or move them; --overwrite will not replace them.",
+        )

@@ -1,0 +1,230 @@
+"""`Contents` as a JSON manifest and named arrays, and back. docs/format.md describes both."""
+
+import math
+import re
+from dataclasses import asdict
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeprep.model import format_1, limits
+from pipeprep.model.arrays import Array, checksum, is_text, raw_bytes
+from pipeprep.model.errors import Fault, StoreError
+from pipeprep.model.labels import Labels, Target
+from pipeprep.model.multi_hot import MultiHot
+from pipeprep.model.recipe import Recipe
+from pipeprep.model.schema import INDEX_ENTRY, Field
+from pipeprep.store.contents import Contents
+
+REPAIR = "Run the same `pipeprep pack` again to repair it."
+COLUMN_PREFIX = "labels/"
+# An array with a partner of this prefix is flat, and the partner says where each row starts in it.
+STARTS_PREFIX = "starts/"
+_RECORD_TYPES = {"index": INDEX_ENTRY, "row": format_1.ROW}
+_PLAIN_TYPES = re.compile(r"<[iu]8|<f[48]|\|u1|\|S[1-9][0-9]{0,8}")
+
+
+def arrays_of(contents: Contents) -> dict[str, Array]:
+    arrays = {"rows": contents.index, "left_out": contents.left_out}
+    if contents.signatures is not None:
+        arrays["signatures"] = contents.signatures
+    return arrays | label_arrays(contents.labels)
+
+
+def label_arrays(labels: Labels) -> dict[str, Array]:
+    named = {"ids": labels.ids, "targets": labels.targets}
+    named |= {COLUMN_PREFIX + name: cells for name, cells in labels.columns.items()}
+    arrays = {}
+    for name, values in named.items():
+        if isinstance(values, MultiHot):
+            arrays[name], arrays[STARTS_PREFIX + name] = values.indices, values.starts
+        elif values is not None and values.dtype == object:
+            arrays[name] = np.frombuffer(b"".join(values), np.uint8)
+            arrays[STARTS_PREFIX + name] = np.cumsum([0, *map(len, values)], dtype=np.int64)
+        elif values is not None:
+            arrays[name] = values
+    return arrays
+
+
+def manifest_of(
+    contents: Contents, arrays: dict[str, Array], offsets: dict[str, int]
+) -> dict[str, Any]:
+    """`offsets` says where the format has put each of the arrays."""
+    target = contents.labels.target
+    return {
+        "count": len(contents),
+        "shape": list(contents.shape),
+        "steps": [step.to_json() for step in contents.steps],
+        "fields": [asdict(field) for field in contents.schema],
+        "id_column": contents.labels.id_column,
+        "target": target and vars(target),
+        "categories": contents.labels.categories,
+        "folds": contents.folds,
+        "shards": contents.shards,
+        "options": contents.options,
+        "source_bytes": contents.source_bytes,
+        "skipped": [[fault.name, fault.cause] for fault in contents.skipped],
+        "libraries": contents.libraries,
+        "arrays": {
+            name: {
+                "dtype": "index" if array.dtype == INDEX_ENTRY else array.dtype.str,
+                "shape": list(array.shape),
+                "offset": offsets.get(name, 0),
+                "checksum": checksum(array),
+            }
+            for name, array in arrays.items()
+        },
+    }
+
+
+def read_arrays(
+    manifest: dict[str, Any], path: Path, base: int, leave_out: tuple[str, ...]
+) -> tuple[dict[str, Array], list[str]]:
+    """The arrays, and the names of the damaged ones, which stand as zeros."""
+    room = path.stat().st_size if path.is_file() else 0
+    arrays, damaged = {}, []
+    for name, entry in manifest["arrays"].items():
+        if name in leave_out:
+            continue
+        if entry["dtype"] not in _RECORD_TYPES and not _PLAIN_TYPES.fullmatch(entry["dtype"]):
+            raise ValueError("an array of an unknown type")
+        dtype = np.dtype(_RECORD_TYPES.get(entry["dtype"], entry["dtype"]))
+        shape = tuple(entry["shape"])
+        if not all(type(side) is int and side >= 0 for side in shape) or len(shape) not in (1, 2):
+            raise ValueError("an array of an unknown shape")
+        # Together they can be no larger than their file, whatever the manifest claims.
+        room -= math.prod(shape) * dtype.itemsize
+        if room < 0:
+            state = "cut short" if path.exists() else "missing"
+            raise StoreError(f"{path} is {state}", advice=REPAIR)
+        array = np.zeros(shape, dtype)
+        if array.size:
+            with path.open("rb") as file:
+                file.seek(base + entry["offset"])
+                file.readinto(raw_bytes(array))
+        if checksum(array) != entry["checksum"]:
+            damaged.append(name.removeprefix(STARTS_PREFIX))
+            array = np.zeros(shape, dtype)
+        arrays[name] = format_1.upgraded_index(array, manifest) if dtype == format_1.ROW else array
+    return arrays, damaged
+
+
+def contents_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Contents:
+    """Raises ValueError and its kin on anything that pipeprep would not have written."""
+    signatures = arrays.get("signatures")
+    contents = Contents(
+        Recipe.chain_from_json(manifest["steps"]),
+        tuple(map(Field.from_json, manifest["fields"])),
+        _labels_from(manifest, arrays),
+        arrays["rows"],
+        source_bytes=int(manifest["source_bytes"]),
+        skipped=[Fault(str(name), str(cause)) for name, cause in manifest["skipped"]],
+        left_out=arrays["left_out"],
+        signatures=signatures,
+        folds=manifest["folds"] and dict(manifest["folds"]),
+        shards=manifest["shards"],
+        options=dict(manifest["options"]),
+        libraries=dict(manifest["libraries"]),
+    )
+    count, image = manifest["count"], contents.schema[0]
+    if not (
+        0 < count == len(contents.labels)
+        and (contents.index.dtype, contents.index.shape)
+        == (INDEX_ENTRY, (count, len(contents.schema)))
+        and image == Field.of_image(contents.recipe, image.size)
+        and list(image.shape) == manifest["shape"]
+        and all(field.encoding != "webp" for field in contents.schema)
+        and (signatures is None or (signatures.ndim, len(signatures)) == (2, count))
+    ):
+        raise ValueError("its parts do not agree")
+    return contents
+
+
+def _labels_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Labels:
+    target = manifest["target"] and Target(**manifest["target"])
+    ids = _cells("ids", arrays)
+    columns = {
+        name.removeprefix(COLUMN_PREFIX): _cells(name, arrays)
+        for name in arrays
+        if name.startswith(COLUMN_PREFIX)
+    }
+    targets: Array | MultiHot | None = arrays.get("targets")
+    if STARTS_PREFIX + "targets" in arrays:
+        starts = _starts("targets", arrays)
+        indices = arrays["targets"][: starts[-1]]
+        targets = MultiHot(indices, starts, len(manifest["target"]["classes"]))
+        if indices.dtype != np.int64 or not ((indices >= 0) & (indices < targets.width)).all():
+            raise ValueError("a target names no class")
+    lists = [*manifest["categories"].values()]
+    lists += [target.columns, target.classes or []] if target else []
+    if not (
+        is_text(ids)
+        and all(c.shape == (len(ids),) and c.dtype.kind != "V" for c in [ids, *columns.values()])
+        and (targets is None) == (target is None)
+        and (targets is None or (len(targets) == len(ids) and targets.dtype.kind in "if"))
+        and all(type(names) is list and set(map(type, names)) <= {str} for names in lists)
+    ):
+        raise ValueError("its labels do not agree")
+    return Labels(ids, columns, manifest["id_column"], target, targets, manifest["categories"])
+
+
+def _cells(name: str, arrays: dict[str, Array]) -> Array:
+    if STARTS_PREFIX + name not in arrays:
+        return arrays[name]
+    flat, starts = arrays[name].tobytes(), _starts(name, arrays).tolist()
+    return np.array([flat[start:end] for start, end in pairwise(starts)], object)
+
+
+def _starts(name: str, arrays: dict[str, Array]) -> Array:
+    starts = arrays[STARTS_PREFIX + name]
+    if (starts.dtype, starts.ndim, arrays[name].ndim) != (np.dtype(np.int64), 1, 1):
+        raise ValueError("an array of an unknown shape")
+    if starts[0] != 0 or (np.diff(starts) < 0).any() or starts[-1] > len(arrays[name]):
+        raise ValueError("a row lies outside its array")
+    return starts
+
+
+def check_bounds(contents: Contents, part_sizes: list[int]) -> None:
+    """Raises ValueError unless each payload lies within its file and has a possible shape."""
+    sizes, index = np.array(part_sizes, np.uint64), contents.index
+    offset, length, lead, trail = (index[name] for name in ("offset", "length", "lead", "trail"))
+    if (
+        (offset | length).max() >= 2**56
+        or (lead > offset).any()
+        or (offset + length + trail > sizes[index["part"]]).any()
+        or (lead + length + trail).sum(dtype=float) > sizes.sum(dtype=float)
+    ):
+        raise ValueError("a row lies outside its file")
+    for field, entries in zip(contents.schema, index.T, strict=True):
+        height, width = entries["height"].astype(np.int64), entries["width"].astype(np.int64)
+        decoded = height * width * field.pixel_bytes
+        stored = entries["length"].astype(np.int64)
+        if (
+            not 0
+            < min(height.min(), width.min())
+            <= max(height.max(), width.max())
+            <= limits.OUTPUT_SIDE
+            or decoded.max() > limits.ROW_BYTES
+            or (field.size and ((height != field.size[0]) | (width != field.size[1])).any())
+            or (stored != decoded if field.encoding == "raw" else stored == 0).any()
+        ):
+            raise ValueError("a row is not of its field's shape")
+
+
+def same_to_a_reader(first: Contents, second: Contents) -> bool:
+    """Whether both hold the same samples and labels, wherever their bytes lie."""
+
+    def essence(contents: Contents) -> Any:
+        arrays = arrays_of(contents)
+        arrays.pop("signatures", None)
+        index = arrays.pop("rows")
+        arrays |= {name: index[name] for name in ("checksum", "source", "conversions")}
+        return manifest_of(contents, arrays, {}) | {
+            "libraries": None,
+            "inside_source": contents.inside_source,
+            "order": list(arrays),
+        }
+
+    return bool(essence(first) == essence(second))
