@@ -1,6 +1,6 @@
 """The recipe: everything that decides a row's bytes, besides its source."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pipeprep.model import limits
@@ -77,19 +77,30 @@ class Recipe:
         return replace(recipe, mode=Recipe.mode) if self.channels else recipe
 
     def to_json(self) -> dict[str, Any]:
-        size = self.size and list(self.size)
-        return asdict(self) | {"size": size, "channels": list(self.channels)}
+        """Later options are written only where they are used, so older stores compare equal."""
+        names = list(vars(self))
+        later = names[names.index("transform_hash") + 1 :]
+        return {
+            name: _as_lists(value)
+            for name, value in vars(self).items()
+            if name not in later or value != getattr(Recipe, name)
+        }
 
     @classmethod
     def chain_from_json(cls, steps: list[dict[str, Any]]) -> tuple[Self, ...]:
         if not 0 < len(steps) <= _MOST_STEPS:
             raise ValueError(f"{len(steps)} steps")
-        parsed = []
-        for step in steps:
-            size = None if step["size"] is None else tuple(step["size"])
-            fields: dict[str, Any] = step | {"size": size, "channels": tuple(step["channels"])}
-            parsed.append(cls(**fields))
-        return tuple(parsed)
+        return tuple(
+            cls(**{name: _as_tuples(value) for name, value in step.items()}) for step in steps
+        )
+
+
+def _as_lists(value: Any) -> Any:
+    return list(map(_as_lists, value)) if isinstance(value, tuple) else value
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 Steps = tuple[Recipe, ...]

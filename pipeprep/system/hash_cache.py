@@ -48,7 +48,7 @@ def _private_temporary_folder() -> Path:
 def stamp(paths: Iterable[str | Path]) -> int:
     """Changes when any of these files is written to or replaced."""
     digest = xxh3_64()
-    for path in map(os.fspath, paths):
+    for path in map(str, paths):
         file = os.stat(path)
         facts = file.st_ino, file.st_size, file.st_mtime_ns, change_time(path, file)
         digest.update(b"%d %d %d %d;" % facts)
