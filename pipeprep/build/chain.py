@@ -67,20 +67,19 @@ def plan_chains(job: Job, images: Catalog, probe: Probe) -> list[Chain]:
     # Steps that a store already has were asked for once, and need not be asked for again.
     accepted = [like, *(old.steps for old in probe.existing)]
     for chain in chains:
-        if chain.steps not in accepted:
-            _refuse_other_fit(settings.fit, done)
-            if not settings.enlarge:
-                _refuse_enlarging(chain, record)
+        if chain.steps not in accepted and not settings.enlarge:
+            _refuse_enlarging(chain, record)
     return chains
 
 
-def _refuse_other_fit(fit: str | None, done: Steps) -> None:
+def fit_notes(fit: str | None, done: Steps) -> list[str]:
     """A crop cannot be padded back, nor padding or stretching cropped away."""
-    if fit and done and done[-1].fit not in (fit, *FREE_ASPECT_FITS):
-        raise UsageError(
-            f"the source was resized with --fit {done[-1].fit}, which --fit {fit} cannot undo",
-            advice="Start from the originals, or leave out --fit.",
-        )
+    if not (fit and done) or done[-1].fit in (fit, *FREE_ASPECT_FITS):
+        return []
+    return [
+        f"The source was resized with --fit {done[-1].fit}, which --fit {fit} cannot undo. "
+        "For that, start from the originals."
+    ]
 
 
 def _refuse_enlarging(chain: Chain, record: ResizeRecord | None) -> None:

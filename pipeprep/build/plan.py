@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeprep.build import guards
-from pipeprep.build.chain import Chain, plan_chains
+from pipeprep.build.chain import Chain, fit_notes, plan_chains
 from pipeprep.build.dispatch import Dispatcher
 from pipeprep.build.draft import DraftKey
 from pipeprep.build.existing import Existing, open_existing
@@ -85,6 +85,7 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
     chains = plan_chains(job, images, probe)
     folds = provisional_folds(job, images.labels, existing, chains[0].steps)
     notes = [*images.notes, *fold_notes(images.labels, existing, folds)]
+    notes += fit_notes(settings.fit, chains[0].done)
 
     planned, donors = [], []
     for old, chain, provisional in zip(existing, chains, folds, strict=True):

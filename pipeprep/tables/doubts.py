@@ -166,6 +166,8 @@ def doubt_about_number_lists(lists: dict[str, list[int]]) -> Doubt | None:
     largest = max(map(max, lists.values()))
     if all(re.fullmatch(r"[1-9][0-9]{0,2}( [0-9]{3})+", cell) for cell in several):
         return Doubt("one number or a list of classes?", several, (_REAL, _CLASSES))
+    if _have_a_class_in_common(list(lists.values())):
+        return None
     if all(length % 2 == 0 for length in lengths) and (
         largest >= 100 or (max(lengths) > 2 and all(map(_are_runs, lists.values())))
     ):
@@ -179,6 +181,16 @@ def doubt_about_number_lists(lists: dict[str, list[int]]) -> Doubt | None:
     if len(lengths) == 1 and (not 1 < largest < 100 or len(lists) > 4 or max(lengths) > 3):
         return Doubt("every cell has as many numbers", several, (_VECTOR, _CLASSES))
     return None
+
+
+def _have_a_class_in_common(lists: list[list[int]]) -> bool:
+    """Sorted sets that all share a number. Run lengths count from 1, and a vector's parts vary."""
+    return (
+        len(lists) > 4
+        and any(numbers[0] == 0 for numbers in lists)
+        and all(numbers == sorted(set(numbers)) for numbers in lists)
+        and bool(set.intersection(*map(set, lists)) - {0})
+    )
 
 
 def _are_runs(numbers: list[int]) -> bool:

@@ -31,7 +31,9 @@ class Depth(fields.FieldKind):
         return replace(images, listing=listing, files=np.array(files))
 
     def field(self, image, encodings):
-        return Field("depth", "depth", "uint8", "raw" if "raw" in encodings else "png", 1, self.size)
+        return Field(
+            "depth", "depth", "uint8", "raw" if "raw" in encodings else "png", 1, self.size
+        )
 
     def render(self, field, files, geometries):
         if not files[0]:
