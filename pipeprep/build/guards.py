@@ -17,7 +17,7 @@ def check_update(existing: Existing, new: Contents) -> None:
     output, stored = existing.output, existing.stored
     if not existing.present:
         return
-    if not existing.has_intact("ids") and output.format.identity(output.path) != new.identity():
+    if not existing.has_intact("ids") and _identity(existing)[:1] != new.identity().split()[:1]:
         raise StoreError(
             f"{output.label} is damaged, so pipeprep cannot tell what it would lose to this job",
             advice=f"The very command and inputs that made it can repair it. {_OVERWRITE}",
@@ -55,11 +55,24 @@ def refuse_lost_rows(existing: Existing, new: Labels) -> None:
         )
 
 
+def refuse_redrawn_folds(existing: Existing, new: Contents) -> None:
+    """Damaged folds are repaired only by a draw that comes out as they were."""
+    are_damaged = existing.present and not existing.has_intact("ids", COLUMN_PREFIX + FOLD)
+    if new.folds and are_damaged and _identity(existing) != new.identity().split():
+        raise StoreError(
+            f"the folds of {existing.output.label} are damaged, and a new draw would differ",
+            advice="Add --overwrite to draw them afresh. Models trained on the old folds will then "
+            "have seen part of each validation fold.",
+        )
+
+
+def _identity(existing: Existing) -> list[str]:
+    return existing.output.format.identity(existing.output.path).split()
+
+
 def notes_on_update(existing: Existing, new: Contents) -> list[str]:
-    """What an update or a repair changes that the user may have built on."""
+    """What an update changes that the user may have built on."""
     label, old, notes = existing.output.label, existing.contents, []
-    if existing.present and new.folds and not existing.has_intact("ids", COLUMN_PREFIX + FOLD):
-        notes.append(f"The folds of {label} were damaged, and are drawn afresh.")
     for name, before in old.labels.categories.items() if old else ():
         added = new.labels.categories.get(name, before)[len(before) :]
         is_feature = name not in _not_features(new)

@@ -51,6 +51,9 @@ def settle(plan: Plan, written: Written) -> list[Settled]:
         outputs = [
             _with_folds(one, folds) if one.plan.folds is provisional else one for one in outputs
         ]
+    if not plan.job.settings.overwrite:
+        for one in outputs:
+            guards.refuse_redrawn_folds(one.plan.existing, one.contents)
     return [replace(one, up_to_date=_is_up_to_date(one)) for one in outputs]
 
 

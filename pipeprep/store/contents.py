@@ -8,7 +8,7 @@ import numpy as np
 from pipeprep.imaging import codecs
 from pipeprep.model.arrays import Array, checksum, digests, utf8
 from pipeprep.model.errors import Fault
-from pipeprep.model.labels import Labels
+from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.model.schema import Schema
 
@@ -54,15 +54,15 @@ class Contents:
         return codecs.typical_bytes(self.recipe, (height, width, self.recipe.depth))
 
     def identity(self) -> str:
-        """A digest of the job that makes these contents: its recipe, ids, target and folds.
+        """Two digests: of the job that makes these contents, and of the folds that it drew.
 
-        It is kept apart from the manifest, so that when the manifest is lost, the same job can
-        still be told from another one that would replace the store.
+        They are kept apart from the manifest. When that is lost, a repair can still be told from
+        another job that would replace the store.
         """
         labels = self.labels
         ids = digests([*labels.ids.tolist(), *(utf8(fault.name) for fault in self.skipped)])
         steps = [step.to_json() for step in self.steps]
         target = labels.target and (labels.target.meaning, labels.target.classes)
-        return checksum(
-            ascii((steps, int(ids.sum()), labels.id_column, target, self.folds)).encode()
-        )
+        job = ascii((steps, int(ids.sum()), labels.id_column, target, self.folds)).encode()
+        folds = labels.columns[FOLD].astype(np.uint64) if self.folds else np.uint64(0)
+        return f"{checksum(job)} {int((ids[: len(self)] * folds).sum()):016x}"

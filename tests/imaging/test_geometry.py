@@ -21,10 +21,10 @@ def test_a_chain_tells_what_each_step_did():
         Geometry(1, (40, 40), (0, 10, 40, 30), (10, 20), (10, 20)),
     )
     assert result.geometries[0].offset == (0, 10)
-    assert result.pixels.shape == (10, 20, 3) and result.payloads == [result.pixels.tobytes()]
-    assert np.flatnonzero(result.pixels.max(axis=(0, 2)) > 30).tolist() == list(range(5, 15))
+    assert result.pixels().shape == (10, 20, 3) and result.payloads == [result.pixels().tobytes()]
+    assert np.flatnonzero(result.pixels().max(axis=(0, 2)) > 30).tolist() == list(range(5, 15))
 
 
-def test_a_copied_jpeg_has_a_geometry_and_no_pixels():
+def test_a_copied_jpeg_has_a_geometry_and_pixels():
     result = rendered(encoded(photo(64, 48)), Recipe(encoding="jpeg"))
-    assert result.pixels is None and result.geometries[0].source_size == (48, 64)
+    assert result.pixels().shape == (48, 64, 3) and result.geometries[0].source_size == (48, 64)

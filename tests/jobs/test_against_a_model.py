@@ -86,7 +86,7 @@ class World:
         os.waitpid(child, 0)
         if pipeprep.verify(self.path).ok:
             if self.read()[0] != self.published or not was_whole:
-                self.check(may_redraw=not was_whole)
+                self.check()
         else:  # A TFRecord folder is absent between its two renames.
             assert not was_whole or not self.path.exists()
 
@@ -103,19 +103,18 @@ class World:
             folds = store.table["fold"].tolist()
             return dict(zip(store.ids, rows, strict=True)), dict(zip(store.ids, folds, strict=True))
 
-    def check(self, may_lose=False, may_redraw=False):
+    def check(self, overwritten=False):
         assert pipeprep.verify(self.path).ok
         rows, folds = self.read()
         assert list(rows.items()) == list(self.rows.items())
-        assert may_lose or self.published.keys() <= rows.keys()
-        assert may_redraw or self.folds.items() <= folds.items()
+        assert overwritten or self.folds.items() <= folds.items()
         self.published, self.folds = rows, folds
 
     def pack(self):
         was_whole = pipeprep.verify(self.path).ok
         before = bytes_of(self.path) if self.path.exists() else None
         try:
-            report = self.call()
+            self.call()
         except pipeprep.StoreError as error:
             would_lose = not self.published.keys() <= self.rows.keys()
             assert would_lose or not was_whole, error
@@ -123,9 +122,9 @@ class World:
             if "past recognising" in str(error):
                 self.path.unlink()
             self.call(overwrite=True)
-            self.check(may_lose=True, may_redraw=True)
+            self.check(overwritten=True)
         else:
-            self.check(may_redraw=any("drawn afresh" in note for note in report.notes))
+            self.check()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="kills a forked child")

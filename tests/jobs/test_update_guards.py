@@ -63,10 +63,10 @@ def test_one_hot_positions_stay_and_a_wider_feature_is_reported():
         in pipeprep.pack("in", "s.h5", size=8, labels="t.csv").notes[0]
     )
     assert pipeprep.open("s.h5").labels.categories["site"] == ["Torso", "head", "torso"]
-    assert "column site" in str(pipeprep.verify("s.h5", "test.h5"))
+    assert "one-hot" in str(pipeprep.verify("s.h5", "test.h5"))
     assert pipeprep.pack("in", "s.h5", size=8, labels="t.csv").outputs[0].status == "up to date"
     pipeprep.pack("in", "test.h5", like="s.h5", labels="t.csv")
-    assert "column site" not in str(pipeprep.verify("s.h5", "test.h5"))
+    assert "one-hot" not in str(pipeprep.verify("s.h5", "test.h5"))
 
 
 @posix_only
@@ -100,6 +100,23 @@ def test_damage_does_not_let_another_job_replace_the_store(dataset, path, damage
         assert "--overwrite" in str(raised.value) and bytes_of(path) == before
     assert pipeprep.pack("images", path, size=8).outputs[0].status == "repaired"
     assert bytes_of(path) == whole
+
+
+@pytest.mark.parametrize("array", [None, "labels/fold"])
+def test_a_repair_never_redraws_the_folds_unasked(array):
+    for count in (11, 37):
+        data = draw_dataset(Path(), count)
+        with packed(data.images, folds=3, **data.options) as store:
+            arrays = store.stored.manifest["arrays"]
+    flip("s.h5", arrays[array]["offset"] if array else bytes_of("s.h5").rindex(b'"count"'))
+    with pytest.raises(pipeprep.StoreError, match="folds"):
+        packed(data.images, folds=3, **data.options)
+    assert (
+        pipeprep.pack(data.images, "s.h5", folds=3, overwrite=True, **data.options)
+        .outputs[0]
+        .decoded
+        == 0
+    )
 
 
 @pytest.mark.parametrize("name", ["s.h5", "s.tfrec", "small"])

@@ -120,9 +120,9 @@ class Format(ABC):
         """`contents` less what this format does not keep, as `read` would give it back."""
         return contents
 
-    def identity(self, path: Path) -> str | None:
-        """`Contents.identity`, read without the manifest."""
-        return None
+    def identity(self, path: Path) -> str:
+        """`Contents.identity`, read without the manifest; empty if it cannot be had."""
+        return ""
 
     @abstractmethod
     def files(self, path: Path, contents: Contents | None) -> Sequence[str | Path]: ...

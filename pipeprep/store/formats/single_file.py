@@ -27,7 +27,7 @@ from pipeprep.system.permissions import permissions_kept
 STAMPS_START = 128
 _STAMP_BYTES = 144
 STAMPS_END = STAMPS_START + 2 * _STAMP_BYTES
-_IDENTITY_BYTES = 16  # They follow the stamps.
+_IDENTITY_BYTES = 33  # They follow the stamps.
 _STAMP = re.compile(rb"(pipeprep(?: [0-9a-f]{16}){7}) ([0-9a-f]{15}) ")
 
 
@@ -65,7 +65,7 @@ class _PartPerField(Layout):
 class SingleFile(PackedFormat):
     @abstractmethod
     def head_size(self, plan: Contents) -> int:
-        """The bytes before the first image. Those from 128 to 432 are left to this class."""
+        """The bytes before the first image. Those from 128 to 449 are left to this class."""
 
     @abstractmethod
     def write_tail(self, file: IO[bytes], contents: Contents, streams: Sequence[Path]) -> Tail:
@@ -90,7 +90,7 @@ class SingleFile(PackedFormat):
         with permissions_kept(path, staged):
             disk.publish(staged, path)
 
-    def identity(self, path: Path) -> str | None:
+    def identity(self, path: Path) -> str:
         with path.open("rb") as file:
             file.seek(STAMPS_END)
             return file.read(_IDENTITY_BYTES).decode("latin-1")

@@ -156,9 +156,9 @@ class TFRecord(PackedFormat):
             )
         return True
 
-    def identity(self, path: Path) -> str | None:
+    def identity(self, path: Path) -> str:
         file = path / _IDENTITY
-        return file.read_text("latin-1") if file.is_file() else None
+        return file.read_text("latin-1") if file.is_file() else ""
 
     def locate(self, path: Path) -> Located:
         file = path / MANIFEST
