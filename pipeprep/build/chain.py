@@ -63,6 +63,8 @@ def plan_chains(job: Job, images: Catalog, probe: Probe) -> list[Chain]:
     chosen = "encoding" in given or (bool(like) and recipe.encoding in encodings)
     recipe = replace(recipe, encoding=_encoding(recipe, chosen, encodings, job.format.in_place))
     sizes: Sequence[Size | None] = settings.size or [recipe.size]
+    if recipe.fit in FREE_ASPECT_FITS and None in sizes:
+        raise UsageError(f"--fit {recipe.fit} needs --size, the length of that side")
     chains = [Chain(done, (*earlier, replace(recipe, size=size).canonical())) for size in sizes]
     # Steps that a store already has were asked for once, and need not be asked for again.
     accepted = [like, *(old.steps for old in probe.existing)]

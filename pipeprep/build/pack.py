@@ -7,7 +7,6 @@ from pipeprep.build.run import run
 from pipeprep.build.summary import BuildReport
 from pipeprep.config.settings import PackSettings
 from pipeprep.model.errors import UsageError
-from pipeprep.model.recipe import FREE_ASPECT_FITS
 from pipeprep.store.opening import format_for, is_store_name
 
 
@@ -15,8 +14,6 @@ def pack(settings: PackSettings) -> BuildReport:
     if is_store_name(Path(settings.source)) and not is_store_name(Path(settings.store)):
         raise UsageError("the images come first, and then the store: pack SOURCE STORE")
     store_format = format_for(Path(settings.store))
-    if settings.fit in FREE_ASPECT_FITS:
-        raise UsageError(f"--fit {settings.fit} is for resize; a store's images are of one size")
     if settings.shards and not store_format.sharded:
         raise UsageError("--shards is for TFRecord stores, whose names end in .tfrec")
     if (settings.group or settings.duplicates) and not settings.folds:

@@ -115,7 +115,7 @@ class BuildSettings(SourceSettings):
         "N or HxW. May repeat, with {size} in the output path.", SIZE, repeats=True
     )
     fit: Option[str, str | None] = _choice(
-        "fit", "How to reach the size (the last two: resize only)"
+        "fit", "How to reach the size (the last two keep the aspect)"
     )
     filter: Option[str, str | None] = _choice("filter", "Resampling (the last two imply --exact)")
     exact: Option[bool, bool] = switch("Decode in full and resize with Pillow, pixel for pixel.")

@@ -45,14 +45,21 @@ def encode(pixels: Array, encoding: str, quality: int) -> bytes:
     return jpeg
 
 
-def decode_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:
-    """Fill a contiguous (H, W, C) array. Raises ValueError unless the payload is of that shape."""
+def decode_into(
+    out: Array, payload: bytes | memoryview, encoding: str, shrunk: bool = False
+) -> None:
+    """Fill a contiguous (H, W, C) array. Raises ValueError unless the payload is of that shape.
+
+    With `shrunk`, a JPEG is decoded at the scale that gives that shape.
+    """
     height, width, depth = out.shape
     if encoding == "raw":
         out[:] = np.frombuffer(payload, out.dtype).reshape(out.shape)
     elif encoding == "jpeg":
         # simplejpeg refuses a buffer that is too small, so a false header allocates nothing.
-        decoded = simplejpeg.decode_jpeg(payload, "GRAY" if depth == 1 else "RGB", buffer=out)
+        least = {"min_height": height, "min_width": width} if shrunk else {}
+        space = "GRAY" if depth == 1 else "RGB"
+        decoded = simplejpeg.decode_jpeg(payload, space, buffer=out, **least)
         if decoded.shape != out.shape:
             raise ValueError("its size is not the store's")
     elif bytes(payload[16:26]) != _png_header(height, width, depth, out.itemsize)[:10]:

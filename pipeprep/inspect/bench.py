@@ -101,6 +101,11 @@ def _bench_store(store: Store, label: str, threads: int, batch_size: int) -> Ben
         return _rate(read_rows, np.array_split(order, -(-len(order) // 8)), threads)
 
     def warm(view: Store) -> float:
+        # Rows of their own shapes cannot be stacked, so they are timed as `store[rows]` gives them.
+        if view.pixels.field.size is None:
+            order = np.random.default_rng(0).permutation(len(view))
+            batches = np.array_split(order, -(-len(view) // batch_size))
+            return _repeated(lambda: sum(map(len, prefetched(view.__getitem__, batches, threads))))
         feed = Feed(view, batch_size, True, 0, False, None, threads=threads)
         return _repeated(lambda: sum(map(len, feed.stream(feed.images, 0))))
 

@@ -30,7 +30,7 @@ class Overview(Report):
     format: str
     version: int
     images: int
-    shape: list[int]
+    shape: list[int | None]  # the height and width are None where rows have their own
     dtype: str
     encoding: str
     bytes: int

@@ -20,8 +20,9 @@ def duration(seconds: float) -> str:
     return f"{seconds:.{2 if seconds < 1 else 1}f} s"
 
 
-def dimensions(shape: Iterable[int]) -> str:
-    return "x".join(map(str, shape))
+def dimensions(shape: Iterable[int | None]) -> str:
+    """A side that differs from row to row is None, and shows as a question mark."""
+    return "x".join("?" if side is None else str(side) for side in shape)
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -1,6 +1,13 @@
-"""Where a Store's pixels come from: decoded from its files, or kept in memory."""
+"""Where a Store's pixels come from: decoded from its files, or kept in memory.
+
+Stores and feeds reach rows only through a `PixelSource`. Rows of one shape can be read straight
+into a batch (`read_into`), and any rows can be read one at a time (`one_by_one`).
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,29 +19,63 @@ from pipeprep.model.wording import byte_size, listed
 from pipeprep.reader.mapped import MappedFiles
 from pipeprep.system.memory import physical_memory
 
+# Raw rows are copied this much at a time, so that each is still in the processor's cache when used.
+_RUN_BYTES = 2_000_000
+# Below this side, a JPEG's scales round to the same sizes, and one cannot be asked for.
+_LEAST_SHRUNK_SIDE = 8
+
+
+class Decoded(NamedTuple):
+    """One row. Its pixels may be shared, and must not be changed."""
+
+    pixels: Array  # (H, W, C), contiguous
+    shrink: int = 1  # each pixel stands for a square of this side; the last ones may overhang
+
 
 class PixelSource(ABC):
+    """Every method is safe from any thread. `rows` are always those of the whole store."""
+
+    decodes: bool  # whether reading a row is more than a copy
+    row_bytes: int  # of a decoded row; the mean, where rows have their own shapes
+    payload_bytes: float  # the mean length of a row on disk
+    total_bytes: int  # of all the rows on disk
+
     def __init__(self, files: MappedFiles, field: Field) -> None:
-        if field.size is None:
-            raise StoreError(f"each {field.name} has a shape of its own, which cannot be read yet")
         self.files, self.field = files, field
-        self.shape, self.dtype = (*field.size, field.depth), np.dtype(field.dtype)
+        self.shape, self.dtype = field.shape, np.dtype(field.dtype)
+
+    @abstractmethod
+    def entries(self, rows: Array) -> Array:
+        """The index entry of each row."""
 
     @abstractmethod
     def read_into(self, out: Array, rows: Array) -> None:
-        """Fill `out` with these rows of the store. Safe from any thread."""
+        """Fill the contiguous (B, H, W, C) `out` with these rows, which are all of that shape."""
+
+    @abstractmethod
+    def one_by_one(self, rows: Array, shrinks: Sequence[int] | None = None) -> Iterator[Decoded]:
+        """Each row in turn. It may come smaller by its factor (1, 2, 4 or 8), if that is faster."""
 
     @abstractmethod
     def read_ahead(self, rows: Array) -> None:
         """Bring a run of rows into the page cache with sequential reads."""
 
-    @property
-    def row_bytes(self) -> int:
-        return self.shape[0] * self.shape[1] * self.shape[2] * self.dtype.itemsize
+    def sizes(self, rows: Array) -> Array:
+        """(B, 2): the height and width of each row."""
+        if self.field.size:
+            return np.tile(np.array(self.field.size, np.int64), (len(rows), 1))
+        entries = self.entries(rows)
+        return np.column_stack([entries["height"], entries["width"]]).astype(np.int64)
 
-    def allocate(self, count: int) -> Array:
-        self.check_fits(count)
-        return np.empty((count, *self.shape), self.dtype)
+    def read(self, rows: Array) -> Array | list[Array]:
+        """New arrays: one (B, H, W, C), or a list where rows have their own shapes."""
+        self.check_fits(len(rows))
+        if self.field.size is None:
+            return [row.pixels.copy() for row in self.one_by_one(rows)]
+        images = np.empty((len(rows), *self.field.size, self.field.depth), self.dtype)
+        if len(rows):
+            self.read_into(images, rows)
+        return images
 
     def check_fits(self, count: int) -> None:
         if (size := count * self.row_bytes) > physical_memory():
@@ -47,57 +88,134 @@ class PixelSource(ABC):
 
 class StoredPixels(PixelSource):
     def __init__(self, files: MappedFiles, name: str) -> None:
-        schema = files.stored.contents.schema
-        names = [field.name for field in schema]
+        contents = files.stored.contents
+        names = [field.name for field in contents.schema]
         if name not in names:
             raise UsageError(f"there is no field {name!r}, only {listed(names)}")
         self._number, self._count = names.index(name), len(names)
-        super().__init__(files, schema[self._number])
+        super().__init__(files, contents.schema[self._number])
+        self._entries = entries = contents.index[:, self._number]
+        self.decodes = self.field.encoding != "raw"
+        sizes = self.sizes(np.arange(1 if self.field.size else len(entries)))
+        self.row_bytes = int(sizes.prod(axis=1).mean() * self.field.pixel_bytes)
+        self.total_bytes = int(entries["length"].sum())
+        self.payload_bytes = self.total_bytes / len(entries)
 
     def _cells(self, rows: Array) -> Array:
         return rows if self._count == 1 else rows * self._count + self._number
 
+    def entries(self, rows: Array) -> Array:
+        found: Array = self._entries[rows]
+        return found
+
     def read_into(self, out: Array, rows: Array) -> None:
-        rows = self._cells(rows)
-        if self.field.encoding == "raw":
-            self.files.copy_into(out.reshape(len(rows), -1).view(np.uint8), rows)
+        cells = self._cells(rows)
+        if not self.decodes:
+            self.files.copy_into(out.reshape(len(cells), -1).view(np.uint8), cells)
             return
-        for index, payload in enumerate(self.files.payloads(rows)):
-            try:
-                decode_into(out[index], payload, self.field.encoding)
-            except (PipeprepError, MemoryError):
-                raise
-            except Exception as error:  # Each decoder has its own exceptions.
-                raise self.files.damaged(rows[index], f"cannot be decoded ({error})") from None
+        for index, payload in enumerate(self.files.payloads(cells)):
+            self._decode(out[index], payload, cells[index])
+
+    def one_by_one(self, rows: Array, shrinks: Sequence[int] | None = None) -> Iterator[Decoded]:
+        step = max(1, _RUN_BYTES // max(1, int(self.payload_bytes)))
+        if shrinks is None or self.field.encoding != "jpeg":
+            shrinks = [1] * len(rows)
+        for start in range(0, len(rows), step):
+            run = slice(start, start + step)
+            if self.decodes:
+                yield from self._decoded(rows[run], shrinks[run])
+            else:
+                yield from map(Decoded, self._copied(rows[run]))
+
+    def _copied(self, rows: Array) -> Array | list[Array]:
+        if self.field.size:
+            return self.read(rows)
+        depth, sizes = self.field.depth, self.sizes(rows).tolist()
+        images = [np.empty((height, width, depth), self.dtype) for height, width in sizes]
+        self.files.copy_into([one.reshape(-1).view(np.uint8) for one in images], self._cells(rows))
+        return images
+
+    def _decoded(self, rows: Array, shrinks: Sequence[int]) -> Iterator[Decoded]:
+        cells = self._cells(rows)
+        for cell, payload, (height, width), shrink in zip(
+            cells, self.files.payloads(cells), self.sizes(rows).tolist(), shrinks, strict=True
+        ):
+            if max(height, width) < _LEAST_SHRUNK_SIDE:
+                shrink = 1
+            shape = -(-height // shrink), -(-width // shrink), self.field.depth
+            pixels = np.empty(shape, self.dtype)
+            self._decode(pixels, payload, cell, shrink > 1)
+            yield Decoded(pixels, shrink)
+
+    def _decode(self, out: Array, payload: bytes, cell: int, shrunk: bool = False) -> None:
+        try:
+            decode_into(out, payload, self.field.encoding, shrunk)
+        except (PipeprepError, MemoryError):
+            raise
+        except Exception as error:  # Each decoder has its own exceptions.
+            raise self.files.damaged(cell, f"cannot be decoded ({error})") from None
 
     def read_ahead(self, rows: Array) -> None:
         self.files.read_ahead(self._cells(rows))
 
 
 class CachedPixels(PixelSource):
-    """Some rows of another source, each decoded into memory when it is first wanted."""
+    """Some rows of another source, each decoded into memory in full when it is first wanted."""
+
+    decodes = False
 
     def __init__(self, source: PixelSource, rows: Array) -> None:
         super().__init__(source.files, source.field)
         self._source = source
+        self.row_bytes = source.row_bytes
+        self.payload_bytes, self.total_bytes = source.payload_bytes, source.total_bytes
         self.rows = np.unique(rows)
-        self._pixels = self.allocate(len(self.rows))
+        self.check_fits(len(self.rows))
+        # The rows lie end to end, each from its place in `_starts`.
+        self._sizes = source.sizes(self.rows)
+        self._starts = np.append(0, np.cumsum(self._sizes.prod(axis=1) * self.field.depth))
+        self._values = np.empty(self._starts[-1], self.dtype)
         self._filled = np.zeros(len(self.rows), bool)
+
+    @cached_property
+    def _matrix(self) -> Array:
+        """All the rows as one array, where they are of one shape."""
+        return self._values.reshape(-1, *self._sizes[0], self.field.depth)
+
+    def _row(self, slot: int) -> Array:
+        values = self._values[self._starts[slot] : self._starts[slot + 1]]
+        return values.reshape(*self._sizes[slot].tolist(), -1)
+
+    def entries(self, rows: Array) -> Array:
+        return self._source.entries(rows)
 
     def read_into(self, out: Array, rows: Array) -> None:
         slots = np.searchsorted(self.rows, rows)
         absent = ~self._filled[slots]
         if absent.all():
             self._source.read_into(out, rows)
-            self._pixels[slots], self._filled[slots] = out, True
+            self._matrix[slots], self._filled[slots] = out, True
             return
         if absent.any():
-            self.read_into(self.allocate(int(absent.sum())), rows[absent])
-        np.take(self._pixels, slots, axis=0, out=out, mode="clip")
+            self._keep(slots[absent])
+        np.take(self._matrix, slots, axis=0, out=out, mode="clip")
+
+    def one_by_one(self, rows: Array, shrinks: Sequence[int] | None = None) -> Iterator[Decoded]:
+        slots = np.searchsorted(self.rows, rows)
+        self._keep(slots[~self._filled[slots]])
+        return (Decoded(self._row(slot)) for slot in slots.tolist())
+
+    def _keep(self, slots: Array) -> None:
+        for slot, row in zip(slots, self._source.one_by_one(self.rows[slots]), strict=True):
+            self._row(slot)[:] = row.pixels
+        self._filled[slots] = True
 
     def fill(self, start: int, stop: int) -> None:
-        self._source.read_into(self._pixels[start:stop], self.rows[start:stop])
-        self._filled[start:stop] = True
+        if self.field.size is None:
+            self._keep(np.arange(start, min(stop, len(self.rows))))
+        else:
+            self._source.read_into(self._matrix[start:stop], self.rows[start:stop])
+            self._filled[start:stop] = True
 
     def read_ahead(self, rows: Array) -> None:
         if not self._filled[np.searchsorted(self.rows, rows)].all():

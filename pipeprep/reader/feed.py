@@ -102,7 +102,9 @@ class Feed:
         if half and normalize is None and store.dtype == np.uint16:
             raise UsageError('16-bit values overflow float16; add normalize="unit"')
         self.augment = Augment.of(options.get("augment"))
-        height, width, _ = store.image_shape
+        if store.pixels.field.size is None:
+            raise UsageError("this store's rows have their own shapes, so a batch needs size=")
+        self.shape = height, width, _ = (*store.pixels.field.size, store.image_shape[2])
         if self.augment and self.augment.rot90 and height != width:
             raise UsageError(f"rot90 needs square images, and these are {height}x{width}")
         names = check_columns(options.get("columns"), options.get("fill"))
@@ -115,8 +117,10 @@ class Feed:
         self._take_memory()
 
     def _threads(self) -> int:
-        quick = self.store.recipe.encoding == "raw" and self.batch_bytes < _HANDOVER_BYTES
-        return 0 if quick and self.store.stored.size < _SOON_CACHED_BYTES else default_threads()
+        quick = not self.store.pixels.decodes and self.batch_bytes < _HANDOVER_BYTES
+        return (
+            0 if quick and self.store.pixels.total_bytes < _SOON_CACHED_BYTES else default_threads()
+        )
 
     def _take_memory(self) -> None:
         self.pixels = self.store.pixels
@@ -143,7 +147,7 @@ class Feed:
     def images(self, batch: Batch, out: Array | None = None) -> Array:
         """A new array, unless `out` is given, so that a batch is never overwritten."""
         if out is None:
-            out = self._buffers.take((len(batch.rows), *self.pixels.shape), self.pixels.dtype)
+            out = self._buffers.take((len(batch.rows), *self.shape), self.pixels.dtype)
         self.pixels.read_into(out, self.store.rows[batch.rows])
         return out
 
@@ -203,8 +207,7 @@ class Pass:
     def stream(self, make: Callable[[Batch], R], first: int = 0) -> Generator[R, None, None]:
         """`make` of each batch from `first` on, run on threads."""
         feed, step = self._feed, 1
-        copied = feed.store.recipe.encoding == "raw" or isinstance(feed.pixels, CachedPixels)
-        if copied and feed.threads:
+        if not feed.pixels.decodes and feed.threads:
             step = max(1, _TASK_BYTES // max(1, feed.batch_bytes))
 
         def task(start: int) -> list[R]:
@@ -244,6 +247,6 @@ def _order(
         drop_last,
         *check_ranks(options.get("rank"), options.get("world_size")),
         classes,
-        block_rows=max(1, int(_BLOCK_BYTES / store.stored.contents.rows["length"].mean())),
+        block_rows=max(1, int(_BLOCK_BYTES / store.pixels.payload_bytes)),
         training=bool(shuffle) or drop_last or classes is not None,
     )

@@ -123,15 +123,15 @@ class MappedFiles:
         self._check(rows, payloads)
         return payloads
 
-    def copy_into(self, out: Array, rows: Array) -> None:
-        """Fill each line of `out`, which is uint8 (B, length), with the bytes of a row."""
+    def copy_into(self, out: Array | list[Array], rows: Array) -> None:
+        """Fill each uint8 line of `out` with the bytes of a row."""
         trust = self._trust
         try:
             parts = self._gather(out, rows)
         except (ValueError, KeyError, AttributeError):  # Another thread may have closed the maps.
             self._check_open()
             raise
-        hashing_is_cheaper = len(parts) > 1 and out.nbytes < len(parts) * _STAT_BYTES
+        hashing_is_cheaper = len(parts) > 1 and len(out) * len(out[0]) < len(parts) * _STAT_BYTES
         if hashing_is_cheaper or not self._still_holds(trust, parts):
             self._check(rows, out)
         elif not (trusted := trust.rows[rows]).all():
@@ -139,9 +139,9 @@ class MappedFiles:
             self._check(rows[new], [out[k] for k in new.tolist()])
             trust.rows[rows] = True
 
-    def _gather(self, out: Array, rows: Array) -> Collection[int]:
+    def _gather(self, out: Array | list[Array], rows: Array) -> Collection[int]:
         """Returns the files that were read. Keeps no view of a map, which would hold it open."""
-        if self._matrix is not None:
+        if self._matrix is not None and not isinstance(out, list):
             self._check_sizes((0,))
             # Any other mode goes through a buffer; Store has checked the rows for range.
             self._matrix.take(rows, axis=0, out=out, mode="clip")

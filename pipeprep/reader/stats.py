@@ -10,8 +10,10 @@ from pipeprep.model.arrays import Array
 _EXACT_RUN = 256
 
 
-def channel_sums(images: Array) -> Array:
+def channel_sums(images: Array | list[Array]) -> Array:
     """(2, C) float64: the sums of the values and of their squares."""
+    if isinstance(images, list):
+        return np.asarray(sum(map(channel_sums, images)))
     depth = images.shape[-1]
     lines = images.reshape(-1, images.shape[-2] * depth)
     kind = np.float32 if images.dtype == np.uint8 else np.float64

@@ -14,7 +14,7 @@ from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, is_text, readable, utf8
 from pipeprep.model.errors import BadImage, StoreError, UsageError
 from pipeprep.model.labels import Labels
-from pipeprep.model.recipe import Recipe, Shape
+from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import counted, dimensions, listed
 from pipeprep.reader.decoded import CachedPixels, PixelSource, StoredPixels
@@ -45,8 +45,9 @@ def open(path: Location, html: Html = None) -> "Store":
 class Store:
     """Images and their labels, or a view of some of them.
 
-    `store[7]` is an (H, W, C) array; a slice, a list of indices or a mask gives (B, H, W, C).
-    The arrays are the caller's own. A damaged image raises StoreError when it is first read.
+    `store[7]` is an (H, W, C) array; a slice, a list of indices or a mask gives (B, H, W, C),
+    or a list of arrays where rows have their own shapes. The arrays are the caller's own.
+    A damaged image raises StoreError when it is first read.
     """
 
     def __init__(self, stored: Stored, pixels: PixelSource, rows: Array, html: Html) -> None:
@@ -69,12 +70,14 @@ class Store:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self, index: Any) -> Any:
         rows = self._select(index)
-        images = self.pixels.allocate(rows.size)
-        if rows.size:
-            self.pixels.read_into(images, rows.reshape(-1))
-        return images.reshape(*rows.shape, *self.pixels.shape)
+        images = self.pixels.read(rows.reshape(-1))
+        if not isinstance(images, list):
+            return images.reshape(*rows.shape, *images.shape[1:])
+        if rows.ndim > 1:
+            raise IndexError("rows of their own shapes take one index, or a flat list of them")
+        return images if rows.ndim else images[0]
 
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
@@ -96,13 +99,20 @@ class Store:
         return self.stored.path
 
     @property
-    def shape(self) -> tuple[int, int, int, int]:
-        """(N, H, W, C)"""
+    def shape(self) -> tuple[int, int | None, int | None, int]:
+        """(N, H, W, C). H and W are None where rows have their own shapes."""
         return (len(self), *self.image_shape)
 
     @property
-    def image_shape(self) -> Shape:
+    def image_shape(self) -> tuple[int | None, int | None, int]:
         return self.pixels.shape
+
+    @cached_property
+    def source_sizes(self) -> Array:
+        """(N, 2): the height and width of each upright original, or 0 where none was recorded."""
+        entries = self.pixels.entries(self.rows)
+        sizes = np.column_stack([entries["source_height"], entries["source_width"]])
+        return frozen(sizes.astype(np.int64))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -162,7 +172,7 @@ class Store:
         return self.subset(~held_out), self.subset(held_out)
 
     def stats(self) -> tuple[Array, Array]:
-        """(mean, std) of each channel on 0-1, over exactly this view's rows."""
+        """(mean, std) of each channel on 0-1, over every pixel of exactly this view's rows."""
         mean, std = self._stats
         return mean.copy(), std.copy()
 
@@ -171,8 +181,8 @@ class Store:
         if not len(self):
             raise UsageError("an empty view has no mean")
         sums = self._in_blocks(lambda start, stop: channel_sums(self[start:stop]), len(self))
-        height, width, _ = self.image_shape
-        return mean_and_std(sums, len(self) * height * width, full_scale(self.dtype))
+        count = int(self.pixels.sizes(self.rows).prod(axis=1).sum())
+        return mean_and_std(sums, count, full_scale(self.dtype))
 
     def load(self) -> "Store":
         """The same view, decoded into RAM."""
@@ -218,12 +228,12 @@ class Store:
             for one in given
         ]
         rendered = Sample(files, steps[0]).render(steps, loaded)
-        if rendered.shape != self.image_shape:
+        if self.pixels.field.size and rendered.shape != self.image_shape:
             raise BadImage(
                 f"the image is {dimensions(rendered.shape)}, and this store, packed without "
                 f"--size, holds {dimensions(self.image_shape)}"
             )
-        prepared: Array = self.pixels.allocate(1)[0]
+        prepared = np.empty(rendered.shape, self.dtype)
         decode_into(prepared, rendered.payloads[0], self.recipe.encoding)
         return prepared
 

@@ -59,7 +59,11 @@ class Dataset(torch.utils.data.Dataset[Any]):
     def _samples(self, indices: Sequence[int]) -> list[Any]:
         rows = np.asarray(indices)
         values = self._plain if self.transform is None else self._around_transform
-        images = list(values.scaled(torch.from_numpy(signed(self.store[rows]))).permute(0, 3, 1, 2))
+        read = self.store[rows]
+        # Rows of their own shapes each make a batch of one.
+        stacks = [image[None] for image in read] if isinstance(read, list) else [read]
+        scaled = (values.scaled(torch.from_numpy(signed(stack))) for stack in stacks)
+        images = [image for stack in scaled for image in stack.permute(0, 3, 1, 2)]
         if self.transform is not None:
             images = [values.transformed(image, self.transform) for image in images]
         targets = self.store.labels.targets

@@ -60,7 +60,7 @@ class TensorBatches:
         with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             if self._resident is None:
                 # torch's pinned allocator reuses a block only once its copy has finished.
-                shape = (len(batch.rows), *self.feed.store.image_shape)
+                shape = (len(batch.rows), *self.feed.shape)
                 tensors["images"] = torch.empty(
                     shape, dtype=self._values.carrier, device="cpu", pin_memory=True
                 )
@@ -83,7 +83,9 @@ class TensorBatches:
         store = self.feed.store
         needed = len(store) * store.pixels.row_bytes
         try:
-            resident = torch.empty(store.shape, dtype=self._values.carrier, device=self.device)
+            resident = torch.empty(
+                (len(store), *self.feed.shape), dtype=self._values.carrier, device=self.device
+            )
         except RuntimeError:
             free = torch.cuda.mem_get_info(self.device)[0] if self.stream else None
             raise StoreError(

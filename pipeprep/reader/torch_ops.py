@@ -39,7 +39,7 @@ class Values:
             raise UsageError(f"dtype must be a floating-point torch dtype, not {dtype!r}")
         self._dtype = chosen
         # Repeated along a whole line, since a kernel cannot vectorise over three channels.
-        line = (store.image_shape[1], 1)
+        line = (store.image_shape[1] or 1, 1)
         self._before = [torch.from_numpy(np.tile(v, line)).to(device) for v in scaling.before or ()]
         self._after = [torch.from_numpy(v[:, None, None]).to(device) for v in scaling.after or ()]
 

@@ -12,6 +12,9 @@ from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.model.schema import Schema
 
+# A photo's other side, against the one that --size sets.
+_TYPICAL_ASPECTS = {"shorter": 4 / 3, "longer": 3 / 4}
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -51,6 +54,7 @@ class Contents:
     def typical_row_bytes(self) -> int:
         """Exact for raw images of one size; otherwise what an average photo comes to."""
         height, width = self.schema[0].size or self.recipe.size or (1, 1)
+        width = max(1, round(width * _TYPICAL_ASPECTS.get(self.recipe.fit, 1)))
         return codecs.typical_bytes(self.recipe, (height, width, self.recipe.depth))
 
     def identity(self) -> str:

@@ -148,7 +148,7 @@ def test_a_resized_file_that_changed_is_a_fault(dataset):
         ("s.zarr", {}, ".h5"),
         ("s.npy", {"encoding": "jpeg"}, "raw"),
         ("s.h5", {"encoding": "jpeg", "mode": "rgba"}, "png"),
-        ("s.h5", {"fit": "shorter"}, "resize"),
+        ("s.npy", {"fit": "shorter", "size": 8}, "differ in shape"),
         ("s.h5", {"fit": "squash"}, "crop"),
         ("s.h5", {"size": [8, 16]}, "{size}"),
         ("s.h5", {"size": 0}, "--size"),
