@@ -73,7 +73,7 @@ def test_info_and_bench():
 
 @pytest.mark.parametrize("name", ["s.h5", "s.tfrec"])
 def test_an_update_and_a_repair_decode_only_what_they_must(name):
-    options = {"size": 20, "fit": "shorter", "quiet": True}
+    options = {"size": 20, "fit": "shorter", "encoding": "raw", "quiet": True}
     pipeprep.pack("in", name, **options)
     helpers.damage_row(name, np.argsort(pipeprep.open(name).ids)[3])
     with pytest.raises(pipeprep.StoreError, match="damaged"):
