@@ -15,6 +15,7 @@ from pipeprep.config.settings import (
     InfoSettings,
     PackSettings,
     ResizeSettings,
+    Tables,
     VerifySettings,
 )
 
@@ -76,7 +77,8 @@ def resize(settings: ResizeSettings) -> "BuildReport":
 def verify(
     *store: Location | Sequence[Location],
     source: Location | None = None,
-    labels: Location | Sequence[Location] | None = None,
+    labels: Tables | None = None,
+    strict: bool | None = None,
     text_encoding: str | None = None,
     jobs: int | None = None,
     config: Location | None = None,

@@ -27,8 +27,9 @@ class Outcome(NamedTuple):
 
 def commit(plan: Plan, settled: Settled, hashes: Array, locked: bool) -> Outcome:
     existing, output = settled.plan.existing, settled.plan.output
-    status, stamp = "up to date", existing.stamp
-    if not settled.up_to_date:
+    if settled.up_to_date:
+        status, stamp = "up to date", existing.touch()
+    else:
         # Something else may have taken the name during a long run.
         output.format.holds_output(output.path, output.label)
         draft, index = _staged(settled) if output.format.in_place else _arranged(plan, settled)

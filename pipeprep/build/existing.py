@@ -1,5 +1,7 @@
 """What is at an output's path before a build."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pipeprep.build.job import Output
@@ -36,6 +38,23 @@ class Existing:
         return present != self.present or (
             present and stamp_of(output, self.contents) != self.stamp
         )
+
+    def touch(self) -> int | None:
+        """Give an output that is whole the present time, so that make sees it as up to date.
+
+        Returns the stamp to trust from now on. A read-only output stays as it is.
+        """
+        output = self.output
+        if not output.path.is_file():  # A folder's own time is no part of the stamp.
+            with suppress(OSError):
+                os.utime(output.path)
+            return self.stamp
+        now = stamp_of(output, self.contents)
+        if now != self.stamp:  # Another rank has touched it, or something has written to it.
+            return HashCache(output.path).stamp
+        with suppress(OSError):
+            os.utime(output.path)
+        return stamp_of(output, self.contents)
 
 
 def open_existing(output: Output, overwrite: bool) -> Existing:

@@ -15,9 +15,8 @@ from pipeprep.imaging.transform import Transform, load_transform
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.store.contents import Contents
-from pipeprep.store.fetch import local_store
 from pipeprep.store.formats.contract import Format
-from pipeprep.store.opening import open_whole
+from pipeprep.store.like import read_like
 from pipeprep.system.progress import Progress
 
 
@@ -87,7 +86,7 @@ def make_job(
         open_tree(source, settings.text_encoding),
         template,
         outputs,
-        open_whole(local_store(settings.like)).contents if settings.like else None,
+        read_like(settings.like) if settings.like else None,
         load_transform(settings.transform),
         Progress(settings.quiet),
         shards,

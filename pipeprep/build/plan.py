@@ -120,7 +120,6 @@ def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Pr
     labels = images.labels
     if old.contents and not (job.settings.overwrite or job.like):
         labels = replace(labels, categories=labels.categories_after(old.contents.labels))
-    options = {"text_encoding": job.settings.text_encoding, "target_type": job.table.target_type}
     return Contents(
         chain.steps,
         schema,
@@ -128,7 +127,7 @@ def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Pr
         np.broadcast_to(np.zeros((), INDEX_ENTRY), (len(images), len(schema))),
         left_out=images.left_out,
         shards=job.shards,
-        options={name: value for name, value in options.items() if value},
+        options=job.table.recorded(),
         inside_source=job.format.in_place and old.output.name_within(job.tree) is not None,
         libraries=library_versions(),
     )

@@ -18,7 +18,7 @@ def resize(settings: ResizeSettings) -> BuildReport:
         raise UsageError(
             f"resize writes a folder of images; for {settings.output}, use `pipeprep pack`"
         )
-    ids_alone = TableSettings(no_target=True)
+    ids_alone = TableSettings(no_target=True, text_encoding=settings.text_encoding)
     job = make_job(settings, ids_alone, settings.source, settings.output, ResizedFolder())
     if not (settings.size or (job.like_steps and job.like_steps[0].size)):
         raise UsageError("resize needs --size")

@@ -2,24 +2,57 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import pipeprep
 from pipeprep.cli import help as texts
 from pipeprep.config.option import Argument, Option, flag, switch
 from pipeprep.config.settings import COMMANDS
-from pipeprep.model.errors import PipeprepError
+from pipeprep.model.errors import PipeprepError, UsageError
 
 _GENERAL = ("config", "quiet", "jobs", "text_encoding")
 _JSON = switch("Print the report as JSON.")
 
 
+class _Commands(TyperGroup):
+    """Gives the parser's own complaints as JSON too."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _usage_errors_as_json():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _usage_errors_as_json():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _usage_errors_as_json() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # typer does not export the class of its usage errors.
+        if "--json" in sys.argv and hasattr(error, "format_message"):
+            _print_json(UsageError(error.format_message()))
+        raise
+
+
+def _print_json(error: PipeprepError) -> None:
+    faults = [vars(fault) for fault in error.faults]
+    details = {"error": error.headline, "faults": faults, "advice": error.advice}
+    print(json.dumps({"ok": False} | details))
+
+
 def build_app(first_word: list[str]) -> typer.Typer:
     """Only the command that was asked for gets its options, as building them takes time."""
     app = typer.Typer(
+        cls=_Commands,
         help=texts.APP,
         no_args_is_help=True,
         add_completion=False,
@@ -95,9 +128,7 @@ def _report(name: str, arguments: list[Any], options: dict[str, Any], as_json: b
     except PipeprepError as error:
         print(f"error: {error}", file=sys.stderr)
         if as_json:
-            faults = [vars(fault) for fault in error.faults]
-            details = {"error": error.headline, "faults": faults, "advice": error.advice}
-            print(json.dumps({"ok": False} | details))
+            _print_json(error)
         return error.exit_status
     except KeyboardInterrupt:
         advice = "; run the same command to resume" if name in ("resize", "pack") else ""

@@ -29,6 +29,13 @@ class Kind:
     metavar: str | None  # None for an on/off flag
 
 
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A pandas DataFrame, wrapped so that it can be hashed and compared as other values are."""
+
+    value: Any
+
+
 class Option(Generic[Given, Parsed]):
     """`None` stands for "not given". An option that `repeats` is read as a tuple."""
 
@@ -131,6 +138,29 @@ def _path(value: Any) -> str:
     return expanded
 
 
+def _table(value: Any) -> str | Frame:
+    return Frame(value) if hasattr(value, "iloc") and hasattr(value, "columns") else _path(value)
+
+
+def _source(value: Any) -> str | Frame | tuple[str, ...]:
+    if isinstance(value, str | bytes | os.PathLike) or hasattr(value, "columns"):
+        return _table(value)
+    # The order of a set differs from run to run.
+    return tuple(map(_text, sorted(value) if isinstance(value, set | frozenset) else value))
+
+
+def _condition(value: Any) -> str:
+    if not CONDITION_PARTS.fullmatch(value):
+        raise ValueError
+    return without_surrogates(value)
+
+
+def _cell(value: Any) -> str:
+    if value != value:  # NaN is itself a blank.
+        raise ValueError
+    return _text(str(value).strip())
+
+
 def _size(value: Any) -> tuple[int, int]:
     if isinstance(value, str):
         value = re.split("[xX]", value)
@@ -156,6 +186,11 @@ def _encoding_name(value: Any) -> str:
     return str(value)
 
 
+CONDITION_PARTS = re.compile(r"(.+?)(!=|==?)(.*)", re.DOTALL)
+CONDITION = Kind(_condition, "a column and a value, as in split=train", "COL=VALUE")
+CELL = Kind(_cell, "a value that is not blank", "VALUE")
+TABLE = Kind(_table, "a file's name, or a pandas DataFrame", "FILE")
+SOURCE = Kind(_source, "text that is not empty, a list of paths or a pandas DataFrame", "SOURCE")
 SIZE = Kind(_size, "a number such as 256, or HxW such as 192x256", "N")
 NAMES = Kind(_names, "names with commas between them", "NAMES")
 COLUMN = Kind(lambda value: without_surrogates(str(value)), "a column's name", "COL")

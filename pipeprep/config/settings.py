@@ -4,18 +4,23 @@ A field gives its flag, its TOML key, its Python keyword and the help for all th
 pixels read as None when they were not given, since `--like` or a resized folder then supplies them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields
 from inspect import getattr_static
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Protocol, Self, TypeVar, dataclass_transform
 
 from pipeprep.config.option import (
+    CELL,
     COLUMN,
+    CONDITION,
     ENCODING_NAME,
     FUNCTION,
     NAMES,
     SIZE,
+    TABLE,
     Argument,
+    Frame,
     Location,
     Option,
     one_of,
@@ -33,6 +38,17 @@ Function = str | Callable[[Any], Any]
 TARGET_TYPES = ("class", "real", "multi-label", "vector")
 _SOURCE = "The images: a folder, a path inside a zip or tar, or a URL."
 _STORE = "The store. Its name ends in .h5, .npy or .tfrec (a folder of shards)."
+
+
+class DataFrame(Protocol):
+    """That of pandas, which need not be installed."""
+
+    @property
+    def iloc(self) -> Any: ...
+
+
+Tables = Location | DataFrame | Sequence[Location | DataFrame]
+Images = Location | DataFrame | Iterable[Location]
 
 
 @dataclass_transform()
@@ -61,6 +77,12 @@ class Settings:
     def options(cls) -> dict[str, Option[Any, Any]]:
         return {field.name: getattr_static(cls, field.name) for field in fields(cls)}
 
+    def changed(self, **values: Any) -> Self:
+        """A copy with other values, which are given as the code reads them."""
+        other = copy(self)
+        vars(other).update(values)
+        return other
+
 
 @_frozen
 class SourceSettings(Settings):
@@ -78,11 +100,21 @@ class TableSettings(SourceSettings):
     """How rows get their ids and targets."""
 
     _: KW_ONLY
-    labels: Option[Location | Sequence[Location], tuple[str, ...]] = Option(
-        "A CSV with a row per image. May repeat.", path("FILE"), repeats=True
+    labels: Option[Tables, tuple[str | Frame, ...]] = Option(
+        "A table with a row per image: CSV, Parquet, xlsx, JSON Lines or `path label`. May repeat.",
+        TABLE,
+        repeats=True,
+    )
+    names: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        "The columns of a table with no header, as in id,label.", NAMES, default=()
+    )
+    where: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        "Take only these rows, as in split=train or fold!=0. May repeat.", CONDITION, repeats=True
     )
     id: Option[str, str | None] = Option(
-        "The id column. Default: the one that names the files.", text("COL")
+        "The id column, or a template such as {patient}/{image}. Default: the column that names "
+        "the files.",
+        text("COL"),
     )
     target: Option[str | Sequence[str], tuple[str, ...]] = Option(
         "The column to learn. May repeat. Default: target, label or class.", COLUMN, repeats=True
@@ -91,6 +123,7 @@ class TableSettings(SourceSettings):
         f"What the target's cells are, where that is unclear: {', '.join(TARGET_TYPES)}.",
         one_of(TARGET_TYPES),
     )
+    fill_target: Option[str | float, str | None] = Option("The value for blank targets.", CELL)
     multi_label: Option[bool, bool] = switch("Each target cell lists several classes.")
     no_target: Option[bool, bool] = switch("Take only ids and order from the table or folders.")
     subset: Option[bool, bool] = switch("Keep the rows and images that match; leave out the rest.")
@@ -104,6 +137,18 @@ class TableSettings(SourceSettings):
     )
     seed: Option[int, int] = Option("For --folds and --shuffle. Default: 0.", whole(0), default=0)
     shuffle: Option[bool, bool] = switch("Store the rows in a seeded random order.")
+
+    def recorded(self) -> dict[str, Any]:
+        """How the table was read, for `verify` to read it again, as JSON values."""
+        options = {
+            "text_encoding": self.text_encoding,
+            "target_type": self.target_type,
+            "names": list(self.names),
+            "where": list(self.where),
+            "id": self.id if "{" in (self.id or "") else None,
+            "fill_target": self.fill_target,
+        }
+        return {name: value for name, value in options.items() if value}
 
 
 @_frozen
@@ -138,7 +183,8 @@ class BuildSettings(SourceSettings):
         "Your own step on each resized array.", FUNCTION
     )
     like: Option[Location, str | None] = Option(
-        "Take recipe, classes and column types from this store.", path("STORE")
+        "Take recipe, classes and column types from this store, or from its `info --json`.",
+        path("STORE"),
     )
     enlarge: Option[bool, bool] = switch("Allow a size larger than that of a resized source.")
     skip_bad: Option[bool, bool] = switch("Leave out images that cannot be used, and record them.")
@@ -178,9 +224,10 @@ class VerifySettings(SourceSettings):
         "The stores or resized folders.", path("STORE"), repeats=True
     )
     source: Option[Location, str | None] = Option("Also compare with the images here.", path("SRC"))
-    labels: Option[Location | Sequence[Location], tuple[str, ...]] = Option(
-        "Also compare with this table. May repeat.", path("FILE"), repeats=True
+    labels: Option[Tables, tuple[str | Frame, ...]] = Option(
+        "Also compare with this table. May repeat.", TABLE, repeats=True
     )
+    strict: Option[bool, bool] = switch("Fail too if stores share images or differ in classes.")
 
 
 @_frozen

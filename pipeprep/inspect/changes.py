@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeprep.build.dispatch import Dispatcher
 from pipeprep.build.sources import Sources
+from pipeprep.config.option import Frame
 from pipeprep.files.listing import default_ids, group_samples, list_images
 from pipeprep.files.locations import open_tree
 from pipeprep.model.arrays import Array, blanks, digests, is_text, locate, text_array, texts, utf8
@@ -18,6 +19,7 @@ from pipeprep.tables.matching import NO_FILE, Matcher
 from pipeprep.tables.merge import Table, merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
+from pipeprep.tables.row_options import chosen_rows, with_ids
 
 
 def source_changes(
@@ -58,19 +60,23 @@ def source_changes(
 
 
 def label_changes(
-    contents: Contents, locations: Sequence[str], text_encoding: str | None
+    contents: Contents, locations: Sequence[str | Frame], text_encoding: str | None
 ) -> list[Fault]:
     labels = contents.labels
     if labels.id_column is None:
         return [Fault("--labels", "the store was made without a table")]
-    sheets = [read_sheet(location, text_encoding) for location in locations]
+    options = contents.options
+    sheets = [read_sheet(one, text_encoding, tuple(options.get("names", ()))) for one in locations]
+    if "id" in options:
+        sheets = [with_ids(sheet, options["id"])[0] for sheet in sheets]
     id_column = labels.id_column
     table = merge(
         sheets,
         [find_column(id_column, sheet.columns) or _id_column(sheet, labels) for sheet in sheets],
     )
-    table_ids = text_array(table.ids)
-    rows = locate(labels.ids, table_ids)
+    chosen = np.flatnonzero(chosen_rows(table, options.get("where", ())))
+    table_ids = text_array(table.ids)[chosen]
+    rows = np.append(chosen, -1)[locate(labels.ids, table_ids)]
     changes = [Fault(name, "was removed from the table") for name in texts(labels.ids[rows < 0])]
     skipped = {fault.name for fault in contents.skipped}
     others = [

@@ -34,11 +34,14 @@ class VerifyReport(Report):
     notes: list[str]  # how the stores relate; never a failure
     shared: list[dict[str, Any]]
     seconds: float
+    failures: list[str] = field(default_factory=list)  # what --strict does not let pass as a note
 
     @property
     def ok(self) -> bool:
-        return not any(store.faults or store.changes for store in self.stores)
+        whole = not any(store.faults or store.changes for store in self.stores)
+        return whole and not self.failures
 
     def __str__(self) -> str:
-        notes = [paragraph(note, "note: ") for note in self.notes]
+        notes = [paragraph(failure, "failed: ") for failure in self.failures]
+        notes += [paragraph(note, "note: ") for note in self.notes]
         return "\n".join([*map(str, self.stores), *notes])

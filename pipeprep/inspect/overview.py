@@ -19,6 +19,7 @@ from pipeprep.model.wording import byte_size, counted, dimensions, listed, print
 from pipeprep.reader.store import Store
 from pipeprep.store.duplicates import Duplicates, duplicate_sets, signatures_of
 from pipeprep.store.formats.contract import Stored
+from pipeprep.store.like import description_of
 from pipeprep.store.opening import open_stored
 
 _MOST_LINES = 12
@@ -46,6 +47,7 @@ class Overview(Report):
     conversions: dict[str, int]
     skipped: list[Fault]
     duplicates: list[Duplicates]
+    like: dict[str, Any]  # all that --like needs
 
     def __str__(self) -> str:
         lines = [
@@ -139,6 +141,7 @@ def overview(store: Store, label: str) -> Overview:
         conversions=conversions.tally(rows["conversions"]),
         skipped=contents.skipped,
         duplicates=duplicate_sets(rows, labels, signatures_of(_with_signatures(store), store.rows)),
+        like=description_of(contents),
     )
 
 

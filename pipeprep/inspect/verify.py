@@ -51,8 +51,10 @@ def verify(settings: VerifySettings) -> VerifyReport:
         if result.faults:
             HashCache(Path(os.path.realpath(location))).distrust_output()
         checked.append(result)
-    notes, shared = _compare(whole) if len(whole) > 1 else ([], [])
-    return VerifyReport(checked, notes, shared, time.perf_counter() - started)
+    notes, shared, leaks = _compare(whole) if len(whole) > 1 else ([], [], [])
+    failures = leaks if settings.strict else []
+    notes = [note for note in notes if note not in failures]
+    return VerifyReport(checked, notes, shared, time.perf_counter() - started, failures)
 
 
 def _open(path: Path, label: str) -> Stored | None:
@@ -123,11 +125,12 @@ def _check_foreign(path: Path, label: str, settings: VerifySettings, progress: P
     return Checked(label, check.images, check.faults, notes=[note])
 
 
-def _compare(stores: dict[str, Stored]) -> tuple[list[str], list[dict[str, Any]]]:
+def _compare(stores: dict[str, Stored]) -> tuple[list[str], list[dict[str, Any]], list[str]]:
+    """(notes, the shared images, those notes that fail under --strict)."""
     from pipeprep.store.duplicates import shared_images, signatures_of
 
     signatures = {name: signatures_of(stored) for name, stored in stores.items()}
-    notes, shared = [], []
+    notes, shared, failures = [], [], []
     for name, other in combinations(stores, 2):
         pair, first, second = f"{name} and {other}", stores[name].contents, stores[other].contents
         same, near = shared_images(first, second, (signatures[name], signatures[other]))
@@ -136,20 +139,25 @@ def _compare(stores: dict[str, Stored]) -> tuple[list[str], list[dict[str, Any]]
                 shared.append({"stores": [name, other], "ids": twins, "identical": twins is same})
                 examples = listed((a if a == b else f"{a} = {b}" for a, b in twins), 3)
                 notes.append(f"{pair} share {counted(len(twins), noun)}: {examples}")
-        notes += [f"{pair} {text}" for text in _label_differences(first.labels, second.labels)]
+                failures.append(notes[-1])
+        if lists := _differing_classes(first.labels, second.labels):
+            notes.append(f"{pair} have different class lists: {lists}")
+            failures.append(notes[-1])
+        notes += [f"{pair} {text}" for text in _feature_differences(first.labels, second.labels)]
         if first.steps != second.steps:
             notes.append(f"{pair} have different recipes: {differences(first.steps, second.steps)}")
-    return notes, shared
+    return notes, shared, failures
 
 
-def _label_differences(first: Labels, second: Labels) -> Iterator[str]:
-    if first.target and second.target and first.target.classes != second.target.classes:
-        lists = (
-            listed(labels.target.classes or ["none"], 6)
-            for labels in (first, second)
-            if labels.target
-        )
-        yield f"have different class lists: {' against '.join(lists)}"
+def _differing_classes(first: Labels, second: Labels) -> str | None:
+    if not (first.target and second.target) or first.target.classes == second.target.classes:
+        return None
+    return " against ".join(
+        listed(target.classes or ["none"], 6) for target in (first.target, second.target)
+    )
+
+
+def _feature_differences(first: Labels, second: Labels) -> Iterator[str]:
     targets = [
         name for labels in (first, second) if labels.target for name in labels.target.columns
     ]

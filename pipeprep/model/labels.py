@@ -12,6 +12,7 @@ from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted, listed
 
 FOLD = "fold"
+TARGET_NAMES = ("target", "label", "class")
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,9 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
 
 
 def named_column(name: str, columns: Iterable[str], option: str) -> str:
-    found = find_column(name, columns)
+    # A workbook's header may have line breaks, which are typed as spaces.
+    on_one_line = {" ".join(column.split()): column for column in columns}
+    found = find_column(name, columns) or on_one_line.get(find_column(name, on_one_line) or "")
     if found is None:
         present = listed(columns, 40) or "none"
         raise UsageError(f"{option}: there is no column {name!r}", advice=f"Columns: {present}")

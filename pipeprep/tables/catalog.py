@@ -33,6 +33,7 @@ from pipeprep.tables.matching import Matcher
 from pipeprep.tables.merge import merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
+from pipeprep.tables.row_options import chosen_rows
 
 # Seeds that keep a row which had no image apart from the image of that name, once it arrives.
 LEFT_OUT_ID, LEFT_OUT_FILE = 0, 1
@@ -102,8 +103,11 @@ def read_catalog(
     if settings.multi_label and settings.target_type not in (None, "multi-label"):
         raise UsageError(f"--multi-label cannot go with --target-type {settings.target_type}")
     if settings.labels:
-        return _from_tables(listing, samples, settings, like)
-    for name in ("id", "target", "multi_label", "group"):
+        sheets = [
+            read_sheet(one, settings.text_encoding, settings.names) for one in settings.labels
+        ]
+        return from_tables(listing, samples, sheets, settings, like)
+    for name in ("id", "target", "multi_label", "group", "names", "where", "fill_target"):
         if getattr(settings, name):
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
     if settings.target_type not in (None, "class"):
@@ -126,16 +130,20 @@ def _from_folders(
     return Catalog(listing, samples.files[order], labels, classes_are_folders=True)
 
 
-def _from_tables(
-    listing: Listing, samples: Samples, settings: TableSettings, like: Labels | None
+def from_tables(
+    listing: Listing,
+    samples: Samples,
+    sheets: list[Sheet],
+    settings: TableSettings,
+    like: Labels | None,
 ) -> Catalog:
-    sheets = [read_sheet(location, settings.text_encoding) for location in settings.labels]
     matcher = Matcher(samples, listing.tree)
-    tables = list(zip(sheets, choose_id_columns(sheets, settings, samples, matcher), strict=True))
+    tables = choose_id_columns(sheets, settings, samples, matcher)
     if like and not settings.target:
         tables = _submissions_first(tables)
     table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
-    rows, matched = join(table, samples, matcher, settings.subset)
+    chosen = chosen_rows(table, settings.where)
+    rows, matched = join(table, samples, matcher, settings.subset, chosen)
     del matcher
     ids = text_array([table.ids[row] for row in rows.tolist()])
     notes = []
@@ -146,9 +154,11 @@ def _from_tables(
         if labels.target is None and table.columns and not like:
             notes.append(f"No target. Name one with --target; columns: {listed(table.columns, 30)}")
         notes += _similar_classes(labels.target)
-    extra_rows = np.setdiff1d(np.arange(len(table.ids)), rows, assume_unique=True).tolist()
+    extra_rows = np.setdiff1d(np.flatnonzero(chosen), rows, assume_unique=True).tolist()
     extra_images = np.setdiff1d(np.arange(len(samples.names)), matched, assume_unique=True).tolist()
-    if extra_rows or extra_images:
+    if settings.where:
+        notes.append(f"--where took {chosen.sum():,} of {counted(len(chosen), 'row')}.")
+    if settings.subset and (extra_rows or extra_images):
         notes.append(
             f"--subset left out {counted(len(extra_rows), 'row')} without an image and "
             f"{counted(len(extra_images), 'image')} without a row."

@@ -53,6 +53,19 @@ def typed(name: str, cells: Sequence[str], decimal_comma: bool, like: Array | No
     return np.fromiter(map(reals.__getitem__, cells), np.float64, len(cells))
 
 
+def numbers_from(cells: Sequence[str], like: Array | None = None) -> Array:
+    """What `typed` gives, sooner, for cells that are known to be numbers as Python writes them."""
+    if like is None or not is_text(like):
+        reals = np.array([float(cell) if cell else np.nan for cell in cells])
+        if not (np.abs(reals) >= _EXACT_IN_FLOAT).any():
+            wants_real = like is not None and like.dtype.kind == "f"
+            if not wants_real and all(cell.lstrip("-").isdigit() for cell in cells):
+                return reals.astype(np.int64)
+            if any(cells):
+                return reals
+    return typed("", cells, False, like)
+
+
 def number_and_unit(cell: str) -> tuple[str, str] | None:
     """`35` and `%`, `12` and `$`, or `7` and nothing for 007. None if it is no quantity."""
     found = _QUANTITY.fullmatch(cell)

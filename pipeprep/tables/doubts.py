@@ -193,6 +193,22 @@ def _have_a_class_in_common(lists: list[list[int]]) -> bool:
     )
 
 
+def doubt_about_typed_lists(lists: dict[str, list[str]]) -> Doubt | None:
+    """Lists are classes, unless they are equally long and could be a one-hot or a box."""
+    lengths = set(map(len, lists.values()))
+    items = {item for found in lists.values() for item in found}
+    if len(lengths) > 1 or max(lengths) < 2 or not all(map(holds_numbers, lists)):
+        return None
+    repeats = any(len(set(found)) < len(found) for found in lists.values())
+    if (
+        repeats
+        or items <= {"0", "1"}
+        or not all(item.isdigit() and len(item) < 3 for item in items)
+    ):
+        return Doubt("every cell has as many numbers", list(lists), (_VECTOR, _CLASSES))
+    return None
+
+
 def _are_runs(numbers: list[int]) -> bool:
     """Pairs of start and length, each ending before the next starts."""
     runs = list(zip(numbers[::2], numbers[1::2], strict=True))

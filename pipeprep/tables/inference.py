@@ -8,14 +8,14 @@ from dataclasses import replace
 from pipeprep.config.settings import TableSettings
 from pipeprep.model.arrays import is_text
 from pipeprep.model.errors import DataError, Fault, UsageError
-from pipeprep.model.labels import FOLD, Target, find_column, named_column
+from pipeprep.model.labels import FOLD, TARGET_NAMES, Target, find_column, named_column
 from pipeprep.model.wording import listed
 from pipeprep.tables import doubts
 from pipeprep.tables.cell_types import MISSING_NUMBERS
 from pipeprep.tables.doubts import Doubt
-from pipeprep.tables.join import TARGET_NAMES
 from pipeprep.tables.list_cells import classes_in, holds_numbers, quoted_items, separator_of
 from pipeprep.tables.merge import Table
+from pipeprep.tables.readers.contract import CellKind
 
 _LISTED_INTEGERS = re.compile(r"[0-9]{1,18}(\s+[0-9]{1,18})*|[0-9]{1,18}(\s*\|\s*[0-9]{1,18})*")
 # No list of classes has a sign, grouped thousands, a leading zero or one class twice.
@@ -42,7 +42,8 @@ def choose_columns(table: Table, settings: TableSettings, like: Target | None) -
         return named
     not_targets = (FOLD, (settings.group or "").casefold())
     others = [name for name in table.columns if name.casefold() not in not_targets]
-    return others if len(others) == 1 else []
+    is_alone = len(others) == 1 and table.kinds.get(others[0]) is not CellKind.NESTED
+    return others if is_alone else []
 
 
 def infer_type(table: Table, name: str) -> str:
@@ -63,6 +64,11 @@ def infer_type(table: Table, name: str) -> str:
 
 def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | None]:
     cells = [cell for cell in uses if cell not in MISSING_NUMBERS]
+    if table.kinds.get(name) is CellKind.VECTOR:
+        return "vector", None
+    if table.kinds.get(name) is CellKind.LIST:
+        items = {cell: classes_in(cell, ",") for cell in cells}
+        return "multi-label", doubts.doubt_about_typed_lists(items) or _doubt_in_tags(cells)
     try:
         are_numbers = not is_text(table.typed(name))
     except DataError as error:  # 1,234: a thousand, or a fraction?
@@ -80,15 +86,19 @@ def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | 
         if doubt or len(listing) == len(cells):
             return "multi-label", doubt
     if _are_lists_of_names(cells):
-        separator = separator_of(cells)
-        tags: Counter[str] = Counter(tag for cell in cells for tag in classes_in(cell, separator))
-        doubt = doubts.doubt_about_tags(tags)
-        if doubt:
-            odd = set(doubt.cells)
-            showing = [cell for cell in cells if odd.intersection(classes_in(cell, separator))]
-            return "multi-label", replace(doubt, cells=showing)
-        return "multi-label", None
+        return "multi-label", _doubt_in_tags(cells)
     return "class", doubts.doubt_about_text(uses)
+
+
+def _doubt_in_tags(cells: list[str]) -> Doubt | None:
+    separator = separator_of(cells)
+    tags: Counter[str] = Counter(tag for cell in cells for tag in classes_in(cell, separator))
+    doubt = doubts.doubt_about_tags(tags)
+    if doubt is None:
+        return None
+    odd = set(doubt.cells)
+    showing = [cell for cell in cells if odd.intersection(classes_in(cell, separator))]
+    return replace(doubt, cells=showing)
 
 
 def _are_lists_of_names(cells: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -10,21 +11,23 @@ from pipeprep.files.listing import Samples
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
-from pipeprep.model.labels import find_column, named_column
+from pipeprep.model.labels import TARGET_NAMES, find_column
 from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.matching import NO_FILE, SEVERAL_FILES, Matcher
 from pipeprep.tables.merge import Table
-from pipeprep.tables.readers.contract import Sheet
+from pipeprep.tables.readers.contract import CellKind, Sheet
+from pipeprep.tables.row_options import with_ids
 
-TARGET_NAMES = ("target", "label", "class")
+_NOT_CHOSEN = -3
 _ID_NAME = re.compile(r"(?i)(image|img|file)?[ _]?(id|name|path)?")
 
 
 def choose_id_columns(
     sheets: Sequence[Sheet], settings: TableSettings, samples: Samples, matcher: Matcher
-) -> list[str]:
-    if given := settings.id:
-        return [named_column(given, sheet.columns, f"--id, in {sheet.label}") for sheet in sheets]
+) -> list[tuple[Sheet, str]]:
+    """Each sheet, and the name of its id column."""
+    if settings.id:
+        return [with_ids(sheet, settings.id) for sheet in sheets]
     found = [_find_id_column(sheet, matcher, settings.target) for sheet in sheets]
     known = next(filter(None, found), "")
     chosen = []
@@ -32,7 +35,7 @@ def choose_id_columns(
         if name and matcher.match([name])[0] >= 0 and name not in sheet.columns[name]:
             raise DataError(
                 f"{sheet.label} has no header: its first row names the image {printable(name)}",
-                advice="Add a first line with the column names, such as id,label.",
+                advice="Name its columns, as in --names id,label.",
             )
         # One file of several may cover none of the images that are here.
         name = name or find_column(known, sheet.columns)
@@ -41,15 +44,24 @@ def choose_id_columns(
             raise DataError(
                 f"no column of {sheet.label} names any of the images",
                 [Fault("first row:", first_row), Fault("images:", listed(samples.names, 3))],
-                "Check that the table belongs to this folder.",
+                "Check that the table belongs to this folder. If the files are named after several "
+                "columns, say how, as in --id '{patient}/{image}'. If it has no header, or has "
+                "spaces between its cells, name its columns with --names.",
             )
-        chosen.append(name)
+        chosen.append((sheet, name))
     return chosen
 
 
-def join(table: Table, samples: Samples, matcher: Matcher, subset: bool) -> tuple[Array, Array]:
-    """(the table's rows that are kept, the sample of each)."""
-    found = matcher.match(table.ids)
+def join(
+    table: Table, samples: Samples, matcher: Matcher, subset: bool, chosen: Array
+) -> tuple[Array, Array]:
+    """(the table's rows that are kept, the sample of each).
+
+    A row that is not `chosen` needs no image, and its image needs no other row.
+    """
+    found = np.full(len(chosen), _NOT_CHOSEN)
+    found[chosen] = matcher.match(list(compress(table.ids, chosen.tolist())))
+    excused = matcher.match(list(compress(table.ids, (~chosen).tolist())))
 
     def refuse(rows: Array, headline: str, advice: str) -> None:
         if len(rows):
@@ -69,6 +81,7 @@ def join(table: Table, samples: Samples, matcher: Matcher, subset: bool) -> tupl
         "duplicate ids",
         "Keep one row for each image.",
     )
+    uses[excused[excused >= 0]] += 1
     lacking, unlisted = np.flatnonzero(found == NO_FILE), np.flatnonzero(uses == 0)
     if not len(rows) or (not subset and len(lacking) + len(unlisted)):
         no_image = [
@@ -87,7 +100,12 @@ def join(table: Table, samples: Samples, matcher: Matcher, subset: bool) -> tupl
 
 def _find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> str | None:
     """The column whose values name the files; None if none does."""
-    matches = {name: matcher.match(cells) for name, cells in sheet.columns.items()}
+    never_ids = (CellKind.REAL, CellKind.LIST, CellKind.VECTOR, CellKind.NESTED)
+    matches = {
+        name: matcher.match(cells)
+        for name, cells in sheet.columns.items()
+        if sheet.kinds.get(name) not in never_ids
+    }
     named = {name: len(np.unique(found[found >= 0])) for name, found in matches.items()}
     for name, found in matches.items():
         named[name] += int(np.count_nonzero(found == SEVERAL_FILES))
@@ -101,8 +119,9 @@ def _find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> s
     best = max(
         [n for n in named if not (likely and n in unlikely)],
         key=lambda n: (named[n], n not in unlikely),
+        default="",
     )
-    if not named[best]:
+    if not named.get(best):
         return None
     numbers = all(map(str.isdigit, sheet.columns[best]))
     rivals = [

@@ -10,6 +10,7 @@ from pipeprep.model.wording import counted
 from pipeprep.tables.cell_types import INTEGER
 from pipeprep.tables.inference import choose_columns
 from pipeprep.tables.merge import Table
+from pipeprep.tables.row_options import with_targets_ready
 from pipeprep.tables.targets import encode_targets
 
 _MOST_CATEGORIES = 256
@@ -25,9 +26,12 @@ def table_labels(
     if asked and not (names or only_ids):
         option = "--multi-label" if settings.multi_label else "--target-type"
         raise UsageError(f"{option} needs a target column: name it with --target")
+    if settings.fill_target and not (names or like):
+        raise UsageError("--fill-target needs a target column: name it with --target")
     target, targets = None, None
     if names:
-        target, targets = encode_targets(table, names, rows, asked, like_target)
+        ready = with_targets_ready(table, names, settings.where, settings.fill_target)
+        target, targets = encode_targets(ready, names, rows, asked, like_target)
         _check_width(target, targets, like)
     holds_lists = target is not None and target.kind in ("multi-label", "vector")
     columns, categories = {}, {}

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from pipeprep.model.arrays import Array
+from pipeprep.model.arrays import Array, text_array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import find_column
-from pipeprep.tables.cell_types import has_decimal_comma, has_decimal_point, typed
-from pipeprep.tables.readers.contract import Sheet
+from pipeprep.tables.cell_types import has_decimal_comma, has_decimal_point, numbers_from, typed
+from pipeprep.tables.readers.contract import CellKind, Sheet
 
 
 @dataclass
@@ -19,12 +19,13 @@ class Table:
     sheets: Sequence[Sheet] = ()
     decimal_commas: frozenset[str] = frozenset()  # the columns that show them
     comma_is_decimal: bool = False  # so that the point in 1.200 may separate thousands
+    kinds: dict[str, CellKind] = field(default_factory=dict)  # where every file has the same
 
     def where(self, row: int) -> str:
         """The file and line of a row."""
         for sheet in self.sheets:
             if row < len(sheet.lines):
-                return f"{sheet.label}, line {sheet.lines[row]}"
+                return f"{sheet.label}, {sheet.unit} {sheet.lines[row]}"
             row -= len(sheet.lines)
         return "its folder"
 
@@ -37,6 +38,11 @@ class Table:
         return Fault(self.ids[row], f"has {shown!r} ({self.where(row)})")
 
     def typed(self, name: str, like: Array | None = None) -> Array:
+        cells, kind = self.columns[name], self.kinds.get(name)
+        if kind in (CellKind.INTEGER, CellKind.REAL):
+            return numbers_from(cells, like)
+        if kind and like is None:
+            return text_array(cells)
         return typed(name, self.columns[name], self.comma_is_decimal, like)
 
 
@@ -57,7 +63,7 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
         if not same_ids or not extra or any(find_column(name, first.columns) for name in extra):
             break
         beside = {name: [cells[place[key]] for key in ids] for name, cells in extra.items()}
-        first = replace(first, columns=first.columns | beside)
+        first = replace(first, columns=first.columns | beside, kinds=sheet.kinds | first.kinds)
     else:
         sheets, id_columns = [first], id_columns[:1]
     table = Table(id_columns[0], [], {}, sheets=sheets)
@@ -78,6 +84,11 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
                 table.order.append(name)
         for cells in table.columns.values():
             cells.extend([""] * (len(table.ids) - len(cells)))
+    for name in table.columns:
+        twins = ((sheet, find_column(name, sheet.kinds)) for sheet in sheets)
+        kind, *others = {sheet.kinds[twin] if twin else None for sheet, twin in twins}
+        if kind and not others:
+            table.kinds[name] = kind
     if any(sheet.delimiter != "," for sheet in sheets):
         table.decimal_commas = frozenset(
             name for name, cells in table.columns.items() if has_decimal_comma(cells)

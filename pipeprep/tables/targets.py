@@ -21,6 +21,7 @@ from pipeprep.tables.doubts import is_missing_marker
 from pipeprep.tables.inference import infer_type
 from pipeprep.tables.list_cells import classes_in, numbers_in, separator_of
 from pipeprep.tables.merge import Table
+from pipeprep.tables.readers.contract import CellKind
 
 # Larger integers are quantities or codes; a list that named each number up to them would be absurd.
 _MOST_CLASSES = 2**18
@@ -34,6 +35,10 @@ def encode_targets(
     """The type is the one `asked` for, or that of `like`, or else inferred."""
     if like and len(names) != len(like.columns):
         raise UsageError(f"the --like store's target is {like}, but here it is {listed(names)}")
+    for name in names:
+        if table.kinds.get(name) is CellKind.NESTED:
+            advice = "Flatten it, name another column with --target, or add --no-target."
+            _refuse(table, name, rows, "records or nested lists for a target", advice)
     if len(names) > 1:
         if asked in ("class", "multi-label"):
             raise UsageError(
@@ -65,7 +70,8 @@ def encode_classes(
     # A folder's name is a number only if it is written as an integer.
     may_be_numbers = bool(table.sheets) or all(map(INTEGER.fullmatch, distinct))
     if integers_like or (not known and not as_written and may_be_numbers):
-        values = table.typed(name)
+        # Integers keep their numbers even in a column that has the type of text.
+        values = typed(name, table.columns[name], table.comma_is_decimal)
         if not is_text(values):
             return _integers(table, name, rows, values, integers_like)
     _refuse_blanks(table, name, rows[[not cells[row] for row in rows.tolist()]])
@@ -122,13 +128,18 @@ def _multi_hot(
     separator = (like and like.separator) or separator_of(distinct - missing)
     words = {cell: [] if cell in missing else classes_in(cell, separator) for cell in distinct}
     per_row = [words[cells[row]] for row in rows.tolist()]
+    # In text, an empty list may be how a missing label was saved.
+    no_labels = "[]" if table.kinds.get(name) is CellKind.LIST else None
     _refuse(
         table,
         name,
-        rows[[not found for found in per_row]],
+        rows[[not words[cells[row]] and cells[row] != no_labels for row in rows.tolist()]],
         "a blank target",
-        "Give rows without a label a class such as none. A class called NA is written ['NA'].",
+        "Give rows without a label a class, as with --fill-target none. "
+        "A class called NA is written ['NA'].",
     )
+    if not (known or any(words.values())):
+        _refuse_blanks(table, name, rows)
     classes = known or _class_list({word for found in words.values() for word in found})
     owners = np.repeat(np.arange(len(rows)), list(map(len, per_row)))
     ones = np.unique(owners * len(classes) + _numbers(table, rows, per_row, classes))
@@ -184,7 +195,9 @@ def _quantities(table: Table, name: str, rows: Array) -> Array:
     """Cells that only a target takes for numbers: True, 007, 12 500, 35% and 12 kg."""
     cells = [table.columns[name][row] for row in rows.tolist()]
     _refuse_blanks(table, name, rows[[cell in MISSING_NUMBERS for cell in cells]])
-    parts = {cell: number_and_unit(_FLAGS.get(cell.lower(), cell)) for cell in set(cells)}
+    # People tick a box with an X. Among other numbers than 0 it means something else.
+    flags = {"x": "1"} if set(table.columns[name]) <= {"X", "x", "0", ""} else _FLAGS
+    parts = {cell: number_and_unit(flags.get(cell.lower(), cell)) for cell in set(cells)}
     found = [part for cell in cells if (part := parts[cell])]
     advice = f"The target column {name!r} must hold numbers. Correct them."
     _refuse(table, name, rows[[not parts[cell] for cell in cells]], "text for a target", advice)
@@ -211,7 +224,11 @@ def _float32(table: Table, name: str, rows: Array, values: Array) -> Array:
 
 
 def _refuse_blanks(table: Table, name: str, rows: Array) -> None:
-    _refuse(table, name, rows, "a blank target", f"Fill in {printable(name)}, or remove the rows.")
+    advice = (
+        f"Fill in {printable(name)}, give blanks a value with --fill-target, or leave the rows out "
+        f"with --where '{printable(name)}!='."
+    )
+    _refuse(table, name, rows, "a blank target", advice)
 
 
 def _refuse(table: Table, name: str, rows: Array, problem: str, advice: str) -> None:

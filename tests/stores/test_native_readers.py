@@ -104,7 +104,7 @@ def test_real_photos_with_their_tables(real, path, photos, tables, id_column, ta
 def test_shards_follow_kaggle_and_dali_and_do_not_mix_folds(dataset):
     packed(dataset.images, "train_16.tfrec", folds=2, shards=4, **dataset.options)
     shards = sorted(Path("train_16.tfrec").glob("*.tfrec*"))
-    assert [shard.name for shard in shards] == [f"train_160{k}-3.tfrec" for k in range(4)]
+    assert [shard.name for shard in shards] == [f"train_16_0{k}-3.tfrec" for k in range(4)]
     for number, shard in enumerate(shards):
         records = list(tf.data.TFRecordDataset(str(shard)).as_numpy_iterator())
         assert len(records) == int(re.search(r"-([0-9]*)\.", str(shard))[1])

@@ -109,7 +109,7 @@ class TFRecord(PackedFormat):
 
     def reopen(self, parts: Path, path: Path) -> None:
         for shard in parts.glob("*.tfrec"):
-            number = int(shard.name.removeprefix(path.stem).partition("-")[0])
+            number = int(shard.name.removeprefix(path.stem).lstrip("_").partition("-")[0])
             disk.rename(shard, parts / str(number))
             (parts / str(number)).chmod((parts / str(number)).stat().st_mode | stat.S_IWUSR)
         for file in [*parts.glob("index/*"), parts / MANIFEST]:
@@ -204,7 +204,7 @@ class TFRecord(PackedFormat):
         try:
             located = self.locate(folder)
         except StoreError:
-            named = re.compile(rf"(index/)?{re.escape(stem)}[0-9]+-[0-9]+\.(tfrec|idx)")
+            named = re.compile(rf"(index/)?{re.escape(stem)}_?[0-9]+-[0-9]+\.(tfrec|idx)")
             present = (file.relative_to(folder).as_posix() for file in self.files(folder, None))
             indexed = [file.stem for file in folder.glob("index/*.idx")]  # if it was renamed
             pairs = (name for one in indexed for name in (f"{one}.tfrec", f"index/{one}.idx"))
@@ -219,6 +219,8 @@ def _strays(path: Path, ours: set[str]) -> list[Fault]:
 
 
 def _name_and_describe_shards(folder: Path, stem: str, contents: Contents) -> None:
+    if stem[-1].isdigit():
+        stem += "_"  # Shard 03 of train_512 must not read as train_51203.
     rows = contents.rows
     starts = rows["offset"] - rows["lead"]
     index = contents.index

@@ -1,23 +1,47 @@
 """Table formats. A new one is a module with `claims` and `read`, and a line in `READERS`."""
 
+import gzip
+import io
+import re
+import zlib
+
+from pipeprep.config.option import Frame
 from pipeprep.files import urls
 from pipeprep.files.locations import read_file
 from pipeprep.model import limits
-from pipeprep.model.errors import DataError
-from pipeprep.tables.readers import delimited
+from pipeprep.model.errors import DataError, UsageError
+from pipeprep.model.wording import byte_size
+from pipeprep.tables.readers import dataframe, delimited, json_lines, parquet, path_list, workbook
 from pipeprep.tables.readers.contract import Reader, Sheet, TableFile
 
 # The first to claim a file reads it. Delimited text has no mark of its own, so it comes last.
-READERS: tuple[Reader, ...] = (delimited,)
+READERS: tuple[Reader, ...] = (parquet, workbook, json_lines, path_list, delimited)
+_IN_WORKBOOK = re.compile(r"(?i)(.*\.xls[xm])[/\\]([^/\\]+)")
 
 
-def read_sheet(location: str, text_encoding: str | None = None) -> Sheet:
+def read_sheet(
+    location: str | Frame, text_encoding: str | None = None, names: tuple[str, ...] = ()
+) -> Sheet:
+    """`names` are the columns of a table that has no header."""
+    if isinstance(location, Frame):
+        if names:
+            raise UsageError("--names is for a table with no header; rename a DataFrame's columns")
+        return dataframe.read(location.value)
+    label, worksheet = urls.redacted(location), None
+    if inside := _IN_WORKBOOK.fullmatch(location):
+        location, worksheet = inside.groups()
     data = read_file(location, limits.TABLE_FILE_BYTES, text_encoding)
-    file = TableFile(urls.redacted(location), data, text_encoding)
-    for reader in READERS:
-        if reader.claims(file):
-            return reader.read(file)
-    raise DataError(
-        f"{file.label} is a workbook, Parquet or compressed file, not text",
-        advice="Save it as CSV. A table inside a zip is named as in data.zip/train.csv.",
-    )
+    if data.startswith(b"\x1f\x8b"):
+        data = _decompressed(data, label)
+    file = TableFile(label, data, text_encoding, names, worksheet)
+    return next(reader for reader in READERS if reader.claims(file)).read(file)
+
+
+def _decompressed(data: bytes, label: str) -> bytes:
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.TABLE_FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{label} is damaged or cut short: {error}") from None
+    if len(data) > limits.TABLE_FILE_BYTES:
+        raise DataError(f"{label} unpacks past the limit of {byte_size(limits.TABLE_FILE_BYTES)}")
+    return data

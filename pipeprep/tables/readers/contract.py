@@ -2,21 +2,32 @@
 
 A reader turns a `TableFile` into a `Sheet`: named columns of text. Every format gives text, so
 that ids, types and targets are worked out once, by the same rules. A format with typed cells
-writes a number as Python does, a list as JSON, and a missing value as "". A table that is already
-in memory needs no reader, only `Sheet.from_columns`.
+writes a number as Python does, a list as JSON, and a missing value as "", and gives each column's
+`CellKind`, so that nothing is guessed which the type has settled. `values` does both.
 """
 
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
 from pathlib import PurePath
 from typing import Protocol, Self
 
 from pipeprep.model import limits
-from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.errors import DataError, Fault, UsageError
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
+
+
+class CellKind(Enum):
+    TEXT = auto()
+    INTEGER = auto()
+    REAL = auto()
+    LIST = auto()  # of names or integers
+    VECTOR = auto()  # a list of real numbers
+    NESTED = auto()  # records, or lists of lists
 
 
 @dataclass(frozen=True)
@@ -24,7 +35,14 @@ class TableFile:
     label: str  # its location, as messages show it
     data: bytes
     text_encoding: str | None = None
+    names: tuple[str, ...] = ()  # of its columns, if it has no header
+    worksheet: str | None = None
 
+    def refuse_names(self) -> None:
+        if self.names:
+            raise UsageError(f"--names is for a table with no header, and {self.label} has one")
+
+    @cached_property
     def text(self) -> str:
         """Unicode is read as Unicode, so `text_encoding` garbles no other table of the job."""
         encoding = json.detect_encoding(self.data)  # UTF-8, unless it starts as UTF-16 or 32 does
@@ -58,6 +76,8 @@ class Sheet:
     lines: Sequence[int]  # where each row is in the file, as its user would count
     row_numbers: str | None  # a column that looks like a pandas index
     delimiter: str  # only where it is not a comma can a table be expected to have decimal commas
+    kinds: dict[str, CellKind] = field(default_factory=dict)  # where the format has types
+    unit: str = "line"  # what `lines` counts
 
     @classmethod
     def from_columns(

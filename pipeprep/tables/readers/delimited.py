@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -10,27 +9,19 @@ from itertools import islice
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError
 from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
+from pipeprep.tables.readers.headers import PREVIEW_ROWS, split_header
 
 _DELIMITERS = ",;\t|"
-_PREVIEW_ROWS = 200
-_HEADER_WORD = re.compile(r"(?i)(.*[ _])?(id|name|file|filename|image|path|label|target|class)s?")
-
-# Zip (and so xlsx), xls, Parquet and gzip.
-_BINARY_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")
 
 
 def claims(file: TableFile) -> bool:
-    return not file.data.startswith(_BINARY_SIGNATURES)
+    return True
 
 
 def read(file: TableFile) -> Sheet:
-    label, text = file.label, file.text()
+    label, text = file.label, file.text
     delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
-    preview = [row for _, row in islice(_rows(text, delimiter, label), _PREVIEW_ROWS)]
-    if not preview:
-        raise DataError(f"{label} is empty")
-    rows = islice(_rows(text, delimiter, label), _header_position(preview), None)
-    header = next(rows)[1]
+    header, rows = split_header(_rows(text, delimiter, label), file)
     width = len(header)
     check_size(label, 0, width)
     cells: list[str] = []
@@ -91,21 +82,8 @@ def _regularity(text: str, delimiter: str) -> tuple[int, int]:
     """How many of the first rows share one width above 1, and that width."""
     reader = csv.reader(io.StringIO(text[:1_000_000], newline=None), delimiter=delimiter)
     try:
-        widths = Counter(len(row) for row in islice(reader, _PREVIEW_ROWS) if len(row) > 1)
+        widths = Counter(len(row) for row in islice(reader, PREVIEW_ROWS) if len(row) > 1)
     except csv.Error:
         return 0, 0
     # Rows that omit their last cells still speak for the delimiter.
     return (widths.total(), widths.most_common(1)[0][0]) if widths else (0, 0)
-
-
-def _header_position(rows: list[list[str]]) -> int:
-    """Step over titles and notes: rows narrower than the table, padded to its width or not."""
-    filled = [max(k for k, cell in enumerate(row) if cell) + 1 for row in rows]
-    usual = Counter(reversed(filled)).most_common(1)[0][0]
-    first = next(position for position, width in enumerate(filled) if width >= usual)
-    # A title with a comma in it is as wide as a two-column table, and only its words tell.
-    if not any(map(_HEADER_WORD.fullmatch, rows[first])):
-        for position in range(first + 1, min(first + 10, len(rows) - 1)):
-            if sum(bool(_HEADER_WORD.fullmatch(cell)) for cell in rows[position]) >= min(2, usual):
-                return position
-    return first

@@ -1,0 +1,78 @@
+"""What --like takes from a store: its recipe, fields, classes and column types.
+
+`info --json` prints this under the key `like`. A store that is given to --like goes through the
+same description, so that the two cannot give different results.
+"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeprep.files import urls
+from pipeprep.files.locations import read_file
+from pipeprep.model import limits
+from pipeprep.model.arrays import is_text
+from pipeprep.model.errors import UsageError
+from pipeprep.model.labels import Labels, Target
+from pipeprep.model.recipe import Recipe
+from pipeprep.model.schema import INDEX_ENTRY, Field
+from pipeprep.store.contents import Contents
+from pipeprep.store.fetch import local_store
+from pipeprep.store.opening import is_store_name, open_whole
+
+_COLUMN_TYPES = {"text": "S1", "i": "<i8", "f": "<f8"}
+_TARGET_KINDS = ("class", "real", "multi-label", "vector", "columns")
+
+
+def description_of(contents: Contents) -> dict[str, Any]:
+    labels = contents.labels
+    return {
+        "steps": [step.to_json() for step in contents.steps],
+        "fields": [asdict(field) for field in contents.schema],
+        "target": labels.target and asdict(labels.target),
+        "target_shape": None if labels.targets is None else list(labels.targets.shape[1:]),
+        "columns": {
+            name: "text" if is_text(cells) else cells.dtype.kind
+            for name, cells in labels.columns.items()
+        },
+        "categories": labels.categories,
+    }
+
+
+def read_like(location: str) -> Contents:
+    label = urls.redacted(location)
+    if is_store_name(Path(label)):
+        return _described(description_of(open_whole(local_store(location)).contents))
+    try:
+        if Path(location).is_dir():
+            raise ValueError
+        return _described(json.loads(read_file(location, limits.MANIFEST_BYTES))["like"])
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        if isinstance(error, UsageError):
+            raise
+        raise UsageError(
+            f"--like {label} is neither a store nor what `pipeprep info --json` prints",
+            advice="Make the file with: pipeprep info train.h5 --json > train.json",
+        ) from None
+
+
+def _described(given: dict[str, Any]) -> Contents:
+    steps = Recipe.chain_from_json(given["steps"])
+    schema = tuple(map(Field.from_json, given["fields"]))
+    target = Target(**given["target"]) if given["target"] else None
+    lists = [*given["categories"].values()]
+    if target:
+        lists += [target.columns, target.classes or []]
+    if (target and not (target.kind in _TARGET_KINDS and target.columns)) or not all(
+        type(names) is list and set(map(type, names)) <= {str} for names in lists
+    ):
+        raise ValueError("its labels do not agree")
+    steps[-1].check_shape((*(schema[0].size or (1, 1)), schema[0].depth))
+    # One blank row carries the types.
+    columns = {name: np.zeros(1, _COLUMN_TYPES[kind]) for name, kind in given["columns"].items()}
+    targets = np.zeros((1, *given["target_shape"])) if target else None
+    labels = Labels(np.zeros(1, "S1"), columns, None, target, targets, given["categories"])
+    return Contents(steps, schema, labels, np.zeros((1, len(schema)), INDEX_ENTRY))

@@ -1,0 +1,35 @@
+"""JSON Lines: an object for each row. A key that a row lacks is blank there."""
+
+import json
+import re
+
+from pipeprep.model.errors import DataError
+from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
+from pipeprep.tables.readers.values import typed_sheet
+
+_ADVICE = "Write one object on each line, as to_json(orient='records', lines=True) does."
+
+
+def claims(file: TableFile) -> bool:
+    return re.match(r'\s*(\[\s*)?\{\s*"', file.text) is not None
+
+
+def read(file: TableFile) -> Sheet:
+    file.refuse_names()
+    rows, lines = [], []
+    for number, line in enumerate(re.split(r"\r\n?|\n", file.text), 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "it is too long or too deeply nested")
+            raise DataError(f"{file.label}, line {number}: {cause}", advice=_ADVICE) from None
+        if not isinstance(row, dict):
+            raise DataError(f"{file.label}, line {number} is not a JSON object", advice=_ADVICE)
+        rows.append(row)
+        lines.append(number)
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    check_size(file.label, len(rows), len(header))
+    columns = [[row.get(name) for row in rows] for name in header]
+    return typed_sheet(file.label, header, columns, lines, "line")

@@ -1,0 +1,92 @@
+"""Columns of typed values as the text of a clean CSV, with the kind that their type settles."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, time
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from pipeprep.model.errors import DataError
+from pipeprep.tables.readers.contract import CellKind, Sheet
+
+_SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
+
+
+def typed_sheet(
+    label: str, header: Sequence[str], columns: Sequence[list[Any]], lines: Sequence[int], unit: str
+) -> Sheet:
+    """A missing value is None or NaN. Rows that are all blank are dropped, as in a CSV."""
+    header = [name.strip() for name in header]
+    cells, kinds = [], {}
+    for name, values in zip(header, columns, strict=True):
+        types = set(map(type, values)) - {type(None)}
+        try:
+            cells.append(_column_text(values, types))
+        except UnicodeDecodeError:
+            raise DataError(
+                f"{label}: the column {name!r} holds bytes that are not text",
+                advice="Drop that column. If they are the images, save them as files.",
+            ) from None
+        if kind := _kind_of(values, types):
+            kinds[name] = kind
+    if cells and all("" in column for column in cells):
+        filled = list(map(any, zip(*cells, strict=True)))
+        cells = [list(compress(column, filled)) for column in cells]
+        lines = list(compress(lines, filled))
+    return replace(Sheet.from_columns(label, header, cells, lines), kinds=kinds, unit=unit)
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, (*_SEQUENCES, dict)):
+        return json.dumps(value, ensure_ascii=False, default=_for_json)
+    if value is None or value != value:  # NaN is the one value that is unequal to itself.
+        return ""
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+
+
+def _column_text(values: list[Any], types: set[type]) -> list[str]:
+    if types == {str}:
+        return [value.strip() if value else "" for value in values]
+    if types <= {int, float}:
+        return ["" if value is None or value != value else str(value) for value in values]
+    if all(issubclass(one, datetime) for one in types) and all(
+        value is None or value.timetz() == time() for value in values
+    ):
+        return ["" if value is None else str(value.date()) for value in values]
+    return list(map(cell_text, values))
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _kind_of(values: list[Any], types: set[type]) -> CellKind | None:
+    if not types or bool in types:
+        return None
+    if _all_are(types, str):
+        return CellKind.TEXT
+    if _all_are(types, (int, np.integer)):
+        return CellKind.INTEGER
+    if _all_are(types, (int, float, np.integer, np.floating)):
+        return CellKind.REAL
+    if any(issubclass(one, dict) for one in types):
+        return CellKind.NESTED
+    if not _all_are(types, _SEQUENCES):
+        return None
+    items = {type(item) for value in values if value is not None for item in value}
+    if _all_are(items, (str, int, np.integer)) and bool not in items:
+        return CellKind.LIST
+    if _all_are(items, (int, float, np.integer, np.floating)) and bool not in items:
+        return CellKind.VECTOR
+    return CellKind.NESTED
+
+
+def _all_are(types: set[type], wanted: type | tuple[type, ...]) -> bool:
+    return all(issubclass(one, wanted) for one in types)

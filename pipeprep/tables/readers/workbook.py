@@ -1,0 +1,80 @@
+"""An xlsx workbook, by openpyxl: the values that its one worksheet shows, or the one named."""
+
+import io
+import warnings
+from dataclasses import replace
+from datetime import datetime, time
+from typing import Any
+
+from pipeprep.model.errors import DataError, PipeprepError, UsageError, require
+from pipeprep.model.wording import listed, printable
+from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
+from pipeprep.tables.readers.headers import split_header
+from pipeprep.tables.readers.values import cell_text
+
+Rows = list[tuple[int, list[str]]]
+
+
+def claims(file: TableFile) -> bool:
+    return file.data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0"))  # The second is the older xls.
+
+
+def read(file: TableFile) -> Sheet:
+    if b"xl/workbook" not in file.data:
+        raise DataError(
+            f"{file.label} is an archive, or a workbook that is not xlsx",
+            advice="Save it as xlsx or CSV. A table in a zip is named as in data.zip/train.csv.",
+        )
+    header, body = split_header(iter(_only_worksheet(file)), file)
+    rows = [(line, row) for line, row in body if row != header]
+    width = max([len(header), *(len(row) for _, row in rows)])
+    check_size(file.label, len(rows), width)
+    header += [""] * (width - len(header))
+    columns = [[row[k] if k < len(row) else "" for _, row in rows] for k in range(width)]
+    sheet = Sheet.from_columns(file.label, header, columns, [line for line, _ in rows])
+    return replace(sheet, unit="row")
+
+
+def _only_worksheet(file: TableFile) -> Rows:
+    openpyxl = require("openpyxl", "tables", f"reading {file.label}")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about styles that it drops.
+            book = openpyxl.load_workbook(io.BytesIO(file.data), read_only=True, data_only=True)
+            found = {
+                sheet.title: _rows(sheet, file.label)
+                for sheet in book.worksheets
+                if sheet.title == file.worksheet
+                or (not file.worksheet and sheet.sheet_state == "visible")
+            }
+    except (PipeprepError, MemoryError):
+        raise
+    except Exception as error:  # Damage surfaces as almost any exception.
+        raise DataError(f"{file.label} is a damaged workbook: {printable(str(error))}") from None
+    if file.worksheet and not found:
+        raise UsageError(f"{file.label} does not exist; the sheets are {listed(book.sheetnames)}")
+    filled = [title for title, rows in found.items() if rows]
+    if len(filled) > 1:
+        raise DataError(
+            f"{file.label} has several sheets: {listed(filled)}",
+            advice=f"Say which, as in --labels '{file.label}/{printable(filled[0])}'.",
+        )
+    return found[filled[0]] if filled else []
+
+
+def _rows(sheet: Any, label: str) -> Rows:
+    sheet.reset_dimensions()  # Some programs record too few rows, and the rest would be lost.
+    rows = []
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        row = list(map(_shown, values))
+        while row and not row[-1]:
+            row.pop()
+        if row:
+            rows.append((line, row))
+            check_size(label, len(rows), len(row))
+    return rows
+
+
+def _shown(value: Any) -> str:
+    """A workbook has no type for a date without a time."""
+    is_date = isinstance(value, datetime) and value.time() == time()
+    return cell_text(value.date() if is_date else value)
