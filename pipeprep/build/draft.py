@@ -5,6 +5,7 @@ and libraries can be copied from it; with an equal layout too, writing can go on
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -21,6 +22,8 @@ from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import frame_checksum
 from pipeprep.system import disk
+
+_NAME = re.compile(r"[0-9]+(-[0-9a-f]+){3}")
 
 
 class DraftKey(NamedTuple):
@@ -49,7 +52,8 @@ class Draft:
     @classmethod
     def all_in(cls, workspace: Path) -> list["Draft"]:
         """Oldest first."""
-        return sorted(map(cls, workspace.glob("[0-9]*-*-*-*")), key=lambda draft: draft.generation)
+        folders = (folder for folder in workspace.glob("*") if _NAME.fullmatch(folder.name))
+        return sorted(map(cls, folders), key=lambda draft: draft.generation)
 
     @classmethod
     def begin(cls, output: Output, key: DraftKey, layout: Layout) -> "Draft":

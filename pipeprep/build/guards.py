@@ -1,13 +1,13 @@
 """What an update may not do without --overwrite: change the recipe, or lose anything."""
 
 from pipeprep.build.existing import Existing
-from pipeprep.model.arrays import locate, texts
+from pipeprep.model.arrays import checksum, locate, texts
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import differences
 from pipeprep.model.wording import counted, dimensions, listed, printable
 from pipeprep.store.contents import Contents
-from pipeprep.store.manifest import COLUMN_PREFIX
+from pipeprep.store.manifest import COLUMN_PREFIX, label_arrays
 
 _OVERWRITE = "Add --overwrite to replace it, or choose another name."
 
@@ -17,11 +17,10 @@ def check_update(existing: Existing, new: Contents) -> None:
     output, stored = existing.output, existing.stored
     if not existing.present:
         return
-    if not existing.has_intact("ids") and _identity(existing)[:1] != new.identity().split()[:1]:
-        raise StoreError(
-            f"{output.label} is damaged, so pipeprep cannot tell what it would lose to this job",
-            advice=f"The very command and inputs that made it can repair it. {_OVERWRITE}",
-        )
+    if output.format.was_extended(output.path):
+        raise StoreError(f"another program has added to {output.label}", advice=_OVERWRITE)
+    if not existing.has_intact("ids"):
+        _refuse_another_job(existing, new)
     if stored is None:
         return
     old = stored.contents
@@ -33,8 +32,6 @@ def check_update(existing: Existing, new: Contents) -> None:
     refuse_lost_rows(existing, new.labels)
     if problem := _lost_folds(old, new) or _changed_target(old, new) or _moved_one_hot(old, new):
         raise StoreError(f"{output.label} would {problem}", advice=_OVERWRITE)
-    if output.format.was_extended(stored):
-        raise StoreError(f"another program has added to {output.label}", advice=_OVERWRITE)
     if old.folds and old.labels.target is None and new.labels.target:
         raise StoreError(
             f"the folds of {output.label} were drawn without a target, so are not stratified",
@@ -58,7 +55,11 @@ def refuse_lost_rows(existing: Existing, new: Labels) -> None:
 def refuse_redrawn_folds(existing: Existing, new: Contents) -> None:
     """Damaged folds are repaired only by a draw that comes out as they were."""
     are_damaged = existing.present and not existing.has_intact("ids", COLUMN_PREFIX + FOLD)
-    if new.folds and are_damaged and _identity(existing) != new.identity().split():
+    if (
+        new.folds
+        and are_damaged
+        and existing.output.format.identity(existing.output.path) != new.identity()
+    ):
         raise StoreError(
             f"the folds of {existing.output.label} are damaged, and a new draw would differ",
             advice="Add --overwrite to draw them afresh. Models trained on the old folds will then "
@@ -66,8 +67,23 @@ def refuse_redrawn_folds(existing: Existing, new: Contents) -> None:
         )
 
 
-def _identity(existing: Existing) -> list[str]:
-    return existing.output.format.identity(existing.output.path).split()
+def _refuse_another_job(existing: Existing, new: Contents) -> None:
+    """A store that has lost its ids is replaced only by the job that made it."""
+    output, stored = existing.output, existing.stored
+    identity = output.format.identity(output.path)
+    if identity and identity.job == new.identity().job:
+        return
+    if stored and stored.manifest["arrays"]["ids"]["checksum"] == checksum(
+        label_arrays(new.labels)["ids"]
+    ):
+        return
+    advice = "Add --overwrite to build it again; any folds are then drawn afresh."
+    if identity:
+        advice = f"Its rows or options were not this job's, or it has been updated since. {advice}"
+    raise StoreError(
+        f"{output.label} is damaged, so pipeprep cannot tell what it would lose to this job",
+        advice=advice,
+    )
 
 
 def notes_on_update(existing: Existing, new: Contents) -> list[str]:

@@ -83,8 +83,8 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
             hashes = sources.recalled(hashes, old.cache.tokens, old.cache.hashes)
     probe = Probe(images, hashes[:, 0], [old.contents for old in existing if old.contents])
     chains = plan_chains(job, images, probe)
-    folds = provisional_folds(job, images.labels, existing, chains[0].steps)
-    notes = [*images.notes, *fold_notes(images.labels, existing, folds)]
+    folds = provisional_folds(job, images.labels, existing)
+    notes = [*images.notes, *fold_notes(job, images.labels, folds)]
     notes += fit_notes(settings.fit, chains[0].done)
 
     planned, donors = [], []

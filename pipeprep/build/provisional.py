@@ -4,7 +4,8 @@ All sizes of a job have the same folds, so each output also takes the folds of i
 """
 
 import glob
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,6 @@ from pipeprep.build.job import Job
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import DataError, StoreError, UsageError
 from pipeprep.model.labels import FOLD, Labels, named_column
-from pipeprep.model.recipe import Steps
 from pipeprep.model.wording import listed, printable
 from pipeprep.store.contents import Contents
 from pipeprep.store.manifest import COLUMN_PREFIX
@@ -41,7 +41,7 @@ class ProvisionalFolds:
 
 
 def provisional_folds(
-    job: Job, labels: Labels, existing: Sequence[Existing], steps: Steps
+    job: Job, labels: Labels, existing: Sequence[Existing]
 ) -> Sequence[ProvisionalFolds | None]:
     """For each output."""
     spec = _spec(job, labels)
@@ -54,14 +54,18 @@ def provisional_folds(
             _folds_in(old.contents, spec, labels) if _has_folds(old) else none_kept
             for old in existing
         ]
-        if not any(old.present for old in existing):
-            kept[0] = next(_folds_of_other_sizes(job, spec, labels, steps), none_kept)
-    # Rows keep their folds even in sizes that were packed apart and disagree.
+    # A pool is the folds of sizes that agree. Sizes that were packed apart may not, and then each
+    # keeps its own.
     pools, pool_of = [none_kept], []
     for own in kept:
         number = next((k for k, pool in enumerate(pools) if _agree(pool, own)), len(pools))
-        pools[number : number + 1] = [np.max([own, *pools[number : number + 1]], axis=0)]
+        if number == len(pools):
+            pools.append(none_kept)
+        pools[number] = np.maximum(pools[number], own)
         pool_of.append(number)
+    redraws = job.settings.overwrite and any(old.present for old in existing)
+    for other in () if redraws else _other_sizes(job, spec, labels).values():
+        pools = [np.maximum(pool, other) if _agree(pool, other) else pool for pool in pools]
     groups, near = group_numbers(labels, spec.group), job.table.duplicates != "exact"
     drawn = [
         ProvisionalFolds(spec, near, groups, pool, draw_folds(labels, groups, spec, pool))
@@ -70,19 +74,24 @@ def provisional_folds(
     return [drawn[number] for number in pool_of]
 
 
-def fold_notes(
-    labels: Labels, existing: Sequence[Existing], folds: Sequence[ProvisionalFolds | None]
-) -> list[str]:
+def fold_notes(job: Job, labels: Labels, folds: Sequence[ProvisionalFolds | None]) -> list[str]:
     notes = []
     if folds[0] and (group := folds[0].spec.group) and (count := blank_groups(labels, group).sum()):
         notes.append(
             f"{printable(group)} is blank in {count:,} of {len(labels):,} rows; "
             "each is its own group."
         )
-    if len(set(folds)) > 1:
+    sizes = {output.label: own.kept for output, own in zip(job.outputs, folds, strict=True) if own}
+    others = _other_sizes(job, folds[0].spec, labels) if folds[0] else {}
+    taken_over = all(
+        ((own == other) | (other == UNASSIGNED)).all()
+        for own in sizes.values()
+        for other in others.values()
+    )
+    if len(set(folds)) > 1 or not taken_over:
         notes.append(
-            f"{listed(old.output.label for old in existing)} were packed with different folds, "
-            "which they keep. --overwrite draws one set for all."
+            f"{listed([*sizes, *others])} were packed apart, and may have different folds. For one "
+            "set, name every size and add --overwrite."
         )
     return notes
 
@@ -117,17 +126,16 @@ def _agree(first: Array, second: Array) -> bool:
     return bool(((first == second) | (np.minimum(first, second) == UNASSIGNED)).all())
 
 
-def _folds_of_other_sizes(
-    job: Job, spec: FoldSpec, labels: Labels, steps: Steps
-) -> Iterator[Array]:
-    """From stores that fit the output's {size} pattern, and are this job's at another size."""
+def _other_sizes(job: Job, spec: FoldSpec, labels: Labels) -> dict[str, Array]:
+    """The folds of this job's rows in the stores that fit its {size} pattern and that it leaves."""
     if "{size}" not in job.template:
-        return
-    pieces = job.template.split("{size}")
-    for path in sorted(glob.glob("[0-9]*".join(map(glob.escape, pieces)))):
-        with suppress(StoreError):
-            other = open_whole(Path(path)).contents
-            resized = (*other.steps[:-1], replace(other.recipe, size=steps[-1].size))
-            kept = _folds_in(other, spec, labels)
-            if resized == steps and np.count_nonzero(kept != UNASSIGNED) == len(other):
-                yield kept
+        return {}
+    found, own = {}, [output.path for output in job.outputs]
+    for path in sorted(glob.glob("[0-9]*".join(map(glob.escape, job.template.split("{size}"))))):
+        if Path(os.path.realpath(path)) not in own:
+            with suppress(StoreError):
+                other = open_whole(Path(path)).contents
+                kept = _folds_in(other, spec, labels)
+                if np.count_nonzero(kept != UNASSIGNED) == len(other):
+                    found[path] = kept
+    return found

@@ -89,6 +89,7 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
         index=supply.index(rows, len(contents.schema)),
         source_bytes=int(plan.sources.sizes[rows].sum()),
         skipped=[Fault(images.id_of(row), own.faults[row]) for row in sorted(own.faults)],
+        libraries=_libraries(planned, supply),
         left_out=np.union1d(contents.left_out, hashes[list(own.faults), 0]),
     )
     if own.faults and not plan.job.settings.overwrite:
@@ -99,6 +100,18 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
             contents, signatures=_signatures(planned, contents, supply, has_new_rows)
         )
     return Settled(planned, rows, contents, supply, planned.layout, own.decoded)
+
+
+def _libraries(planned: OutputPlan, supply: Supply) -> dict[str, str]:
+    """Every version that made any of the rows, so that --overwrite knows to make old rows again."""
+    today, old = planned.contents.libraries, planned.existing.contents
+    if not (old and supply.donors and not supply.donors[0].draft and (supply.donor_of == 0).any()):
+        return today
+    versions = {
+        name: {*str(old.libraries.get(name, "none")).split(" and "), today.get(name, "none")}
+        for name in today | old.libraries
+    }
+    return {name: " and ".join(sorted(used)) for name, used in versions.items()}
 
 
 def _signatures(

@@ -92,8 +92,8 @@ class _OutputWriter:
         self.faults: dict[int, str] = {}
 
     def add(self, made: Made) -> None:
+        self._refuse_other_sizes(made)
         self._writer = self._writer or self._open()
-        self._refuse_other_sizes(made, self._writer.draft)
         if made.signatures is not None:
             noted = np.zeros(len(made.rows), _SIGNATURE)
             noted["checksum"], noted["signature"] = made.index["checksum"][:, 0], made.signatures
@@ -120,14 +120,12 @@ class _OutputWriter:
         self._stack.callback(writer.close)
         return writer
 
-    def _refuse_other_sizes(self, made: Made, draft: Draft) -> None:
+    def _refuse_other_sizes(self, made: Made) -> None:
         size, images = self._output.contents.schema[0].size, made.index[:, 0]
         if size is None:
             return
         odd = np.flatnonzero((images["height"] != size[0]) | (images["width"] != size[1]))
         if len(odd):
-            self._stack.close()
-            draft.remove()  # It can never be finished.
             found = images[["height", "width"]][odd[0]].tolist()
             name = self._plan.sources.images.name_of(made.rows[odd[0]])
             raise DataError(

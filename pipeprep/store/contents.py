@@ -1,7 +1,8 @@
 """Everything that a store holds besides its payloads, whatever its format."""
 
+import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,24 @@ from pipeprep.model.schema import Schema
 
 # A photo's other side, against the one that --size sets.
 _TYPICAL_ASPECTS = {"shorter": 4 / 3, "longer": 3 / 4}
+
+
+class Identity(NamedTuple):
+    """Digests that are kept apart from the manifest.
+
+    When that is lost, a repair can still be told from another job that would replace the store.
+    """
+
+    job: str  # of the recipe, the ids, and the meaning of the labels
+    folds: str  # of the folds that pipeprep drew
+
+    def to_bytes(self) -> bytes:
+        return " ".join(self).encode()
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Identity | None":
+        found = re.match(rb"([0-9a-f]{16}) ([0-9a-f]{16})", data)
+        return found and cls(found[1].decode(), found[2].decode())
 
 
 @dataclass(frozen=True)
@@ -57,16 +76,19 @@ class Contents:
         width = max(1, round(width * _TYPICAL_ASPECTS.get(self.recipe.fit, 1)))
         return codecs.typical_bytes(self.recipe, (height, width, self.recipe.depth))
 
-    def identity(self) -> str:
-        """Two digests: of the job that makes these contents, and of the folds that it drew.
-
-        They are kept apart from the manifest. When that is lost, a repair can still be told from
-        another job that would replace the store.
-        """
+    def identity(self) -> Identity:
         labels = self.labels
         ids = digests([*labels.ids.tolist(), *(utf8(fault.name) for fault in self.skipped)])
-        steps = [step.to_json() for step in self.steps]
-        target = labels.target and (labels.target.meaning, labels.target.classes)
-        job = ascii((steps, int(ids.sum()), labels.id_column, target, self.folds)).encode()
+        job = (
+            [step.to_json() for step in self.steps],
+            [field.shape for field in self.schema],
+            int(ids.sum()),
+            list(labels.columns),
+            labels.target and (labels.target.meaning, labels.target.classes),
+            labels.categories,
+            self.folds,
+        )
         folds = labels.columns[FOLD].astype(np.uint64) if self.folds else np.uint64(0)
-        return f"{checksum(job)} {int((ids[: len(self)] * folds).sum()):016x}"
+        return Identity(
+            checksum(ascii(job).encode()), f"{int((ids[: len(self)] * folds).sum()):016x}"
+        )

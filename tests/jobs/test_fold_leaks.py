@@ -51,6 +51,17 @@ def test_a_size_added_after_updates_gets_the_same_folds(sizes):
     assert folds_of("fresh.h5") != before
 
 
+def test_a_size_that_was_left_behind_catches_up_with_the_same_folds():
+    for count, sizes in ((11, [8, 16]), (23, 8), (37, 8), (37, 16)):
+        draw_dataset(Path(), count)
+        report = pipeprep.pack("images", "s_{size}.h5", size=sizes, labels="labels.csv", folds=3)
+    options = {"labels": "labels.csv", "folds": 3, "overwrite": True}
+    pipeprep.pack("images", "s_{size}.h5", size=24, encoding="jpeg", **options)
+    assert folds_of("s_8.h5") == folds_of("s_16.h5") == folds_of("s_24.h5")
+    assert "different folds" not in " ".join(report.notes)
+    assert "different folds" in pipeprep.pack("images", "s_{size}.h5", size=8, **options).notes[0]
+
+
 def test_sizes_that_were_packed_apart_keep_their_folds_and_say_so():
     for count, name, size in ((11, "s_8.h5", 8), (37, "s_8.h5", 8), (37, "s_16.h5", 16)):
         draw_dataset(Path(), count)

@@ -1,6 +1,7 @@
 """Updates that must not be stale, lose work, or change what the user set."""
 
 import os
+import shutil
 import stat
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from PIL import Image
 
 import pipeprep
 from pipeprep.files import tree
+from tests.conftest import ROOT
 from tests.drawing import draw_dataset, number_in, photo, put
 from tests.helpers import bytes_of, flip, packed, python
 
@@ -95,7 +97,7 @@ def test_damage_does_not_let_another_job_replace_the_store(dataset, path, damage
     before = bytes_of(path)
     put("other/a.jpg", 1)
     for source, size in (("other", 8), ("images", 4)):
-        with pytest.raises(pipeprep.StoreError, match="damaged") as raised:
+        with pytest.raises(pipeprep.StoreError, match="damaged|another recipe") as raised:
             pipeprep.pack(source, path, size=size)
         assert "--overwrite" in str(raised.value) and bytes_of(path) == before
     assert pipeprep.pack("images", path, size=8).outputs[0].status == "repaired"
@@ -111,12 +113,7 @@ def test_a_repair_never_redraws_the_folds_unasked(array):
     flip("s.h5", arrays[array]["offset"] if array else bytes_of("s.h5").rindex(b'"count"'))
     with pytest.raises(pipeprep.StoreError, match="folds"):
         packed(data.images, folds=3, **data.options)
-    assert (
-        pipeprep.pack(data.images, "s.h5", folds=3, overwrite=True, **data.options)
-        .outputs[0]
-        .decoded
-        == 0
-    )
+    assert len(packed(data.images, folds=3, overwrite=True, **data.options)) == 37
 
 
 @pytest.mark.parametrize("name", ["s.h5", "s.tfrec", "small"])
@@ -170,3 +167,37 @@ sys.addaudithook(refuse)
 print({call}.outputs[0].status)
 """
     assert python(code).strip() == "up to date"
+
+
+def test_overwrite_remakes_rows_of_other_libraries_even_after_an_update():
+    shutil.copytree(ROOT / "tests/stores/version_1/with_sources", ".", dirs_exist_ok=True)
+    put("labels.csv", Path("labels.csv").read_text().replace("0,cat", "0,dog"))
+    options = {"size": 16, "labels": "labels.csv", "folds": 2}
+    assert pipeprep.pack("images", "s.h5", **options).outputs[0].decoded == 0
+    assert pipeprep.pack("images", "s.h5", overwrite=True, **options).outputs[0].decoded == 6
+
+
+def test_a_store_that_lost_its_index_folder_is_repaired(dataset):
+    packed(dataset.images, "s.tfrec", folds=2, **dataset.options).close()
+    whole = bytes_of("s.tfrec")
+    shutil.rmtree("s.tfrec/index")
+    packed(dataset.images, "s.tfrec", folds=2, **dataset.options)
+    assert bytes_of("s.tfrec") == whole
+
+
+def test_a_damaged_manifest_does_not_cost_the_tables_own_folds():
+    put("in/a.jpg", 0)
+    packed("in", size=8, labels=put("t.csv", "id,label,fold\na,0,1\n")).close()
+    flip("s.h5", bytes_of("s.h5").rindex(b'"count"'))
+    with pytest.raises(pipeprep.StoreError, match="--overwrite"):
+        packed("in", size=8, labels=put("t.csv", "id,label\na,0\n"))
+
+
+def test_one_image_of_another_size_costs_no_finished_work():
+    for number in range(40):
+        put(f"in/{number}.png", number)
+    odd = put("in/odd.png", photo())
+    with pytest.raises(pipeprep.DataError, match="--size"):
+        packed("in", jobs=2)
+    odd.unlink()
+    assert pipeprep.pack("in", "s.h5").outputs[0].decoded < 10

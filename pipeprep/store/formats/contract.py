@@ -19,7 +19,7 @@ from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import Field, Schema
-from pipeprep.store.contents import Contents
+from pipeprep.store.contents import Contents, Identity
 
 Advance = Callable[[int], object]
 # As a payload's part in `commit`, for a format that updates in place: it is in the output already.
@@ -120,9 +120,9 @@ class Format(ABC):
         """`contents` less what this format does not keep, as `read` would give it back."""
         return contents
 
-    def identity(self, path: Path) -> str:
-        """`Contents.identity`, read without the manifest; empty if it cannot be had."""
-        return ""
+    def identity(self, path: Path) -> Identity | None:
+        """That of the output's contents, even if its manifest or arrays are damaged."""
+        return None
 
     @abstractmethod
     def files(self, path: Path, contents: Contents | None) -> Sequence[str | Path]: ...
@@ -149,6 +149,6 @@ class Format(ABC):
         """Files that are not the output's, and that a reader could take for part of it."""
         return []
 
-    def was_extended(self, stored: Stored) -> bool:
+    def was_extended(self, path: Path) -> bool:
         """Whether another program has added data of its own, which an update would lose."""
         return False

@@ -266,5 +266,6 @@ def _refuse_users_files(label: str, names: Collection[str], theirs: set[str]) ->
             f"{label} holds {counted(len(in_the_way), 'file')} that pipeprep did not write, where "
             "its own would go",
             [Fault(name, "is in the way") for name in in_the_way],
-            "Choose another folder, or move them; --overwrite will not replace them.",
+            "Choose another folder, or move them; --overwrite will not replace them. If they are "
+            "from a resize that was never finished, delete them.",
         )

@@ -18,7 +18,7 @@ from pipeprep.model import limits
 from pipeprep.model.arrays import Array, checksum
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.sealed import unseal
-from pipeprep.store.contents import Contents
+from pipeprep.store.contents import Contents, Identity
 from pipeprep.store.formats.contract import Layout, Stored
 from pipeprep.store.formats.packed import Located, PackedFormat
 from pipeprep.system import disk
@@ -83,17 +83,17 @@ class SingleFile(PackedFormat):
             file.seek(0)
             file.write(head)
             file.seek(STAMPS_END)
-            file.write(contents.identity().encode())
+            file.write(contents.identity().to_bytes())
             stamp = stamp._replace(frame=_frame_checksum(file, stamp, path))
             file.seek(STAMPS_START)
             file.write(2 * stamp.to_bytes())
         with permissions_kept(path, staged):
             disk.publish(staged, path)
 
-    def identity(self, path: Path) -> str:
+    def identity(self, path: Path) -> Identity | None:
         with path.open("rb") as file:
             file.seek(STAMPS_END)
-            return file.read(_IDENTITY_BYTES).decode("latin-1")
+            return Identity.parse(file.read(_IDENTITY_BYTES))
 
     def owns(self, path: Path) -> bool:
         if not path.is_file():
@@ -117,12 +117,16 @@ class SingleFile(PackedFormat):
         # The frame includes the arrays, so checking it could only repeat what is known.
         return stored.opening_faults or self._frame_faults(stored.path)
 
-    def was_extended(self, stored: Stored) -> bool:
+    def was_extended(self, path: Path) -> bool:
         """Longer, and with a header that says so: the work of h5py rather than of a bad disk."""
-        with stored.path.open("rb") as file:
+        with path.open("rb") as file:
             stamp = _read_stamp(file)
-            grown = stamp is not None and file.seek(0, os.SEEK_END) > stamp.size
-        return grown and bool(self._frame_faults(stored.path))
+            if stamp is None or file.seek(0, os.SEEK_END) <= stamp.size:
+                return False
+        try:
+            return bool(self._frame_faults(path))
+        except StoreError:  # The manifest is damaged too, so take the safer reading.
+            return True
 
     def _frame_faults(self, path: Path) -> list[Fault]:
         with path.open("rb") as file:

@@ -18,7 +18,7 @@ from pipeprep.model.errors import Fault, StoreError, UsageError
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.schema import row_shapes
 from pipeprep.model.sealed import MARK, seal, unseal, well_formed
-from pipeprep.store.contents import Contents
+from pipeprep.store.contents import Contents, Identity
 from pipeprep.store.formats.contract import Layout, Stored
 from pipeprep.store.formats.packed import Located, PackedFormat, write_arrays
 from pipeprep.store.formats.tf_example import feature_entries, features_of, frame_record
@@ -108,10 +108,12 @@ class TFRecord(PackedFormat):
                 self.recover(path)
 
     def reopen(self, parts: Path, path: Path) -> None:
+        for entry in [parts, *parts.rglob("*")]:  # They may have taken a read-only store's mode.
+            with suppress(OSError):
+                entry.chmod(entry.stat().st_mode | stat.S_IWUSR)
         for shard in parts.glob("*.tfrec"):
-            number = int(shard.name.removeprefix(path.stem).lstrip("_").partition("-")[0])
+            number = int(shard.name.removeprefix(path.stem).partition("-")[0])
             disk.rename(shard, parts / str(number))
-            (parts / str(number)).chmod((parts / str(number)).stat().st_mode | stat.S_IWUSR)
         for file in [*parts.glob("index/*"), parts / MANIFEST]:
             file.unlink(missing_ok=True)
 
@@ -156,9 +158,12 @@ class TFRecord(PackedFormat):
             )
         return True
 
-    def identity(self, path: Path) -> str:
+    def identity(self, path: Path) -> Identity | None:
+        """It stands twice, since either the manifest or the whole of index/ may be lost."""
+        with suppress(StoreError):
+            return Identity.parse(str(self.locate(path).manifest.get("identity")).encode())
         file = path / _IDENTITY
-        return file.read_text("latin-1") if file.is_file() else ""
+        return Identity.parse(file.read_bytes()) if file.is_file() else None
 
     def locate(self, path: Path) -> Located:
         file = path / MANIFEST
@@ -229,7 +234,7 @@ def _name_and_describe_shards(folder: Path, stem: str, contents: Contents) -> No
     digits = max(2, len(str(numbers[-1])))
     # A shard all of whose images were skipped keeps its number, and has no file.
     shards: list[dict[str, Any] | None] = [None] * (numbers[-1] + 1)
-    files = {_IDENTITY: contents.identity().encode()}
+    files = {_IDENTITY: contents.identity().to_bytes()}
     for number in numbers:
         inside = np.flatnonzero(rows["part"] == number)
         name = f"{stem}{number:0{digits}}-{len(inside)}"
@@ -244,7 +249,10 @@ def _name_and_describe_shards(folder: Path, stem: str, contents: Contents) -> No
     manifest = manifest_of(contents, arrays, write_arrays(written, arrays))
     files[ARRAYS] = written.getvalue()
     sums = {name: [len(data), checksum(data)] for name, data in files.items()}
-    files[MANIFEST] = seal(manifest | {"streams": [], "parts": shards, "files": sums})
+    files[MANIFEST] = seal(
+        manifest
+        | {"identity": files[_IDENTITY].decode(), "streams": [], "parts": shards, "files": sums}
+    )
     (folder / "index").mkdir(exist_ok=True)
     for name, data in files.items():
         (folder / name).write_bytes(data)
