@@ -9,7 +9,7 @@ TFRecord) only decides where the bytes go, so one writer and one reader serve al
 
 from typing import TYPE_CHECKING
 
-from pipeprep.api import bench, info, open, pack, resize, verify
+from pipeprep.api import bench, concat, info, open, pack, resize, verify
 from pipeprep.model.errors import BadImage, DataError, PipeprepError, StoreError, UsageError
 from pipeprep.version import VERSION as __version__
 
@@ -25,6 +25,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "bench",
+    "concat",
     "info",
     "open",
     "pack",

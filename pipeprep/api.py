@@ -4,7 +4,7 @@ The options and their help are declared in `config/settings.py`; `help(pipeprep.
 Each function imports its work when it is called, so that `pipeprep --help` does not wait for NumPy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from pipeprep.config.keywords import documented, keywords_of
@@ -37,6 +37,19 @@ def open(path: Location) -> "Store":
     from pipeprep.reader.store import open
 
     return open(path, _notebook_html)
+
+
+def concat(stores: Iterable["Store"]) -> "Store":
+    """A view of the rows of several stores or views, of any formats, one after another.
+
+        train = pipeprep.concat([train, pipeprep.open("last_year.h5")])
+
+    Classes and columns are matched by name, and the first store's classes keep their numbers.
+    Raises UsageError if the images or the targets cannot be joined.
+    """
+    from pipeprep.reader.store import concat
+
+    return concat(stores)
 
 
 def _notebook_html(store: "Store") -> str:

@@ -112,21 +112,22 @@ class Overview(Report):
 
 
 def overview(store: Store, label: str) -> Overview:
-    contents, labels = store.stored.contents, store.labels
-    rows = contents.rows[store.rows]
+    """Of a concatenation, the version and the recipe are the first store's."""
+    stores, labels = store.all_stored, store.labels
+    contents, rows = stores[0].contents, store.pixels.entries(store.rows)
     mean, std = store.stats()
     folds = labels.folds
     fold_names, fold_sizes = np.unique([] if folds is None else folds, return_counts=True)
     return Overview(
         path=label,
-        format=store.stored.format.name,
-        version=store.stored.manifest["pipeprep"],
+        format=" + ".join(dict.fromkeys(one.format.name for one in stores)),
+        version=stores[0].manifest["pipeprep"],
         images=len(store),
         shape=list(store.shape),
         dtype=store.dtype.name,
-        encoding=store.recipe.encoding,
-        bytes=store.stored.size,
-        source_bytes=contents.source_bytes,
+        encoding=" + ".join(dict.fromkeys(one.contents.recipe.encoding for one in stores)),
+        bytes=sum(one.size for one in stores),
+        source_bytes=sum(one.contents.source_bytes for one in stores),
         recipe=[step.to_json() for step in contents.steps],
         target=str(labels.target) if labels.target else None,
         class_counts=_class_counts(labels),
@@ -139,17 +140,22 @@ def overview(store: Store, label: str) -> Overview:
         mean=mean.tolist(),
         std=std.tolist(),
         conversions=conversions.tally(rows["conversions"]),
-        skipped=contents.skipped,
-        duplicates=duplicate_sets(rows, labels, signatures_of(_with_signatures(store), store.rows)),
         like=description_of(contents),
+        skipped=[fault for one in stores for fault in one.contents.skipped],
+        duplicates=duplicate_sets(rows, labels, _signatures(store)),
     )
 
 
-def _with_signatures(store: Store) -> Stored:
+def _signatures(store: Store) -> Array:
+    origins = store.pixels.origins(store.rows)
+    found = [signatures_of(_with_signatures(stored), rows) for stored, _, rows in origins]
+    return np.concatenate(found)[np.concatenate([places for _, places, _ in origins]).argsort()]
+
+
+def _with_signatures(stored: Stored) -> Stored:
     """A store is opened without its signatures, which training has no use for."""
-    stored = store.stored
     if "signatures" in stored.manifest["arrays"]:
-        again = open_stored(store.path)
+        again = open_stored(stored.path)
         if again.manifest == stored.manifest and not again.damaged_arrays:
             return again
     return stored
@@ -167,7 +173,7 @@ def as_html(store: Store) -> str:
     picture = io.BytesIO()
     contact_sheet(store).save(picture, "JPEG", quality=90)
     return (
-        f"<pre>{html.escape(str(overview(store, store.path.name)))}</pre>"
+        f"<pre>{html.escape(str(overview(store, store.name)))}</pre>"
         f'<img src="data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}">'
     )
 
@@ -176,6 +182,9 @@ def _class_counts(labels: Labels) -> dict[str, int]:
     if labels.targets is None or labels.target is None or labels.class_of_rows() is None:
         return {}
     classes = labels.target.classes or []
+    if labels.target.kind == "soft":
+        counts = np.bincount(np.asarray(labels.class_of_rows()), minlength=len(classes))
+        return dict(zip(classes, counts.tolist(), strict=False))
     if sets := labels.label_sets():
         counts = np.bincount(sets.indices, minlength=sets.width)
         return dict(zip(classes, counts.tolist(), strict=False))

@@ -25,6 +25,8 @@ class Target:
     multi-label  float32 (N, K)   names each position
     vector       float32 (N, K)   None
     columns      float32 (N, K)   the column names
+    soft         float32 (N, K)   names each position, or None; only a view has this kind
+                 float32 (N,)     two classes, and the target is the chance of the second
     """
 
     kind: str
@@ -42,6 +44,8 @@ class Target:
             return f"{counted(len(self.columns), 'column')}: {names}"
         if self.kind == "vector":
             return f"{names} (vectors)"
+        if self.kind == "soft":
+            return f"{names} (soft labels)"
         if self.classes is None:
             return f"{names} ({'real values' if self.kind == 'real' else 'integers'})"
         several = "multi-label, " if self.kind == "multi-label" else ""
@@ -99,9 +103,12 @@ class Labels:
         )
 
     def class_of_rows(self) -> Array | None:
-        """One class a row: its own, or its rarest label (-1 for none). None for real values."""
+        """One class a row: its own, likeliest or rarest (-1 for none). None for real values."""
         if self.target and self.target.kind == "class":
             return np.asarray(self.targets)
+        if self.target and self.target.kind == "soft":
+            chances = np.asarray(self.targets)
+            return chances.argmax(axis=1) if chances.ndim == 2 else (chances > 0.5).astype(int)
         if (sets := self.label_sets()) is None:
             return None
         rarest_first = np.lexsort((np.bincount(sets.indices)[sets.indices], sets.owners))
@@ -115,7 +122,8 @@ class Labels:
             return ""
         value, classes = self.targets[row], self.target.classes
         if value.ndim == 0:
-            return classes[value] if classes and 0 <= value < len(classes) else str(value)
+            is_class = self.target.kind == "class" and 0 <= value < len(classes or ())
+            return classes[value] if classes and is_class else str(value)
         if classes and np.isin(value, (0, 1)).all():
             return " + ".join(classes[k] for k in np.flatnonzero(value[: len(classes)]))
         return " ".join(f"{number:.4g}" for number in value)

@@ -12,5 +12,9 @@ TABLE_CELLS = 50_000_000
 LARGE_ARRAY_BYTES = 64_000_000
 # The padded table of an NPY store, whose size the table file's does not bound.
 TABLE_STORED_BYTES = 2_000_000_000
+# A text column with more values than this cannot be a one-hot feature.
+CATEGORIES = 256
+# Larger integers are quantities or codes; a list that named each number up to them would be absurd.
+NUMBERED_CLASSES = 2**18
 MANIFEST_BYTES = 512_000_000
 SHARDS = 4_096

@@ -7,7 +7,7 @@ into a batch (`read_into`), and any rows can be read one at a time (`one_by_one`
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pipeprep.model.errors import PipeprepError, StoreError, UsageError
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import byte_size, listed
 from pipeprep.reader.mapped import MappedFiles
+from pipeprep.store.formats.contract import Stored
 from pipeprep.system.memory import physical_memory
 
 # Raw rows are copied this much at a time, so that each is still in the processor's cache when used.
@@ -36,13 +37,22 @@ class PixelSource(ABC):
     """Every method is safe from any thread. `rows` are always those of the whole store."""
 
     decodes: bool  # whether reading a row is more than a copy
+    count: int  # of the rows of the whole store
     row_bytes: int  # of a decoded row; the mean, where rows have their own shapes
     payload_bytes: float  # the mean length of a row on disk
     total_bytes: int  # of all the rows on disk
 
-    def __init__(self, files: MappedFiles, field: Field) -> None:
+    def __init__(self, files: tuple[MappedFiles, ...], field: Field) -> None:
         self.files, self.field = files, field
         self.shape, self.dtype = field.shape, np.dtype(field.dtype)
+
+    @abstractmethod
+    def other_field(self, name: str) -> "PixelSource":
+        """Another field of the same rows."""
+
+    @abstractmethod
+    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
+        """Each store that holds some of these rows, their places in `rows`, and its own numbers."""
 
     @abstractmethod
     def entries(self, rows: Array) -> Array:
@@ -59,6 +69,12 @@ class PixelSource(ABC):
     @abstractmethod
     def read_ahead(self, rows: Array) -> None:
         """Bring a run of rows into the page cache with sequential reads."""
+
+    def read_to_places(self, out: Array, places: Array, rows: Array) -> None:
+        """As `read_into`, but filling only `out[places]`."""
+        images = np.empty((len(rows), *out.shape[1:]), self.dtype)
+        self.read_into(images, rows)
+        out[places] = images
 
     def sizes(self, rows: Array) -> Array:
         """(B, 2): the height and width of each row."""
@@ -92,8 +108,9 @@ class StoredPixels(PixelSource):
         names = [field.name for field in contents.schema]
         if name not in names:
             raise UsageError(f"there is no field {name!r}, only {listed(names)}")
-        self._number, self._count = names.index(name), len(names)
-        super().__init__(files, contents.schema[self._number])
+        self._number, self._fields = names.index(name), len(names)
+        super().__init__((files,), contents.schema[self._number])
+        self._files, self.count = files, len(contents)
         self._entries = entries = contents.index[:, self._number]
         self.decodes = self.field.encoding != "raw"
         sizes = self.sizes(np.arange(1 if self.field.size else len(entries)))
@@ -101,8 +118,17 @@ class StoredPixels(PixelSource):
         self.total_bytes = int(entries["length"].sum())
         self.payload_bytes = self.total_bytes / len(entries)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredPixels, (self._files, self.field.name)
+
+    def other_field(self, name: str) -> PixelSource:
+        return StoredPixels(self._files, name)
+
+    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
+        return [(self._files.stored, np.arange(len(rows)), rows)]
+
     def _cells(self, rows: Array) -> Array:
-        return rows if self._count == 1 else rows * self._count + self._number
+        return rows if self._fields == 1 else rows * self._fields + self._number
 
     def entries(self, rows: Array) -> Array:
         found: Array = self._entries[rows]
@@ -111,10 +137,21 @@ class StoredPixels(PixelSource):
     def read_into(self, out: Array, rows: Array) -> None:
         cells = self._cells(rows)
         if not self.decodes:
-            self.files.copy_into(out.reshape(len(cells), -1).view(np.uint8), cells)
+            self._files.copy_into(out.reshape(len(cells), -1).view(np.uint8), cells)
             return
-        for index, payload in enumerate(self.files.payloads(cells)):
+        for index, payload in enumerate(self._files.payloads(cells)):
             self._decode(out[index], payload, cells[index])
+
+    def read_to_places(self, out: Array, places: Array, rows: Array) -> None:
+        cells = self._cells(rows)
+        if self.decodes:
+            for place, payload, cell in zip(
+                places.tolist(), self._files.payloads(cells), cells.tolist(), strict=True
+            ):
+                self._decode(out[place], payload, cell)
+        else:
+            lines = out.reshape(len(out), -1).view(np.uint8)
+            self._files.copy_into([lines[place] for place in places.tolist()], cells)
 
     def one_by_one(self, rows: Array, shrinks: Sequence[int] | None = None) -> Iterator[Decoded]:
         step = max(1, _RUN_BYTES // max(1, int(self.payload_bytes)))
@@ -132,13 +169,13 @@ class StoredPixels(PixelSource):
             return self.read(rows)
         depth, sizes = self.field.depth, self.sizes(rows).tolist()
         images = [np.empty((height, width, depth), self.dtype) for height, width in sizes]
-        self.files.copy_into([one.reshape(-1).view(np.uint8) for one in images], self._cells(rows))
+        self._files.copy_into([one.reshape(-1).view(np.uint8) for one in images], self._cells(rows))
         return images
 
     def _decoded(self, rows: Array, shrinks: Sequence[int]) -> Iterator[Decoded]:
         cells = self._cells(rows)
         for cell, payload, (height, width), shrink in zip(
-            cells, self.files.payloads(cells), self.sizes(rows).tolist(), shrinks, strict=True
+            cells, self._files.payloads(cells), self.sizes(rows).tolist(), shrinks, strict=True
         ):
             if max(height, width) < _LEAST_SHRUNK_SIDE:
                 shrink = 1
@@ -153,10 +190,10 @@ class StoredPixels(PixelSource):
         except (PipeprepError, MemoryError):
             raise
         except Exception as error:  # Each decoder has its own exceptions.
-            raise self.files.damaged(cell, f"cannot be decoded ({error})") from None
+            raise self._files.damaged(cell, f"cannot be decoded ({error})") from None
 
     def read_ahead(self, rows: Array) -> None:
-        self.files.read_ahead(self._cells(rows))
+        self._files.read_ahead(self._cells(rows))
 
 
 class CachedPixels(PixelSource):
@@ -167,7 +204,7 @@ class CachedPixels(PixelSource):
     def __init__(self, source: PixelSource, rows: Array) -> None:
         super().__init__(source.files, source.field)
         self._source = source
-        self.row_bytes = source.row_bytes
+        self.count, self.row_bytes = source.count, source.row_bytes
         self.payload_bytes, self.total_bytes = source.payload_bytes, source.total_bytes
         self.rows = np.unique(rows)
         self.check_fits(len(self.rows))
@@ -176,6 +213,16 @@ class CachedPixels(PixelSource):
         self._starts = np.append(0, np.cumsum(self._sizes.prod(axis=1) * self.field.depth))
         self._values = np.empty(self._starts[-1], self.dtype)
         self._filled = np.zeros(len(self.rows), bool)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds no pixels, so it comes back as the source."""
+        return self._source.__reduce__()  # type: ignore[return-value]
+
+    def other_field(self, name: str) -> PixelSource:
+        return self._source.other_field(name)
+
+    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
+        return self._source.origins(rows)
 
     @cached_property
     def _matrix(self) -> Array:

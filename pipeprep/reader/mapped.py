@@ -11,7 +11,8 @@ import os
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -21,6 +22,7 @@ from pipeprep.model.errors import StoreError
 from pipeprep.model.wording import printable
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.manifest import REPAIR
+from pipeprep.store.opening import open_whole
 
 # Each map holds a file descriptor. Shards beyond these are opened for each read.
 _MOST_MAPS = 128
@@ -59,6 +61,9 @@ class MappedFiles:
         self._bytes = {part: np.frombuffer(one, np.uint8) for part, one in self._maps.items()}
         self._matrix = self._as_matrix()
         self._trust = self._new_trust()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self.stored.path, self.stored.manifest["checksum"])
 
     def _map(self, part: int) -> bool:
         """False if the process is short of descriptors, and the file is one of many."""
@@ -255,6 +260,13 @@ class MappedFiles:
                     file.seek(start)
                     for position in range(start, end, len(buffer)):
                         file.readinto(buffer[: end - position])
+
+
+def _reopened(path: Path, identity: str) -> MappedFiles:
+    stored = open_whole(path)
+    if stored.manifest["checksum"] != identity:
+        raise StoreError(f"{path} has been replaced since this view of it was made; open it again")
+    return MappedFiles(stored)
 
 
 def _short_of_descriptors(descriptor: int) -> bool:

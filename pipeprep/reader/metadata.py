@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.model.arrays import Array, blanks, is_text, readable, text_array
-from pipeprep.model.errors import UsageError
+from pipeprep.model.arrays import Array, blanks, is_text, readable, text_array, texts, utf8
+from pipeprep.model.errors import UsageError, require
 from pipeprep.model.labels import Labels, find_column, named_column
-from pipeprep.model.wording import counted, listed
+from pipeprep.model.wording import counted, listed, printable
 
 Fill = float | Mapping[str, float] | None
 
@@ -51,6 +51,32 @@ def frozen(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def rows_with(value: Any, cells: Array, name: str) -> Array:
+    """A mask of the rows of a column that hold this value, or one of a list of values."""
+    chosen = np.zeros(len(cells), bool)
+    for one in value if isinstance(value, list | tuple | set | np.ndarray) else [value]:
+        matches = cells == (utf8(str(one)) if is_text(cells) else one)
+        if not np.any(matches):
+            present = readable(np.unique(cells[~blanks(cells)]))
+            raise UsageError(f"there is no {printable(name)} {one!r}, only {listed(present)}")
+        chosen |= matches
+    return chosen
+
+
+def as_frame(labels: Labels) -> Any:
+    pandas = require("pandas", "tables", "to_pandas")
+    own = {"id": labels.ids}
+    if labels.targets is not None:
+        own["target"] = np.array(labels.targets)
+    columns: dict[str, Any] = {}
+    for name, cells in labels.beside(own).items():
+        if is_text(cells):
+            columns[name] = [text or None for text in texts(cells)]
+        else:
+            columns[name] = list(cells) if cells.ndim > 1 else cells
+    return pandas.DataFrame(columns)
 
 
 def feature_matrix(labels: Labels, names: Sequence[str], fill: Fill) -> Array:

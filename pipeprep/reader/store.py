@@ -1,7 +1,12 @@
-"""`pipeprep.open`, and the Store that it returns."""
+"""`pipeprep.open`, `pipeprep.concat`, and the Store that they return.
+
+A Store is a view: a source of pixels, the numbers of some of its rows, and their labels. Every way
+to make another view changes the numbers or the labels, and shares the pixels.
+"""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -11,15 +16,18 @@ import numpy as np
 from pipeprep.config.option import Location
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.pixels import full_scale
-from pipeprep.model.arrays import Array, is_text, readable, utf8
-from pipeprep.model.errors import BadImage, StoreError, UsageError
-from pipeprep.model.labels import Labels
-from pipeprep.model.recipe import Recipe
+from pipeprep.model.arrays import Array, checksum, readable, text_array
+from pipeprep.model.errors import BadImage, UsageError
+from pipeprep.model.labels import FOLD, Labels, named_column
+from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import counted, dimensions, listed
 from pipeprep.reader.decoded import CachedPixels, PixelSource, StoredPixels
+from pipeprep.reader.given_labels import places_of, with_columns, with_targets
+from pipeprep.reader.joined_labels import join_labels
+from pipeprep.reader.joined_pixels import join_pixels
 from pipeprep.reader.mapped import MappedFiles
-from pipeprep.reader.metadata import Table, frozen
+from pipeprep.reader.metadata import Table, as_frame, frozen, rows_with
 from pipeprep.reader.prefetch import default_threads, prefetched
 from pipeprep.reader.stats import channel_sums, mean_and_std
 from pipeprep.store.fetch import local_store
@@ -37,9 +45,18 @@ def open(path: Location, html: Html = None) -> "Store":
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"a store is opened from a path or a URL, not {type(path).__name__}")
     stored = open_whole(local_store(os.path.expanduser(path)).absolute())
-    return Store(
-        stored, StoredPixels(MappedFiles(stored), IMAGE), np.arange(len(stored.contents)), html
-    )
+    return Store(StoredPixels(MappedFiles(stored), IMAGE), np.arange(len(stored.contents)), html)
+
+
+def concat(stores: Iterable["Store"]) -> "Store":
+    """A view of the rows of each store in turn. Raises UsageError if they cannot be joined."""
+    is_list = isinstance(stores, Iterable) and not isinstance(stores, Store)
+    views = list(stores) if is_list else []
+    if not views or not all(isinstance(view, Store) for view in views):
+        raise UsageError("concat takes a list of one or more open stores, as in concat([a, b])")
+    pixels, rows = join_pixels([(view.pixels, view.rows) for view in views])
+    labels = join_labels([view.labels for view in views], [view.name for view in views])
+    return Store(pixels, rows, views[0]._html, labels, any(view.relabelled for view in views))
 
 
 class Store:
@@ -50,8 +67,19 @@ class Store:
     A damaged image raises StoreError when it is first read.
     """
 
-    def __init__(self, stored: Stored, pixels: PixelSource, rows: Array, html: Html) -> None:
-        self.stored, self.pixels, self.rows, self._html = stored, pixels, rows, html
+    def __init__(
+        self,
+        pixels: PixelSource,
+        rows: Array,
+        html: Html,
+        labels: Labels | None = None,  # of these rows; None for those that are stored
+        relabelled: bool = False,  # whether `with_targets` has had a say
+    ) -> None:
+        self.pixels, self.rows, self._html = pixels, rows, html
+        self._own_labels, self.relabelled = labels, relabelled
+
+    def _through(self, pixels: PixelSource) -> "Store":
+        return Store(pixels, self.rows, self._html, self._own_labels, self.relabelled)
 
     def close(self) -> None:
         """Let go of the files, which a store shares with all its views and their Loaders.
@@ -59,7 +87,8 @@ class Store:
         Reading an image from any of them then raises StoreError. Labels stay readable, and so do
         images already decoded by `load()` or a cache.
         """
-        self.pixels.files.close()
+        for files in self.pixels.files:
+            files.close()
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +100,7 @@ class Store:
         return len(self.rows)
 
     def __getitem__(self, index: Any) -> Any:
-        rows = self._select(index)
+        rows = np.asarray(self.rows[_checked(index)])
         images = self.pixels.read(rows.reshape(-1))
         if not isinstance(images, list):
             return images.reshape(*rows.shape, *images.shape[1:])
@@ -82,21 +111,37 @@ class Store:
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
-    def _select(self, index: Any) -> Array:
-        if isinstance(index, tuple):
-            raise IndexError("a store takes one index; for several images give a list")
-        if isinstance(index, str):
-            raise IndexError(
-                f"a store takes positions; for an id, use store[store.ids == {index!r}]"
-            )
-        if not isinstance(index, slice):
-            index = np.asarray(index)
-            index = index if index.size else index.astype(np.int64)
-        return np.asarray(self.rows[index])
+    @property
+    def all_stored(self) -> list[Stored]:
+        """The stores on disk that this view draws on."""
+        return [files.stored for files in self.pixels.files]
+
+    @property
+    def stored(self) -> Stored:
+        """The one store on disk. A concatenation of several has `all_stored` and `stored_at`."""
+        first, *others = self.all_stored
+        if others:
+            raise UsageError(f"this needs a view of one store, and {self.name} joins several")
+        return first
+
+    def stored_at(self, index: int) -> Stored:
+        """The store on disk that holds this row."""
+        return self.pixels.origins(self.rows[[index]])[0][0]
 
     @property
     def path(self) -> Path:
-        return self.stored.path
+        """Of a concatenation, the first store's."""
+        return self.all_stored[0].path
+
+    @property
+    def name(self) -> str:
+        return " + ".join(stored.path.name for stored in self.all_stored)
+
+    @property
+    def fields(self) -> list[str]:
+        """The names that `field` takes."""
+        first, *others = ([one.name for one in s.contents.schema] for s in self.all_stored)
+        return [name for name in first if all(name in names for names in others)]
 
     @property
     def shape(self) -> tuple[int, int | None, int | None, int]:
@@ -120,16 +165,19 @@ class Store:
 
     @property
     def recipe(self) -> Recipe:
-        return self.stored.contents.recipe
+        """Of a concatenation, the first store's."""
+        return self.all_stored[0].contents.recipe
 
     @cached_property
     def labels(self) -> Labels:
+        if self._own_labels is not None:
+            return self._own_labels
         labels = self.stored.contents.labels
         return labels if self._is_whole else labels.take(self.rows)
 
     @property
     def _is_whole(self) -> bool:
-        return np.array_equal(self.rows, np.arange(len(self.stored.contents)))
+        return np.array_equal(self.rows, np.arange(self.pixels.count))
 
     @cached_property
     def ids(self) -> Array:
@@ -143,33 +191,63 @@ class Store:
     @cached_property
     def classes(self) -> list[str] | None:
         """`classes[t]` names the target `t`, or position `t` of a row of several."""
-        target = self.stored.contents.labels.target
+        target = self.labels.target
         return list(target.classes) if target and target.classes else None
 
     @cached_property
     def table(self) -> Table:
         return Table.of(self.labels)
 
+    def to_pandas(self) -> Any:
+        """A DataFrame of `id`, `target` (as in `targets`) and every column, with blanks missing."""
+        return as_frame(self.labels)
+
     def subset(self, indices_or_mask: Any) -> "Store":
-        """A view of these rows. Nothing is copied."""
-        rows = self._select(indices_or_mask).reshape(-1)
-        return Store(self.stored, self.pixels, rows, self._html)
+        """A view of these rows. No pixel is copied, here or in any other view."""
+        index, labels = _checked(indices_or_mask), self._own_labels
+        if labels is not None:
+            labels = labels.take(np.arange(len(self))[index].reshape(-1))
+        return Store(self.pixels, self.rows[index].reshape(-1), self._html, labels, self.relabelled)
+
+    def select(self, ids: Iterable[str | int] | str) -> "Store":
+        """A view of the rows with these ids, in this order. Each must name exactly one row."""
+        wanted = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+        return self.subset(
+            places_of(text_array(list(map(str, wanted))), self.labels.ids, self.name)
+        )
+
+    def split(self, fold: Any = 0, column: str = FOLD) -> tuple["Store", "Store"]:
+        """(training, validation) views: validation has the rows whose `column` holds `fold`."""
+        if column == FOLD and self.labels.folds is None:
+            raise UsageError(f"{self.path} has no fold column; pack it again with --folds 5")
+        name = named_column(str(column), self.labels.columns, "split")
+        held_out = rows_with(fold, self.labels.columns[name], name)
+        return self.subset(~held_out), self.subset(held_out)
+
+    def with_targets(self, targets: Any, classes: Sequence[str] | None = None) -> "Store":
+        """A view with other targets, one for each row, or with None, without any.
+
+        Integers are class numbers, and text is class names. Floats are real values or soft labels,
+        (N,) or (N, K). The store's classes are kept, unless `classes` names others.
+        """
+        labels = with_targets(self.labels, targets, classes)
+        return Store(self.pixels, self.rows, self._html, labels, relabelled=True)
+
+    def with_columns(self, /, **columns: Any) -> "Store":
+        """A view with these columns added or replaced: a value for each row, or one for all."""
+        labels = with_columns(self.labels, columns)
+        return Store(self.pixels, self.rows, self._html, labels, self.relabelled)
 
     def field(self, name: str) -> "Store":
         """A view of these rows that gives another of their fields in place of the image."""
-        return Store(self.stored, StoredPixels(self.pixels.files, name), self.rows, self._html)
+        return self._through(self.pixels.other_field(name))
 
-    def split(self, fold: int | str = 0) -> tuple["Store", "Store"]:
-        """(training, validation) views: the validation rows are those of `fold`."""
-        folds = self.labels.folds
-        if folds is None:
-            raise UsageError(f"{self.path} has no fold column; pack it again with --folds 5")
-        held_out = folds == (utf8(str(fold)) if is_text(folds) else fold)
-        if not np.any(held_out):
-            raise UsageError(
-                f"there is no fold {fold!r}, only {listed(readable(np.unique(folds)))}"
-            )
-        return self.subset(~held_out), self.subset(held_out)
+    def rows_checksum(self) -> str:
+        """Tells this view from one of other rows. It does not change with `load` or a pickle."""
+        numbers, owners = np.empty((2, len(self)), np.int64)
+        for stored, places, rows in self.pixels.origins(self.rows):
+            numbers[places], owners[places] = rows, int(stored.manifest["checksum"][:15], 16)
+        return checksum(numbers + owners if (owners != owners[:1]).any() else numbers)
 
     def stats(self) -> tuple[Array, Array]:
         """(mean, std) of each channel on 0-1, over every pixel of exactly this view's rows."""
@@ -188,7 +266,7 @@ class Store:
         """The same view, decoded into RAM."""
         cached = CachedPixels(self.pixels, self.rows)
         self._in_blocks(cached.fill, len(cached.rows))
-        return Store(self.stored, cached, self.rows, self._html)
+        return self._through(cached)
 
     def _in_blocks(self, action: Callable[[int, int], Any], count: int) -> list[Any]:
         step = max(1, _BLOCK_BYTES // self.pixels.row_bytes)
@@ -206,7 +284,7 @@ class Store:
         from pipeprep.imaging.sample import Sample
         from pipeprep.imaging.transform import check_given_again, load_transform
 
-        steps, loaded = self.stored.contents.steps, load_transform(transform)
+        steps, loaded = self._common_steps(), load_transform(transform)
         check_given_again(steps, loaded, "it again as transform=")
         if loaded and not any(step.transform for step in steps):
             raise UsageError("this store was made without a transform")
@@ -237,21 +315,41 @@ class Store:
         decode_into(prepared, rendered.payloads[0], self.recipe.encoding)
         return prepared
 
+    def _common_steps(self) -> Steps:
+        """The first store's, if the others differ from them in no more than their encoding."""
+        chains = [stored.contents.steps for stored in self.all_stored]
+        decoded = {
+            (*steps[:-1], replace(steps[-1], encoding="raw", quality=Recipe.quality))
+            for steps in chains
+        }
+        if len(decoded) > 1:
+            raise UsageError(
+                f"the stores in {self.name} have different recipes; call prepare on one of them"
+            )
+        return chains[0]
+
     def __reduce__(self) -> tuple[Any, ...]:
-        identity = self.stored.manifest["checksum"]
-        rows = slice(None) if self._is_whole else self.rows
-        return _reopened, (self.path, identity, rows, self._html, self.pixels.field.name)
+        rows = None if self._is_whole else self.rows
+        return _unpickled, (self.pixels, rows, self._html, self._own_labels, self.relabelled)
 
     def __repr__(self) -> str:
         shape = dimensions(self.image_shape)
-        return f"<Store {self.path.name}: {counted(len(self), 'image')} of {shape} {self.dtype}>"
+        return f"<Store {self.name}: {counted(len(self), 'image')} of {shape} {self.dtype}>"
 
     def _repr_html_(self) -> str | None:
         return self._html(self) if self._html else None
 
 
-def _reopened(path: Path, identity: str, rows: Any, html: Html = None, field: str = IMAGE) -> Store:
-    store = open(path, html)
-    if store.stored.manifest["checksum"] != identity:
-        raise StoreError(f"{path} has been replaced since this view of it was made; open it again")
-    return store.field(field).subset(rows)
+def _unpickled(pixels: PixelSource, rows: Array | None, *others: Any) -> Store:
+    return Store(pixels, np.arange(pixels.count) if rows is None else rows, *others)
+
+
+def _checked(index: Any) -> Any:
+    if isinstance(index, tuple):
+        raise IndexError("a store takes one index; for several images give a list")
+    if isinstance(index, str):
+        raise IndexError(f"a store takes positions; for an id, use store[store.ids == {index!r}]")
+    if isinstance(index, slice):
+        return index
+    index = np.asarray(index)
+    return index if index.size else index.astype(np.int64)

@@ -104,6 +104,11 @@ def tfrecord_dataset(
         seed = _drawn_seed(tf) if shuffle else 0
     seed = check_whole("seed", seed, 0) + epoch * 1_000_003
     factors = Scaling.of(normalize, view, transformed=False).before
+    if len(view.all_stored) > 1 or view.relabelled or view.pixels.field.name != IMAGE:
+        raise UsageError(
+            "tfrecord_dataset reads the images and targets that one store's records hold, so it "
+            "cannot serve a concatenation, with_targets or another field; use tf_dataset"
+        )
     if not view.stored.format.sharded:
         raise UsageError(f"{view.path.name} is not a TFRecord store; use tf_dataset")
     if not len(view) or (np.diff(np.sort(view.rows) if shuffle else view.rows) <= 0).any():

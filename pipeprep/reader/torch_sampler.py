@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pipeprep.model.arrays import checksum
 from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import check_whole
@@ -25,7 +24,7 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
         self.batches, self.own_order, self.finds_rank = batches, order, finds_rank
         self._feed = batches.feed
         self._seed_is_shared = self._feed.seed_given
-        self._rows_checksum = checksum(self._feed.store.rows)
+        self._rows_checksum = self._feed.store.rows_checksum()
         self._next = self.reached = Position(self._feed.first_epoch)
         self._claimed: Position | None = None
         self._peeks = 0

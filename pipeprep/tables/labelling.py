@@ -13,8 +13,6 @@ from pipeprep.tables.merge import Table
 from pipeprep.tables.row_options import with_targets_ready
 from pipeprep.tables.targets import encode_targets
 
-_MOST_CATEGORIES = 256
-
 
 def table_labels(
     table: Table, ids: Array, rows: Array, settings: TableSettings, like: Labels | None
@@ -62,7 +60,7 @@ def _column(table: Table, name: str, as_written: bool, like: Labels | None) -> A
 def _categories(table: Table, name: str, column: Array, like: Labels | None) -> list[str] | None:
     if like and (twin := find_column(name, like.categories)):
         return like.categories[twin]
-    if is_text(column) and len(seen := set(table.columns[name])) <= _MOST_CATEGORIES:
+    if is_text(column) and len(seen := set(table.columns[name])) <= limits.CATEGORIES:
         return sorted(seen - {""})
     return None
 

@@ -23,8 +23,6 @@ from pipeprep.tables.list_cells import classes_in, numbers_in, separator_of
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
 
-# Larger integers are quantities or codes; a list that named each number up to them would be absurd.
-_MOST_CLASSES = 2**18
 _CLASS_NUMBER = re.compile(r"0|[1-9][0-9]{0,5}")
 _FLAGS = {"true": "1", "false": "0"}
 
@@ -94,7 +92,7 @@ def _integers(
         table, name, fractions, "a target that is no integer", "The --like store's are integers."
     )
     least, most = values[~absent].min(), values[~absent].max()
-    numbered = not unnamed and least >= 0 and most < _MOST_CLASSES
+    numbered = not unnamed and least >= 0 and most < limits.NUMBERED_CLASSES
     classes = list(map(str, range(int(most) + 1))) if numbered else None
     return Target("class", [name], classes), values[rows].astype(np.int64)
 
@@ -112,7 +110,7 @@ def _class_names(cells: list[str], known: Collection[str]) -> list[str]:
 
 def _class_list(names: Collection[str]) -> list[str]:
     """Sorted, except that a class called 10 is class 10 where all are called so."""
-    if all(_CLASS_NUMBER.fullmatch(name) and int(name) < _MOST_CLASSES for name in names):
+    if all(_CLASS_NUMBER.fullmatch(name) and int(name) < limits.NUMBERED_CLASSES for name in names):
         return list(map(str, range(max(map(int, names)) + 1)))
     return sorted(names)
 
