@@ -28,6 +28,7 @@ from pipeprep.reader.arguments import (
 from pipeprep.reader.augment import Augment, Augmentation, Draw
 from pipeprep.reader.buffers import Buffers
 from pipeprep.reader.decoded import CachedPixels
+from pipeprep.reader.keys import Keys, check_keys
 from pipeprep.reader.metadata import Fill, feature_matrix
 from pipeprep.reader.order import BLOCKS_MIXED, Order, Position, Shuffle, random_state
 from pipeprep.reader.prefetch import default_threads, prefetched
@@ -58,6 +59,7 @@ class FeedOptions(TypedDict, total=False):
     world_size: int | None
     columns: Sequence[str] | str | None
     fill: Fill
+    keys: Keys
     threads: int | None
 
 
@@ -109,6 +111,7 @@ class Feed:
             raise UsageError(f"rot90 needs square images, and these are {height}x{width}")
         names = check_columns(options.get("columns"), options.get("fill"))
         self.features = feature_matrix(store.labels, names, options.get("fill")) if names else None
+        self.keys = check_keys(options.get("keys"), bool(names))
         largest = min(self.order.batch_size, len(store))
         store.pixels.check_fits(largest)
         self.batch_bytes = largest * store.pixels.row_bytes

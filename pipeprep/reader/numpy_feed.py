@@ -10,6 +10,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.reader.augment import augmented
 from pipeprep.reader.feed import Batch, Feed, FeedOptions, Pass
+from pipeprep.reader.keys import keyed
 from pipeprep.reader.order import Position
 from pipeprep.reader.scaling import Factors, check_transformed
 
@@ -49,6 +50,9 @@ class NumpyFeed(Feed):
         images = images.astype(self.dtype, copy=False)
         if self.transform is not None and not after:
             images = self.transform(images)
+        if self.keys:
+            parts = {"image": images, "features": batch.features, "target": batch.targets}
+            return keyed(self.keys, row=batch.rows.copy(), **parts)
         return structured(images, batch.features, batch.targets)
 
 

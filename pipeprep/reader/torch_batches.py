@@ -11,6 +11,7 @@ import numpy as np
 from pipeprep.model.errors import StoreError, UsageError
 from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.feed import Batch, Feed
+from pipeprep.reader.keys import keyed
 from pipeprep.reader.torch_ops import Values, cropped, signed, torch, turned
 
 _UPLOAD_BYTES = 64_000_000
@@ -28,7 +29,7 @@ class TensorBatches:
     def __reduce__(self) -> tuple[Any, ...]:
         return TensorBatches, (self.feed, self.device, self._dtype)
 
-    def receive(self, tensors: dict[str, torch.Tensor], copied: Any) -> tuple[Any, Any]:
+    def receive(self, tensors: dict[str, torch.Tensor], copied: Any) -> Any:
         """On the caller's thread: `(inputs, targets)` from what `fetch` gave."""
         if copied:
             stream = torch.cuda.current_stream(self.device)
@@ -38,12 +39,17 @@ class TensorBatches:
         images = tensors["images"] if self._on_cpu else self._finish(tensors)
         if self.feed.transform is not None:
             images = self._values.transformed(images, self.feed.transform)
+        if self.feed.keys:
+            parts = {"target": tensors.get("targets"), "features": tensors.get("features")}
+            return keyed(self.feed.keys, image=images, row=tensors.get("row"), **parts)
         inputs = (images, tensors["features"]) if "features" in tensors else images
         return inputs, tensors.get("targets")
 
     def fetch(self, batch: Batch) -> tuple[dict[str, torch.Tensor], Any]:
         """On a reader thread: the batch's tensors on their way to the device."""
         arrays = {"features": batch.features, "targets": batch.targets}
+        if "row" in self.feed.keys:
+            arrays["row"] = batch.rows.copy()
         if draw := batch.draw:
             flips = np.stack([draw.swap, draw.flip_rows, draw.flip_columns])
             arrays["flips"] = flips if flips.any() else None

@@ -1,14 +1,20 @@
 """`Dataset`: a store's samples one at a time, for a stock DataLoader."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pipeprep.config.option import Location
-from pipeprep.reader.arguments import check_transform
+from pipeprep.imaging.pixels import as_image
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError
+from pipeprep.model.wording import dimensions
+from pipeprep.reader.arguments import check_columns, check_transform
 from pipeprep.reader.feed import as_store
-from pipeprep.reader.scaling import Normalize, Scaling
+from pipeprep.reader.keys import Keys, check_keys, keyed
+from pipeprep.reader.metadata import Fill, feature_matrix
+from pipeprep.reader.scaling import Normalize, Scaling, check_transformed
 from pipeprep.reader.store import Store
 from pipeprep.reader.torch_ops import Values, signed, torch
 
@@ -16,22 +22,35 @@ from pipeprep.reader.torch_ops import Values, signed, torch
 class Dataset(torch.utils.data.Dataset[Any]):
     """Samples of `(image, target)`, or the image alone without a target, for a stock DataLoader.
 
-    The image is a CHW tensor. With `normalize`, `transform` gets it on 0-1, and the mean and std
-    come last. Workers receive the store's path and open it themselves, under any start method.
+    `transform` gets the image as a CHW "tensor", an HWC "numpy" array or a "pil" image. With
+    `normalize` it is on 0-1, and the mean and std come last. With `columns` the image becomes
+    `(image, features)`, and with `keys` a sample is a dict. Workers receive the store's path and
+    open it themselves, under any start method.
     """
 
     def __init__(
         self,
         store: Store | Location,
-        transform: Callable[[torch.Tensor], Any] | None = None,
+        transform: Callable[..., Any] | None = None,
         normalize: Normalize = None,
+        *,
+        image: Literal["tensor", "numpy", "pil"] = "tensor",
+        columns: Sequence[str] | str | None = None,
+        fill: Fill = None,
+        keys: Keys = None,
     ) -> None:
         self.store, self.transform = as_store(store), check_transform(transform)
+        _check_form(image, self.store, normalize)
+        self._form = image
+        names = check_columns(columns, fill)
+        self._features = feature_matrix(self.store.labels, names, fill) if names else None
+        self._keys = check_keys(keys, bool(names))
         # `transform` may be set or cleared later, so both ways to scale are kept.
         self._plain, self._around_transform = (
             Values(self.store, Scaling.of(normalize, self.store, split), None, torch.device("cpu"))
             for split in (False, True)
         )
+        self._after = Scaling.of(normalize, self.store, transformed=True).after
 
     def __len__(self) -> int:
         return len(self.store)
@@ -47,15 +66,61 @@ class Dataset(torch.utils.data.Dataset[Any]):
 
     def _samples(self, indices: Sequence[int]) -> list[Any]:
         rows = np.asarray(indices)
-        values = self._plain if self.transform is None else self._around_transform
+        images = self._images(rows)
+        if self.transform is not None:
+            images = [self._transformed(image, self.transform) for image in images]
+        features, targets = (
+            None if values is None else torch.from_numpy(values[rows])
+            for values in (self._features, self.store.labels.targets)
+        )
+        if self._keys:
+            parts = {"image": images, "target": targets, "features": features}
+            batch = keyed(self._keys, row=(rows % len(self)).tolist(), **parts)
+            return [{name: part[k] for name, part in batch.items()} for k in range(len(rows))]
+        inputs = images if features is None else list(zip(images, features, strict=True))
+        return inputs if targets is None else list(zip(inputs, targets, strict=True))
+
+    def _images(self, rows: Array) -> list[Any]:
         read = self.store[rows]
+        if self._form == "pil":
+            return [as_image(image) for image in read]
+        values = self._plain if self.transform is None else self._around_transform
         # Rows of their own shapes each make a batch of one.
         stacks = [image[None] for image in read] if isinstance(read, list) else [read]
         scaled = (values.scaled(torch.from_numpy(signed(stack))) for stack in stacks)
-        images = [image for stack in scaled for image in stack.permute(0, 3, 1, 2)]
-        if self.transform is not None:
-            images = [values.transformed(image, self.transform) for image in images]
-        targets = self.store.labels.targets
-        if targets is None:
-            return images
-        return list(zip(images, torch.from_numpy(targets[rows]), strict=True))
+        if self._form == "numpy":
+            return [image for stack in scaled for image in stack.numpy()]
+        return [image for stack in scaled for image in stack.permute(0, 3, 1, 2)]
+
+    def _transformed(self, image: Any, transform: Callable[..., Any]) -> Any:
+        result = (
+            transform(image=image)["image"] if _is_albumentations(transform) else transform(image)
+        )
+        if self._after and self._form == "numpy" and isinstance(result, np.ndarray):
+            check_transformed(result, result.dtype.kind == "f", -1, len(self._after.scale))
+            return result * self._after.scale + self._after.shift
+        return self._around_transform.transformed(result, lambda same: same)
+
+
+def _is_albumentations(transform: Any) -> bool:
+    """Its transforms take keywords alone, and return a dict."""
+    return any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__)
+
+
+def _check_form(form: str, store: Store, normalize: Normalize) -> None:
+    if form not in ("tensor", "numpy", "pil"):
+        raise UsageError(f'image is "tensor", "numpy" or "pil", not {form!r}')
+    if form != "pil":
+        return
+    if normalize is not None:
+        raise UsageError("a PIL image cannot hold the floats of normalize; do it in the transform")
+    depth = store.image_shape[2]
+    # Pillow would take the last of two or four --channels for transparency.
+    is_color = depth == 3 or (depth == 4 and not store.recipe.channels)
+    if not (store.dtype == np.uint8 and is_color) and not (
+        depth == 1 and store.dtype != np.float16
+    ):
+        raise UsageError(
+            f"a PIL image cannot hold {dimensions(store.image_shape)} {store.dtype}; "
+            f'use image="numpy"'
+        )
