@@ -5,7 +5,7 @@ Each function imports its work when it is called, so that `pipeprep --help` does
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipeprep.config.keywords import documented, keywords_of
 from pipeprep.config.option import Location
@@ -90,6 +90,7 @@ def resize(settings: ResizeSettings) -> "BuildReport":
 def verify(
     *store: Location | Sequence[Location],
     source: Location | None = None,
+    masks: Location | None = None,
     labels: Tables | None = None,
     strict: bool | None = None,
     text_encoding: str | None = None,
@@ -122,6 +123,18 @@ def info(settings: InfoSettings) -> "Overview":
     from pipeprep.inspect.info import info
 
     return info(settings)
+
+
+def to_rle(mask: Any, order: str) -> str:
+    """One (H, W) mask of yes and no as `start length` pairs, counted from 1, for a submission.
+
+        pipeprep.to_rle(test.restore(i, probabilities > 0.5), order="columns")
+
+    `order` is "columns" to count down the columns, or "rows" to count along the rows.
+    """
+    from pipeprep.model.run_lengths import to_rle
+
+    return to_rle(mask, order)
 
 
 @keywords_of(BenchSettings)

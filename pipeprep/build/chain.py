@@ -36,7 +36,7 @@ class Chain:
         return self.todo[-1]
 
 
-def plan_chains(job: Job, images: Catalog, probe: Probe) -> list[Chain]:
+def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None) -> list[Chain]:
     """A chain for each size."""
     settings, like, transform, encodings = (
         job.settings,
@@ -49,6 +49,8 @@ def plan_chains(job: Job, images: Catalog, probe: Probe) -> list[Chain]:
     *earlier, base = _inherited(done, like, settings.enlarge)
     check_given_again((*earlier, base), transform, "--transform again")
     given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
+    if default_fit and not like:
+        given.setdefault("fit", default_fit)
     if transform and all(step.transform_hash != transform.hash for step in done + like):
         if step := next((step for step in done if step.transform), None):
             raise UsageError(

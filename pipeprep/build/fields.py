@@ -1,35 +1,72 @@
 """The fields that a sample can have besides its image.
 
-A new kind of field subclasses `FieldKind` in a file of its own, and joins `FIELD_KINDS`. Every
-format then stores it, and resuming, updating, repairing and `verify` cover it.
+A new kind of field subclasses `FieldKind` in a file of its own. A function that gives an instance
+to the jobs that ask for it joins `FIELD_KINDS` in `sources`. Every format then stores the field,
+and resuming, updating, repairing and `verify` cover it.
+
+Its own options go into its `Field`, so rows are reused only while those stay the same, and `--like`
+does not repeat them. The methods are in the order in which a build calls them.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from pipeprep.config.settings import BuildSettings
+import numpy as np
+
+from pipeprep.build.job import Job
+from pipeprep.files.listing import Listing, Samples
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Geometry
+from pipeprep.model.labels import Labels
 from pipeprep.model.schema import Field
 from pipeprep.tables.catalog import Catalog
 
 
+class Decoded(NamedTuple):
+    values: Array  # (H, W, C)
+    conversions: int = 0  # bits of the kind's own choosing, kept in the row's index entry
+
+
 class FieldKind(ABC):
-    """Instances are pickled for the workers."""
+    """An instance serves one job. It is pickled for the workers, so it holds nothing large."""
 
     name: str
+    default_fit: str | None = None
+    # The table's columns that it reads. They are no labels, and an image may have several rows.
+    columns: tuple[str, ...] = ()
+    # Whether it is what a model learns, so that a table's only other column is not taken for that.
+    is_target = False
+
+    def images_among(self, listing: Listing) -> Listing:
+        """The source's listing less this field's own files."""
+        return listing
 
     @abstractmethod
-    def find_sources(self, settings: BuildSettings, images: Catalog) -> Catalog | None:
-        """Its files for each row of `images`, or None if this job does not ask for the field."""
+    def find_sources(
+        self, job: Job, listing: Listing, samples: Samples, images: Catalog
+    ) -> tuple[Catalog, Catalog]:
+        """The rows of `images` that stay, and its own files for each of them."""
+
+    def how_found(self, job: Job) -> dict[str, Any]:
+        """What the output records so that `verify` can find those files again."""
+        return {}
 
     @abstractmethod
-    def field(self, image: Field, encodings: Sequence[str]) -> Field:
-        """How it is stored beside this image, in an output that takes these encodings."""
+    def field(self, image: Field, encodings: Sequence[str], old: Field | None) -> Field:
+        """How it is stored in an output that takes these encodings, and so far has it as `old`."""
 
     @abstractmethod
-    def render(self, field: Field, files: Sequence[bytes], geometries: Sequence[Geometry]) -> Array:
-        """One row's (H, W, C) values, given what each step did to its image. Raises BadImage."""
+    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
+        """One row's values, once for all sizes. `geometry` is the image's. Raises BadImage."""
 
+    def fitted(self, field: Field, values: Array, geometries: Sequence[Geometry]) -> Array:
+        """Those values as one output stores them, given what each step did to the image."""
+        return values
 
-FIELD_KINDS: list[FieldKind] = []
+    def check(self, entries: Array, labels: Labels) -> None:  # noqa: B027
+        """Raise DataError for a fault that only all rows' index entries together can show."""
+
+    def classes_in(self, field: Field, values: Array) -> Array:
+        """The numbers of the classes in one stored row, by which the folds are stratified."""
+        return np.zeros(0, np.int64)

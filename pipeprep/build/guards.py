@@ -5,6 +5,7 @@ from pipeprep.model.arrays import checksum, locate, texts
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import differences
+from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, dimensions, listed, printable
 from pipeprep.store.contents import Contents
 from pipeprep.store.manifest import COLUMN_PREFIX, label_arrays
@@ -25,7 +26,7 @@ def check_update(existing: Existing, new: Contents) -> None:
         return
     old = stored.contents
     if (old.steps, old.schema) != (new.steps, new.schema):
-        how = differences(old.steps, new.steps) or _described(old)
+        how = differences(old.steps, new.steps) or _field_differences(old, new)
         raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
     if old.labels.id_column and not new.labels.id_column:
         raise StoreError(f"{output.label} would lose its table, from --labels", advice=_OVERWRITE)
@@ -105,11 +106,27 @@ def _not_features(contents: Contents) -> list[str | None]:
     return [*(target.columns if target else ()), (contents.folds or {}).get("group")]
 
 
-def _described(contents: Contents) -> str:
-    return ", ".join(
-        f"{field.name}s of {dimensions(field.size) if field.size else 'their own size'}"
-        for field in contents.schema
-    )
+def _field_differences(old: Contents, new: Contents) -> str:
+    before, after = ({field.name: field for field in one.schema} for one in (old, new))
+    found = [f"it has {name}s, and this job has none" for name in before if name not in after]
+    found += [f"it has no {name}s" for name in after if name not in before]
+    for name in [name for name in before if name in after]:
+        first, second = _facts(before[name]), _facts(after[name])
+        found += [
+            f"{name}s with {fact} {first.get(fact, 'none')} against {second.get(fact, 'none')}"
+            for fact in first | second
+            if first.get(fact) != second.get(fact)
+        ]
+    return "; ".join(found)
+
+
+def _facts(field: Field) -> dict[str, str]:
+    size = dimensions(field.size) if field.size else "of their own"
+    options = {
+        name: listed(value, 70) if isinstance(value, list) else printable(str(value))
+        for name, value in field.options.items()
+    }
+    return {"size": size, "dtype": field.dtype, "encoding": field.encoding} | options
 
 
 def _lost_folds(old: Contents, new: Contents) -> str | None:

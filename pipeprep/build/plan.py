@@ -82,7 +82,8 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
         for old in existing:
             hashes = sources.recalled(hashes, old.cache.tokens, old.cache.hashes)
     probe = Probe(images, hashes[:, 0], [old.contents for old in existing if old.contents])
-    chains = plan_chains(job, images, probe)
+    default_fit = next((kind.default_fit for kind in sources.kinds if kind.default_fit), None)
+    chains = plan_chains(job, images, probe, default_fit)
     folds = provisional_folds(job, images.labels, existing)
     notes = [*images.notes, *fold_notes(job, images.labels, folds)]
     notes += fit_notes(settings.fit, chains[0].done)
@@ -116,7 +117,11 @@ def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Pr
     size = recipe.size or (job.like and job.like.schema[0].size) or probe.common_size(chain.steps)
     image = Field.of_image(recipe, size)
     schema = job.format.image_fields(image, recipe)
-    schema += tuple(kind.field(image, job.format.encodings) for kind in sources.kinds)
+    kept = old.contents.schema if old.contents and not job.settings.overwrite else ()
+    for kind in sources.kinds:
+        before = next((field for field in kept if field.kind == kind.name), None)
+        schema += (kind.field(image, job.format.encodings, before),)
+    found = {kind.name: kind.how_found(job) for kind in sources.kinds}
     labels = images.labels
     if old.contents and not (job.settings.overwrite or job.like):
         labels = replace(labels, categories=labels.categories_after(old.contents.labels))
@@ -127,7 +132,7 @@ def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Pr
         np.broadcast_to(np.zeros((), INDEX_ENTRY), (len(images), len(schema))),
         left_out=images.left_out,
         shards=job.shards,
-        options=job.table.recorded(),
+        options=job.table.recorded() | ({"fields": found} if found else {}),
         inside_source=job.format.in_place and old.output.name_within(job.tree) is not None,
         libraries=library_versions(),
     )

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from pipeprep.build.job import make_job
 from pipeprep.build.run import run
@@ -18,8 +19,9 @@ def resize(settings: ResizeSettings) -> BuildReport:
         raise UsageError(
             f"resize writes a folder of images; for {settings.output}, use `pipeprep pack`"
         )
-    ids_alone = TableSettings(no_target=True, text_encoding=settings.text_encoding)
-    job = make_job(settings, ids_alone, settings.source, settings.output, ResizedFolder())
+    job = make_job(
+        settings, _ids_alone(settings), settings.source, settings.output, ResizedFolder()
+    )
     if not (settings.size or (job.like_steps and job.like_steps[0].size)):
         raise UsageError("resize needs --size")
     if isinstance(job.tree, Folder):
@@ -29,3 +31,20 @@ def resize(settings: ResizeSettings) -> BuildReport:
                 f"the output would hold the source, {job.tree.label}; choose another folder"
             )
     return run(job)
+
+
+def _ids_alone(settings: ResizeSettings) -> TableSettings:
+    """A table is read only for its run lengths. A config file may hold `labels` for `pack`."""
+    has_masks = bool(settings.rle or settings.masks or settings.mask_suffix)
+    has_table = bool(settings.labels or settings.id)
+    is_idle = (has_table and not settings.rle) or (settings.subset and not has_masks)
+    if is_idle and not settings.config:
+        raise UsageError("resize takes --labels and --id only with --rle, and --subset with masks")
+    tables: Any = settings.labels if settings.rle else None  # already parsed
+    return TableSettings(
+        no_target=True,
+        labels=tables,
+        id=settings.id if settings.rle else None,
+        subset=settings.subset and has_masks,
+        text_encoding=settings.text_encoding,
+    )

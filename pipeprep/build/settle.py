@@ -13,6 +13,7 @@ from pipeprep.build import guards
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.provisional import ProvisionalFolds
 from pipeprep.build.reuse import Supply
+from pipeprep.build.strata import rarest_classes, stratified_by
 from pipeprep.build.write import Written, WrittenOutput, signature_journal
 from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model.arrays import Array, locate
@@ -22,7 +23,7 @@ from pipeprep.store.contents import Contents
 from pipeprep.store.duplicates import signatures_from_payloads
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.manifest import same_to_a_reader
-from pipeprep.tables.folds import UNASSIGNED, settle_folds
+from pipeprep.tables.folds import UNASSIGNED, draw_folds, settle_folds
 from pipeprep.tables.groups import equal_pairs
 from pipeprep.tables.near_duplicates import near_pairs
 
@@ -44,6 +45,9 @@ def settle(plan: Plan, written: Written) -> list[Settled]:
         _without_skipped(plan, planned, own, written.hashes)
         for planned, own in zip(plan.outputs, written.outputs, strict=True)
     ]
+    for one in outputs:
+        for number, kind in enumerate(plan.sources.kinds, -len(plan.sources.kinds)):
+            kind.check(one.contents.index[:, number], one.contents.labels)
     for provisional in dict.fromkeys(filter(None, (planned.folds for planned in plan.outputs))):
         folds = _final_folds(
             plan, provisional, [one for one in outputs if one.plan.folds is provisional]
@@ -153,12 +157,20 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
     if largest.contents.signatures is not None and (provisional.kept[rows] == UNASSIGNED).any():
         look_alikes.append(largest.rows[near_pairs(largest.contents.signatures)])
     labels, folds = plan.sources.images.labels, provisional.folds.copy()
+    labels, drawn = labels if made.all() else labels.take(rows), folds[rows]
+    if plan.sources.kinds and (provisional.kept[rows] == UNASSIGNED).any():
+        classes = np.full((len(plan.sources.kinds), len(made)), -1)
+        for own, kind in zip(classes, plan.sources.kinds, strict=True):
+            own[largest.rows] = rarest_classes(kind, largest.contents, largest.supply)
+        labels = stratified_by(labels, list(classes[:, rows]), provisional.spec.count)
+        groups, kept = provisional.groups[rows], provisional.kept[rows]
+        drawn = draw_folds(labels, groups, provisional.spec, kept)
     folds[rows] = settle_folds(
-        labels if made.all() else labels.take(rows),
+        labels,
         provisional.groups[rows],
         provisional.spec,
         provisional.kept[rows],
-        provisional.folds[rows],
+        drawn,
         position[np.concatenate(copies)],
         position[np.concatenate(look_alikes)],
     )

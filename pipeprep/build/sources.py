@@ -6,17 +6,18 @@ the token does. In both, 0 means not known.
 """
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.build.fields import FIELD_KINDS, FieldKind
+from pipeprep.build.fields import FieldKind
 from pipeprep.build.job import Job, Output
+from pipeprep.build.masks import masks_for
 from pipeprep.files.folder import Folder
-from pipeprep.files.listing import Listing, list_images, read_image
+from pipeprep.files.listing import Listing, group_samples, list_images, read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
 from pipeprep.model.arrays import Array, locate
@@ -24,6 +25,10 @@ from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, Schema
 from pipeprep.tables.catalog import Catalog, read_catalog
+from pipeprep.tables.field_columns import FieldNeeds
+
+# Each is given a job and its source's listing, and returns the field if the job has it.
+FIELD_KINDS: list[Callable[[Job, Listing], FieldKind | None]] = [masks_for]
 
 
 @dataclass(frozen=True)
@@ -72,13 +77,22 @@ def scan(job: Job) -> Sources:
         for output in job.outputs:
             _refuse_links_into(output, job.tree)
     like = job.like.labels if job.like else None
-    images = read_catalog(listing, _channels(job, listing), job.table, like)
+    kinds = tuple(kind for kind_for in FIELD_KINDS if (kind := kind_for(job, listing)))
+    channels, image_files = _channels(job, listing), listing
+    for kind in kinds:
+        image_files = kind.images_among(image_files)
+    columns = tuple(name for kind in kinds for name in kind.columns)
+    needs = FieldNeeds(columns, any(kind.is_target for kind in kinds))
+    images = read_catalog(image_files, channels, job.table, like, needs)
     # A tf.data buffer cannot mix shards that each hold one class.
     if job.table.shuffle or (job.format.sharded and images.classes_are_folders):
         images = images.shuffled(job.table.seed)
-    found = {kind: kind.find_sources(job.settings, images) for kind in FIELD_KINDS}
-    others = {kind: catalog for kind, catalog in found.items() if catalog is not None}
-    return Sources((images, *others.values()), tuple(others))
+    others: list[Catalog] = []
+    for kind in kinds:
+        samples = group_samples(image_files, channels, subset=True)
+        images, own = kind.find_sources(job, listing, samples, images)
+        others = [one.take(locate(own.labels.ids, one.labels.ids)) for one in others] + [own]
+    return Sources((replace(images, field_rows=None), *others), kinds)
 
 
 def _channels(job: Job, listing: Listing) -> tuple[str, ...]:

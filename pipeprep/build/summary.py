@@ -15,6 +15,7 @@ from pipeprep.model import conversions
 from pipeprep.model.errors import Fault, fault_lines
 from pipeprep.model.recipe import FREE_ASPECT_FITS
 from pipeprep.model.report import Report, entry, paragraph, tally_text
+from pipeprep.model.schema import IMAGE, Field
 from pipeprep.model.wording import byte_size, counted, dimensions, duration, listed, printable
 from pipeprep.store.duplicates import duplicate_count
 
@@ -38,6 +39,7 @@ class OutputSummary:
     id_column: str | None
     folds: list[int]  # their sizes
     duplicates: int
+    fields: dict[str, str]  # each of the other fields, in words
 
     def __str__(self) -> str:
         free = self.fit in FREE_ASPECT_FITS
@@ -47,9 +49,10 @@ class OutputSummary:
             entry("images", f"{self.images:,} of {shape} {self.dtype}, {self.encoding}"),
             entry("size", f"{byte_size(self.bytes)} (source: {byte_size(self.source_bytes)})"),
         ]
+        lines += [entry(f"{name}s", text) for name, text in self.fields.items()]
         if self.id_column:
             lines.append(entry("ids", printable(self.id_column)))
-        if self.format != "folder":
+        if self.format != "folder" and (self.target or not self.fields):
             lines.append(entry("target", self.target or "none"))
         if self.folds:
             lines.append(
@@ -127,6 +130,11 @@ def summarize(
     return BuildReport(plan.job.settings.command, summaries, notes, seconds)
 
 
+def _in_words(field: Field) -> str:
+    planes = f"{field.depth} planes of " if field.depth > 1 else ""
+    return f"{planes}{field.dtype}, {field.encoding}"
+
+
 def _summary(settled: Settled, status: str) -> OutputSummary:
     contents, output = settled.contents, settled.plan.output
     recipe, labels, is_folder = contents.recipe, contents.labels, output.format.in_place
@@ -154,4 +162,5 @@ def _summary(settled: Settled, status: str) -> OutputSummary:
         if labels.folds is None
         else np.unique(labels.folds, return_counts=True)[1].tolist(),
         duplicates=0 if is_folder else duplicate_count(contents.rows),
+        fields={field.name: _in_words(field) for field in contents.schema if field.kind != IMAGE},
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.build.fields import FieldKind
+from pipeprep.build.fields import Decoded, FieldKind
 from pipeprep.build.sources import read_sample, source_hash
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging import codecs
@@ -113,12 +113,29 @@ def _render(
     sample = Sample(files[0], work.orders[0].steps[0], work.lenient)
     needed = max(sample.working_bytes(work.orders[output].steps[0]) for output in task.outputs)
     with work.turn, _PIXEL_MEMORY.reserve(needed):
+        others = _decode_others(work, task, files, sample) if work.kinds else []
         for output in task.outputs:
             try:
-                makers[output].add(task.row, sample, files, hashes)
+                makers[output].add(task.row, sample, others, hashes)
             except (BadImage, MissingExtra) as error:
                 makers[output].faults[task.row] = str(error)
-        del sample  # Its decoded pixels must go before the reservation does.
+        del sample, others  # Their decoded pixels must go before the reservation does.
+
+
+def _decode_others(
+    work: Work, task: Task, files: list[list[bytes]], sample: Sample
+) -> list[Decoded]:
+    """The fields after the image. A fault names the file that it is in."""
+    order, decoded = work.orders[task.outputs[0]], []
+    geometry, fields = sample.geometry(order.steps[0]), order.schema[-len(work.kinds) :]
+    for number, (kind, field) in enumerate(zip(work.kinds, fields, strict=True), 1):
+        try:
+            decoded.append(kind.decode(field, files[number], geometry))
+        except BadImage as error:
+            own = (file.name for file in task.files[number] if isinstance(file, File))
+            names = ", ".join(map(work.trees[number].path_of, own))
+            raise BadImage(f"{kind.name} {names}: {error}") from None
+    return decoded
 
 
 class _Maker:
@@ -136,13 +153,14 @@ class _Maker:
         self._signatures = SignatureCollector() if order.signatures else None
         self.faults: dict[int, str] = {}
 
-    def add(self, row: int, sample: Sample, files: list[list[bytes]], hashes: list[int]) -> None:
+    def add(self, row: int, sample: Sample, others: list[Decoded], hashes: list[int]) -> None:
         image = sample.render(self._order.steps, self._work.transform, self._as_planes)
         made = [(payload, image.conversions, hashes[0], image.shape) for payload in image.payloads]
         for number, field in enumerate(self._other_fields, 1):
-            values = self._work.kinds[number - 1].render(field, files[number], image.geometries)
+            kind, decoded = self._work.kinds[number - 1], others[number - 1]
+            values = kind.fitted(field, decoded.values, image.geometries)
             payload = codecs.encode(values, field.encoding, self._order.steps[-1].quality)
-            made.append((payload, 0, hashes[number], values.shape))
+            made.append((payload, decoded.conversions, hashes[number], values.shape))
         source_size = image.geometries[0].source_size
         for payload, conversions, source, shape in made:
             checksum = xxh3_64_intdigest(payload)

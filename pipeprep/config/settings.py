@@ -182,6 +182,33 @@ class BuildSettings(SourceSettings):
     transform: Option[Function, Function | None] = Option(
         "Your own step on each resized array.", FUNCTION
     )
+    masks: Option[Location, str | None] = Option(
+        "A mask file for each image, named like it. The default fit is then stretch.", path("DIR")
+    )
+    mask_suffix: Option[str, str | None] = Option(
+        "How masks' names end, as in _mask. Alone: they lie among the images.", text("TEXT")
+    )
+    mask_threshold: Option[int, int | None] = Option(
+        "Mask values from N up become 1, and the rest 0.", whole(1, 65535)
+    )
+    mask_colors: Option[Location, str | None] = Option(
+        "For colour masks: lines of `R G B name`, numbered from 0.", path("FILE")
+    )
+    mask_pad: Option[int, int | None] = Option(
+        "What padding holds in a mask. Default: 0.", whole(0, 65535)
+    )
+    mask_frame: Option[str, str | None] = Option(
+        "Where EXIF turns an image, what its mask was drawn on: stored or upright.",
+        one_of(("stored", "upright")),
+    )
+    rle: Option[str, str | None] = Option("The table's column of run-length masks.", text("COL"))
+    rle_order: Option[str, str | None] = Option(
+        "How the runs count pixels: down the columns, or along the rows.",
+        one_of(("columns", "rows")),
+    )
+    rle_class: Option[str, str | None] = Option(
+        "The column of each run's class. Each class gets a plane.", text("COL")
+    )
     like: Option[Location, str | None] = Option(
         "Take recipe, classes and column types from this store, or from its `info --json`.",
         path("STORE"),
@@ -201,6 +228,12 @@ class ResizeSettings(BuildSettings):
 
     source: Option[Location, str] = Argument(_SOURCE, path("SOURCE"))
     output: Option[Location, str] = Argument("The folder to write.", path("OUTPUT"))
+    _: KW_ONLY
+    labels: Option[Tables, tuple[str | Frame, ...]] = Option(
+        "With --rle: the table that has the runs. May repeat.", TABLE, repeats=True
+    )
+    id: Option[str, str | None] = Option("With --rle: the table's id column.", text("COL"))
+    subset: Option[bool, bool] = switch("Keep the images and masks that match; leave out the rest.")
 
 
 @_frozen
@@ -224,6 +257,9 @@ class VerifySettings(SourceSettings):
         "The stores or resized folders.", path("STORE"), repeats=True
     )
     source: Option[Location, str | None] = Option("Also compare with the images here.", path("SRC"))
+    masks: Option[Location, str | None] = Option(
+        "With --source: where the mask files are, if they have moved.", path("DIR")
+    )
     labels: Option[Tables, tuple[str | Frame, ...]] = Option(
         "Also compare with this table. May repeat.", TABLE, repeats=True
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pipeprep.model import format_1
 from pipeprep.model.errors import Fault, StoreError
@@ -36,6 +36,8 @@ class ResizeRecord:
     libraries: dict[str, str] = field(default_factory=dict)
     files: dict[str, ResizedFile] = field(default_factory=dict)
     skipped: list[Fault] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)  # about how its inputs were found
+    left_out: list[int] = field(default_factory=list)  # digests of what --subset passed over
 
     @cached_property
     def by_checksum(self) -> dict[int, ResizedFile]:
@@ -49,6 +51,7 @@ class ResizeRecord:
                 "inside_source": self.inside_source,
                 "libraries": self.libraries,
                 "skipped": [[fault.name, fault.cause] for fault in self.skipped],
+                **({"options": self.options, "left_out": self.left_out} if self.options else {}),
                 "files": {
                     name: "{:016x} {:016x} {:x} {:x} {:x} {:x} {:x} {:x}".format(*file)
                     for name, file in self.files.items()
@@ -74,6 +77,8 @@ class ResizeRecord:
                 document["libraries"],
                 files,
                 [Fault(str(name), str(cause)) for name, cause in document["skipped"]],
+                dict(document.get("options", {})),
+                list(map(int, document.get("left_out", ()))),
             )
 
 

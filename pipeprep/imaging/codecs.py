@@ -32,7 +32,7 @@ def encode(pixels: Array, encoding: str, quality: int) -> bytes:
             return owner
         return pixels.tobytes()
     if encoding == "png":
-        return _encode_png(pixels)
+        return _encode_png(_for_png(pixels))
     if encoding == "webp":
         buffer = io.BytesIO()
         as_image(pixels).save(buffer, "WEBP", quality=quality)
@@ -52,6 +52,7 @@ def decode_into(
 
     With `shrunk`, a JPEG is decoded at the scale that gives that shape.
     """
+    out = _for_png(out) if encoding == "png" else out
     height, width, depth = out.shape
     if encoding == "raw":
         out[:] = np.frombuffer(payload, out.dtype).reshape(out.shape)
@@ -83,6 +84,11 @@ def typical_bytes(recipe: Recipe, shape: Shape) -> int:
         recipe.quality, (1, 75, 90, 95, 96, 100), (0.03, 0.16, 0.27, 0.38, 0.6, 1.2)
     )
     return int(shape[0] * shape[1] * per_pixel) + 600
+
+
+def _for_png(pixels: Array) -> Array:
+    """PNG has four channels at most, so more are kept as one grey picture of (H, W * C)."""
+    return pixels if pixels.shape[2] <= 4 else pixels.reshape(len(pixels), -1, 1)
 
 
 def _encode_png(pixels: Array) -> bytes:

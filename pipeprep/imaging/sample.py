@@ -42,6 +42,9 @@ class Sample:
     def working_bytes(self, recipe: Recipe) -> int:
         return self._source.working_bytes(recipe)
 
+    def geometry(self, recipe: Recipe) -> Geometry:
+        return self._source.geometry(recipe)
+
     def shape(self, recipe: Recipe) -> Shape:
         return (*self._source.geometry(recipe).canvas_size, recipe.depth)
 

@@ -9,12 +9,14 @@ from pipeprep.build.sources import Sources
 from pipeprep.config.option import Frame
 from pipeprep.files.listing import default_ids, group_samples, list_images
 from pipeprep.files.locations import open_tree
+from pipeprep.inspect.mask_changes import file_changes, mask_folder, run_changes
 from pipeprep.model.arrays import Array, blanks, digests, is_text, locate, text_array, texts, utf8
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import FOLD, Labels, find_column
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
+from pipeprep.tables.field_columns import FieldRows
 from pipeprep.tables.matching import NO_FILE, Matcher
 from pipeprep.tables.merge import Table, merge
 from pipeprep.tables.readers import read_sheet
@@ -23,11 +25,18 @@ from pipeprep.tables.row_options import chosen_rows, with_ids
 
 
 def source_changes(
-    contents: Contents, source: str, text_encoding: str | None, jobs: int | None, progress: Progress
+    contents: Contents,
+    source: str,
+    text_encoding: str | None,
+    jobs: int | None,
+    progress: Progress,
+    masks: str | None,
 ) -> list[Fault]:
     """Every file is read: this is the check that does not trust file times."""
     with progress.bar("scanning") as advance:
-        listing = list_images(open_tree(source, text_encoding), advance)
+        everything = list_images(open_tree(source, text_encoding), advance)
+    folder = mask_folder(contents, source, masks)
+    listing = folder.images_among(everything) if folder else everything
     samples = group_samples(listing, contents.recipe.channels, subset=True)
     ids = texts(contents.labels.ids) + [fault.name for fault in contents.skipped]
     if contents.labels.id_column:
@@ -52,6 +61,10 @@ def source_changes(
         )
         for row in np.flatnonzero(changed)
     ]
+    if folder:
+        changes += file_changes(
+            contents, folder, everything, samples, found[:rows], text_encoding, jobs, progress
+        )
     others = sorted(samples.names[k] for k in np.setdiff1d(np.arange(len(samples.names)), found))
     return changes + [
         Fault(name, "was added to the source")
@@ -74,10 +87,12 @@ def label_changes(
         sheets,
         [find_column(id_column, sheet.columns) or _id_column(sheet, labels) for sheet in sheets],
     )
-    chosen = np.flatnonzero(chosen_rows(table, options.get("where", ())))
+    whole = FieldRows(table, chosen_rows(table, options.get("where", ())))
+    changes, table, is_chosen = run_changes(contents, whole)
+    chosen = np.flatnonzero(is_chosen)
     table_ids = text_array(table.ids)[chosen]
     rows = np.append(chosen, -1)[locate(labels.ids, table_ids)]
-    changes = [Fault(name, "was removed from the table") for name in texts(labels.ids[rows < 0])]
+    changes += [Fault(name, "was removed from the table") for name in texts(labels.ids[rows < 0])]
     skipped = {fault.name for fault in contents.skipped}
     others = [
         name for name in texts(table_ids[locate(table_ids, labels.ids) < 0]) if name not in skipped

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.inspect.mask_overview import MaskOverview, mask_overview
 from pipeprep.inspect.preview import contact_sheet
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, blanks, is_text, readable
@@ -47,6 +48,7 @@ class Overview(Report):
     conversions: dict[str, int]
     skipped: list[Fault]
     duplicates: list[Duplicates]
+    masks: MaskOverview | None
     like: dict[str, Any]  # all that --like needs
 
     def __str__(self) -> str:
@@ -67,6 +69,8 @@ class Overview(Report):
             (name, f"{n:>9,} {n / self.images:6.1%}") for name, n in self.class_counts.items()
         ]
         lines += _aligned(counts, 30)
+        if self.masks:
+            lines += [entry("masks", self.masks.headline), *_aligned(self.masks.lines(), 40)]
         if self.folds:
             grouped = f", grouped by {printable(self.fold_group)}" if self.fold_group else ""
             sizes = listed(f"{name}: {count:,}" for name, count in self.folds.items())
@@ -140,6 +144,7 @@ def overview(store: Store, label: str) -> Overview:
         mean=mean.tolist(),
         std=std.tolist(),
         conversions=conversions.tally(rows["conversions"]),
+        masks=mask_overview(store.masks) if store.masks else None,
         like=description_of(contents),
         skipped=[fault for one in stores for fault in one.contents.skipped],
         duplicates=duplicate_sets(rows, labels, _signatures(store)),

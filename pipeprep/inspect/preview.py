@@ -1,4 +1,4 @@
-"""A contact sheet: a few images of every class, with their ids and labels."""
+"""A contact sheet: a few images of every class, with their ids, labels and masks."""
 
 import math
 import unicodedata
@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pipeprep.imaging.pixels import as_image, full_scale, on_white, to_dtype
+from pipeprep.inspect.mask_overview import with_mask
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.wording import printable
 from pipeprep.reader.store import Store
@@ -37,6 +38,8 @@ def contact_sheet(store: Store) -> Image.Image:
         kernel = Image.Resampling.NEAREST if enlarging else Image.Resampling.BICUBIC
         scale = _TILE / max(tile.size)
         tile = tile.resize((math.ceil(tile.width * scale), math.ceil(tile.height * scale)), kernel)
+        if store.masks:
+            tile = with_mask(tile, store.masks[row], store.masks.rules)
         sheet.paste(tile, (left, top + _TILE - tile.height))
         captions = (store.labels.name_of_target(row), "black"), (name, (90, 90, 90))
         for line, (text, color) in enumerate(captions[not captions[0][0] :]):

@@ -26,6 +26,8 @@ from pipeprep.system.progress import Progress
 
 def verify(settings: VerifySettings) -> VerifyReport:
     started = time.perf_counter()
+    if settings.masks and not (settings.source or settings.config):
+        raise UsageError("--masks needs --source, to tell which image each mask belongs to")
     progress = Progress(settings.quiet)
     checked, whole = [], {}
     for location in settings.store:
@@ -84,7 +86,9 @@ def _check(stored: Stored, label: str, settings: VerifySettings, progress: Progr
 
         encoding = settings.text_encoding or contents.options.get("text_encoding")
         if settings.source:
-            changes += source_changes(contents, settings.source, encoding, settings.jobs, progress)
+            changes += source_changes(
+                contents, settings.source, encoding, settings.jobs, progress, settings.masks
+            )
         if settings.labels:
             changes += label_changes(contents, settings.labels, encoding)
     notes = []

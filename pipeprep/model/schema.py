@@ -64,6 +64,11 @@ class Field:
         return height, width, self.depth
 
     @property
+    def array_shape(self) -> tuple[int | None, ...]:
+        """A row as its users see it: a kind may record that its one channel needs no axis."""
+        return self.shape if self.options.get("channel_axis", True) else self.shape[:2]
+
+    @property
     def pixel_bytes(self) -> int:
         return self.depth * np.dtype(self.dtype).itemsize
 

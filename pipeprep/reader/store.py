@@ -19,6 +19,7 @@ from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, checksum, readable, text_array
 from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.labels import FOLD, Labels, named_column
+from pipeprep.model.masks import MASK
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import counted, dimensions, listed
@@ -27,6 +28,7 @@ from pipeprep.reader.given_labels import places_of, with_columns, with_targets
 from pipeprep.reader.joined_labels import join_labels
 from pipeprep.reader.joined_pixels import join_pixels
 from pipeprep.reader.mapped import MappedFiles
+from pipeprep.reader.masks import Masks, restore
 from pipeprep.reader.metadata import Table, as_frame, frozen, rows_with
 from pipeprep.reader.prefetch import default_threads, prefetched
 from pipeprep.reader.stats import channel_sums, mean_and_std
@@ -215,6 +217,21 @@ class Store:
         return self.subset(
             places_of(text_array(list(map(str, wanted))), self.labels.ids, self.name)
         )
+
+    @cached_property
+    def masks(self) -> Masks | None:
+        """`masks[i]` is row i's (H, W) mask, or its (H, W, K) planes. None without masks."""
+        if MASK not in self.fields:
+            return None
+        rows = self.field(MASK)
+        return Masks(rows, rows.pixels.field, self.all_stored)
+
+    def restore(self, index: int, mask: Any) -> Array:
+        """A mask of the whole of this row, of any size, put back on the upright original.
+
+        Padding is cut off, and what a crop left out is 0. Values are never blended.
+        """
+        return restore(mask, self.pixels, np.asarray(self.rows[index]))
 
     def split(self, fold: Any = 0, column: str = FOLD) -> tuple["Store", "Store"]:
         """(training, validation) views: validation has the rows whose `column` holds `fold`."""

@@ -27,6 +27,7 @@ from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed
 from pipeprep.tables.class_folders import folder_labels
+from pipeprep.tables.field_columns import FieldNeeds, FieldRows, without_columns
 from pipeprep.tables.join import choose_id_columns, join
 from pipeprep.tables.labelling import table_labels
 from pipeprep.tables.matching import Matcher
@@ -49,6 +50,7 @@ class Catalog:
     # them from additions.
     left_out: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     notes: tuple[str, ...] = ()
+    field_rows: FieldRows | None = None  # the table, until the other fields have read it
 
     def __len__(self) -> int:
         return len(self.files)
@@ -91,7 +93,11 @@ class Catalog:
 
 
 def read_catalog(
-    listing: Listing, channels: tuple[str, ...], settings: TableSettings, like: Labels | None = None
+    listing: Listing,
+    channels: tuple[str, ...],
+    settings: TableSettings,
+    like: Labels | None = None,
+    needs: FieldNeeds = FieldNeeds(),  # noqa: B008
 ) -> Catalog:
     if not listing.names:
         raise DataError(f"there are no images in {listing.tree.label}")
@@ -106,7 +112,7 @@ def read_catalog(
         sheets = [
             read_sheet(one, settings.text_encoding, settings.names) for one in settings.labels
         ]
-        return from_tables(listing, samples, sheets, settings, like)
+        return from_tables(listing, samples, sheets, settings, like, needs)
     for name in ("id", "target", "multi_label", "group", "names", "where", "fill_target"):
         if getattr(settings, name):
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
@@ -136,13 +142,16 @@ def from_tables(
     sheets: list[Sheet],
     settings: TableSettings,
     like: Labels | None,
+    needs: FieldNeeds = FieldNeeds(),  # noqa: B008
 ) -> Catalog:
     matcher = Matcher(samples, listing.tree)
     tables = choose_id_columns(sheets, settings, samples, matcher)
-    if like and not settings.target:
+    if like and not (settings.target or needs.columns):
         tables = _submissions_first(tables)
     table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
-    chosen = chosen_rows(table, settings.where)
+    whole = FieldRows(table, chosen_rows(table, settings.where))
+    table, chosen = without_columns(whole, needs.columns, compare_others=not settings.no_target)
+    table.needs_target = not needs.give_target
     rows, matched = join(table, samples, matcher, settings.subset, chosen)
     del matcher
     ids = text_array([table.ids[row] for row in rows.tolist()])
@@ -151,7 +160,7 @@ def from_tables(
         labels = Labels(ids, {table.id_column: ids}, table.id_column)
     else:
         labels = table_labels(table, ids, rows, settings, like)
-        if labels.target is None and table.columns and not like:
+        if labels.target is None and table.columns and table.needs_target and not like:
             notes.append(f"No target. Name one with --target; columns: {listed(table.columns, 30)}")
         notes += _similar_classes(labels.target)
     extra_rows = np.setdiff1d(np.flatnonzero(chosen), rows, assume_unique=True).tolist()
@@ -167,7 +176,7 @@ def from_tables(
         digests((utf8(table.ids[row]) for row in extra_rows), LEFT_OUT_ID),
         digests((utf8(samples.names[k]) for k in extra_images), LEFT_OUT_FILE),
     )
-    return Catalog(listing, samples.files[matched], labels, False, left_out, tuple(notes))
+    return Catalog(listing, samples.files[matched], labels, False, left_out, tuple(notes), whole)
 
 
 def _submissions_first(tables: list[tuple[Sheet, str]]) -> list[tuple[Sheet, str]]:

@@ -101,7 +101,8 @@ def _refuse_masks(tree: Tree, names: list[str], ids: list[str]) -> None:
         raise DataError(
             f"{tree.label} holds {listed(images[:1])} beside {listed(beside)}, which look like "
             "images and their masks, not classes",
-            advice=f"Pack {printable(tree.path_of(images[0]))} on its own. {_AS_WRITTEN}",
+            advice=f"Pack {printable(tree.path_of(images[0]))} on its own, with any masks as "
+            f"--masks. {_AS_WRITTEN}",
         )
 
 

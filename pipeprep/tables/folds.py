@@ -15,7 +15,7 @@ from pipeprep.model.labels import Labels
 from pipeprep.tables.balance import UNASSIGNED, Layout
 from pipeprep.tables.groups import joined
 
-__all__ = ["UNASSIGNED", "FoldSpec", "draw_folds", "settle_folds"]
+__all__ = ["UNASSIGNED", "FoldSpec", "draw_folds", "settle_folds", "strata_of"]
 
 _REAL_BINS = 10
 # How many moves are tried to even out a draw, and to mend one.
@@ -107,13 +107,15 @@ def _pinned(labels: Labels, bundles: Array, spec: FoldSpec, kept: Array) -> Arra
 
 
 def _drawn(labels: Labels, bundles: Array, spec: FoldSpec, pinned: Array) -> Layout:
-    layout = Layout(_numbered(_strata(labels, spec.count)), bundles, pinned, spec.count, spec.seed)
+    layout = Layout(
+        _numbered(strata_of(labels, spec.count)), bundles, pinned, spec.count, spec.seed
+    )
     layout.fill()
     layout.improve(np.ones_like(pinned), 0, _DRAW_TRIES)
     return layout
 
 
-def _strata(labels: Labels, count: int) -> Array:
+def strata_of(labels: Labels, count: int) -> Array:
     """A class for each row: its own, its rarest label, or its value's decile."""
     if labels.targets is None:
         return np.zeros(len(labels), np.int64)

@@ -38,7 +38,7 @@ def choose_columns(table: Table, settings: TableSettings, like: Target | None) -
     named = [name for name in table.columns if name.casefold() in TARGET_NAMES]
     if len(named) > 1:
         raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
-    if named or like:
+    if named or like or not table.needs_target:
         return named
     not_targets = (FOLD, (settings.group or "").casefold())
     others = [name for name in table.columns if name.casefold() not in not_targets]

@@ -19,6 +19,7 @@ class Table:
     sheets: Sequence[Sheet] = ()
     decimal_commas: frozenset[str] = frozenset()  # the columns that show them
     comma_is_decimal: bool = False  # so that the point in 1.200 may separate thousands
+    needs_target: bool = True  # so that its only other column is taken for one
     kinds: dict[str, CellKind] = field(default_factory=dict)  # where every file has the same
 
     def where(self, row: int) -> str:

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import pipeprep
-from pipeprep.build import fields
+from pipeprep.build import fields, sources
 from pipeprep.files.folder import Folder
 from pipeprep.files.listing import list_images
 from pipeprep.model.arrays import texts
@@ -25,20 +25,20 @@ class Depth(fields.FieldKind):
     name = "depth"
     size = (3, 5)
 
-    def find_sources(self, settings, images):
+    def find_sources(self, job, listing, samples, images):
         listing = list_images(Folder("depths"), lambda count: None)
         files = [[listing.names.index(f"{name}.png")] for name in texts(images.labels.ids)]
-        return replace(images, listing=listing, files=np.array(files))
+        return images, replace(images, listing=listing, files=np.array(files))
 
-    def field(self, image, encodings):
+    def field(self, image, encodings, old):
         return Field(
             "depth", "depth", "uint8", "raw" if "raw" in encodings else "png", 1, self.size
         )
 
-    def render(self, field, files, geometries):
+    def decode(self, field, files, geometry):
         if not files[0]:
             raise pipeprep.BadImage("its depth is empty")
-        return np.array(Image.open(io.BytesIO(files[0])))[..., None]
+        return fields.Decoded(np.array(Image.open(io.BytesIO(files[0])))[..., None])
 
 
 def put_depth(number, level, size=(5, 3)):
@@ -50,9 +50,9 @@ def depth(dataset):
     for number in dataset.numbers:
         put_depth(number, 10 * number)
     kind = Depth()
-    fields.FIELD_KINDS.append(kind)
+    sources.FIELD_KINDS.append(lambda job, listing: kind)
     yield kind
-    fields.FIELD_KINDS.remove(kind)
+    sources.FIELD_KINDS.pop()
 
 
 def levels(store):

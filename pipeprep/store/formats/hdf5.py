@@ -92,7 +92,7 @@ def _reserve(h5: Any, field: Field, count: int, length: int) -> int:
     properties.set_fill_time(h5d.FILL_TIME_NEVER)
     properties.set_obj_track_times(False)
     flat = _is_flat(field)
-    space = h5s.create_simple((length,) if flat else (count, *field.shape))
+    space = h5s.create_simple((length,) if flat else (count, *field.array_shape))
     kind = h5t.py_create(np.dtype(np.uint8 if flat else field.dtype))
     return int(h5d.create(h5.id, f"{field.name}s".encode(), kind, space, properties).get_offset())
 

@@ -40,7 +40,7 @@ class Npy(SingleFile):
         arrays, written = arrays_of(contents), io.BytesIO()
         document = manifest_of(contents, arrays, write_arrays(written, arrays))
         headers = [
-            npy_header(np.dtype(field.dtype), (len(contents), *(field.size or ()), field.depth))
+            npy_header(np.dtype(field.dtype), (len(contents), *filter(None, field.array_shape)))
             for field in contents.schema[1:]
         ]
         end, document["streams"] = written.tell(), []

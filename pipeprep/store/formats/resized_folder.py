@@ -6,6 +6,7 @@ commit first writes down what it is about to do; `recover` then finishes an inte
 
 import json
 import os
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +28,7 @@ from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
 from pipeprep.model.sealed import NewerFormat, well_formed
-from pipeprep.model.wording import counted
+from pipeprep.model.wording import counted, listed
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import IN_PLACE, Advance, Format, Layout, Stored
 from pipeprep.system import disk
@@ -64,6 +65,9 @@ class ResizedFolder(Format):
         return (path / RECORD_NAME).exists()
 
     def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
+        uses = Counter(map(str.casefold, _names(new))) if len(new.schema) > 1 else Counter()
+        if clashes := [name for name, count in uses.items() if count > 1]:
+            raise StoreError(f"{label} would hold two files named {listed(clashes, 3)}; rename one")
         lengths = {}
         if old is not None:
             lengths = dict(zip(_names(old), old.index["length"].ravel().tolist(), strict=True))
@@ -140,6 +144,8 @@ class ResizedFolder(Format):
                 Labels(text_array(ids)),
                 index.reshape(len(ids), len(endings)),
                 skipped=record.skipped,
+                left_out=np.array(record.left_out, np.uint64),
+                options=record.options,
                 inside_source=record.inside_source,
                 libraries=record.libraries,
             )
@@ -148,6 +154,9 @@ class ResizedFolder(Format):
         return Stored(path, self, contents)
 
     def as_recorded(self, contents: Contents) -> Contents:
+        # Only a folder with further fields needs to say how its inputs were found.
+        if "fields" in contents.options:
+            return replace(contents, source_bytes=0)
         return replace(contents, source_bytes=0, left_out=contents.left_out[:0], options={})
 
     def files(self, path: Path, contents: Contents | None) -> Sequence[str]:
@@ -202,6 +211,8 @@ def _record(contents: Contents, files: dict[str, ResizedFile]) -> ResizeRecord:
         contents.libraries,
         files,
         contents.skipped,
+        contents.options if "fields" in contents.options else {},
+        contents.left_out.tolist(),
     )
 
 

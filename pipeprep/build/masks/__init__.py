@@ -1,0 +1,101 @@
+"""The `mask` field, from files, from a table's run lengths, or from a resized folder's own.
+
+Each source gives values at the size of the image's file. They are turned as the image is, and then
+follow its geometry by nearest neighbour, so no value is ever invented.
+
+The dtype is settled before any row is made: 16 bits if any file's header, the colour table or the
+padding needs them. A later mask that needs more than the store has changes the field, which only
+--overwrite accepts. Planes are the classes of the whole table.
+"""
+
+from collections.abc import Sequence
+
+from pipeprep.build.job import Job
+from pipeprep.build.masks.from_files import MaskFiles, ResizedMasks
+from pipeprep.build.masks.from_runs import RunLengths
+from pipeprep.build.masks.kind import Masks
+from pipeprep.config.option import flag
+from pipeprep.config.settings import BuildSettings
+from pipeprep.files.listing import Listing
+from pipeprep.model.errors import UsageError
+from pipeprep.model.masks import MaskRules, mask_field
+from pipeprep.model.schema import Field
+from pipeprep.tables.mask_files import MaskFolder, read_colors, relative_location
+
+_FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors")
+_FOR_RUNS = ("rle", "rle_order", "rle_class")
+_FOR_BOTH = ("mask_pad", "mask_frame")
+
+
+def masks_for(job: Job, listing: Listing) -> Masks | None:
+    """The masks that the options ask for, or that a resized source has."""
+    settings, source = job.settings, job.tree.label
+    for_files, for_runs = _given(settings, _FOR_FILES), _given(settings, _FOR_RUNS)
+    if for_files and for_runs:
+        raise UsageError(f"{for_files[0]} is for mask files, so {for_runs[0]} cannot go with it")
+    if settings.mask_threshold and settings.mask_colors:
+        raise UsageError("--mask-threshold cannot go with --mask-colors")
+    rules = _rules(settings)
+    made = mask_field(listing.resized.schema) if listing.resized else None
+    if made and relative_location(settings.masks or source, source) == ".":
+        return _of_resized_folder(job, made, rules)
+    if settings.rle:
+        if not settings.rle_order:
+            raise UsageError(
+                "--rle needs --rle-order: columns if the pixels are counted down the columns, "
+                "rows if along the rows",
+                advice="The data's description says which. Check with `pipeprep info --preview`.",
+            )
+        if listing.resized:
+            raise UsageError(
+                f"{source} was resized, and run lengths count the pixels of the originals",
+                advice="Pack from the originals, or give --rle to `pipeprep resize`.",
+            )
+        return RunLengths(settings.rle, settings.rle_class, rules)
+    if settings.masks or settings.mask_suffix:
+        folder = MaskFolder(settings.masks or source, source, settings.mask_suffix or "")
+        if folder.is_source and not folder.suffix:
+            raise UsageError(
+                "the masks are in the images' folder, so say how their names end, as in "
+                "--mask-suffix _mask or --mask-suffix .png"
+            )
+        if made:
+            raise UsageError(f"{source} has masks of its own from `resize`; leave out --masks")
+        no_exif = settings.no_exif or any(step.no_exif for step in job.like_steps)
+        return MaskFiles(folder, rules, no_exif)
+    if idle := for_files + for_runs + _given(settings, _FOR_BOTH):
+        raise UsageError(f"{idle[0]} needs {'--rle' if for_runs else '--masks'}")
+    return None
+
+
+def _given(settings: BuildSettings, names: Sequence[str]) -> list[str]:
+    return [flag(name) for name in names if getattr(settings, name) is not None]
+
+
+def _rules(settings: BuildSettings) -> MaskRules:
+    colors = classes = None
+    if settings.mask_colors:
+        colors, classes = read_colors(settings.mask_colors, settings.text_encoding)
+    return MaskRules(
+        mask_threshold=settings.mask_threshold,
+        mask_colors=colors,
+        mask_frame=settings.mask_frame,
+        mask_pad=settings.mask_pad or 0,
+        rle_order=settings.rle_order,
+        classes=classes,
+    )
+
+
+def _of_resized_folder(job: Job, made: Field, asked: MaskRules) -> Masks:
+    """The options that `resize` had may be given again, and are not applied twice."""
+    settings = job.settings
+    for name in ("mask_threshold", "mask_colors", "mask_frame", "rle_order"):
+        if getattr(asked, name) not in (None, made.options.get(name)):
+            raise UsageError(
+                f"the masks in {job.tree.label} were not resized with this {flag(name)}",
+                advice="Leave it out, or give it to `pipeprep resize`.",
+            )
+    if settings.rle_class and not MaskRules.of(made).channel_axis:
+        raise UsageError(f"the masks in {job.tree.label} were resized without --rle-class")
+    runs = (settings.rle, settings.rle_class) if settings.rle else None
+    return ResizedMasks(job.tree.label, made, settings.mask_pad, runs)

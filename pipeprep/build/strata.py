@@ -1,0 +1,48 @@
+"""Strata for the folds that come from a field's values, such as the classes that a row shows.
+
+They are known only once the rows are made, so they are read back from the payloads.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipeprep.build.fields import FieldKind
+from pipeprep.build.reuse import Supply
+from pipeprep.imaging.codecs import decode_into
+from pipeprep.model.arrays import Array
+from pipeprep.model.labels import Labels
+from pipeprep.model.multi_hot import MultiHot
+from pipeprep.model.schema import row_shapes
+from pipeprep.store.contents import Contents
+from pipeprep.store.payloads import read_payloads, runs_of
+from pipeprep.tables.folds import strata_of
+
+
+def rarest_classes(kind: FieldKind, contents: Contents, supply: Supply) -> Array:
+    """For each row of `contents`, the rarest class that this field has there, or -1."""
+    number = [field.kind for field in contents.schema].index(kind.name)
+    field, entries = contents.schema[number], contents.index[:, number]
+    shapes, donor_of = row_shapes(field, entries), supply.donor_of[supply.present]
+    present = [np.zeros(0, np.int64)] * len(contents)
+    for place, donor in enumerate(supply.donors):
+        theirs = np.flatnonzero(donor_of == place)
+        for run in runs_of(entries["length"][theirs]):
+            payloads = read_payloads(donor.part_path, entries[theirs[run]])
+            for row, payload in zip(theirs[run].tolist(), payloads, strict=True):
+                if payload is not None:  # The commit reports a damaged one.
+                    values = np.empty(shapes[row], field.dtype)
+                    decode_into(values, payload, field.encoding)
+                    present[row] = kind.classes_in(field, values)
+    indices = np.concatenate(present)
+    sets = MultiHot(indices, np.cumsum([0, *map(len, present)]), int(indices.max(initial=0)) + 1)
+    return np.asarray(Labels(contents.labels.ids, targets=sets).class_of_rows())
+
+
+def stratified_by(labels: Labels, classes: Sequence[Array], folds: int) -> Labels:
+    """`labels` with a target that divides each of its strata further, by these classes."""
+    lines = np.column_stack([strata_of(labels, folds), *classes])
+    distinct, strata = np.unique(lines, axis=0, return_inverse=True)
+    one_each = MultiHot(strata.ravel(), np.arange(len(labels) + 1), len(distinct))
+    return replace(labels, target=None, targets=one_each)

@@ -1,0 +1,111 @@
+"""How today's mask files and run lengths differ from those that an output was made from."""
+
+import os
+import posixpath
+from typing import Any
+
+import numpy as np
+
+from pipeprep.build.dispatch import Dispatcher
+from pipeprep.build.sources import Sources
+from pipeprep.files import urls
+from pipeprep.files.listing import MISSING, Listing, Samples, list_images
+from pipeprep.files.locations import open_tree
+from pipeprep.model.arrays import Array, digests, locate, texts, utf8
+from pipeprep.model.errors import Fault, UsageError
+from pipeprep.model.labels import find_column
+from pipeprep.model.masks import MASK
+from pipeprep.store.contents import Contents
+from pipeprep.system.progress import Progress
+from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog
+from pipeprep.tables.field_columns import FieldRows, without_columns
+from pipeprep.tables.mask_files import MaskFolder
+from pipeprep.tables.merge import Table
+from pipeprep.tables.run_rows import run_files
+
+
+def _how_found(contents: Contents) -> dict[str, Any]:
+    return dict(contents.options.get("fields", {}).get(MASK, {}))
+
+
+def mask_folder(contents: Contents, source: str, given: str | None) -> MaskFolder | None:
+    """Where the masks are now: as `given`, or else where they were, seen from the source."""
+    recorded = _how_found(contents)
+    if "masks" not in recorded:
+        if given:
+            raise UsageError("--masks: this was not made from mask files")
+        return None
+    location = given or recorded["masks"]
+    if not (given or urls.is_url(location)):
+        location = _joined(source, location)
+    return MaskFolder(location, source, recorded["mask_suffix"])
+
+
+def _joined(source: str, way: str) -> str:
+    if way == ".":
+        return source
+    if urls.is_url(source):
+        scheme, _, path = source.partition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(path, way))}"
+    return os.path.normpath(os.path.join(os.path.realpath(source), way))
+
+
+def file_changes(
+    contents: Contents,
+    folder: MaskFolder,
+    source: Listing,
+    samples: Samples,
+    sample_of_row: Array,
+    text_encoding: str | None,
+    jobs: int | None,
+    progress: Progress,
+) -> list[Fault]:
+    """`sample_of_row` is negative for a row whose image has gone, which is reported already."""
+    try:
+        if not folder.is_source:
+            source = list_images(open_tree(folder.location, text_encoding), lambda count: None)
+    except UsageError as error:
+        return [Fault("the masks", f"were not found ({error.headline}); name them with --masks")]
+    masks, ids = folder.masks_among(source), texts(contents.labels.ids)
+    rows = np.flatnonzero(sample_of_row >= 0)
+    paired = folder.pair(masks, samples, {int(sample_of_row[row]): ids[row] for row in rows})
+    found = paired[sample_of_row[rows]]
+    catalog = Catalog(masks, found[:, None], contents.labels.take(rows))
+    dispatcher = Dispatcher(Sources((catalog,)), progress, jobs)
+    hashes = dispatcher.hashed(np.zeros((len(rows), 1), np.uint64), found != MISSING)[:, 0]
+    changes = [
+        Fault(ids[rows[k]], f"has its mask {'removed' if found[k] == MISSING else 'changed'}")
+        for k in np.flatnonzero(hashes != _stored_hashes(contents)[rows])
+    ]
+    spare = sorted(masks.names[k] for k in np.setdiff1d(np.arange(len(masks.names)), paired))
+    known = locate(digests(map(utf8, spare), LEFT_OUT_FILE), contents.left_out) >= 0
+    return changes + [
+        Fault(name, "is a mask without an image")
+        for name, passed_over in zip(spare, known.tolist(), strict=True)
+        if not passed_over
+    ]
+
+
+def run_changes(contents: Contents, rows: FieldRows) -> tuple[list[Fault], Table, Array]:
+    """The rows whose runs differ, then the rest of the table as `without_columns` gives it."""
+    recorded = _how_found(contents)
+    columns = [name for name in (recorded.get("rle"), recorded.get("rle_class")) if name]
+    if lost := [name for name in columns if not find_column(name, rows.table.columns)]:
+        changes = [Fault(f"column {name}", "was removed from the table") for name in lost]
+        return changes, *without_columns(rows, [n for n in columns if n not in lost], False)
+    changes = []
+    if columns and "masks" not in recorded:  # Otherwise a resized folder lies in between.
+        ids, listed_now = texts(contents.labels.ids), set(rows.table.ids)
+        hashes = run_files(rows, ids, recorded["rle"], recorded["rle_class"]).tokens
+        changes = [
+            Fault(name, "has its mask changed in the table")
+            for name, now, then in zip(ids, hashes, _stored_hashes(contents).tolist(), strict=True)
+            if now != then and name in listed_now
+        ]
+    return changes, *without_columns(rows, columns, compare_others=False)
+
+
+def _stored_hashes(contents: Contents) -> Array:
+    number = [field.kind for field in contents.schema].index(MASK)
+    hashes: Array = contents.index["source"][:, number]
+    return hashes

@@ -1,0 +1,74 @@
+"""Run-length masks as competitions write them: `start length` pairs, counted from 1."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import BadImage, UsageError
+from pipeprep.model.geometry import Size
+
+_EMPTY = ("", "-1", "nan")
+_NUMBERS = re.compile(r"[0-9\s]*")
+_LIST_MARKS = str.maketrans("[],", "   ")
+
+
+def to_rle(mask: Any, order: str) -> str:
+    if order not in ("columns", "rows"):
+        raise UsageError(f'order is "columns" (down them) or "rows" (along them), not {order!r}')
+    values = np.asarray(mask)
+    if values.ndim < 2 or values.shape[2:] not in ((), (1,)):
+        raise UsageError(
+            f"to_rle takes one (H, W) mask, not {values.shape}; give it a plane at a time"
+        )
+    flat = values.ravel("F" if order == "columns" else "C")
+    inside = flat != 0
+    marks = flat[inside]
+    if (marks != marks[:1]).any() or (flat.dtype.kind == "f" and (marks % 1).any()):
+        raise UsageError(
+            "run lengths say only yes or no, and this mask has other values",
+            advice="Give it a comparison, such as mask == 2 or probabilities > 0.5.",
+        )
+    runs = np.flatnonzero(np.diff(inside, prepend=False, append=False)) + 1
+    runs[1::2] -= runs[::2]
+    return " ".join(map(str, runs.tolist()))
+
+
+def from_rle(cells: Iterable[str], size: Size, order: str) -> Array:
+    """An (H, W) array that is 1 where any of the cells has a run. Raises BadImage."""
+    height, width = size
+    flat = np.zeros(height * width, np.uint8)
+    for cell in cells:
+        edges = _edges(cell, size)
+        if len(edges):
+            lengths = np.diff(edges)
+            is_run = np.arange(len(lengths)) % 2 == 0
+            flat[edges[0] : edges[-1]] |= np.repeat(is_run, lengths)
+    return flat.reshape(size, order="F" if order == "columns" else "C")
+
+
+def _edges(cell: str, size: Size) -> Array:
+    """Where each run starts and ends, counted from 0, in rising order."""
+    if cell.strip().lower() in _EMPTY:
+        return np.zeros(0, np.int64)
+    text = cell.translate(_LIST_MARKS)
+    words = text.split()
+    if len(words) % 2 or not _NUMBERS.fullmatch(text):
+        raise BadImage(f"its runs are not pairs of a start and a length: {cell[:40]!r}")
+    # As floats, numbers of any length can be compared with the image's size.
+    pairs = np.array(words, float).reshape(-1, 2)
+    pairs = pairs[pairs[:, 1] > 0]
+    starts, lengths = pairs[np.argsort(pairs[:, 0])].T
+    ends = starts - 1 + lengths
+    if (starts == 0).any():
+        raise BadImage("a run starts at 0, but pixels are counted from 1; add 1 to every start")
+    if (ends > size[0] * size[1]).any():
+        raise BadImage(
+            f"a run goes past the end, to pixel {ends.max():,.0f} of {size[0]}x{size[1]}; use the "
+            "images that the runs were made for"
+        )
+    if (starts[1:] <= ends[:-1]).any():
+        raise BadImage("its runs overlap; each start must count from the image's first pixel")
+    return np.column_stack([starts - 1, ends]).astype(np.int64).ravel()

@@ -1,0 +1,67 @@
+"""Columns that feed a field, such as run lengths. They are no labels, and their rows may repeat."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import DataError
+from pipeprep.model.labels import named_column
+from pipeprep.model.wording import printable
+from pipeprep.tables.merge import Table
+
+
+class FieldNeeds(NamedTuple):
+    """What a job's other fields mean for its table."""
+
+    columns: tuple[str, ...] = ()
+    give_target: bool = False
+
+
+class FieldRows(NamedTuple):
+    table: Table  # with every row and column
+    chosen: Array  # a mask of the rows that --where takes
+
+
+def without_columns(
+    rows: FieldRows, columns: Sequence[str], compare_others: bool = True
+) -> tuple[Table, Array]:
+    """The table less these columns, with one row for each id, and which of those are chosen."""
+    table, chosen = rows
+    if not columns:
+        return table, chosen
+    taken = [named_column(name, table.columns, table.sheets[0].label) for name in columns]
+    others = {name: cells for name, cells in table.columns.items() if name not in taken}
+    first: dict[str, int] = {}
+    for row in np.argsort(~chosen, kind="stable").tolist():
+        earlier = first.setdefault(table.ids[row], row)
+        if compare_others and earlier != row and chosen[row]:
+            _refuse_differences(table, others, earlier, row)
+    kept = np.zeros(len(table.ids), bool)
+    kept[list(first.values())] = True
+    sheets, start = [], 0
+    for sheet in table.sheets:
+        sheets.append(replace(sheet, lines=list(compress(sheet.lines, kept[start:]))))
+        start += len(sheet.lines)
+    rest = replace(
+        table,
+        ids=list(compress(table.ids, kept)),
+        columns={name: list(compress(cells, kept)) for name, cells in others.items()},
+        order=[name for name in table.order if name not in taken],
+        sheets=sheets,
+    )
+    return rest, chosen[kept]
+
+
+def _refuse_differences(table: Table, others: dict[str, list[str]], one: int, other: int) -> None:
+    for name, cells in others.items():
+        if cells[one] != cells[other]:
+            raise DataError(
+                f"the rows of one image differ in the column {printable(name)}",
+                [table.fault(one, name), table.fault(other, name)],
+                f"If it holds each row's class, add --rle-class {printable(name)}. Otherwise "
+                "remove it, or add --no-target to leave out all other columns.",
+            )
