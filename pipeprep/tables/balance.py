@@ -1,8 +1,8 @@
 """Spreading bundles of rows over folds, evenly by size and by stratum.
 
-A *stratum* is the class that a row counts as. The *cost* of a layout is the weighted sum of the
+A *stratum* is the class that a row counts as. The *cost* of a placement is the weighted sum of the
 squares of how many rows each fold has of each stratum, and in all. It is least when the folds are
-even. All arithmetic is on integers, so every machine finds the same layout.
+even. All arithmetic is on integers, so every machine finds the same one.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _BATCH = 2_048
 _MOST_RARITY = 1_000
 
 
-class Layout:
+class Placement:
     """The fold of each bundle. Those that `pinned` gives a fold never move.
 
     `strata` and `bundles` have a number for each row, both counted from 0 without gaps.

@@ -12,9 +12,12 @@ from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.doubts import doubt_about_names
 from pipeprep.tables.folder_roles import (
-    backups_among,
+    is_split,
+    leftovers_among,
+    may_name_a_thing,
     names_images,
     names_masks,
+    parts_among,
     split_in,
     splits_among,
 )
@@ -22,12 +25,14 @@ from pipeprep.tables.merge import Table
 from pipeprep.tables.targets import encode_classes, encode_targets
 
 _AS_WRITTEN = "If each folder really is a class, add --target-type class."
-# Sub-folders that every class may have: person/session1, person/2024-05-01.
+# Sub-folders that every class may have: person/session1, person/2024-05-01, benign/40X.
 _OCCASION = re.compile(
     r"(?i)(session|sess?|day|week|visit|take|cam|camera|seq|sequence|clip|vid|video|study|series"
     r"|scan|batch|run|trial|view|shot|rec|recording|plate)[-_ ]?([0-9]+|[-_ ][a-z])"
-    r"|(19|20)[0-9]{2}([-_.]?[0-9]{2}){0,2}"
+    r"|(19|20)[0-9]{2}([-_.]?[0-9]{2}){0,2}|[0-9]+x"
 )
+# Every class may number its images like this, so equal names of this kind pair nothing.
+_COUNTED = re.compile(r"(?i)(im|img|image|pic|photo)?[-_ (]*[0-9]+\)?")
 _NEGATION = re.compile(r"(?i)(no|non|not|un|without)[-_ ]?(wearing[-_ ]?)?mask")
 _FEW_FOLDERS = 6
 
@@ -51,7 +56,8 @@ def folder_labels(tree: Tree, ids: list[str], as_written: bool, like: Target | N
     if not settled and not like:
         _refuse_masks(tree, names, ids)
         _refuse_inner_classes(tree, names, ids)
-        _refuse_odd_names(tree, names)
+        _refuse_wrappers(tree, names, ids)
+        _refuse_odd_names(tree, names, Counter(folders))
     table = Table("", ids, {"label": folders})
     rows = np.arange(len(ids))
     if like and like.kind != "class" and not as_written:
@@ -84,18 +90,27 @@ def _refuse_masks(tree: Tree, names: list[str], ids: list[str]) -> None:
     """Names alone are not enough, nor files alone: every class may number its images from 0."""
     if not 1 < len(names) <= _FEW_FOLDERS:
         return
-    images = list(filter(names_images, names))
     masks = [] if any(map(_NEGATION.search, names)) else list(filter(names_masks, names))
-    if not images and masks:
-        stems: dict[str, set[str]] = {name: set() for name in names}
-        for path in ids:
-            folder, _, rest = path.partition("/")
-            stems[folder].add(rest)
-        images = [
-            name
-            for name in names
-            if name not in masks and any(_are_paired(stems[name], stems[mask]) for mask in masks)
-        ]
+    stems: dict[str, set[str]] = {name: set() for name in names}
+    for path in ids:
+        folder, _, rest = path.partition("/")
+        stems[folder].add(rest)
+
+    def go_together(name: str, other: str, may_be_classes: bool) -> bool:
+        by_chance = may_be_classes and all(map(_COUNTED.fullmatch, stems[other]))
+        return name != other and not by_chance and _are_paired(stems[name], stems[other])
+
+    images = list(filter(names_images, names))
+    # The parts of a page are classes: image, table and text.
+    is_a_class = [name.lower() for name in images] == ["image"] and len(names) > 2 and not masks
+    if is_a_class and not any(go_together(images[0], name, may_be_classes=True) for name in names):
+        return
+    images = images or [
+        name
+        for name in names
+        if name not in masks
+        and any(go_together(name, mask, may_name_a_thing(mask, name)) for mask in masks)
+    ]
     if images:
         beside = masks or [name for name in names if name not in images] or images[1:]
         raise DataError(
@@ -138,14 +153,50 @@ def _refuse_inner_classes(tree: Tree, names: list[str], ids: list[str]) -> None:
         )
 
 
-def _refuse_odd_names(tree: Tree, names: list[str]) -> None:
-    if backups := backups_among(names):
+def _refuse_wrappers(tree: Tree, names: list[str], ids: list[str]) -> None:
+    """Top folders that hold the classes: a split, a second unpacking, or an index by letter."""
+    below: dict[str, set[str]] = {name: set() for name in names}
+    for path in {name.rpartition("/")[0] for name in ids}:
+        top, *inner = path.split("/")
+        below[top].update(name for name in inner if not _OCCASION.fullmatch(name))
+    branching = [name for name in names if len(below[name]) > 1]
+    if len(branching) == 1 and is_split(branching[0]):
         raise DataError(
-            f"{tree.label} holds what may be a backup and not a class",
-            [Fault(name, "is named like one") for name in backups],
+            f"{tree.label} holds a split, {printable(branching[0])}, with folders of its own",
+            advice=f"If those are the classes, pack {printable(tree.path_of(branching[0]))}. "
+            f"{_AS_WRITTEN}",
+        )
+    present = set(names)
+    for name in names:
+        again = sorted((below[name] & present) - {name})
+        if again and len(again) >= min(2, len(names) - 2) and not name.isdigit():
+            raise DataError(
+                f"{tree.label} holds {listed(again, 5)} both at the top and in {printable(name)}",
+                advice=f"If it was unpacked twice, move one copy out. {_AS_WRITTEN}",
+            )
+    if branching and all(
+        name.isalpha() and {inner[0] for inner in below[name] if inner[:2].isalpha()} == {name}
+        for name in names
+    ):
+        raise DataError(
+            f"{tree.label} sorts its folders by their first letter ({listed(names, 5)})",
+            advice=f"If the folders inside are the classes, give --labels. {_AS_WRITTEN}",
+        )
+
+
+def _refuse_odd_names(tree: Tree, names: list[str], images: Counter[str]) -> None:
+    if parts := parts_among(names):
+        raise DataError(
+            f"{tree.label} holds what may be parts of one set ({listed(parts, 5)}), not classes",
+            advice=f"Give --labels, or add --no-target. {_AS_WRITTEN}",
+        )
+    if leftovers := leftovers_among(names):
+        raise DataError(
+            f"{tree.label} holds what may be a backup, a split or a leftover, and not a class",
+            [Fault(name, "is named like one") for name in leftovers],
             f"Move it out. {_AS_WRITTEN}",
         )
-    if doubt := doubt_about_names(Counter(names)):
+    if doubt := doubt_about_names(images):
         raise DataError(
             f"the class folders of {tree.label} are unclear: {doubt.problem}",
             [Fault(name, "is a folder") for name in doubt.cells],

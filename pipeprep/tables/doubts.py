@@ -4,15 +4,15 @@ Each check looks at the distinct cells, and gives a `Doubt` or None. None of the
 """
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import pairwise
 
-from pipeprep.tables.cell_types import MISSING_NUMBERS, number_and_unit
+from pipeprep.tables.cell_types import number_and_unit
 from pipeprep.tables.list_cells import holds_numbers, inside_brackets, quoted_items
+from pipeprep.tables.spelling import is_missing_marker, means_unknown, plain
 
 _ONE_CLASS = "--target-type class if each cell is one class, as written"
 _CLASSES = "--target-type multi-label (or --multi-label) if each cell lists classes"
@@ -20,7 +20,12 @@ _VECTOR = "--target-type vector if each cell is a row of numbers to learn"
 _REAL = "--target-type real if each cell is a quantity"
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 _MISTYPED_NUMBER = re.compile(r"[0-9OoIl]+|[`'][0-9]+|[0-9]+[.,`'?*]")
-_MISSING_WORDS = frozenset(["na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", "\\n", "(blank)"])
+_GRADE = re.compile(r"(?i)[0-9]+([+a-e]|-[0-9]+)|[<>≤≥]=? ?[0-9]+")  # 3+, 4a, 5-9, >10
+_GLEASON_SCORE = re.compile(r"[3-5] ?\+ ?[3-5]")  # 3+4 and 4+3 are two grades of cancer
+_YES = frozenset(["true", "yes", "y", "1", "1.0"])
+_NO = frozenset(["false", "no", "n", "0", "0.0"])
+_MOST_GRADES = 20
+_FEWEST_LETTERS = 10
 _MEASURES = re.compile(r"(?i).*[%$€£¥°].*|[mkµ]?g|[cmkµ]?m|ml|lbs?|y|yrs?|years?|months?|days?")
 
 
@@ -32,32 +37,41 @@ class Doubt:
     correction: str = "Correct them"  # what to do if none of the ways out is right
 
 
-def is_missing_marker(cell: str) -> bool:
-    return cell in MISSING_NUMBERS or cell.lower() in _MISSING_WORDS
-
-
 def doubt_about_names(uses: Counter[str]) -> Doubt | None:
-    """For class names, from cells or folders, with the number of times that each is used."""
-    if markers := list(filter(is_missing_marker, uses)):
+    """For class names, from cells or folders, with the number of rows that each has."""
+    # Beside `+` or `=`, a `-` or `?` is one more symbol.
+    symbols = {"-", "?"} if {"+", "=", "!"}.intersection(uses) else set()
+    if markers := [name for name in uses if is_missing_marker(name) and name not in symbols]:
         return Doubt("a class, or a missing label?", markers, correction="Fill them in")
-    return _text_among_numbers(uses) or doubt_about_spellings(uses, _ONE_CLASS)
+    return _yes_and_no(uses) or _text_among_numbers(uses) or _spellings(uses, _ONE_CLASS)
 
 
-def doubt_about_spellings(uses: Counter[str], way_out: str) -> Doubt | None:
-    alike = _sharing(uses, _bare_spelling)
+def _yes_and_no(names: Collection[str]) -> Doubt | None:
+    """`TRUE` beside `1`, where there is at most one class besides yes and no."""
+    answers = [name for name in names if name.lower() in _YES or name.lower() in _NO]
+    alike = _sharing(answers, lambda name: name.lower() in _YES)
+    if alike and len(names) - len(answers) <= 1:
+        return Doubt("one class spelt in several ways?", alike)
+    return None
+
+
+def _spellings(names: Collection[str], way_out: str) -> Doubt | None:
+    alike = _sharing(names, _bare_spelling)
+    # Where many letters come in both cases, the classes are an alphabet.
+    letters = {bare for bare in map(_bare_spelling, alike) if len(bare) == 1 and bare.isalpha()}
+    if len(letters) >= _FEWEST_LETTERS:
+        alike = [name for name in alike if _bare_spelling(name) not in letters]
     return Doubt("one class spelt in several ways?", alike, (way_out,)) if alike else None
 
 
 def doubt_about_tags(uses: Counter[str]) -> Doubt | None:
-    return doubt_about_spellings(uses, "--target-type multi-label to take each class as written")
+    return _spellings(uses, "--target-type multi-label to take each class as written")
 
 
 def _bare_spelling(name: str) -> str:
     """Without case, spacing and stray punctuation. Signs stay: A+ is not A-, nor 1-2 twelve."""
-    text = unicodedata.normalize("NFKC", name).casefold()
-    text = "".join(char for char in text if unicodedata.category(char) != "Cf")
-    text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=\w)", "", text.strip(" .,;:!?'\"`*_"))
-    return (text.lstrip("0") or "0") if text.isdigit() else " ".join(text.split()) or name
+    text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=\w)", "", plain(name).strip(" .,;:!?'\"`*_"))
+    return (text.lstrip("0") or "0") if text.isdigit() else text or name
 
 
 def _sharing(cells: Collection[str], key: Callable[[str], Hashable]) -> list[str]:
@@ -71,19 +85,27 @@ def _sharing(cells: Collection[str], key: Callable[[str], Hashable]) -> list[str
 def _text_among_numbers(uses: Counter[str]) -> Doubt | None:
     """One stray word would make text of every number, and so renumber the classes."""
     words = [cell for cell in uses if not all(map(_NUMBER.fullmatch, cell.split()))]
-    numbers = len(uses) - len(words)
+    numbers = uses.keys() - set(words)
     if not words or not numbers:
         return None
-    rare = 10 * sum(uses[word] for word in words) < uses.total()
-    # A real word that many rows have is a class that someone chose, such as `ungradable`.
-    deliberate = all(
-        len(word) > 2 and word.isalpha() and uses[word] >= max(4, uses.total() / 4)
+    total = uses.total()
+    mistyped = list(filter(_MISTYPED_NUMBER.fullmatch, words))
+    rare = 10 * sum(uses[word] for word in words) < total
+    if len(numbers) < len(words) and not rare and mistyped != words:
+        return None
+
+    def is_common(word: str) -> bool:
+        enough = total / 100 if _GRADE.fullmatch(word) else total / len(uses) / 2
+        return uses[word] >= max(2, enough)
+
+    # Beside a short scale, a common word is a class that someone chose: `3+`, `ungradable`.
+    is_scale = len(numbers) <= _MOST_GRADES and all(cell.lstrip("-").isdigit() for cell in numbers)
+    if is_scale and any(
+        is_common(word) and not _MISTYPED_NUMBER.fullmatch(word) and not means_unknown(word)
         for word in words
-    )
-    few_words = numbers >= 2 * len(words) and not deliberate
-    if rare or few_words or all(map(_MISTYPED_NUMBER.fullmatch, words)):
-        return Doubt("text in a target that is otherwise numbers", words)
-    return None
+    ):
+        words = [word for word in mistyped if not is_common(word)]
+    return Doubt("text in a target that is otherwise numbers", words) if words else None
 
 
 def doubt_about_text(uses: Counter[str]) -> Doubt | None:
@@ -123,7 +145,9 @@ def _combinations(cells: list[str]) -> Doubt | None:
     whole = set(cells)
     for mark in (r"\s*[,;+/&]\s*", r"\s+"):
         parts = {cell: frozenset(re.split(mark, cell)) - {""} for cell in cells}
-        joined = [cell for cell in cells if len(parts[cell]) > 1]
+        joined = [
+            cell for cell in cells if len(parts[cell]) > 1 and not _GLEASON_SCORE.fullmatch(cell)
+        ]
         uses = Counter(part for found in parts.values() for part in found)
         sets = set(parts.values())
         # Tags make more combinations than there are tags, and some only add a tag to another.
@@ -134,8 +158,9 @@ def _combinations(cells: list[str]) -> Doubt | None:
             for cell in joined
             if parts[cell] <= whole
             or (tag_like and any(parts[cell] - {part} in sets for part in parts[cell]))
-            # In a name, a comma has a space after it.
-            or (re.search(r";|,[^\s0-9]", cell) and any(uses[part] > 1 for part in parts[cell]))
+            or ("," in cell and "," in mark and not parts[cell].isdisjoint(whole))
+            # In a name, a comma has a space after it, or an underscore that stands for one.
+            or (re.search(r";|,[^\s_0-9]", cell) and any(uses[part] > 1 for part in parts[cell]))
         ]
         # Among hundreds of names with spaces, `ski mask` beside `ski` and `mask` is chance.
         if found and 10 * len(found) >= len(joined):
@@ -153,8 +178,8 @@ def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt
         cell for cell in cells if cell.endswith("0") and re.fullmatch(r"[0-9]+\.[0-9]+", cell)
     ]
     twins = {cell.rstrip("0") for cell in padded}.intersection(cells)
-    plain = [cell for cell in twins if not cell.endswith(".")]
-    if codes := _sharing([*sorted(plain), *padded], Decimal):
+    short = [cell for cell in twins if not cell.endswith(".")]
+    if codes := _sharing([*sorted(short), *padded], Decimal):
         return Doubt("equal as numbers, but different as codes", codes, (_REAL, _ONE_CLASS))
     return None
 

@@ -1,4 +1,4 @@
-"""Folder names that mean something other than a class: a split, masks, or a backup."""
+"""Folder names that mean something other than a class: a split, a part, masks, or a leftover."""
 
 import re
 
@@ -7,13 +7,24 @@ _SPLIT_WORD = re.compile(
     r"|(h[eo]ld)[-_ ]?out)(?:set|data|dataset|images)?(?![a-z])"
 )
 _NUMBERED_SPLIT = re.compile(r"(?i)(fold|split)[-_ ]?[0-9]+")
+_PART = re.compile(
+    r"(.*[-_ ])?(train|test|val|images?|imgs?|data|part|batch|chunk|shard|subset|archive)"
+    r"([-_ ]*[0-9]+|[-_ ][a-z])"
+)
 _MASKS = re.compile(
     r"(?<![a-z])(masks?|labels?|annotations?|trimaps?|gt|ground[-_ ]?truths?|segs?"
     r"|segmentations?|mattes?)(?![a-z])"
 )
+# These also end the names of things: `gas mask`, `Audi GT`, `wine label`.
+_EVERYDAY_WORDS = ("mask", "label", "gt", "matte")
 _IMAGES = re.compile(r"(?i)(jpe?g|png|raw|rgb|all)?[-_ ]?(images?|imgs?)")
-_COPY_ENDING = re.compile(
-    r"(?i)([-_. ]+(copy( ?\(?[0-9]+\)?)?|bak|backup|old|orig)| ?\([0-9]+\)|~)$"
+_COPY_MARK = re.compile(
+    r"(?i)^(copy( \([0-9]+\))?|backup)[-_ ]of[-_ ]"
+    r"|([-_. ]+((copy|[ck]opie|c[oó]pia)( ?\(?[0-9]+\)?)?|bak|backup|old|orig)| ?\([0-9]+\)|~)$"
+)
+_LEFTOVERS = re.compile(
+    r"(?i)(new|untitled) folder[ (0-9)]*|te?mp|thumbnails|unlabell?ed|unsorted"
+    r"|test(ing)?|val(idation)?|pred(ict(ions?)?)?"
 )
 _BACKUPS = re.compile(r"(?i)_?(back[-_ ]?ups?([-_ ]?[0-9][-_0-9]*)?|recycle[-_ ]?bin|recycler)")
 
@@ -29,16 +40,27 @@ def split_in(name: str) -> str | None:
     return found[found.lastindex or 0] if found else None
 
 
+def is_split(name: str) -> bool:
+    """Whether the name is a split's and no more: `train`, but not `bullet train`."""
+    return _SPLIT_WORD.fullmatch(name.lower()) is not None
+
+
 def splits_among(folders: list[str]) -> list[str]:
     """The folders that are splits; none if they may well be classes, as bus and train are."""
     numbered = list(filter(_NUMBERED_SPLIT.fullmatch, folders))
     if len(numbered) > 1:
         return numbered
     named = [name for name in folders if split_in(name)]
-    plain = [name for name in named if _SPLIT_WORD.fullmatch(name.lower())]
+    plain = list(filter(is_split, named))
     kinds = len(set(map(split_in, named)))
     mostly = kinds > 1 and 2 * len(named) > len(folders)
     return named if mostly or len(plain) > 1 or plain == folders else []
+
+
+def parts_among(folders: list[str]) -> list[str]:
+    """`images_001` and `images_002`, or `trainA` and `trainB`: pieces of one set."""
+    parts = [name for name in folders if _PART.fullmatch(_words(name))]
+    return parts if len(parts) > 1 else []
 
 
 def names_masks(name: str) -> bool:
@@ -46,16 +68,27 @@ def names_masks(name: str) -> bool:
     return _MASKS.search(_words(name)) is not None
 
 
+def may_name_a_thing(name: str, beside: str) -> bool:
+    """`Audi GT` beside `BMW`; but not `gt`, `train_gt`, or `cell_gt` beside `cell` or `imgs`."""
+    words = re.findall("[a-z]+", _words(name))
+    return (
+        len(words) > 1
+        and all(word in _EVERYDAY_WORDS for word in _MASKS.findall(_words(name)))
+        and not (split_in(name) or name.startswith(beside) or _IMAGES.search(beside))
+    )
+
+
 def names_images(name: str) -> bool:
     return _IMAGES.fullmatch(name) is not None
 
 
-def backups_among(folders: list[str]) -> list[str]:
-    """`backup`, and `cat - Copy` or `cat_old` where there is a `cat`."""
+def leftovers_among(folders: list[str]) -> list[str]:
+    """`backup`, `New folder` or `test`, and `Copy of cat` or `cat_old` where there is a `cat`."""
     present = set(folders)
     return [
         name
         for name in folders
         if _BACKUPS.fullmatch(name)
-        or (_COPY_ENDING.sub("", name) in present and _COPY_ENDING.search(name))
+        or _LEFTOVERS.fullmatch(name)
+        or (_COPY_MARK.sub("", name) in present and _COPY_MARK.search(name))
     ]

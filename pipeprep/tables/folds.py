@@ -12,7 +12,7 @@ import numpy as np
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels
-from pipeprep.tables.balance import UNASSIGNED, Layout
+from pipeprep.tables.balance import UNASSIGNED, Placement
 from pipeprep.tables.groups import joined
 
 __all__ = ["UNASSIGNED", "FoldSpec", "draw_folds", "settle_folds", "strata_of"]
@@ -65,17 +65,17 @@ def settle_folds(
         return pinned[bundles]
 
     # A fresh draw shows how even these folds can be, and so when to stop moving rows.
-    layout = _drawn(labels, bundles, spec, pinned)
-    fresh, fresh_cost, fresh_sizes = layout.folds, layout.cost, layout.sizes
+    placement = _drawn(labels, bundles, spec, pinned)
+    fresh, fresh_cost, fresh_sizes = placement.folds, placement.cost, placement.sizes
     commonest, staying = _commonest_folds(bundles, drawn, spec.count)
-    layout.reset(np.where(pinned == UNASSIGNED, commonest, pinned))
-    layout.improve(staying, fresh_cost, _SETTLE_TRIES)
+    placement.reset(np.where(pinned == UNASSIGNED, commonest, pinned))
+    placement.improve(staying, fresh_cost, _SETTLE_TRIES)
     # Single moves cannot mend everything, such as two large groups that should trade places.
     slack = max(2, len(labels) // spec.count // 20)
-    uneven = np.ptp(layout.sizes) > np.ptp(fresh_sizes) + slack
-    if uneven or np.count_nonzero(layout.sizes) < np.count_nonzero(fresh_sizes):
+    uneven = np.ptp(placement.sizes) > np.ptp(fresh_sizes) + slack
+    if uneven or np.count_nonzero(placement.sizes) < np.count_nonzero(fresh_sizes):
         return fresh[bundles]
-    return layout.folds[bundles]
+    return placement.folds[bundles]
 
 
 def _numbered(values: Array) -> Array:
@@ -106,13 +106,13 @@ def _pinned(labels: Labels, bundles: Array, spec: FoldSpec, kept: Array) -> Arra
     return pinned
 
 
-def _drawn(labels: Labels, bundles: Array, spec: FoldSpec, pinned: Array) -> Layout:
-    layout = Layout(
+def _drawn(labels: Labels, bundles: Array, spec: FoldSpec, pinned: Array) -> Placement:
+    placement = Placement(
         _numbered(strata_of(labels, spec.count)), bundles, pinned, spec.count, spec.seed
     )
-    layout.fill()
-    layout.improve(np.ones_like(pinned), 0, _DRAW_TRIES)
-    return layout
+    placement.fill()
+    placement.improve(np.ones_like(pinned), 0, _DRAW_TRIES)
+    return placement
 
 
 def strata_of(labels: Labels, count: int) -> Array:

@@ -4,7 +4,7 @@ Rows that must share a fold form a *bundle*. Bundles are given as a number for e
 the first row of its bundle.
 """
 
-import unicodedata
+import re
 
 import numpy as np
 
@@ -12,14 +12,11 @@ from pipeprep.model.arrays import Array, blanks, is_text, texts
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels
 from pipeprep.model.wording import printable
+from pipeprep.tables.spelling import means_unknown, plain
 
-# How people, spreadsheets, pandas, R and databases write a missing value, as `_plain` leaves it.
-_MISSING = {
-    *r"na n/a n.a. n.a #n/a #na <na> nan -nan nat null <null> (null) \n none nil".split(),
-    *"unknown unk missing undefined unspecified (blank) #value! #ref! #null!".split(),
-    *("not available", "not applicable", "not known", "#n/a n/a"),
-}
-_PLACEHOLDERS = "-?._ \N{EN DASH}\N{EM DASH}"
+_PADDED_NUMBER = re.compile(r"\+?([^0-9]*)0*([0-9]+)(?:\.0+)?")
+_NEGATIVE = re.compile(r"-[0-9.]+")
+_NO_ID = re.compile(r"-(1|9+)(\.0)?")
 
 
 def group_numbers(labels: Labels, group: str | None) -> Array:
@@ -29,29 +26,17 @@ def group_numbers(labels: Labels, group: str | None) -> Array:
         return rows
     column = labels.columns[group]
     values, first_rows, value_of_row = np.unique(column, return_index=True, return_inverse=True)
-    if not is_text(column):
-        return np.where(blanks(column), rows, first_rows[value_of_row])
-    spellings = [_plain(text) for text in texts(values)]
-    missing = np.array([_is_missing(text) for text in spellings], bool)
-    first_of: dict[str, int] = {}
-    clashes = []
-    for value in np.flatnonzero(~missing).tolist():
-        first = first_of.setdefault(spellings[value], value)
-        if first != value:
-            clashes += [first, value]
-    if clashes:
-        raise _two_spellings(labels, group, first_rows[list(dict.fromkeys(clashes))])
+    missing = _are_missing(values)
+    if is_text(column):
+        _refuse_two_spellings(labels, group, first_rows[~missing])
     return np.where(missing[value_of_row], rows, first_rows[value_of_row])
 
 
 def blank_groups(labels: Labels, group: str) -> Array:
     """True for the rows whose group is blank, or a marker of a missing value such as `NA`."""
-    column = labels.columns[group]
-    if not is_text(column):
-        return blanks(column)
-    values, value_of_row = np.unique(column, return_inverse=True)
-    missing = np.array([_is_missing(_plain(text)) for text in texts(values)], bool)
-    return missing[value_of_row]
+    values, value_of_row = np.unique(labels.columns[group], return_inverse=True)
+    missing: Array = _are_missing(values)[value_of_row]
+    return missing
 
 
 def equal_pairs(values: Array) -> Array:
@@ -76,23 +61,46 @@ def joined(bundles: Array, pairs: Array) -> Array:
             leaders = leaders[leaders]
 
 
-def _plain(text: str) -> str:
-    """Without what a reader overlooks: case, spacing, invisible characters and Unicode form."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text)
-        text = "".join(char for char in text if unicodedata.category(char) != "Cf")
-    return " ".join(text.casefold().split())
+def _are_missing(values: Array) -> Array:
+    """For a column's distinct values. -1 and -999 are markers unless other ids are negative."""
+    if is_text(values):
+        cells = texts(values)
+        missing = np.array(list(map(means_unknown, cells)), bool)
+        negative = {
+            at: cell
+            for at, cell in enumerate(cells)
+            if not missing[at] and _NEGATIVE.fullmatch(cell)
+        }
+    else:
+        missing = blanks(values).copy()
+        negative = {at: str(values[at]) for at in np.flatnonzero(values < 0).tolist()}
+    if all(map(_NO_ID.fullmatch, negative.values())):
+        missing[list(negative)] = True
+    return missing
 
 
-def _is_missing(plain: str) -> bool:
-    return plain in _MISSING or not plain.strip(_PLACEHOLDERS)
+def _bare_id(cell: str) -> str:
+    """Also without the zeros that programs add and drop: 007 and 7.0 are 7, and P07 is p7."""
+    text = plain(cell)
+    number = _PADDED_NUMBER.fullmatch(text)
+    return number[1] + number[2] if number else text
 
 
-def _two_spellings(labels: Labels, group: str, rows: Array) -> DataError:
+def _refuse_two_spellings(labels: Labels, group: str, first_rows: Array) -> None:
+    first_of: dict[str, int] = {}
+    clashes = []
+    values = texts(labels.columns[group][first_rows])
+    for row, value in zip(first_rows.tolist(), values, strict=True):
+        first = first_of.setdefault(_bare_id(value), row)
+        if first != row:
+            clashes += [first, row]
+    if not clashes:
+        return
+    rows = list(dict.fromkeys(clashes))
     cells = zip(texts(labels.ids[rows]), texts(labels.columns[group][rows]), strict=True)
-    return DataError(
-        f"--group {printable(group)} has values that differ only in letter case, spacing or "
-        "Unicode form",
+    raise DataError(
+        f"--group {printable(group)} has values that differ only in letter case, spacing, "
+        "Unicode form or padding zeros",
         [Fault(name, f"has {value!r}") for name, value in cells],
         "If they are one group, spell them alike. If they are different groups, as case-sensitive "
         "ids can be, add a column that numbers the groups and give that to --group (in pandas: "

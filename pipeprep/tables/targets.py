@@ -17,11 +17,11 @@ from pipeprep.model.labels import Target
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.cell_types import INTEGER, MISSING_NUMBERS, number_and_unit, typed
-from pipeprep.tables.doubts import is_missing_marker
 from pipeprep.tables.inference import infer_type
 from pipeprep.tables.list_cells import classes_in, numbers_in, separator_of
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
+from pipeprep.tables.spelling import is_missing_marker
 
 _CLASS_NUMBER = re.compile(r"0|[1-9][0-9]{0,5}")
 _FLAGS = {"true": "1", "false": "0"}

@@ -40,6 +40,21 @@ def top_folders(store):
         ["cat", "dog", "cat - Copy"],
         ["cat", "dog", "backup"],
         ["Cardigan", "cardigan2/x", "cardigan."],
+        ["cat", "dog", "Copy of cat"],
+        ["cat", "dog", "cat - Kopie"],
+        ["cat", "dog", "test"],
+        ["0", "1", "New folder"],
+        ["train/cat", "train/dog", "predict"],
+        ["train/cat", "train/dog", "new"],
+        ["cat", "dog", "PetImages/cat", "PetImages/dog"],
+        ["0", "1", "archive/data/0", "archive/data/1"],
+        ["a/abbey", "a/alley", "b/barn"],
+        ["trainA", "trainB"],
+        ["images_001", "images_002"],
+        ["HAM10000_images_part_1", "HAM10000_images_part_2"],
+        ["cells", "cells_gt"],
+        ["lung_img", "lung_mask"],
+        ["image", "mask", "depth"],
         ["cat", "nan"],
         ["0", "1", "10", "O"],
     ],
@@ -70,6 +85,16 @@ def test_folders_that_may_not_be_classes_stop_until_told(folders):
         ["mask", "no_mask"],
         ["glass", "trash", "recycled"],
         ["young", "old"],
+        ["Pepper,_bell___healthy", "Pepper,_bell___Bacterial_spot"],
+        ["Audi GT", "BMW"],
+        ["Ford GT", "Ford Mustang"],
+        ["gas mask", "hat"],
+        ["image", "text", "table"],
+        ["valid", "invalid"],
+        ["trains", "parts", "party"],
+        ["train/steam", "train/diesel", "bus/school", "bus/city"],
+        ["benign/40X", "benign/100X", "malignant/40X", "malignant/100X"],
+        ["A/A1", "A/A2", "B/B1"],
     ],
     ids=str,
 )
@@ -77,6 +102,14 @@ def test_ordinary_class_folders_need_no_flag(folders):
     draw(folders)
     store = packed("in", size=8)
     assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
+
+
+@pytest.mark.parametrize("folders", [["scans", "lung mask"], ["image", "depth", "normal"]], ids=str)
+def test_files_with_the_same_names_of_their_own_are_pairs(folders):
+    for number, folder in enumerate(folders):
+        put(f"in/{folder}/case_17.png", number)
+    with pytest.raises(pipeprep.DataError, match="images and their masks"):
+        packed("in", size=8)
 
 
 @pytest.mark.parametrize("kind", [None, "zip", "gztar"])

@@ -54,6 +54,35 @@ def test_two_spellings_of_a_group_are_shown(other):
     assert sorted(fault.name for fault in error.value.faults) == ["im0", "im2"]
 
 
+@pytest.mark.parametrize("pair", [("007", "7"), ("7.0", "7"), ("P07", "P7"), ("00", "0")], ids=str)
+def test_padding_zeros_are_another_spelling(pair):
+    with pytest.raises(DataError, match="padding zeros") as error:
+        group_numbers(table([0] * 4, ["x", *pair, "70"]), "patient")
+    assert sorted(fault.name for fault in error.value.faults) == ["im1", "im2"]
+
+
+def test_other_zeros_tell_groups_apart():
+    ids = ["007", "070", "700", "0a01", "00a1", "1.1", "1.10", "1.01", "10", "1.0"]
+    assert group_numbers(table([0] * 10, ids), "patient").tolist() == list(range(10))
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+@pytest.mark.parametrize(
+    ("ids", "groups"),
+    [
+        ([-1, 5, -1, 5], [0, 1, 2, 1]),
+        ([-999, 0, -999, 0], [0, 1, 2, 1]),
+        ([-1, -2] * 2, [0, 1] * 2),
+    ],
+)
+def test_minus_one_is_missing_unless_other_ids_are_negative(kind, ids, groups):
+    labels = table([0] * 4, list(map(str, ids)))
+    if kind is not str:
+        labels = Labels(labels.ids, {"patient": np.array(ids, kind)})
+    assert group_numbers(labels, "patient").tolist() == groups
+    assert blank_groups(labels, "patient").sum() == (2 if groups[2] else 0)
+
+
 def test_equal_pairs():
     assert equal_pairs(np.array([7, 0, 3, 7, 0, 7], np.uint64)).tolist() == [[0, 3], [0, 5]]
 
