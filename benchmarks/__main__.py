@@ -7,7 +7,7 @@ from pathlib import Path
 
 import joblib
 
-from benchmarks import gil, gpu, overheads, quality, reading, writing
+from benchmarks import gil, gpu, overheads, quality, reading, views, writing
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -15,6 +15,7 @@ SUITES = {
     "sources": writing.other_sources,
     "quality": quality.quality,
     "readers": reading.readers,
+    "concat": views.concatenation,
     "overheads": overheads.overheads,
     "scale": overheads.scale,
     "cluster": overheads.cluster,

@@ -22,6 +22,8 @@ from pipeprep.system.memory import physical_memory
 
 # Raw rows are copied this much at a time, so that each is still in the processor's cache when used.
 _RUN_BYTES = 2_000_000
+# Copying a row of less than this a second time is quicker than a step of Python for it.
+SMALL_ROW_BYTES = 16_000
 # Below this side, a JPEG's scales round to the same sizes, and one cannot be asked for.
 _LEAST_SHRUNK_SIDE = 8
 
@@ -149,6 +151,8 @@ class StoredPixels(PixelSource):
                 places.tolist(), self._files.payloads(cells), cells.tolist(), strict=True
             ):
                 self._decode(out[place], payload, cell)
+        elif self.row_bytes < SMALL_ROW_BYTES:
+            super().read_to_places(out, places, rows)
         else:
             lines = out.reshape(len(out), -1).view(np.uint8)
             self._files.copy_into([lines[place] for place in places.tolist()], cells)

@@ -10,7 +10,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.schema import INDEX_ENTRY, Field
 from pipeprep.model.wording import dimensions, listed
-from pipeprep.reader.decoded import Decoded, PixelSource
+from pipeprep.reader.decoded import SMALL_ROW_BYTES, Decoded, PixelSource
 from pipeprep.store.formats.contract import Stored
 
 
@@ -70,12 +70,17 @@ class JoinedPixels(PixelSource):
         return found
 
     def read_into(self, out: Array, rows: Array) -> None:
-        shares = self.shares(rows)
+        shares = sorted(self.shares(rows), key=lambda share: len(share[1]))
+        source, places, inside = shares[-1]
+        is_quick = not source.decodes and self.row_bytes < SMALL_ROW_BYTES
+        if len(shares) == 1 or (is_quick and 2 * len(places) >= len(rows)):
+            # The largest share fills the whole batch in one call, with any row where others go.
+            padded = np.full(len(rows), inside[0])
+            padded[places] = inside
+            source.read_into(out, padded)
+            shares.pop()
         for source, places, inside in shares:
-            if len(shares) == 1:
-                source.read_into(out, inside)
-            else:
-                source.read_to_places(out, places, inside)
+            source.read_to_places(out, places, inside)
 
     def one_by_one(self, rows: Array, shrinks: Sequence[int] | None = None) -> Iterator[Decoded]:
         readers = np.empty(len(rows), object)
