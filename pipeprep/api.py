@@ -12,6 +12,7 @@ from pipeprep.config.option import Location
 from pipeprep.config.resolve import resolve
 from pipeprep.config.settings import (
     BenchSettings,
+    Images,
     InfoSettings,
     PackSettings,
     ResizeSettings,
@@ -64,6 +65,9 @@ def pack(settings: PackSettings) -> "BuildReport":
 
         pipeprep.pack("jpeg/train", "train.h5", size=256, labels="train.csv", folds=5)
 
+    The source may also be another store, a list of paths, or a DataFrame, whose column `id` holds
+    the paths and whose other columns are the table.
+
     A list gives an option several values, and a tuple as `size` is (height, width). Raises
     UsageError, DataError (whose `faults` name every bad image) or StoreError. Finished work is
     kept, and the same call resumes it.
@@ -89,7 +93,7 @@ def resize(settings: ResizeSettings) -> "BuildReport":
 @documented(VerifySettings)
 def verify(
     *store: Location | Sequence[Location],
-    source: Location | None = None,
+    source: Images | None = None,
     masks: Location | None = None,
     labels: Tables | None = None,
     strict: bool | None = None,

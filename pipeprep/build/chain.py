@@ -1,7 +1,8 @@
 """From the options, a --like store and a resized source to the steps that a job will run.
 
-A store's recipe is a *chain* of steps: one if it was packed from originals, and two if it came
-from a resized folder. `--like` and `prepare` repeat the whole chain.
+A store's recipe is a *chain* of steps: one if it was packed from originals, and one more for each
+resized folder or other store that changed the pixels on the way.
+`--like` and `prepare` repeat the whole chain.
 """
 
 from collections.abc import Sequence
@@ -9,23 +10,28 @@ from dataclasses import dataclass, fields, replace
 
 from pipeprep.build.job import Job
 from pipeprep.build.probe import Probe
-from pipeprep.files.resize_record import ResizeRecord
+from pipeprep.build.repack.steps import steps_to_run, unchanged_step
 from pipeprep.imaging import codecs
 from pipeprep.imaging.transform import check_given_again
 from pipeprep.model.errors import UsageError
 from pipeprep.model.geometry import Size, geometry_for
-from pipeprep.model.recipe import FREE_ASPECT_FITS, Recipe, Steps, differences
+from pipeprep.model.recipe import FREE_ASPECT_FITS, MOST_STEPS, Recipe, Steps, differences
 from pipeprep.model.wording import dimensions
 from pipeprep.tables.catalog import Catalog
 
-_OPTION_FIELDS = {field.name for field in fields(Recipe)} - {"size", "transform", "transform_hash"}
+_OPTION_FIELDS = {field.name for field in fields(Recipe)} - {
+    "size",
+    "transform",
+    "transform_hash",
+    "from_rows",
+}
 _PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
 
 
 @dataclass(frozen=True)
 class Chain:
-    done: Steps  # by `resize`, before this job
-    todo: Steps
+    done: Steps  # before this job, by `resize` or for a source store
+    todo: Steps  # none where a store's rows are copied
 
     @property
     def steps(self) -> Steps:
@@ -33,7 +39,7 @@ class Chain:
 
     @property
     def recipe(self) -> Recipe:
-        return self.todo[-1]
+        return self.steps[-1]
 
 
 def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None) -> list[Chain]:
@@ -46,7 +52,13 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
     )
     record = images.listing.resized
     done = record.steps if record else ()
-    *earlier, base = _inherited(done, like, settings.enlarge)
+    store = job.source_store.contents if job.source_store else None
+    done = store.steps if store else done
+    if store and like in ((), done):
+        earlier: list[Recipe] = []
+        base = unchanged_step(store)
+    else:
+        *earlier, base = _inherited(done, like, settings.enlarge, store is not None)
     check_given_again((*earlier, base), transform, "--transform again")
     given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
     if default_fit and not like:
@@ -63,16 +75,24 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
     if not (done or like or lossy or "dtype" in given) and probe.all_deep():
         recipe = replace(recipe, dtype="uint16")
     chosen = "encoding" in given or (bool(like) and recipe.encoding in encodings)
+    if store and recipe.encoding in encodings:
+        chosen = chosen or codecs.holds(recipe.encoding, recipe.dtype, recipe.depth, False)
     recipe = replace(recipe, encoding=_encoding(recipe, chosen, encodings, job.format.in_place))
     sizes: Sequence[Size | None] = settings.size or [recipe.size]
     if recipe.fit in FREE_ASPECT_FITS and None in sizes:
         raise UsageError(f"--fit {recipe.fit} needs --size, the length of that side")
     chains = [Chain(done, (*earlier, replace(recipe, size=size).canonical())) for size in sizes]
+    shrunk = {(file.height, file.width) for file in record.files.values()} if record else set()
+    if store:
+        chains = [Chain(done, steps_to_run(store, chain.todo, encodings)) for chain in chains]
+        shrunk = set(store.rows[["height", "width"]].tolist())
+    if max(len(chain.steps) for chain in chains) > MOST_STEPS:
+        raise UsageError(f"a recipe has at most {MOST_STEPS} steps; start from the originals")
     # Steps that a store already has were asked for once, and need not be asked for again.
     accepted = [like, *(old.steps for old in probe.existing)]
     for chain in chains:
-        if chain.steps not in accepted and not settings.enlarge:
-            _refuse_enlarging(chain, record)
+        if chain.todo and chain.steps not in accepted and not settings.enlarge:
+            _refuse_enlarging(chain, shrunk - {(0, 0)})
     return chains
 
 
@@ -86,14 +106,14 @@ def fit_notes(fit: str | None, done: Steps) -> list[str]:
     ]
 
 
-def _refuse_enlarging(chain: Chain, record: ResizeRecord | None) -> None:
+def _refuse_enlarging(chain: Chain, source_sizes: set[Size]) -> None:
     """Enlarging what `resize` has shrunk gives blurred images that look like a larger store."""
     *earlier, recipe = chain.steps
     if not (earlier and earlier[-1].size and recipe.size):
         return
     shrunk = {earlier[-1].size}
-    if record and len(chain.todo) == 1:
-        shrunk = {(file.height, file.width) for file in record.files.values()} - {(0, 0)} or shrunk
+    if source_sizes and len(chain.todo) == 1:
+        shrunk = source_sizes
     for size in sorted(shrunk):
         geometry = geometry_for(size, 1, recipe.size, recipe.fit)
         (left, top, right, bottom), (height, width) = geometry.box, geometry.scaled_size
@@ -106,12 +126,13 @@ def _refuse_enlarging(chain: Chain, record: ResizeRecord | None) -> None:
             )
 
 
-def _inherited(done: Steps, like: Steps, enlarge: bool) -> Steps:
+def _inherited(done: Steps, like: Steps, enlarge: bool, from_rows: bool) -> Steps:
     """The steps to run, before this job's own options have their say."""
     if not like:
         return (Recipe(**{name: getattr(done[-1], name) for name in _PASSED_ON if done}),)
-    if len(like) > len(done) and like[: len(done)] == done:
-        return like[len(done) :]
+    rest = like[len(done) :]
+    if rest and like[: len(done)] == done and (from_rows or not rest[0].from_rows):
+        return rest
     for step in done:
         _check_leads_to(step, like, enlarge)
     applied = {step.transform_hash for step in done}

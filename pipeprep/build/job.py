@@ -8,12 +8,12 @@ from pipeprep.config.resolve import sized_paths
 from pipeprep.config.settings import BuildSettings, TableSettings
 from pipeprep.files import urls
 from pipeprep.files.folder import Folder
-from pipeprep.files.locations import open_tree
 from pipeprep.files.names import from_system
 from pipeprep.files.tree import Tree
 from pipeprep.imaging.transform import Transform, load_transform
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe, Steps
+from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Format
 from pipeprep.store.like import read_like
@@ -58,6 +58,10 @@ class Job:
         return self.outputs[0].format
 
     @property
+    def source_store(self) -> StoreRows | None:
+        return self.tree if isinstance(self.tree, StoreRows) else None
+
+    @property
     def like_steps(self) -> Steps:
         """A resized folder takes the first step alone, and leaves the rest to `pack`."""
         steps = self.like.steps if self.like else ()
@@ -67,7 +71,7 @@ class Job:
 def make_job(
     settings: BuildSettings,
     table: TableSettings,
-    source: str,
+    tree: Tree,
     template: str,
     output_format: Format,
     shards: int | None = None,
@@ -83,7 +87,7 @@ def make_job(
     return Job(
         settings,
         table,
-        open_tree(source, settings.text_encoding),
+        tree,
         template,
         outputs,
         read_like(settings.like) if settings.like else None,

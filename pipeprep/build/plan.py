@@ -12,6 +12,9 @@ from pipeprep.build.existing import Existing, open_existing
 from pipeprep.build.job import Job, Output
 from pipeprep.build.probe import Probe
 from pipeprep.build.provisional import ProvisionalFolds, fold_notes, provisional_folds
+from pipeprep.build.repack.labels import carried_facts
+from pipeprep.build.repack.rows import with_source
+from pipeprep.build.repack.steps import other_fields
 from pipeprep.build.reuse import Donor, Supply, find_donors, find_supply
 from pipeprep.build.sources import Sources
 from pipeprep.imaging.libraries import library_versions
@@ -81,6 +84,9 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
     if not settings.overwrite:  # That is the way out where file times have misled us.
         for old in existing:
             hashes = sources.recalled(hashes, old.cache.tokens, old.cache.hashes)
+    store, places = job.source_store, images.files[:, 0]
+    if store:
+        hashes = store.contents.index["source"][places, :1]
     probe = Probe(images, hashes[:, 0], [old.contents for old in existing if old.contents])
     default_fit = next((kind.default_fit for kind in sources.kinds if kind.default_fit), None)
     chains = plan_chains(job, images, probe, default_fit)
@@ -91,6 +97,8 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
     planned, donors = [], []
     for old, chain, provisional in zip(existing, chains, folds, strict=True):
         contents = _contents(job, sources, old, chain, probe)
+        if store:
+            contents = _from_store(contents, job, store.contents, places, chain)
         if provisional:
             contents = provisional.added_to(contents, provisional.folds)
         if not settings.overwrite:
@@ -103,11 +111,16 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
     ids = digests(images.labels.ids.tolist())
     dispatcher = Dispatcher(sources, job.progress, settings.jobs, settings.scheduler)
     every_donor = [donor for some in donors for donor in some]
-    hashes = _hashes_to_compare(dispatcher, ids, hashes, every_donor, settings.overwrite)
+    if not store:
+        hashes = _hashes_to_compare(dispatcher, ids, hashes, every_donor, settings.overwrite)
     outputs = []
     for (old, steps, contents, provisional, layout), own in zip(planned, donors, strict=True):
         wanted = hashes[:, sources.columns_for(contents.schema)]
-        supply = find_supply(ids, wanted, own, settings.lenient)
+        if store:
+            wanted = store.contents.index["source"][places]
+            own = own if steps else with_source(own, store, places, ids)
+        # What a source store holds has been accepted already.
+        supply = find_supply(ids, wanted, own, settings.lenient or store is not None)
         outputs.append(OutputPlan(old, steps, contents, provisional, layout, supply))
     return Plan(job, dispatcher, ids, hashes, outputs, notes)
 
@@ -136,6 +149,15 @@ def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Pr
         inside_source=job.format.in_place and old.output.name_within(job.tree) is not None,
         libraries=library_versions(),
     )
+
+
+def _from_store(new: Contents, job: Job, old: Contents, places: Array, chain: Chain) -> Contents:
+    """With all that a source store passes on. `places` are the planned rows' in it."""
+    schema = (new.schema[0], *other_fields(old, new.schema[0], job.format.encodings))
+    index = np.broadcast_to(np.zeros((), INDEX_ENTRY), (len(new), len(schema)))
+    libraries = new.libraries if chain.todo else old.libraries
+    new = replace(new, schema=schema, index=index, libraries=libraries)
+    return carried_facts(new, old, places, job.table)
 
 
 def _hashes_to_compare(

@@ -16,6 +16,7 @@ from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.recipe import Steps
+from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 
@@ -47,6 +48,8 @@ class Probe:
 
     def common_size(self, steps: Steps) -> tuple[int, int]:
         """Without --size, every image must have the size of the first."""
+        if isinstance(tree := self.images.listing.tree, StoreRows):
+            return tree.contents.rows[["height", "width"]][0].tolist()  # type: ignore[no-any-return]
         for old in self.existing:
             if old.steps == steps and old.schema[0].size and len(self._known_to(old)[0]):
                 return old.schema[0].size

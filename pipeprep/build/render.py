@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from pipeprep.build.plan import Plan
+from pipeprep.build.repack.rows import refitted_batches
 from pipeprep.build.sources import combined_hash
 from pipeprep.build.worker import Batch, Made, Order
 from pipeprep.files.resize_record import ResizeRecord
@@ -23,6 +24,9 @@ def render(plan: Plan) -> Generator[Batch, None, None]:
         lenient=job.settings.lenient,
     )
     needs = np.column_stack([~one.supply.present for one in outputs])
+    if store := job.source_store:
+        yield from refitted_batches(job, store, images.files[:, 0], work.orders, needs)
+        return
     row_bytes = sum(one.contents.typical_row_bytes for one in outputs)
     batches = plan.dispatcher.batches(
         work, np.asarray(needs.any(axis=1)), needs, row_bytes, "resizing"

@@ -9,7 +9,9 @@ from pipeprep.build.run import run
 from pipeprep.build.summary import BuildReport
 from pipeprep.config.settings import ResizeSettings, TableSettings
 from pipeprep.files.folder import Folder
+from pipeprep.files.locations import open_tree
 from pipeprep.model.errors import UsageError
+from pipeprep.store.as_source import names_store
 from pipeprep.store.formats.resized_folder import ResizedFolder
 from pipeprep.store.opening import is_store_name
 
@@ -19,9 +21,12 @@ def resize(settings: ResizeSettings) -> BuildReport:
         raise UsageError(
             f"resize writes a folder of images; for {settings.output}, use `pipeprep pack`"
         )
-    job = make_job(
-        settings, _ids_alone(settings), settings.source, settings.output, ResizedFolder()
-    )
+    if names_store(settings.source):
+        raise UsageError(
+            f"resize reads image files; for a smaller store, `pipeprep pack` {settings.source}"
+        )
+    tree = open_tree(settings.source, settings.text_encoding)
+    job = make_job(settings, _ids_alone(settings), tree, settings.output, ResizedFolder())
     if not (settings.size or (job.like_steps and job.like_steps[0].size)):
         raise UsageError("resize needs --size")
     if isinstance(job.tree, Folder):

@@ -92,7 +92,8 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
         labels=contents.labels.take(rows) if own.faults else contents.labels,
         index=supply.index(rows, len(contents.schema)),
         source_bytes=int(plan.sources.sizes[rows].sum()),
-        skipped=[Fault(images.id_of(row), own.faults[row]) for row in sorted(own.faults)],
+        skipped=contents.skipped
+        + [Fault(images.id_of(row), own.faults[row]) for row in sorted(own.faults)],
         libraries=_libraries(planned, supply),
         left_out=np.union1d(contents.left_out, hashes[list(own.faults), 0]),
     )

@@ -16,8 +16,10 @@ from xxhash import xxh3_64_intdigest
 from pipeprep.build.fields import FieldKind
 from pipeprep.build.job import Job, Output
 from pipeprep.build.masks import masks_for
+from pipeprep.build.origin import list_origin
+from pipeprep.build.repack.labels import stored_catalog
 from pipeprep.files.folder import Folder
-from pipeprep.files.listing import Listing, group_samples, list_images, read_image
+from pipeprep.files.listing import Listing, group_samples, read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
 from pipeprep.model.arrays import Array, locate
@@ -58,7 +60,8 @@ class Sources:
     def columns_for(self, schema: Schema) -> list[int]:
         """For each field, the column of its source."""
         names = [IMAGE, *(kind.name for kind in self.kinds)]
-        return [names.index(field.kind) for field in schema]
+        # A store's fields all come from its one row.
+        return [names.index(field.kind) if self.kinds else 0 for field in schema]
 
     def recalled(self, hashes: Array, noted_tokens: Array, noted_hashes: Array) -> Array:
         """`hashes`, with the unknown ones filled in from those noted beside tokens."""
@@ -70,9 +73,12 @@ class Sources:
 
 
 def scan(job: Job) -> Sources:
+    if store := job.source_store:
+        rows = stored_catalog(store, job.table, job.like.labels if job.like else None)
+        return Sources((_in_order(job, rows),))
     inside = tuple(f"{name}/" for output in job.outputs if (name := output.name_within(job.tree)))
     with job.progress.bar("scanning") as advance:
-        listing = list_images(job.tree, advance, inside)
+        listing = list_origin(job.tree, advance, inside)
     if job.format.in_place and isinstance(job.tree, Folder):
         for output in job.outputs:
             _refuse_links_into(output, job.tree)
@@ -84,15 +90,20 @@ def scan(job: Job) -> Sources:
     columns = tuple(name for kind in kinds for name in kind.columns)
     needs = FieldNeeds(columns, any(kind.is_target for kind in kinds))
     images = read_catalog(image_files, channels, job.table, like, needs)
-    # A tf.data buffer cannot mix shards that each hold one class.
-    if job.table.shuffle or (job.format.sharded and images.classes_are_folders):
-        images = images.shuffled(job.table.seed)
+    images = _in_order(job, images)
     others: list[Catalog] = []
     for kind in kinds:
         samples = group_samples(image_files, channels, subset=True)
         images, own = kind.find_sources(job, listing, samples, images)
         others = [one.take(locate(own.labels.ids, one.labels.ids)) for one in others] + [own]
     return Sources((replace(images, field_rows=None), *others), kinds)
+
+
+def _in_order(job: Job, images: Catalog) -> Catalog:
+    # A tf.data buffer cannot mix shards that each hold one class.
+    if job.table.shuffle or (job.format.sharded and images.classes_are_folders):
+        return images.shuffled(job.table.seed)
+    return images
 
 
 def _channels(job: Job, listing: Listing) -> tuple[str, ...]:

@@ -33,6 +33,7 @@ Examples:
       --labels sample_submission.csv
   pipeprep pack data.zip/train train.tfrec --size 512 \\
       --labels data.zip/train.csv
+  pipeprep pack train.h5 train_128.npy --size 128
 """,
     "verify": """Prove stores or resized folders whole.
 

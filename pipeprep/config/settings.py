@@ -18,6 +18,7 @@ from pipeprep.config.option import (
     FUNCTION,
     NAMES,
     SIZE,
+    SOURCE,
     TABLE,
     Argument,
     Frame,
@@ -213,7 +214,9 @@ class BuildSettings(SourceSettings):
         "Take recipe, classes and column types from this store, or from its `info --json`.",
         path("STORE"),
     )
-    enlarge: Option[bool, bool] = switch("Allow a size larger than that of a resized source.")
+    enlarge: Option[bool, bool] = switch(
+        "Allow a size larger than that of a resized folder or source store."
+    )
     skip_bad: Option[bool, bool] = switch("Leave out images that cannot be used, and record them.")
     lenient: Option[bool, bool] = switch("Accept damaged JPEGs that still decode.")
     overwrite: Option[bool, bool] = switch("Replace pipeprep's own output where an update cannot.")
@@ -240,7 +243,11 @@ class ResizeSettings(BuildSettings):
 class PackSettings(TableSettings, BuildSettings):
     command = "pack"
 
-    source: Option[Location, str] = Argument(_SOURCE, path("SOURCE"))
+    source: Option[Images, str | Frame | tuple[str, ...]] = Argument(
+        "The images: a folder, a path inside a zip or tar, a URL, or a store. From Python, also a "
+        "list of paths, or a DataFrame with a column of them.",
+        SOURCE,
+    )
     store: Option[Location, str] = Argument(_STORE, path("STORE"))
     _: KW_ONLY
     shards: Option[int, int | None] = Option(
@@ -256,7 +263,9 @@ class VerifySettings(SourceSettings):
     store: Option[Location | Sequence[Location], tuple[str, ...]] = Argument(
         "The stores or resized folders.", path("STORE"), repeats=True
     )
-    source: Option[Location, str | None] = Option("Also compare with the images here.", path("SRC"))
+    source: Option[Images, str | Frame | tuple[str, ...] | None] = Option(
+        "Also compare with the images here.", SOURCE
+    )
     masks: Option[Location, str | None] = Option(
         "With --source: where the mask files are, if they have moved.", path("DIR")
     )

@@ -74,16 +74,18 @@ class Folder(Tree):
             raise OSError(errno.EINVAL, file.place)
         if file.place:
             raise Unreachable(errno.EINVAL, file.place)
+        return self.read_path(self.root + to_system(file.name), file.size, most)
+
+    @staticmethod
+    def read_path(path: str, size: int, most: int | None) -> bytes:
         # Three system calls, where open().read() makes seven, each a hand-over of the GIL.
-        descriptor = os.open(self.root + to_system(file.name), _READ_ONLY)
+        descriptor = os.open(path, _READ_ONLY)
         try:
-            data = os.read(descriptor, file.size + 1 if most is None else most)
-            while (
-                most is None and len(data) < file.size and (more := os.read(descriptor, file.size))
-            ):
+            data = os.read(descriptor, size + 1 if most is None else most)
+            while most is None and len(data) < size and (more := os.read(descriptor, size)):
                 data += more
         finally:
             os.close(descriptor)
-        if most is None and len(data) != file.size:
+        if most is None and len(data) != size:
             raise OSError(errno.EAGAIN, "the file changed during the run")
         return data

@@ -6,17 +6,19 @@ step starts from those bytes, as it would from the files of a resized folder.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from pipeprep.imaging import codecs, pixels
+from pipeprep.imaging.refit import refitted, row_values
 from pipeprep.imaging.source import Source
 from pipeprep.imaging.transform import Transform
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
-from pipeprep.model.geometry import Geometry
+from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.recipe import Recipe, Shape, Steps
 
 T = TypeVar("T")
@@ -49,6 +51,13 @@ class Sample:
         return (*self._source.geometry(recipe).canvas_size, recipe.depth)
 
     def render(self, steps: Steps, transform: Transform | None, as_files: bool = False) -> Rendered:
+        if steps[-1].from_rows:
+            row = self.render(steps[:-1], transform)
+            last = continued(row.payloads[0], row.shape[:2], steps[-2:], transform)
+            return last._replace(
+                conversions=(row.conversions | last.conversions) & ~conversions.COPIED,
+                geometries=row.geometries + last.geometries,
+            )
         first = self._step(steps[0], transform, as_files or len(steps) > 1)
         if len(steps) == 1:
             return first
@@ -70,6 +79,19 @@ class Sample:
         parts = np.dsplit(image, recipe.depth) if as_files and recipe.channels else [image]
         payloads = [codecs.encode(part, recipe.encoding, recipe.quality) for part in parts]
         return Rendered(payloads, shape, source.conversions, (geometry,), lambda: image)
+
+
+def continued(payload: bytes, size: Size, steps: Steps, transform: Transform | None) -> Rendered:
+    """A store's row, which the first of `steps` made, through the others."""
+    geometries, done = [], 0
+    for before, recipe in pairwise(steps):
+        image, geometry, bits = refitted(
+            row_values(payload, size, before), before, recipe, transform
+        )
+        payload, size = codecs.encode(image, recipe.encoding, recipe.quality), geometry.canvas_size
+        geometries.append(geometry)
+        done |= bits
+    return Rendered([payload], (*size, steps[-1].depth), done, tuple(geometries), lambda: image)
 
 
 class _Plane(Source):

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeprep.build.dispatch import Dispatcher
+from pipeprep.build.origin import Origin, list_origin, open_origin
 from pipeprep.build.sources import Sources
 from pipeprep.config.option import Frame
-from pipeprep.files.listing import default_ids, group_samples, list_images
-from pipeprep.files.locations import open_tree
+from pipeprep.files.listing import default_ids, group_samples
+from pipeprep.files.paths import Paths
 from pipeprep.inspect.mask_changes import file_changes, mask_folder, run_changes
 from pipeprep.model.arrays import Array, blanks, digests, is_text, locate, text_array, texts, utf8
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import FOLD, Labels, find_column
+from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
@@ -26,23 +28,27 @@ from pipeprep.tables.row_options import chosen_rows, with_ids
 
 def source_changes(
     contents: Contents,
-    source: str,
+    source: Origin,
     text_encoding: str | None,
     jobs: int | None,
     progress: Progress,
     masks: str | None,
 ) -> list[Fault]:
     """Every file is read: this is the check that does not trust file times."""
+    tree = open_origin(source, contents.options.get("id", contents.labels.id_column), text_encoding)
+    if isinstance(tree, StoreRows):
+        return _store_changes(contents, tree)
     with progress.bar("scanning") as advance:
-        everything = list_images(open_tree(source, text_encoding), advance)
-    folder = mask_folder(contents, source, masks)
+        everything = list_origin(tree, advance)
+    folder = mask_folder(contents, source if isinstance(source, str) else tree.label, masks)
     listing = folder.images_among(everything) if folder else everything
     samples = group_samples(listing, contents.recipe.channels, subset=True)
     ids = texts(contents.labels.ids) + [fault.name for fault in contents.skipped]
     if contents.labels.id_column:
         found = Matcher(samples, listing.tree).match(ids)
     else:
-        sample_of = {name: sample for sample, name in enumerate(default_ids(samples))}
+        names = samples.names if isinstance(tree, Paths) else default_ids(samples)
+        sample_of = {name: sample for sample, name in enumerate(names)}
         found = np.array([sample_of.get(name, NO_FILE) for name in ids])
     present = np.flatnonzero(found >= 0)
     catalog = Catalog(listing, samples.files[found[present]], Labels(text_array(ids)[present]))
@@ -69,6 +75,34 @@ def source_changes(
     return changes + [
         Fault(name, "was added to the source")
         for name in _unforeseen(others, left_out, LEFT_OUT_FILE)
+    ]
+
+
+def _store_changes(contents: Contents, source: StoreRows) -> list[Fault]:
+    """Rows carry the hashes of their originals. Those that were copied have equal checksums too."""
+    theirs, (_, samples) = source.contents, source.samples()
+    kinds = [[field.name for field in one.schema] for one in (contents, theirs)]
+    if contents.steps[: len(theirs.steps)] != theirs.steps or kinds[0] != kinds[1]:
+        return [Fault(source.label, "has another recipe than this store was made from")]
+    ids = texts(contents.labels.ids)
+    found = Matcher(samples, source).match(ids)
+    index = theirs.index[np.maximum(found, 0)]
+    differs = index["source"] != contents.index["source"]
+    if contents.steps == theirs.steps:
+        differs |= index["checksum"] != contents.index["checksum"]
+    differs |= source.stored.format.damaged(source.stored)[np.maximum(found, 0)]
+    changes = [
+        Fault(
+            ids[row],
+            "was changed in the source" if found[row] >= 0 else "was removed from the source",
+        )
+        for row in np.flatnonzero(differs.any(axis=1) | (found < 0))
+    ]
+    skipped = {fault.name for fault in contents.skipped}
+    others = [samples.names[k] for k in np.setdiff1d(np.arange(len(theirs)), found)]
+    added = _unforeseen(others, contents.left_out, LEFT_OUT_FILE)
+    return changes + [
+        Fault(name, "was added to the source") for name in added if name not in skipped
     ]
 
 

@@ -7,6 +7,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from pipeprep.config.option import Frame
+from pipeprep.config.resolve import checks_for_test
 from pipeprep.config.settings import VerifySettings
 from pipeprep.files import urls
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, unfinished
@@ -30,16 +32,20 @@ def verify(settings: VerifySettings) -> VerifyReport:
         raise UsageError("--masks needs --source, to tell which image each mask belongs to")
     progress = Progress(settings.quiet)
     checked, whole = [], {}
-    for location in settings.store:
+    jobs = [(location, settings) for location in settings.store]
+    jobs += [
+        (test.store[0], test) for test in checks_for_test(settings) if os.path.exists(test.store[0])
+    ]
+    for location, own in jobs:
         label = urls.redacted(location)
         try:
             path = local_store(location, recheck=True)
             if stored := _open(path, label):
-                result = _check(stored, label, settings, progress)
+                result = _check(stored, label, own, progress)
                 if not (result.faults or stored.format.in_place):
                     whole[label] = stored
             else:
-                result = _check_foreign(path, label, settings, progress)
+                result = _check_foreign(path, label, own, progress)
         except StoreError as error:
             cause = error.headline.removeprefix(label).lstrip(": ")
             result = Checked(
@@ -89,15 +95,16 @@ def _check(stored: Stored, label: str, settings: VerifySettings, progress: Progr
             changes += source_changes(
                 contents, settings.source, encoding, settings.jobs, progress, settings.masks
             )
-        if settings.labels:
-            changes += label_changes(contents, settings.labels, encoding)
+        tables = (settings.source,) if isinstance(settings.source, Frame) else ()
+        if tables or settings.labels:
+            changes += label_changes(contents, tables + settings.labels, encoding)
     notes = []
     if is_folder and (faults or changes):
         notes.append("Run `pipeprep resize` again to put its own files right.")
     elif faults or changes:
         notes.append(REPAIR if faults else "Run `pipeprep pack` again to update it.")
         if changes and settings.source and len(contents.steps) > 1:
-            notes.append("If it was packed from a resized folder, that folder is its --source.")
+            notes.append("If it was packed from a resized folder or a store, that is its --source.")
     return Checked(label, len(contents), faults, changes, notes)
 
 

@@ -15,7 +15,7 @@ CHOICES = {
 }
 FREE_ASPECT_FITS = ("shorter", "longer")
 Shape = tuple[int, int, int]
-_MOST_STEPS = 16
+MOST_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Recipe:
     no_icc: bool = False
     transform: str | None = None
     transform_hash: str | None = None
+    from_rows: bool = False  # the step starts from a store's rows, and not from files
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -88,7 +89,7 @@ class Recipe:
 
     @classmethod
     def chain_from_json(cls, steps: list[dict[str, Any]]) -> tuple[Self, ...]:
-        if not 0 < len(steps) <= _MOST_STEPS:
+        if not 0 < len(steps) <= MOST_STEPS:
             raise ValueError(f"{len(steps)} steps")
         return tuple(
             cls(**{name: _as_tuples(value) for name, value in step.items()}) for step in steps
@@ -109,7 +110,7 @@ Steps = tuple[Recipe, ...]
 def differences(old: Steps, new: Steps) -> str:
     """Say how two chains of recipes differ, in the words of the options."""
     if len(old) != len(new):
-        return "only one went through `pipeprep resize` first"
+        return "only one went through `pipeprep resize`, or through another store, first"
     return "; ".join(
         f"{name} {_shown(before)} against {_shown(after)}"
         for first, second in zip(old, new, strict=True)

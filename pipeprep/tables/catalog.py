@@ -21,6 +21,7 @@ from pipeprep.files.listing import (
     natural_order,
     sample_tokens,
 )
+from pipeprep.files.paths import Paths
 from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array, digests, text_array, texts, utf8
 from pipeprep.model.errors import DataError, UsageError
@@ -104,15 +105,9 @@ def read_catalog(
     if channels and listing.tree.sequential:
         raise UsageError("--channels cannot read a compressed tar; decompress it to a plain .tar")
     samples = group_samples(listing, channels, settings.subset)
-    if settings.no_target and (settings.target or settings.multi_label or settings.target_type):
-        raise UsageError("--no-target cannot go with --target, --target-type or --multi-label")
-    if settings.multi_label and settings.target_type not in (None, "multi-label"):
-        raise UsageError(f"--multi-label cannot go with --target-type {settings.target_type}")
+    check_target_options(settings)
     if settings.labels:
-        sheets = [
-            read_sheet(one, settings.text_encoding, settings.names) for one in settings.labels
-        ]
-        return from_tables(listing, samples, sheets, settings, like, needs)
+        return from_tables(listing, samples, read_sheets(settings), settings, like, needs)
     for name in ("id", "target", "multi_label", "group", "names", "where", "fill_target"):
         if getattr(settings, name):
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
@@ -121,9 +116,24 @@ def read_catalog(
     return _from_folders(listing, samples, settings, like)
 
 
+def check_target_options(settings: TableSettings) -> None:
+    if settings.no_target and (settings.target or settings.multi_label or settings.target_type):
+        raise UsageError("--no-target cannot go with --target, --target-type or --multi-label")
+    if settings.multi_label and settings.target_type not in (None, "multi-label"):
+        raise UsageError(f"--multi-label cannot go with --target-type {settings.target_type}")
+
+
+def read_sheets(settings: TableSettings) -> list[Sheet]:
+    return [read_sheet(one, settings.text_encoding, settings.names) for one in settings.labels]
+
+
 def _from_folders(
     listing: Listing, samples: Samples, settings: TableSettings, like: Labels | None
 ) -> Catalog:
+    if isinstance(listing.tree, Paths):  # Their order is the user's, and their folders say nothing.
+        if settings.target_type:
+            raise UsageError("a list of paths has no classes; give a DataFrame with their labels")
+        return Catalog(listing, samples.files, Labels(text_array(samples.names)))
     order = natural_order(samples.names)
     unordered = default_ids(samples)
     ids = [unordered[sample] for sample in order]

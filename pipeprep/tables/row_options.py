@@ -73,6 +73,17 @@ def chosen_rows(table: Table, conditions: Sequence[str], only: Sequence[str] = (
     return chosen
 
 
+def narrowed(first: Sequence[str], then: Sequence[str]) -> list[str]:
+    """One list of conditions for the rows that `then` chose among those of `first`."""
+
+    def required(condition: str) -> str | None:
+        ((column, sign, _),) = CONDITION_PARTS.findall(condition)
+        return None if sign == "!=" else str(column).strip().casefold()
+
+    replaced = set(map(required, then)) - {None}
+    return [*(one for one in first if required(one) not in replaced), *then]
+
+
 def _equal_to(value: str, table: Table, name: str) -> Array:
     """Numbers are compared as numbers, so that 1 finds the 1.0 of pandas; True has any case."""
     cells = table.ids if name == table.id_column else table.columns[name]

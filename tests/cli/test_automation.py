@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import pipeprep
 from pipeprep.store.formats.packed import PackedFormat
+from tests.conftest import ROOT
 from tests.drawing import number_in, put
 from tests.helpers import PIPEPREP, bytes_of, cli, damage_row, packed
 
@@ -105,3 +107,22 @@ def test_shards_with_the_older_names_are_repaired(dataset):
     packed(dataset.images, "s_1.tfrec", shards=2, **dataset.options)
     names = sorted(shard.name for shard in Path("s_1.tfrec").glob("*.tfrec"))
     assert names == ["s_1_00-6.tfrec", "s_1_01-6.tfrec"] and pipeprep.verify("s_1.tfrec").ok
+
+
+@pytest.mark.parametrize("preset", sorted((ROOT / "configs").glob("*.toml")), ids=lambda p: p.stem)
+def test_each_preset_also_builds_its_test_store(preset):
+    config = tomllib.loads(preset.read_text())
+    for n in range(12):
+        folder = config["source"] if n < 10 else config["test"]["source"]
+        for ending in [f"_{stain}" for stain in config.get("channels", ())] or [""]:
+            put(f"{folder}/i{n}{ending}.png", 21 * n)
+    rows = [f"i{n},p{n},{n % 2}" for n in range(10)]
+    put("train.csv", "\n".join(["image_name,patient_id,target", *rows]))
+    put("test.csv", "image_name,patient_id\ni10,q\ni11,r\n")
+    put("sample_submission.csv", "image_name,target\ni11,0\ni10,0\n")
+    train, test = (pipeprep.open(one.path) for one in pipeprep.pack(config=preset).outputs)
+    assert test.ids.tolist() == ["i11", "i10"] and test.targets is None
+    assert test.recipe == train.recipe and test.shape[1:] == train.shape[1:]
+    report = pipeprep.verify(config=preset)
+    assert report.ok and len(report.stores) == 2
+    assert len(pipeprep.pack(None, f"other{train.path.suffix}", config=preset).outputs) == 1

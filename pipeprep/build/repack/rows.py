@@ -1,0 +1,130 @@
+"""A source store's rows, given as a donor's are, or decoded and fitted again."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.build.job import Job
+from pipeprep.build.reuse import Donor
+from pipeprep.build.worker import Batch, Made, Order
+from pipeprep.imaging import codecs, nearest
+from pipeprep.imaging.sample import continued
+from pipeprep.imaging.signature import SignatureCollector
+from pipeprep.model import conversions
+from pipeprep.model.arrays import Array, locate
+from pipeprep.model.errors import BadImage
+from pipeprep.model.geometry import Geometry
+from pipeprep.model.masks import MaskRules
+from pipeprep.model.schema import PLACE, Field
+from pipeprep.store.as_source import StoreRows
+from pipeprep.store.payloads import damaged_payloads, read_payloads, runs_of
+from pipeprep.system.executor import Threads, core_count, map_in_order
+
+DAMAGED = "is damaged in the source store"
+
+
+def with_source(donors: list[Donor], source: StoreRows, places: Array, ids: Array) -> list[Donor]:
+    """The donors, and the source among them. `places` are the planned rows' in the source.
+
+    A row that another donor has already is not read. Drafts stay last, so a copy can resume.
+    """
+    index, parts = source.contents.index[places], source.stored.parts.__getitem__
+    offered = np.ones(len(index), bool)
+    for donor in donors:
+        found = locate(ids, donor.ids)
+        same = (donor.index["checksum"][found] == index["checksum"]).all(axis=1)
+        same &= (donor.index["source"][found] == index["source"]).all(axis=1)
+        offered &= ~((found >= 0) & same & donor.intact[found])
+    offered[offered] = ~damaged_payloads(parts, index[offered]).any(axis=1)
+    first_draft = sum(not donor.draft for donor in donors)
+    return [*donors[:first_draft], Donor(ids, index, offered, parts), *donors[first_draft:]]
+
+
+def refitted_batches(
+    job: Job, source: StoreRows, places: Array, orders: Sequence[Order], needs: Array
+) -> Generator[Batch, None, None]:
+    """`needs` says which outputs want each planned row."""
+    rows = np.flatnonzero(needs.any(axis=1))
+    if not len(rows):
+        return
+    entries = source.contents.rows[places[rows]]
+    pixels = entries["height"].astype(np.int64) * entries["width"]
+    for order in orders:
+        height, width = order.schema[0].size or (0, 0)
+        pixels = pixels + height * width
+    runs = [rows[run] for run in runs_of(pixels * source.contents.schema[0].pixel_bytes)]
+    count, work = core_count(job.settings.jobs), partial(_batch, job, source, places, orders, needs)
+    with (
+        job.progress.bar("resizing", len(rows)) as advance,
+        closing(map_in_order(work, runs, Threads(count), 2 * count + 2)) as done,
+    ):
+        for batch in done:
+            yield batch
+            advance(len(batch.rows))
+
+
+def _batch(
+    job: Job, source: StoreRows, places: Array, orders: Sequence[Order], needs: Array, rows: Array
+) -> Batch:
+    index = source.contents.index[places[rows]]
+    fields = [read_payloads(source.stored.parts.__getitem__, entries) for entries in index.T]
+    made = []
+    for number, order in enumerate(orders):
+        signatures = SignatureCollector() if order.signatures else None
+        entries, kept, payloads, faults = index.copy(), [], [], {}
+        for position in np.flatnonzero(needs[rows, number]).tolist():
+            try:
+                own = [field[position] for field in fields]
+                payloads += _row(job, source, order, own, entries[position], signatures)
+                kept.append(position)
+            except BadImage as error:
+                faults[int(rows[position])] = str(error)
+        for name in PLACE:
+            entries[name] = 0
+        collected = signatures.result() if signatures else None
+        made.append(Made(rows[kept], entries[kept], payloads, collected, faults))
+    return Batch(rows, index["source"][:, :1], made)
+
+
+def _row(
+    job: Job,
+    source: StoreRows,
+    order: Order,
+    payloads: list[bytes | None],
+    entries: Array,
+    signatures: SignatureCollector | None,
+) -> list[bytes]:
+    """The row's new payloads. Its index entries are brought up to date."""
+    intact = [payload for payload in payloads if payload is not None]
+    if not order.steps or len(intact) < len(payloads):
+        raise BadImage(DAMAGED)
+    size = entries[["height", "width"]][0].tolist()
+    try:
+        image = continued(intact[0], size, (source.contents.recipe, *order.steps), job.transform)
+        made = list(image.payloads)
+        others = zip(intact[1:], source.contents.schema[1:], order.schema[1:], strict=True)
+        for payload, before, field in others:
+            values = np.empty((*size, before.depth), before.dtype)
+            codecs.decode_into(values, payload, before.encoding)
+            made.append(codecs.encode(_moved(values, field, image.geometries), field.encoding, 100))
+    except (ValueError, OSError):
+        raise BadImage(DAMAGED) from None
+    entries["height"], entries["width"] = image.shape[:2]
+    entries["length"] = list(map(len, made))
+    entries["checksum"] = list(map(xxh3_64_intdigest, made))
+    entries["conversions"][0] = (
+        int(entries["conversions"][0]) | image.conversions
+    ) & ~conversions.COPIED
+    if signatures:
+        signatures.add(image.pixels())
+    return made
+
+
+def _moved(values: Array, mask: Field, geometries: Sequence[Geometry]) -> Array:
+    """A mask's values, moved as its image was."""
+    for geometry in geometries:
+        values = nearest.fitted(values, geometry, MaskRules.of(mask).mask_pad, mask.dtype)
+    return values

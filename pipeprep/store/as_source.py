@@ -1,0 +1,57 @@
+"""A store as the source of a build: a tree in which each row is a file, named by its id."""
+
+import errno
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeprep.files import urls
+from pipeprep.files.listing import Listing, Samples, group_samples
+from pipeprep.files.tree import UNKNOWN, File, Tree
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
+from pipeprep.model.arrays import texts
+from pipeprep.model.errors import StoreError
+from pipeprep.store.fetch import local_store
+from pipeprep.store.formats.tfrecord import TFRecord
+from pipeprep.store.manifest import REPAIR
+from pipeprep.store.opening import is_store_name, open_stored
+from pipeprep.store.payloads import read_payloads
+
+
+def names_store(location: str) -> bool:
+    """A folder of images may be called like a store."""
+    path = Path(urls.redacted(location))
+    if urls.is_url(location):
+        return is_store_name(path)
+    return is_store_name(path) and (path.is_file() or TFRecord().owns(path))
+
+
+class StoreRows(Tree):
+    def __init__(self, location: str) -> None:
+        self.label = urls.redacted(location)
+        self.stored = open_stored(local_store(location))
+        if self.stored.opening_faults:
+            raise StoreError(f"{self.label} is damaged", self.stored.opening_faults, REPAIR)
+        self.contents = self.stored.contents
+
+    def walk(self) -> Iterator[tuple[File, int]]:
+        sizes = self.contents.index["length"].sum(axis=1).tolist()
+        for row, name in enumerate(texts(self.contents.labels.ids)):
+            yield File(name, sizes[row], row), UNKNOWN
+
+    def read(self, file: File, most: int | None = None) -> bytes:
+        (payload,) = read_payloads(self.stored.parts.__getitem__, self.contents.rows[[file.place]])
+        if payload is None:
+            raise OSError(errno.EIO, "it is damaged")
+        return payload[:most]
+
+    def samples(self) -> tuple[Listing, Samples]:
+        """Both are in the store's order. The tail of an id such as `scan.v2` is no extension."""
+        listing = Listing(self)
+        for file, token in self.walk():
+            listing.add(file, token)
+        samples = group_samples(listing, (), subset=False)
+        samples.stems = [
+            stem if split_suffix(name)[1] in IMAGE_SUFFIXES else name
+            for name, stem in zip(samples.names, samples.stems, strict=True)
+        ]
+        return listing, samples

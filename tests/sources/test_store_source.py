@@ -1,0 +1,192 @@
+"""A store as the source of another."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import pipeprep
+from pipeprep.build.draft import DraftWriter
+from pipeprep.imaging import codecs
+from tests.conftest import LAYOUTS, ROOT
+from tests.drawing import number_in, photo, put
+from tests.helpers import bytes_of, damage_row, packed, psnr
+
+
+def assert_same_labels(first, second):
+    assert first.classes == second.classes
+    pd.testing.assert_frame_equal(first.to_pandas(), second.to_pandas())
+
+
+def source_sizes(store):
+    return store.stored.contents.rows[["source_height", "source_width"]].tolist()
+
+
+@pytest.mark.parametrize(("suffix", "encoding"), LAYOUTS)
+def test_a_copy_decodes_nothing_and_loses_nothing(dataset, path, suffix, encoding, monkeypatch):
+    options = dataset.options | {"folds": 2, "group": "patient"}
+    source = packed(dataset.images, f"a.{suffix}", encoding=encoding, **options)
+    can_copy = path.suffix != ".npy" or encoding == "raw"
+    with monkeypatch.context() as patch:
+        if can_copy:
+            patch.delattr(codecs, "decode_into")
+        assert pipeprep.pack(source.path, path).outputs[0].decoded == (0 if can_copy else 12)
+    copy = pipeprep.open(path)
+    assert_same_labels(copy, source)
+    np.testing.assert_array_equal(copy[:], source[:])
+    np.testing.assert_array_equal(copy.prepare(f"images/{dataset.ids[0]}.jpg"), copy[0])
+    assert source_sizes(copy) == source_sizes(source)
+    assert copy.stored.contents.folds == source.stored.contents.folds
+    assert pipeprep.verify(path, source=source.path, labels="labels.csv").ok
+    assert pipeprep.verify(path, source="images").ok
+    for again in ({}, {"size": 16, "folds": 2, "group": "patient"}, {"like": source.path}):
+        assert pipeprep.pack(source.path, path, **again).outputs[0].status == "up to date"
+
+
+@pytest.mark.parametrize("name", ["raw.h5", "jpeg.h5", "raw.npy", "jpeg.tfrec", "png.tfrec"])
+def test_a_version_1_store_is_a_source(name):
+    source = pipeprep.open(ROOT / "tests/stores/version_1" / name)
+    report = pipeprep.pack(source.path, "s{size}.h5", size=[8, 4])
+    assert [output.decoded for output in report.outputs] == [0, 4]
+    for output in report.outputs:
+        store = pipeprep.open(output.path)
+        assert_same_labels(store, source)
+        assert list(map(number_in, store)) == [3, 1, 0, 2]
+        assert pipeprep.verify(output.path, source=source.path).ok
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ({}, {}),
+        ({"encoding": "jpeg"}, {}),
+        ({"mode": "rgba"}, {"mode": "gray"}),
+        ({"fit": "shorter"}, {"fit": "crop"}),
+        ({"fit": "longer", "encoding": "png"}, {"fit": "pad", "dtype": "float32"}),
+        ({"dtype": "float16"}, {}),
+        ({"dtype": "uint16"}, {"dtype": "uint8"}),
+        ({"channels": "a,b,c,d", "encoding": "png"}, {}),
+        ({"transform": np.flipud}, {}),
+    ],
+)
+def test_a_smaller_store_is_repeated_by_prepare_and_like(first, then):
+    files = [put(f"in/x_{name}.png", photo(seed=n)) for n, name in enumerate("abcd")]
+    source = packed("in", "a.h5", size=64, **first)
+    store = packed("a.h5", "b.h5", size=24, **then)
+    transform = first.get("transform")
+    given = files if "channels" in first else files[0]
+    np.testing.assert_array_equal(store.prepare(given, transform), store[0])
+    np.testing.assert_array_equal(
+        packed("in", "c.h5", like="b.h5", transform=transform)[:], store[:]
+    )
+    np.testing.assert_array_equal(packed("a.h5", "d.h5", like="b.h5")[:], store[:])
+    assert source_sizes(store) == source_sizes(source)
+    direct = packed("in", "e.h5", size=24, **first | then | {"encoding": "raw"})
+    scale = 255 if store.dtype.kind == "f" else 1
+    assert psnr(store[0] * scale, direct[0] * scale) > 25
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "words"),
+    [
+        ("b.h5", {"size": 32}, "--enlarge"),
+        ("b.h5", {"no_exif": True}, "--no-exif"),
+        ("b.h5", {"id": "patient"}, "needs a table"),
+        ("a.h5", {"overwrite": True}, "own source"),
+        ("link.h5", {"size": 8, "overwrite": True}, "own source"),
+    ],
+)
+def test_what_a_store_cannot_give_is_refused(dataset, name, options, words):
+    packed(dataset.images, "a.h5", **dataset.options)
+    os.link("a.h5", "link.h5")
+    before = bytes_of("a.h5")
+    with pytest.raises(pipeprep.UsageError, match=words):
+        pipeprep.pack("a.h5", name, **options)
+    assert bytes_of("a.h5") == before and not Path("b.h5").exists()
+    assert packed("a.h5", "c.h5", size=32, enlarge=True).shape == (12, 32, 32, 3)
+
+
+def test_other_labels_keep_pixels_and_folds(dataset, path):
+    source = packed(dataset.images, "a.h5", folds=2, **dataset.options)
+    labels = pd.DataFrame({"file": [f"im{n}.jpg" for n in range(12)], "y": list("xy" * 6)})
+    assert pipeprep.pack("a.h5", path, labels=labels).outputs[0].decoded == 0
+    store = pipeprep.open(path)
+    assert list(map(number_in, store)) == list(range(12)) and store.targets.tolist() == [0, 1] * 6
+    assert store.table["fold"][dataset.numbers].tolist() == source.table["fold"].tolist()
+    assert pipeprep.verify(path, source="a.h5", labels=labels).ok
+    assert set(packed("a.h5", "b.h5", folds=3).table["fold"]) == {0, 1, 2}
+    by_patient = packed("a.h5", "c.h5", target="patient", where="label!=0")
+    assert [by_patient.classes[k] for k in by_patient.targets] == [
+        f"p{n // 2}" for n in dataset.numbers if n % 3
+    ]
+    part = packed("a.h5", "d.h5", where="fold=1")
+    assert_same_labels(part, source.split(1)[1])
+    assert pipeprep.verify("d.h5", source="a.h5").ok
+
+
+def test_like_never_leaves_other_class_numbers():
+    put("one/b/0.png", 0), put("two/a/1.png", 1), put("two/b/2.png", 2)
+    packed("one", "one.h5"), packed("two", "two.h5")
+    with pytest.raises(pipeprep.UsageError, match="--target"):
+        packed("one.h5", like="two.h5")
+    assert packed("one.h5", like="two.h5", target="label").targets.tolist() == [1]
+
+
+@pytest.mark.parametrize("size", [16, 8])
+def test_a_changed_source_updates_and_a_damaged_one_is_named(dataset, path, size):
+    packed(dataset.images, "a.h5", **dataset.options).close()
+    pipeprep.pack("a.h5", path, size=size)
+    put(f"images/{dataset.ids[2]}.jpg", 40)
+    packed(dataset.images, "a.h5", **dataset.options).close()
+    (change,) = pipeprep.verify(path, source="a.h5").stores[0].changes
+    assert change.name == dataset.ids[2]
+    (output,) = pipeprep.pack("a.h5", path, size=size).outputs
+    assert (output.status, output.decoded) == ("updated", int(size == 8))
+    pipeprep.pack("a.h5", f"fresh/{path}", size=size)
+    assert bytes_of(path) == bytes_of(f"fresh/{path}")
+    damage_row(path, 1)
+    assert pipeprep.pack("a.h5", path, size=size).outputs[0].status == "repaired"
+    damage_row("a.h5", 3)
+    with pytest.raises(pipeprep.DataError, match=f"{dataset.ids[3]}  is damaged in the source"):
+        pipeprep.pack("a.h5", "b.h5", size=size)
+    assert len(packed("a.h5", "b.h5", size=size, skip_bad=True)) == 11
+
+
+@pytest.mark.parametrize("size", [16, 8])
+def test_an_interrupted_run_resumes(dataset, path, size, monkeypatch):
+    packed(dataset.images, "a.h5", **dataset.options)
+    append, written = DraftWriter.append, []
+
+    def interrupted(writer, rows, *rest):
+        written.extend(rows.tolist())
+        append(writer, rows, *rest)
+        if len(written) == len(rows):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(DraftWriter, "append", interrupted)
+    monkeypatch.setattr("pipeprep.store.payloads._RUN_BYTES", 3000)
+    with pytest.raises(KeyboardInterrupt):
+        pipeprep.pack("a.h5", path, size=size)
+    assert 0 < len(written) < 12
+    assert list(map(number_in, packed("a.h5", path, size=size))) == dataset.numbers
+    assert written == list(range(12))
+
+
+@pytest.mark.parametrize("first", ["a.h5", "a.npy", "a.tfrec"])
+@pytest.mark.parametrize("size", [16, 8])
+def test_masks_come_along(path, first, size):
+    masks = np.random.default_rng(0).integers(0, 3, (3, 16, 16), np.uint8)
+    for number, mask in enumerate(masks):
+        put(f"in/{number}.png", Image.new("RGB", (16, 16), (number, 0, 0)))
+        put(f"masks/{number}.png", Image.fromarray(mask))
+    paths = [f"in/{number}.png" for number in range(3)]
+    packed(paths, first, size=16, masks="masks", encoding="raw")
+    store, step = packed(first, path, size=size), 16 // size
+    np.testing.assert_array_equal(store.masks[:], masks[:, step // 2 :: step, step // 2 :: step])
+    assert pipeprep.verify(path, source=first).ok and pipeprep.verify(path, source=paths).ok
+    assert pipeprep.pack(first, path, size=size).outputs[0].status == "up to date"
+    with pytest.raises(pipeprep.UsageError, match="--masks needs the original"):
+        pipeprep.pack(first, "b.h5", masks="masks")
