@@ -48,16 +48,21 @@ def duplicate_sets(entries: Array, labels: Labels, signatures: Array) -> list[Du
     repeated = repeated[np.argsort(sets[repeated], kind="stable")]
     found = []
     for rows in filter(len, np.split(repeated, np.flatnonzero(np.diff(sets[repeated])) + 1)):
-        targets = np.zeros(1) if labels.targets is None else labels.targets[rows]
         found.append(
             Duplicates(
                 texts(labels.ids[rows]),
                 [labels.name_of_target(row) for row in rows],
-                conflicting=bool((targets != targets[0]).any()),
+                conflicting=_targets_differ(labels, rows),
                 identical=bool((checksums[rows] == checksums[rows[0]]).all()),
             )
         )
     return sorted(found, key=lambda one: (not one.conflicting, one.ids))
+
+
+def _targets_differ(labels: Labels, rows: Array) -> bool:
+    """Row by row, since a large multi-label target is made dense only as it is read."""
+    targets = labels.targets
+    return targets is not None and any((targets[row] != targets[rows[0]]).any() for row in rows)
 
 
 def shared_images(

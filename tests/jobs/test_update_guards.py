@@ -97,7 +97,7 @@ def test_damage_does_not_let_another_job_replace_the_store(dataset, path, damage
     before = bytes_of(path)
     put("other/a.jpg", 1)
     for source, size in (("other", 8), ("images", 4)):
-        with pytest.raises(pipeprep.StoreError, match="damaged|another recipe") as raised:
+        with pytest.raises(pipeprep.StoreError, match=r"damaged|another recipe") as raised:
             pipeprep.pack(source, path, size=size)
         assert "--overwrite" in str(raised.value) and bytes_of(path) == before
     assert pipeprep.pack("images", path, size=8).outputs[0].status == "repaired"
