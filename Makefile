@@ -4,6 +4,7 @@ PYTHON ?= python3
 RUN := $(HERE)/.venv-run
 DEV := $(HERE)/.venv
 SIMD := $(HERE)/.venv-simd
+VISION := $(HERE)/.venv-vision
 BENCH := $(HERE)/.bench/envs
 PIPEPREP := $(RUN)/bin/pipeprep
 # The environment that `make simd` changes, and the photos that `make bench` copies.
@@ -14,7 +15,7 @@ WINDOWS_TESTS := tests/windows tests/cli tests/stores/test_version_1.py \
 	tests/jobs/test_resize.py tests/jobs/test_verify.py tests/jobs/test_info.py \
 	tests/sources/test_archives.py tests/imaging/test_resizing.py
 
-.PHONY: demo resize pack verify test test-simd test-windows lint simd bench
+.PHONY: demo resize pack verify test test-simd test-vision test-windows lint simd bench
 .DELETE_ON_ERROR:
 
 demo: $(RUN)/installed
@@ -38,6 +39,10 @@ test: $(DEV)/installed
 test-simd: $(SIMD)/installed
 	cd $(HERE) && EXPECT_PILLOW_SIMD=1 $(SIMD)/bin/python -m pytest tests/imaging
 
+# The recipes that need torchvision, which comes with a PyTorch of its own (about 6 GB).
+test-vision: $(VISION)/installed
+	cd $(HERE) && EXPECT_TORCHVISION=1 $(VISION)/bin/python -m pytest tests/test_recipes.py -k "timm or fastai"
+
 # On Windows CPython under Wine, which the script installs. It needs Debian, and root or sudo.
 test-windows:
 	cd $(HERE) && .ci/wine $(or $(ARGS),$(WINDOWS_TESTS))
@@ -56,6 +61,7 @@ $(RUN)/installed $(BENCH)/plain/installed: PACKAGES = -e $(HERE)
 $(DEV)/installed: PACKAGES = -e "$(HERE)[dev]"
 $(SIMD)/installed $(BENCH)/simd/installed: PACKAGES = -e "$(HERE)[imagecodecs]" pytest pyvips pyvips-binary
 $(SIMD)/installed $(BENCH)/simd/installed: THEN = sh $(HERE)/.ci/pillow-simd $(@D)
+$(VISION)/installed: PACKAGES = -e $(HERE) pytest torch==2.14.1 torchvision==0.29.1 timm fastai
 $(BENCH)/peers/installed: PACKAGES = nvidia-dali-cuda120 opencv-python-headless pillow pyvips pyvips-binary
 $(BENCH)/ffcv/installed: PACKAGES = ffcv numba opencv-python-headless pillow torch==2.13.0
 

@@ -30,9 +30,11 @@ def competition():
         pipeprep.pack("jpeg/train", name, size=256, labels="train.csv", folds=5, group="patient_id")
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
-)
+# The recipes need other libraries, and run one by one in test_recipes.py.
+RUN_WHOLE = [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.name != "recipes.md"]
+
+
+@pytest.mark.parametrize("page", RUN_WHOLE, ids=lambda p: p.name)
 def test_the_pages_blocks_run(competition, page):
     code = []
     for language, text in BLOCK.findall(page.read_text("utf-8")):
@@ -62,10 +64,10 @@ def test_links_lead_somewhere():
                 )
 
 
-@pytest.mark.parametrize("framework", ["torch", "keras"])
-def test_the_scripts_go_from_folders_to_a_submission(framework):
+@pytest.mark.parametrize("script", ["train_torch", "train_keras", "compete"])
+def test_the_scripts_go_from_folders_to_a_submission(script):
     python(RUN_SCRIPT, ROOT / "docs/examples/draw_demo.py", ".")
-    printed = python(RUN_SCRIPT, ROOT / f"docs/examples/train_{framework}.py")
+    printed = python(RUN_SCRIPT, ROOT / f"docs/examples/{script}.py")
     assert float(printed.split()[-1]) > 0.8
     written, sample = (
         list(csv.reader(Path(name).read_text().splitlines()))
@@ -73,3 +75,7 @@ def test_the_scripts_go_from_folders_to_a_submission(framework):
     )
     assert [row[0] for row in written] == [row[0] for row in sample]
     assert {row[1] for row in written[1:]} == {"disc", "square", "triangle"}
+    if script == "compete":
+        rows = list(csv.DictReader(Path("out_of_fold.csv").read_text().splitlines()))
+        assert len(rows) == 120 and all(row["predicted"] for row in rows)
+        assert int(re.search(r"pseudo-labels: (\d+)", printed)[1]) > 10
