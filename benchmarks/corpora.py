@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageFilter, ImageOps
 
 
 def _saved(image: Image.Image, kind: str, **settings: object) -> bytes:
@@ -24,6 +24,22 @@ def _stains(path: Path) -> dict[str, bytes]:
         ("red", "green", "blue", "yellow"), [*image.split(), image.convert("L")], strict=True
     )
     return {f"_{name}.png": _saved(plane, "PNG") for name, plane in planes}
+
+
+def _with_mask(path: Path, mask: Image.Image) -> dict[str, bytes]:
+    # Grey, since OpenCV cannot read a palette's indices.
+    return {".jpg": path.read_bytes(), "_mask.png": _saved(mask.convert("L"), "PNG")}
+
+
+def _lesion(path: Path) -> dict[str, bytes]:
+    """The mask is drawn: the darker part of the blurred photo."""
+    blurred = ImageOps.autocontrast(Image.open(path).convert("L").filter(ImageFilter.BoxBlur(12)))
+    return _with_mask(path, blurred.point(lambda level: int(level < 128)))
+
+
+def _masked(name: str) -> Callable[[Path], dict[str, bytes]]:
+    """`name` leads from a photo's folder to its mask, with {} for the photo's stem."""
+    return lambda path: _with_mask(path, Image.open(path.parent / name.format(path.stem)))
 
 
 @dataclass(frozen=True)
@@ -49,6 +65,9 @@ CORPORA = {
         lambda p: {".jpg": _saved(_square(p), "JPEG", quality=92, progressive=True)},
     ),
     "stains": Corpus("flickr", 1000, 256, _stains),
+    "lesion_masks": Corpus("isic_1024", 3000, 256, _lesion),
+    "car_masks": Corpus("../masks/carvana/images", 1000, 256, _masked("../masks/{}_mask.gif")),
+    "pet_masks": Corpus("../masks/oxford_pets/images", 6000, 224, _masked("../trimaps/{}.png")),
     "ten": Corpus("isic_1024", 10, 256),
     "derm33k": Corpus("isic_1024", 33_000, 256),
     "tiny100k": Corpus("flickr", 100_000, 32, lambda p: {".jpg": _saved(_square(p, 64), "JPEG")}),
