@@ -13,6 +13,7 @@ from PIL import Image
 
 from pipeprep.imaging import orientation
 from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
+from pipeprep.imaging.png_values import plain_values
 from pipeprep.imaging.registry import image_kind, open_picture
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array
@@ -67,6 +68,10 @@ def _pixels(
     if wide := _wide_tiff(data):
         return _whole_numbers(_only_frame(wide)), 1
     picture = open_picture(data, use_profile=False, keep_depth=True)
+    if picture.kind == "PNG":
+        plain = plain_values(data, palette_too=not (threshold or colors))
+        if plain is not None:
+            return plain, picture.orientation
     image = None
     if picture.kind in _READ_BY_PILLOW:
         image = _only_frame(Image.open(io.BytesIO(data), formats=[picture.kind]))

@@ -85,4 +85,6 @@ def with_mask(tile: Image.Image, mask: Array, rules: MaskRules) -> Image.Image:
 def _color(number: int, rules: MaskRules) -> Array:
     if rules.mask_colors and number < len(rules.mask_colors):
         return np.array(rules.mask_colors[number])
+    if number == 255:  # Often "ignore", and its hue would be that of class 1.
+        return np.array([255, 0, 255])
     return np.array(colorsys.hsv_to_rgb((number - 1) * _GOLDEN_TURN % 1, 1, 255))

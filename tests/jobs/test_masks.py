@@ -1,6 +1,8 @@
 """Masks from files: their values, their geometry, their stops, and their life in a store."""
 
 import shutil
+import struct
+import zlib
 from pathlib import Path
 
 import h5py
@@ -9,6 +11,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import pipeprep
+from pipeprep.imaging.png_chunks import SIGNATURE, chunk
 from tests.drawing import photo, put
 from tests.helpers import bytes_of, cli, flip, packed
 
@@ -193,6 +196,17 @@ def test_values_are_kept_whatever_the_file():
         found = one_mask(image, mask_colors="colors.txt")
         np.testing.assert_array_equal(found, np.array([4, 0, 3, 2, 1])[values])
     assert pipeprep.open("one/s.h5").masks.classes == ["void", "", "low bush", "a", "b"]
+
+
+def test_every_png_filter_gives_what_pillow_gives():
+    rng = np.random.default_rng(0)
+    lines = (rng.random((400, 7)) < 0.08) * rng.integers(1, 256, (400, 7))
+    lines[:, 0] = rng.integers(0, 5, 400)
+    header = chunk(b"IHDR", struct.pack(">IIBBxxx", 6, 400, 8, 0))
+    pixels = chunk(b"IDAT", zlib.compress(lines.astype(np.uint8).tobytes()))
+    put("masks/a.png", b"".join([SIGNATURE, *header, *pixels, *chunk(b"IEND")]))
+    put("images/a.jpg", photo(6, 400))
+    assert_masks(packed("images", masks="masks"), [Image.open("masks/a.png")])
 
 
 def test_a_later_larger_value_is_never_clipped(drawn, path):
