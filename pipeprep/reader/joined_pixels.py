@@ -113,6 +113,6 @@ def _common_field(sources: list[PixelSource]) -> Field:
             f"these stores cannot be joined: their {fields[0].name}s differ in size, channels "
             f"or dtype",
             faults,
-            "Pack them with the same --size, --mode, --channels and --dtype.",
+            "Pack the others with --like the first, or with the same options.",
         )
     return replace(fields[0], size=None if None in sizes else fields[0].size)

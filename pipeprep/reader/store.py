@@ -58,7 +58,9 @@ def concat(stores: Iterable["Store"]) -> "Store":
         raise UsageError("concat takes a list of one or more open stores, as in concat([a, b])")
     pixels, rows = join_pixels([(view.pixels, view.rows) for view in views])
     labels = join_labels([view.labels for view in views], [view.name for view in views])
-    return Store(pixels, rows, views[0]._html, labels, any(view.relabelled for view in views))
+    joined = Store(pixels, rows, views[0]._html, labels, any(view.relabelled for view in views))
+    _ = joined.masks  # Masks that cannot be joined are refused now, and not in mid-training.
+    return joined
 
 
 class Store:

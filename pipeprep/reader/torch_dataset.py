@@ -1,5 +1,6 @@
 """`Dataset`: a store's samples one at a time, for a stock DataLoader."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from pipeprep.config.option import Location
 from pipeprep.imaging.pixels import as_image
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
+from pipeprep.model.masks import MASK
 from pipeprep.model.wording import dimensions
 from pipeprep.reader.arguments import check_columns, check_transform
 from pipeprep.reader.feed import as_store
@@ -26,6 +28,9 @@ class Dataset(torch.utils.data.Dataset[Any]):
     `normalize` it is on 0-1, and the mean and std come last. With `columns` the image becomes
     `(image, features)`, and with `keys` a sample is a dict. Workers receive the store's path and
     open it themselves, under any start method.
+
+    Where the store has masks, the mask takes the target's place, and `transform(image, mask=mask)`
+    returns both.
     """
 
     def __init__(
@@ -41,10 +46,16 @@ class Dataset(torch.utils.data.Dataset[Any]):
     ) -> None:
         self.store, self.transform = as_store(store), check_transform(transform)
         _check_form(image, self.store, normalize)
+        if _is_albumentations(transform) and image != "numpy":
+            raise UsageError('albumentations works on arrays: add image="numpy"')
         self._form = image
         names = check_columns(columns, fill)
         self._features = feature_matrix(self.store.labels, names, fill) if names else None
         self._keys = check_keys(keys, bool(names))
+        self._has_masks = self.store.masks is not None and (not self._keys or MASK in self._keys)
+        if self._has_masks and transform is not None:
+            _check_takes_mask(transform)
+        self._seeded_with: int | None = None
         # `transform` may be set or cleared later, so both ways to scale are kept.
         self._plain, self._around_transform = (
             Values(self.store, Scaling.of(normalize, self.store, split), None, torch.device("cpu"))
@@ -66,19 +77,26 @@ class Dataset(torch.utils.data.Dataset[Any]):
 
     def _samples(self, indices: Sequence[int]) -> list[Any]:
         rows = np.asarray(indices)
-        images = self._images(rows)
+        images, masks = self._images(rows), self._masks(rows)
         if self.transform is not None:
-            images = [self._transformed(image, self.transform) for image in images]
+            self._seed_worker(self.transform)
+            for k, image in enumerate(images):
+                if masks is None:
+                    image = _image_through(self.transform, image)
+                else:
+                    image, masks[k] = _pair_through(self.transform, image, masks[k])
+                images[k] = self._with_mean_and_std(image)
         features, targets = (
             None if values is None else torch.from_numpy(values[rows])
             for values in (self._features, self.store.labels.targets)
         )
         if self._keys:
-            parts = {"image": images, "target": targets, "features": features}
+            parts = {"image": images, "target": targets, "mask": masks, "features": features}
             batch = keyed(self._keys, row=(rows % len(self)).tolist(), **parts)
             return [{name: part[k] for name, part in batch.items()} for k in range(len(rows))]
         inputs = images if features is None else list(zip(images, features, strict=True))
-        return inputs if targets is None else list(zip(inputs, targets, strict=True))
+        wanted = targets if masks is None else masks
+        return inputs if wanted is None else list(zip(inputs, wanted, strict=True))
 
     def _images(self, rows: Array) -> list[Any]:
         read = self.store[rows]
@@ -92,14 +110,58 @@ class Dataset(torch.utils.data.Dataset[Any]):
             return [image for stack in scaled for image in stack.numpy()]
         return [image for stack in scaled for image in stack.permute(0, 3, 1, 2)]
 
-    def _transformed(self, image: Any, transform: Callable[..., Any]) -> Any:
-        result = (
-            transform(image=image)["image"] if _is_albumentations(transform) else transform(image)
-        )
-        if self._after and self._form == "numpy" and isinstance(result, np.ndarray):
-            check_transformed(result, result.dtype.kind == "f", -1, len(self._after.scale))
-            return result * self._after.scale + self._after.shift
-        return self._around_transform.transformed(result, lambda same: same)
+    def _masks(self, rows: Array) -> list[Any] | None:
+        """As tensors, they have the types that PyTorch's losses take."""
+        if not self._has_masks or self.store.masks is None:
+            return None
+        masks = self.store.masks[rows]
+        if self._form == "numpy":
+            return list(masks)
+        if self._form == "pil":
+            return [as_image(mask[..., None]) for mask in masks]
+        if self.store.masks.rules.channel_axis:
+            return [torch.from_numpy(mask.astype(np.float32)).permute(2, 0, 1) for mask in masks]
+        return [torch.from_numpy(mask.astype(np.int64)) for mask in masks]
+
+    def _seed_worker(self, transform: Any) -> None:
+        """An albumentations pipeline holds its generator, so all the workers would draw alike."""
+        worker = torch.utils.data.get_worker_info()
+        if worker and worker.seed != self._seeded_with and hasattr(transform, "set_random_seed"):
+            transform.set_random_seed(worker.seed + (getattr(transform, "seed", None) or 0))
+            self._seeded_with = worker.seed
+
+    def _with_mean_and_std(self, image: Any) -> Any:
+        if self._after and self._form == "numpy" and isinstance(image, np.ndarray):
+            check_transformed(image, image.dtype.kind == "f", -1, len(self._after.scale))
+            return image * self._after.scale + self._after.shift
+        return self._around_transform.transformed(image, lambda same: same)
+
+
+def _image_through(transform: Callable[..., Any], image: Any) -> Any:
+    return transform(image=image)["image"] if _is_albumentations(transform) else transform(image)
+
+
+def _pair_through(transform: Callable[..., Any], image: Any, mask: Any) -> tuple[Any, Any]:
+    if _is_albumentations(transform):
+        result = transform(image=image, mask=mask)
+        return result["image"], result["mask"]
+    result = transform(image, mask=mask)
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise UsageError(f"transform must return (image, mask), not {type(result).__name__}")
+    return result[0], result[1]
+
+
+def _check_takes_mask(transform: Callable[..., Any]) -> None:
+    # A torch module's own signature takes anything.
+    function = transform.forward if isinstance(transform, torch.nn.Module) else transform
+    try:
+        inspect.signature(function).bind(None, mask=None)
+    except (TypeError, ValueError):
+        raise UsageError(
+            "this store has masks, and transform takes only the image, so it could move the image "
+            "and leave the mask",
+            advice="Give a function of (image, mask) that returns both.",
+        ) from None
 
 
 def _is_albumentations(transform: Any) -> bool:
@@ -114,6 +176,8 @@ def _check_form(form: str, store: Store, normalize: Normalize) -> None:
         return
     if normalize is not None:
         raise UsageError("a PIL image cannot hold the floats of normalize; do it in the transform")
+    if store.masks is not None and store.masks.rules.channel_axis:
+        raise UsageError('a PIL image cannot hold the planes of these masks; use image="numpy"')
     depth = store.image_shape[2]
     # Pillow would take the last of two or four --channels for transparency.
     is_color = depth == 3 or (depth == 4 and not store.recipe.channels)

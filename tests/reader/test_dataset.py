@@ -5,10 +5,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
-from pipeprep import UsageError
+from pipeprep import UsageError, concat
 from pipeprep.reader.torch import Dataset, Loader
+from tests.drawing import noise, put
 from tests.helpers import packed
 
 KEYS = {"image": "pixel_values", "target": "labels", "features": "tabular", "row": "index"}
@@ -117,3 +118,76 @@ def test_keys_make_dicts(store, name):
 def test_wrong_arguments(store, options, message):
     with pytest.raises(UsageError, match=message):
         Dataset(store, **options)
+
+
+def test_albumentations_draws_anew_in_each_worker_and_epoch(store, albumentations):
+    crop = albumentations.Compose([albumentations.RandomResizedCrop((16, 16))])
+    dataset = Dataset(store.subset([0, 0]), crop, image="numpy")
+
+    def two_epochs():
+        torch.manual_seed(0)
+        loader = torch.utils.data.DataLoader(dataset, num_workers=2)
+        return [images.numpy().tobytes() for _ in range(2) for images, _ in loader]
+
+    drawn = two_epochs()
+    assert len(set(drawn)) == 4 and drawn == two_epochs()
+
+
+@pytest.fixture
+def albumentations(monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+    import albumentations
+
+    return albumentations
+
+
+@pytest.fixture
+def masked():
+    """A view of two joined stores, whose masks are the top bits of their images' red."""
+    for number in range(4):
+        image = noise(8, 8, number)
+        put(f"{number // 2}/images/{number}.png", image)
+        put(f"{number // 2}/masks/{number}.png", Image.fromarray(np.array(image)[..., 0] >> 6))
+    stores = [
+        packed(f"{k}/images", name, masks=f"{k}/masks") for k, name in enumerate(["a.h5", "b.npy"])
+    ]
+    view = concat(stores).with_targets([0, 1, 2, 3]).select(["3", "0", "2"]).load()
+    return pickle.loads(pickle.dumps(view))
+
+
+def test_a_mask_goes_through_the_transform_with_its_image(masked, albumentations):
+    images, masks = masked[:], masked[:][..., 0] >> 6
+    assert np.array_equal(masked.masks[:], masks)
+    flips = {
+        "tensor": lambda image, mask: (image.flip(-1).permute(1, 2, 0), mask.flip(-1)),
+        "numpy": albumentations.Compose([albumentations.HorizontalFlip(p=1)]),
+        "pil": lambda image, mask: (ImageOps.mirror(image), ImageOps.mirror(mask)),
+    }
+    for form, flip in flips.items():
+        image, mask = Dataset(masked, flip, image=form)[1]
+        assert np.array_equal(image, images[1, :, ::-1]) and np.array_equal(mask, masks[1, :, ::-1])
+    sample = Dataset(masked, keys=["mask", "target"])[0]
+    assert sample["target"] == 3 and sample["mask"].dtype == torch.int64
+    assert np.array_equal(sample["mask"], masks[0])
+
+
+def test_a_transform_that_could_leave_the_mask_behind_is_refused(masked):
+    for transform in (lambda image: image, torch.nn.Identity()):
+        with pytest.raises(UsageError, match="takes only the image"):
+            Dataset(masked, transform)
+        assert list(Dataset(masked, transform, keys=["image", "target"])[0]) == ["image", "target"]
+    with pytest.raises(UsageError, match=r"must return \(image, mask\)"):
+        Dataset(masked, lambda image, mask: image)[0]
+
+
+def test_planes_come_first_in_a_tensor_and_must_agree_in_a_concatenation():
+    def planes(name, classes):
+        put("in/a.png", noise(4, 4))
+        table = put("runs.csv", "id,kind,runs\na,{},1 4\na,{},5 2\n".format(*classes))
+        return packed("in", name, labels=table, rle="runs", rle_order="rows", rle_class="kind")
+
+    store = planes("a.h5", "xy")
+    _, mask = Dataset(concat([store, planes("b.h5", "xy")]))[1]
+    assert mask.dtype == torch.float32 and mask.sum(2).tolist() == [[4, 0, 0, 0], [0, 2, 0, 0]]
+    with pytest.raises(UsageError, match="masks differ in classes"):
+        concat([store, planes("c.h5", "xz")])
