@@ -59,10 +59,10 @@ bench: $(DEV)/installed $(addprefix $(BENCH)/,plain/installed peers/installed)
 
 $(RUN)/installed $(BENCH)/plain/installed: PACKAGES = -e $(HERE)
 $(DEV)/installed: PACKAGES = -e "$(HERE)[dev]"
-$(SIMD)/installed $(BENCH)/simd/installed: PACKAGES = -e "$(HERE)[imagecodecs]" pytest pyvips pyvips-binary
+$(SIMD)/installed $(BENCH)/simd/installed: PACKAGES = -e "$(HERE)[dicom,heif,tiff]" pytest pyvips pyvips-binary
 $(SIMD)/installed $(BENCH)/simd/installed: THEN = sh $(HERE)/.ci/pillow-simd $(@D)
 $(VISION)/installed: PACKAGES = -e $(HERE) pytest torch==2.14.1 torchvision==0.29.1 timm fastai
-$(BENCH)/peers/installed: PACKAGES = nvidia-dali-cuda120 opencv-python-headless pillow pyvips pyvips-binary
+$(BENCH)/peers/installed: PACKAGES = imagecodecs joblib nvidia-dali-cuda120 opencv-python-headless pillow pydicom pyvips pyvips-binary
 $(BENCH)/ffcv/installed: PACKAGES = ffcv numba opencv-python-headless pillow torch==2.13.0
 
 %/installed: $(HERE)/pyproject.toml

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import joblib
 
-from benchmarks import gil, gpu, masks, overheads, quality, reading, views, writing
+from benchmarks import dicom, gil, gpu, masks, overheads, quality, reading, views, writing
 from benchmarks.harness import Bench
 
 SUITES = {
     "main": writing.main_job,
     "sources": writing.other_sources,
     "masks": masks.packing,
+    "dicom": dicom.dicom,
     "quality": quality.quality,
     "readers": reading.readers,
     "concat": views.concatenation,

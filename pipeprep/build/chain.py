@@ -8,11 +8,13 @@ resized folder or other store that changed the pixels on the way.
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
+from pipeprep.build import decoding
 from pipeprep.build.job import Job
 from pipeprep.build.probe import Probe
 from pipeprep.build.repack.steps import steps_to_run, unchanged_step
 from pipeprep.imaging import codecs
 from pipeprep.imaging.transform import check_given_again
+from pipeprep.imaging.user_decoder import check_decoder_given
 from pipeprep.model.errors import UsageError
 from pipeprep.model.geometry import Size, geometry_for
 from pipeprep.model.recipe import FREE_ASPECT_FITS, MOST_STEPS, Recipe, Steps, differences
@@ -24,6 +26,7 @@ _OPTION_FIELDS = {field.name for field in fields(Recipe)} - {
     "transform",
     "transform_hash",
     "from_rows",
+    *decoding.FIELDS,
 }
 _PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
 
@@ -60,6 +63,8 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
     else:
         *earlier, base = _inherited(done, like, settings.enlarge, store is not None)
     check_given_again((*earlier, base), transform, "--transform again")
+    if not done:
+        check_decoder_given((*earlier, base), job.decoder, "--decode again")
     given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
     if default_fit and not like:
         given.setdefault("fit", default_fit)
@@ -70,9 +75,12 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
                 "store can have only one; resize it again"
             )
         given |= {"transform": transform.name, "transform_hash": transform.hash}
+    given |= decoding.given_fields(job, (*done, *earlier), base, probe)
     recipe = replace(base, **given)
+    if settings.mode and recipe.planes not in (0, Recipe(mode=settings.mode).depth):
+        raise UsageError("--bands, or several windows, set the channels; leave out --mode")
     lossy = given.get("encoding") in ("jpeg", "webp")
-    if not (done or like or lossy or "dtype" in given) and probe.all_deep():
+    if not (done or like or lossy or "dtype" in given) and probe.all_deep(recipe):
         recipe = replace(recipe, dtype="uint16")
     chosen = "encoding" in given or (bool(like) and recipe.encoding in encodings)
     if store and recipe.encoding in encodings:
@@ -129,12 +137,17 @@ def _refuse_enlarging(chain: Chain, source_sizes: set[Size]) -> None:
 def _inherited(done: Steps, like: Steps, enlarge: bool, from_rows: bool) -> Steps:
     """The steps to run, before this job's own options have their say."""
     if not like:
-        return (Recipe(**{name: getattr(done[-1], name) for name in _PASSED_ON if done}),)
+        if not done:
+            return (Recipe(),)
+        passed_on = {name: getattr(done[-1], name) for name in _PASSED_ON}
+        return (Recipe(**passed_on, **decoding.after(done[-1])),)
     rest = like[len(done) :]
     if rest and like[: len(done)] == done and (from_rows or not rest[0].from_rows):
         return rest
     for step in done:
         _check_leads_to(step, like, enlarge)
+    if done:
+        like = decoding.continued(like, done, from_rows)
     applied = {step.transform_hash for step in done}
     return tuple(
         replace(step, transform=None, transform_hash=None)
@@ -164,15 +177,18 @@ def _check_leads_to(resized: Recipe, like: Steps, enlarge: bool) -> None:
 
 
 def _encoding(recipe: Recipe, chosen: bool, encodings: Sequence[str], as_files: bool) -> str:
-    planes = bool(recipe.channels)
-    depth = 1 if planes and as_files else recipe.depth
-    able = [name for name in encodings if codecs.holds(name, recipe.dtype, depth, planes)]
+    planes = bool(recipe.planes)
+    depth = 1 if recipe.channels and as_files else recipe.depth
+    # Three bands or windows are often meant as a picture in false colours.
+    apart = bool(recipe.channels) or (planes and depth != 3)
+    able = [name for name in encodings if codecs.holds(name, recipe.dtype, depth, apart)]
     if chosen and recipe.encoding not in encodings:
         raise UsageError(
             f"this output takes --encoding {' or '.join(encodings)}, not {recipe.encoding}"
         )
     if not able:
-        raise UsageError(f"image files cannot hold {recipe.dtype}; give it to `pack` instead")
+        what = f"{depth} channels" if depth > 4 else recipe.dtype
+        raise UsageError(f"image files cannot hold {what}; give it to `pack` instead")
     if chosen and recipe.encoding not in able:
         raise UsageError(
             f"{recipe.encoding} cannot hold {depth} channels of {recipe.dtype}; "

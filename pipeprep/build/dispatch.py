@@ -11,8 +11,11 @@ import numpy as np
 from pipeprep.build.remote import cluster, processes
 from pipeprep.build.sources import Sources, read_sample, source_hash
 from pipeprep.build.worker import Batch, Task, Work, run_batch
+from pipeprep.files.listing import Listing
 from pipeprep.files.tree import File, Tree
-from pipeprep.imaging.libraries import library_versions
+from pipeprep.imaging.libraries import versions_for
+from pipeprep.imaging.registry import image_kind, optional_decoders
+from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError
 from pipeprep.system.executor import Executor, Threads, core_count, map_in_order
@@ -36,7 +39,8 @@ class Dispatcher:
     @property
     def plain_work(self) -> Work:
         """Work that reads and hashes, and renders nothing."""
-        return Work([one.listing.tree for one in self.sources.catalogs], self.sources.kinds)
+        trees = [one.listing.tree for one in self.sources.catalogs]
+        return Work(trees, self.sources.kinds, any_kind=self.sources.images.listing.any_kind)
 
     def hashed(self, hashes: Array, rows: Array) -> Array:
         """`hashes`, with those of the masked rows known. One that cannot be read stays 0."""
@@ -58,7 +62,7 @@ class Dispatcher:
         jobs = self._local_jobs(work, costs, row_bytes)
         workers: AbstractContextManager[tuple[Executor, int]]
         if self.scheduler:
-            workers = cluster(self.scheduler, self._inspection(order))
+            workers = cluster(self.scheduler, self._inspection(work, order))
             most_rows = 4 * _REMOTE_BATCH_ROWS if remote else _BATCH_ROWS
         elif jobs > 1 and not remote and _suits_processes(work, costs, row_bytes, jobs):
             workers, most_rows = processes(jobs), 4 * _BATCH_ROWS
@@ -87,7 +91,8 @@ class Dispatcher:
                 advance(len(batch.rows))
 
     def _local_jobs(self, work: Work, costs: Array, row_bytes: int) -> int:
-        is_small = costs.sum() < _BATCH_BYTES and not (work.trees[0].remote or work.transform)
+        may_be_slow = work.trees[0].remote or work.transform or work.decoder
+        is_small = costs.sum() < _BATCH_BYTES and not may_be_slow
         if is_small and not self.jobs:
             return 1  # Importing joblib, to count the cores, would take longer than the work.
         return min(core_count(self.jobs), max(1, _IN_FLIGHT_BYTES // (4 * row_bytes + 1)))
@@ -96,7 +101,7 @@ class Dispatcher:
         self, order: Array, needs: Array, costs: Array, most_rows: int
     ) -> Iterator[list[Task]]:
         spent = np.cumsum(np.maximum(costs, _BATCH_BYTES / most_rows)) // _BATCH_BYTES
-        tree = self.sources.images.listing.tree
+        listing = self.sources.images.listing
         for rows in np.split(order, np.flatnonzero(np.diff(spent)) + 1):
             files = zip(*(one.files_of_rows(rows) for one in self.sources.catalogs), strict=True)
             outputs = [
@@ -105,18 +110,26 @@ class Dispatcher:
             tasks = list(
                 map(Task, rows.tolist(), files, self.sources.sizes[rows].tolist(), outputs)
             )
-            yield [_preloaded(tree, task) for task in tasks] if tree.sequential else tasks
+            yield (
+                [_preloaded(listing, task) for task in tasks] if listing.tree.sequential else tasks
+            )
 
-    def _inspection(self, order: Array) -> "partial[str | None]":
+    def _inspection(self, work: Work, order: Array) -> "partial[str | None]":
+        listing = self.sources.images.listing
+        file, data = self._first_readable(order)
+        decoders = optional_decoders(data, listing.names)
+        if any(one.steps[0].bands for one in work.orders) and image_kind(data) == "TIFF":
+            decoders |= conversions.BY_TIFFFILE
+        versions = versions_for(decoders)
+        return partial(_unfitness, decoders, versions, listing.tree, file, source_hash([data]))
+
+    def _first_readable(self, order: Array) -> tuple[File | None, bytes]:
         images = self.sources.images
-        inspect = partial(_unfitness, library_versions(), images.listing.tree)
         for row in order:
             for file in filter(None, images.files_of(row)):
                 with suppress(BadImage):
-                    return partial(
-                        inspect, file, source_hash(read_sample(images.listing.tree, [file]))
-                    )
-        return partial(inspect, None, 0)
+                    return file, read_sample(images.listing.tree, [file], any_kind=True)[0]
+        return None, b""
 
 
 def _suits_processes(work: Work, costs: Array, row_bytes: int, jobs: int) -> bool:
@@ -127,23 +140,27 @@ def _suits_processes(work: Work, costs: Array, row_bytes: int, jobs: int) -> boo
     user's transform.
     """
     queueing = costs.mean() < jobs * _SMALL_IMAGE_BYTES and 0 < row_bytes <= _PIPED_ROW_BYTES
-    return bool(queueing and len(costs) >= _ROWS_WORTH_PROCESSES and not work.transform)
+    has_user_code = work.transform or work.decoder
+    return bool(queueing and len(costs) >= _ROWS_WORTH_PROCESSES and not has_user_code)
 
 
-def _preloaded(tree: Tree, task: Task) -> Task:
+def _preloaded(listing: Listing, task: Task) -> Task:
     """Workers would take turns out of order, and a compressed stream cannot go back."""
     with suppress(BadImage):
-        return task._replace(files=[read_sample(tree, task.files[0]), *task.files[1:]])
+        images = read_sample(listing.tree, task.files[0], any_kind=listing.any_kind)
+        return task._replace(files=[images, *task.files[1:]])
     return task
 
 
-def _unfitness(versions: dict[str, str], tree: Tree, file: File | None, digest: int) -> str | None:
+def _unfitness(
+    decoders: int, versions: dict[str, str], tree: Tree, file: File | None, digest: int
+) -> str | None:
     """Run on a cluster's worker: why it would not make the rows that this machine would."""
-    for name, version in library_versions().items():
+    for name, version in versions_for(decoders).items():
         if versions.get(name) != version:
             return f"has {name} {version}, not {versions.get(name)}"
     try:
-        if file and source_hash(read_sample(tree, [file])) != digest:
+        if file and source_hash(read_sample(tree, [file], any_kind=True)) != digest:
             return f"sees other content at {tree.path_of(file.name)}"
     except DataError:
         return f"cannot read {tree.label}"

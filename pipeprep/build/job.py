@@ -11,6 +11,7 @@ from pipeprep.files.folder import Folder
 from pipeprep.files.names import from_system
 from pipeprep.files.tree import Tree
 from pipeprep.imaging.transform import Transform, load_transform
+from pipeprep.imaging.user_decoder import UserDecoder, load_decoder
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.store.as_source import StoreRows
@@ -50,6 +51,7 @@ class Job:
     outputs: tuple[Output, ...]  # one for each size
     like: Contents | None
     transform: Transform | None
+    decoder: UserDecoder | None
     progress: Progress
     shards: int | None
 
@@ -84,6 +86,7 @@ def make_job(
         Output(label, Path(os.path.realpath(label)), output_format)
         for label in sized_paths(template, settings.size)
     )
+    decoder = load_decoder(settings.decode)
     return Job(
         settings,
         table,
@@ -92,6 +95,7 @@ def make_job(
         outputs,
         read_like(settings.like) if settings.like else None,
         load_transform(settings.transform),
+        decoder.for_processes() if decoder else None,
         Progress(settings.quiet),
         shards,
     )

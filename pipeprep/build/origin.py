@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 from pipeprep.config.option import Frame
 from pipeprep.files.listing import Listing, list_images
@@ -49,6 +50,11 @@ def paths_column(source: Frame) -> str:
 
 
 def list_origin(
-    tree: Tree, count: Callable[[int], object], exclude: tuple[str, ...] = ()
+    tree: Tree,
+    count: Callable[[int], object],
+    exclude: tuple[str, ...] = (),
+    any_kind: bool = False,
 ) -> Listing:
-    return tree.listing() if isinstance(tree, Paths) else list_images(tree, count, exclude)
+    if isinstance(tree, Paths):
+        return replace(tree.listing(), any_kind=any_kind)
+    return list_images(tree, count, exclude, any_kind)

@@ -87,7 +87,9 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
     store, places = job.source_store, images.files[:, 0]
     if store:
         hashes = store.contents.index["source"][places, :1]
-    probe = Probe(images, hashes[:, 0], [old.contents for old in existing if old.contents])
+    probe = Probe(
+        images, hashes[:, 0], [old.contents for old in existing if old.contents], job.decoder
+    )
     default_fit = next((kind.default_fit for kind in sources.kinds if kind.default_fit), None)
     chains = plan_chains(job, images, probe, default_fit)
     folds = provisional_folds(job, images.labels, existing)

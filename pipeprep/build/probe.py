@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeprep.build.sources import read_sample
-from pipeprep.imaging.registry import open_picture
+from pipeprep.imaging.registry import needs_isolation, open_picture
 from pipeprep.imaging.sample import Sample
+from pipeprep.imaging.user_decoder import UserDecoder
+from pipeprep.imaging.wanted import wanted_by
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage, DataError, UsageError
-from pipeprep.model.recipe import Steps
+from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
@@ -26,9 +28,14 @@ class Probe:
     images: Catalog
     hashes: Array  # of the images' sources, as far as they are known
     existing: Sequence[Contents]
+    decoder: UserDecoder | None = None
 
-    def all_deep(self) -> bool:
+    def all_deep(self, recipe: Recipe) -> bool:
         """Whether every image has more than 8 bits. The first one nearly always settles that."""
+        if recipe.window:
+            return False
+        if recipe.decode:
+            return self._decodes_deep(recipe)
         deep = np.zeros(len(self.images), bool)
         for old in self.existing:
             rows, done = self._known_to(old)
@@ -41,10 +48,30 @@ class Probe:
         found = bool(deep.any())
         for files in self._readable(~deep):
             with suppress(BadImage):
-                if not all(open_picture(data, use_profile=False).deep for data in files):
+                if not all(_is_deep(data, recipe) for data in files):
                     return False
                 found = True
         return found
+
+    def _decodes_deep(self, recipe: Recipe) -> bool:
+        """The first file speaks for all, since asking each would decode them all twice."""
+        for old in self.existing:
+            if old.recipe.decode_hash == recipe.decode_hash and len(self._known_to(old)[0]):
+                return old.recipe.dtype == "uint16"
+        for files in self._readable(np.ones(len(self.images), bool)):
+            with suppress(BadImage):
+                return Sample(files, recipe, decoder=self.decoder).is_deep()
+        return False
+
+    def band_count(self, recipe: Recipe) -> int:
+        """What --bands all stands for: as many as in the output, or else in the first image."""
+        for old in self.existing:
+            if old.recipe.all_bands and len(self._known_to(old)[0]):
+                return len(old.recipe.bands)
+        for files in self._readable(np.ones(len(self.images), bool)):
+            with suppress(BadImage):
+                return Sample(files, recipe, decoder=self.decoder).band_count()
+        return 0  # No image can be read, and the run will say why.
 
     def common_size(self, steps: Steps) -> tuple[int, int]:
         """Without --size, every image must have the size of the first."""
@@ -55,7 +82,7 @@ class Probe:
                 return old.schema[0].size
         for files in self._readable(np.ones(len(self.images), bool)):
             try:
-                shape = Sample(files, steps[-1]).shape(steps[-1])
+                shape = Sample(files, steps[-1], decoder=self.decoder).shape(steps[-1])
                 steps[-1].check_shape(shape)
             except BadImage:
                 continue
@@ -76,4 +103,11 @@ class Probe:
         order = self.images.reading_order()
         for row in order[rows[order]]:
             with suppress(BadImage):
-                yield read_sample(self.images.listing.tree, self.images.files_of(row))
+                listing, files = self.images.listing, self.images.files_of(row)
+                yield read_sample(listing.tree, files, any_kind=listing.any_kind)
+
+
+def _is_deep(data: bytes, recipe: Recipe) -> bool:
+    if needs_isolation(data):  # DICOM, HEIC and AVIF give 8 bits unless they are told otherwise.
+        return False
+    return open_picture(data, use_profile=False, wanted=wanted_by(recipe)).deep

@@ -21,7 +21,9 @@ def render(plan: Plan) -> Generator[Batch, None, None]:
         plan.dispatcher.plain_work,
         orders=[Order(one.steps, one.contents.schema, one.wants_signatures) for one in outputs],
         transform=job.transform,
+        decoder=job.decoder,
         lenient=job.settings.lenient,
+        skips_bad=job.settings.skip_bad,
     )
     needs = np.column_stack([~one.supply.present for one in outputs])
     if store := job.source_store:

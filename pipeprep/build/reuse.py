@@ -12,6 +12,7 @@ import numpy as np
 
 from pipeprep.build.draft import Draft, DraftKey
 from pipeprep.build.existing import Existing
+from pipeprep.imaging.libraries import versions_for
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, digests, locate
 from pipeprep.model.recipe import Steps
@@ -104,9 +105,15 @@ def _can_give(
         return False
     # --overwrite gives what a fresh build would, and a transform's hash cannot see all that the
     # transform depends on.
-    if overwrite and (old.libraries != new.libraries or any(step.transform for step in steps)):
+    if overwrite and (
+        _has_other_libraries(old) or any(step.transform or step.decode for step in steps)
+    ):
         return False
     return existing.has_intact("ids", "rows", "signatures")
+
+
+def _has_other_libraries(old: Contents) -> bool:
+    return old.libraries != versions_for(conversions.union(old.index["conversions"]))
 
 
 def find_supply(ids: Array, hashes: Array, donors: Sequence[Donor], lenient: bool) -> Supply:

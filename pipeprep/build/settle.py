@@ -15,7 +15,9 @@ from pipeprep.build.provisional import ProvisionalFolds
 from pipeprep.build.reuse import Supply
 from pipeprep.build.strata import rarest_classes, stratified_by
 from pipeprep.build.write import Written, WrittenOutput, signature_journal
+from pipeprep.imaging.libraries import versions_for
 from pipeprep.imaging.signature import SIGNATURE_BYTES
+from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.wording import counted, listed
@@ -87,14 +89,15 @@ def _refuse_faults(plan: Plan, written: Written) -> None:
 def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes: Array) -> Settled:
     contents, images, supply = planned.contents, plan.sources.images, own.supply
     rows = np.flatnonzero(supply.present)
+    index = supply.index(rows, len(contents.schema))
     contents = replace(
         contents,
         labels=contents.labels.take(rows) if own.faults else contents.labels,
-        index=supply.index(rows, len(contents.schema)),
+        index=index,
         source_bytes=int(plan.sources.sizes[rows].sum()),
         skipped=contents.skipped
         + [Fault(images.id_of(row), own.faults[row]) for row in sorted(own.faults)],
-        libraries=_libraries(planned, supply),
+        libraries=_libraries(planned, supply, index),
         left_out=np.union1d(contents.left_out, hashes[list(own.faults), 0]),
     )
     if own.faults and not plan.job.settings.overwrite:
@@ -107,16 +110,18 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
     return Settled(planned, rows, contents, supply, planned.layout, own.decoded)
 
 
-def _libraries(planned: OutputPlan, supply: Supply) -> dict[str, str]:
+def _libraries(planned: OutputPlan, supply: Supply, index: Array) -> dict[str, str]:
     """Every version that made any of the rows, so that --overwrite knows to make old rows again."""
-    today, old = planned.contents.libraries, planned.existing.contents
+    today, old = versions_for(conversions.union(index["conversions"])), planned.existing.contents
     if not (old and supply.donors and not supply.donors[0].draft and (supply.donor_of == 0).any()):
         return today
-    versions = {
-        name: {*str(old.libraries.get(name, "none")).split(" and "), today.get(name, "none")}
-        for name in today | old.libraries
+    # Where the old rows do not name a decoder's library, they owe nothing to it.
+    optional = {name: today[name] for name in today if name not in planned.contents.libraries}
+    earlier = optional | old.libraries
+    return {
+        name: " and ".join(sorted({*str(earlier.get(name, "none")).split(" and "), version}))
+        for name, version in today.items()
     }
-    return {name: " and ".join(sorted(used)) for name, used in versions.items()}
 
 
 def _signatures(

@@ -78,7 +78,8 @@ def scan(job: Job) -> Sources:
         return Sources((_in_order(job, rows),))
     inside = tuple(f"{name}/" for output in job.outputs if (name := output.name_within(job.tree)))
     with job.progress.bar("scanning") as advance:
-        listing = list_origin(job.tree, advance, inside)
+        any_kind = bool(job.decoder) or any(step.decode for step in job.like_steps)
+        listing = list_origin(job.tree, advance, inside, any_kind)
     if job.format.in_place and isinstance(job.tree, Folder):
         for output in job.outputs:
             _refuse_links_into(output, job.tree)
@@ -125,14 +126,17 @@ def _refuse_links_into(output: Output, source: Folder) -> None:
 
 
 def read_sample(
-    tree: Tree, files: Sequence[File | bytes | None], names: tuple[str, ...] = ()
+    tree: Tree,
+    files: Sequence[File | bytes | None],
+    names: tuple[str, ...] = (),
+    any_kind: bool = False,
 ) -> list[bytes]:
     """With `names`, one for each file, a fault says which file it is in."""
 
     def read(file: File | bytes | None) -> bytes:
         if file is None:
             raise BadImage("the file is missing")
-        return file if isinstance(file, bytes) else read_image(tree, file)
+        return file if isinstance(file, bytes) else read_image(tree, file, any_kind)
 
     return per_channel(read, files, names) if names else list(map(read, files))
 

@@ -15,8 +15,9 @@ from pipeprep.imaging import codecs
 from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.imaging.transform import Transform
+from pipeprep.imaging.user_decoder import UserDecoder
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import BadImage, DataError, MissingExtra
+from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Schema
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
@@ -44,7 +45,10 @@ class Work:
     kinds: Sequence[FieldKind] = ()
     orders: Sequence[Order] = ()
     transform: Transform | None = None
+    decoder: UserDecoder | None = None
+    any_kind: bool = False  # as in `Listing`
     lenient: bool = False
+    skips_bad: bool = False
     # Lets many threads wait on a network while only a few use the processor.
     turn: AbstractContextManager[Any] = nullcontext()  # noqa: RUF009
     is_cancelled: Callable[[], bool] = bool
@@ -87,19 +91,24 @@ def run_batch(work: Work, tasks: Sequence[Task]) -> Batch:
                 files = _read(work, task)
                 hashes[number] = row_hashes = list(map(source_hash, files))
                 if task.outputs:
-                    _render(work, task, files, row_hashes, makers)
+                    with work.turn:
+                        _render(work, task, files, row_hashes, makers)
         except BadImage as error:
             for output in task.outputs:
                 makers[output].faults[task.row] = str(error)
         except MemoryError:
-            name = next((file.name for file in task.files[0] if isinstance(file, File)), "an image")
+            name = _name_of(task)
             raise DataError(f"out of memory on {name}", advice="Try fewer --jobs.") from None
     return Batch(np.array([task.row for task in tasks]), hashes, [one.made() for one in makers])
 
 
+def _name_of(task: Task) -> str:
+    return next((file.name for file in task.files[0] if isinstance(file, File)), "an image")
+
+
 def _read(work: Work, task: Task) -> list[list[bytes]]:
     channels = work.orders[0].steps[0].channels if work.orders else ()
-    files = [read_sample(work.trees[0], task.files[0], channels)]
+    files = [read_sample(work.trees[0], task.files[0], channels, work.any_kind)]
     for number, kind in enumerate(work.kinds, 1):
         own = task.files[number]
         files.append(read_sample(work.trees[number], own, (kind.name,) * len(own)))
@@ -110,14 +119,17 @@ def _render(
     work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[_Maker]"
 ) -> None:
     """The image is decoded once for all the sizes that its scale serves."""
-    sample = Sample(files[0], work.orders[0].steps[0], work.lenient)
+    sample = Sample(files[0], work.orders[0].steps[0], work.lenient, work.decoder)
     needed = max(sample.working_bytes(work.orders[output].steps[0]) for output in task.outputs)
-    with work.turn, _PIXEL_MEMORY.reserve(needed):
+    with _PIXEL_MEMORY.reserve(needed):
         others = _decode_others(work, task, files, sample) if work.kinds else []
         for output in task.outputs:
             try:
                 makers[output].add(task.row, sample, others, hashes)
             except (BadImage, MissingExtra) as error:
+                if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
+                    fault = Fault(_name_of(task), str(error))
+                    raise DataError("an extra is missing", [fault]) from None
                 makers[output].faults[task.row] = str(error)
         del sample, others  # Their decoded pixels must go before the reservation does.
 

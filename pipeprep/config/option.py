@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 from pipeprep.model.errors import UsageError
+from pipeprep.model.recipe import ALL_BANDS, parse_window
 from pipeprep.model.wording import without_surrogates
 
 Given = TypeVar("Given")
@@ -68,7 +69,9 @@ class Option(Generic[Given, Parsed]):
         try:
             if not self.repeats:
                 return self.kind.parse(value)
-            return tuple(dict.fromkeys(map(self.kind.parse, value if several else [value])))
+            items = tuple(map(self.kind.parse, value if several else [value]))
+            # Two channels may have the same window; anything else counts once.
+            return items if self.kind is WINDOW else tuple(dict.fromkeys(items))
         except (TypeError, ValueError):
             shown = value[0] if several and len(value) == 1 else value
             raise UsageError(f"{self.label} takes {self.kind.wanted}, not {shown!r}") from None
@@ -174,6 +177,17 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(map(_text, names))
 
 
+def _bands(value: Any) -> tuple[int, ...] | str:
+    if isinstance(value, str):
+        if value.strip().lower() == ALL_BANDS:
+            return ALL_BANDS
+        value = value.split(",")
+    numbers = tuple(map(whole(1).parse, [value] if isinstance(value, int) else value))
+    if not numbers:
+        raise ValueError
+    return numbers
+
+
 def _function(value: Any) -> Any:
     return value if callable(value) else os.fspath(value)
 
@@ -194,5 +208,7 @@ SOURCE = Kind(_source, "text that is not empty, a list of paths or a pandas Data
 SIZE = Kind(_size, "a number such as 256, or HxW such as 192x256", "N")
 NAMES = Kind(_names, "names with commas between them", "NAMES")
 COLUMN = Kind(lambda value: without_surrogates(str(value)), "a column's name", "COL")
+WINDOW = Kind(parse_window, "CENTER:WIDTH, such as 40:400, or minmax", "CENTER:WIDTH")
+BANDS = Kind(_bands, "all, or numbers from 1 such as 4,3,2", "LIST")
 FUNCTION = Kind(_function, "module:function", "MOD:FUNC")
 ENCODING_NAME = Kind(_encoding_name, "the name of a text encoding, such as cp1252", "NAME")

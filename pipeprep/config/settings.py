@@ -11,6 +11,7 @@ from inspect import getattr_static
 from typing import Any, ClassVar, Protocol, Self, TypeVar, dataclass_transform
 
 from pipeprep.config.option import (
+    BANDS,
     CELL,
     COLUMN,
     CONDITION,
@@ -20,6 +21,7 @@ from pipeprep.config.option import (
     SIZE,
     SOURCE,
     TABLE,
+    WINDOW,
     Argument,
     Frame,
     Location,
@@ -168,6 +170,17 @@ class BuildSettings(SourceSettings):
     mode: Option[str, str | None] = _choice("mode", "Colour")
     channels: Option[str | Sequence[str], tuple[str, ...] | None] = Option(
         "Stack <id>_<name>.* files into one sample, as in red,green,blue.", NAMES
+    )
+    bands: Option[int | str | Sequence[int], tuple[int, ...] | str | None] = Option(
+        "Which bands or channel pages of a TIFF: all, or as in 4,3,2.", BANDS
+    )
+    window: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        "The values to show from black to white, or minmax. May repeat, for a channel each.",
+        WINDOW,
+        repeats=True,
+    )
+    decode: Option[Function, Function | None] = Option(
+        "Your own step from a file's bytes to an array.", FUNCTION
     )
     dtype: Option[str, str | None] = _choice(
         "dtype", "Values", "uint8, or uint16 if every image is 16-bit"

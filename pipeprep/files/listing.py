@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.files.litter import is_backup, is_document, is_litter_folder
+from pipeprep.files.litter import is_backup, is_document, is_litter_folder, is_table_or_text
 from pipeprep.files.provenance import read_records
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord
 from pipeprep.files.tree import UNKNOWN, File, Tree, Unreachable
@@ -42,6 +42,7 @@ class Listing:
     tokens: "array[int]" = field(default_factory=lambda: array("Q"))
     places: list[Any] = field(default_factory=list)
     resized: ResizeRecord | None = None  # if `pipeprep resize` wrote this tree
+    any_kind: bool = False  # whether the user's decoder is to say what is an image
 
     def add(self, file: File, token: int) -> None:
         self.names.append(file.name)
@@ -65,12 +66,18 @@ class Samples:
 
 
 def list_images(
-    tree: Tree, count: Callable[[int], object], exclude: tuple[str, ...] = ()
+    tree: Tree,
+    count: Callable[[int], object],
+    exclude: tuple[str, ...] = (),
+    any_kind: bool = False,
 ) -> Listing:
-    """Every file that is an image, or claims to be. `exclude` holds the prefixes of outputs."""
-    listing, marks, others = Listing(tree), [], _OtherFiles(tree)
+    """Every file that is an image, or claims to be. `exclude` holds the prefixes of outputs.
+
+    With `any_kind`, every file that is not a table or text.
+    """
+    listing, marks, others = Listing(tree, any_kind=any_kind), [], _OtherFiles(tree, any_kind)
     for file, token in tree.walk():
-        if exclude and file.name.startswith(exclude):
+        if exclude and f"{file.name}/".startswith(exclude):
             continue
         name = file.name.rpartition("/")[2]
         if name.startswith("."):
@@ -96,15 +103,16 @@ def list_images(
 class _OtherFiles:
     """Sorts out the files whose names do not end as an image's does."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, any_kind: bool) -> None:
+        self._tree, self._any_kind = tree, any_kind
         self._unreachable: list[Fault] = []
         self._images_lack_extensions = False
         self._doubtful: list[tuple[File, int, bytes]] = []  # no extension, and no image inside
 
     def is_image(self, file: File, token: int) -> bool:
         name = file.name.rpartition("/")[2]
-        if is_document(name) or is_backup(name):
+        is_text = is_table_or_text(name) if self._any_kind else is_document(name)
+        if is_text or is_backup(name):
             return False
         stem, _, ending = name.lower().rpartition(".")
         if f".{ending}" in _PARTIAL_SUFFIXES and split_suffix(stem)[1] in IMAGE_SUFFIXES:
@@ -119,6 +127,8 @@ class _OtherFiles:
             if not file.size:  # a pipe, a socket or a device
                 return False
             head = b""
+        if self._any_kind:
+            return True
         has_extension = _EXTENSION.search(name)
         if image_kind(head):
             self._images_lack_extensions |= not has_extension
@@ -153,20 +163,22 @@ class _OtherFiles:
 def _without(listing: Listing, prefixes: tuple[str, ...]) -> Listing:
     if not prefixes:
         return listing
-    kept = Listing(listing.tree, resized=listing.resized)
+    kept = Listing(listing.tree, resized=listing.resized, any_kind=listing.any_kind)
     for index, name in enumerate(listing.names):
         if not name.startswith(prefixes):
             kept.add(File(name, listing.sizes[index], listing.places[index]), listing.tokens[index])
     return kept
 
 
-def read_image(tree: Tree, file: File) -> bytes:
+def read_image(tree: Tree, file: File, any_kind: bool = False) -> bytes:
     if file.size > limits.IMAGE_FILE_BYTES:
         raise BadImage(
             f"{byte_size(file.size)} is past the limit of {byte_size(limits.IMAGE_FILE_BYTES)}"
         )
-    if file.name[-4:].lower() in CAMERA_RAW_SUFFIXES:
-        raise BadImage("camera raw is not supported; convert it to JPEG, PNG or TIFF")
+    if file.name[-4:].lower() in CAMERA_RAW_SUFFIXES and not any_kind:
+        raise BadImage(
+            "camera raw is not supported; convert it to JPEG, PNG or TIFF, or use --decode"
+        )
     try:
         return tree.read(file)
     except FileNotFoundError:

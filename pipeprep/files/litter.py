@@ -16,9 +16,10 @@ _BACKUP = re.compile(r"(?i)(~|[._](bak|backup|old|orig|original))$")
 _DOCUMENT_SUFFIXES = tuple(
     ".csv .tsv .json .txt .xml .md .yaml .yml .toml .py .ipynb .pdf .doc .docx .xls .xlsx".split()
 )
+_OTHER_TEXT_SUFFIXES = tuple(".parquet .jsonl .ndjson .log .rst .html .ini .cfg .sh .pyc".split())
 _DOCUMENT_NAME = re.compile(
     r"(?i)readme|licen[cs]e|copying|copyright|notice|authors|citation|changelog|changes|version"
-    r"|todo|notes|manifest|(make|docker)file|(md5|sha\d+|check)sums?|_?success|done|icon\r"
+    r"|todo|notes|manifest|(make|docker)file|(md5|sha\d+|check)sums?|_?success|done|dicomdir|icon\r"
 )
 
 
@@ -35,6 +36,13 @@ def is_document(relative_name: str) -> bool:
     """Annotations can be as many as the images, and are not worth opening."""
     name = relative_name.rpartition("/")[2]
     return name.lower().endswith(_DOCUMENT_SUFFIXES) or bool(_DOCUMENT_NAME.fullmatch(name))
+
+
+def is_table_or_text(name: str) -> bool:
+    """For --decode, to which anything else may be an image, even a PDF."""
+    lower = name.lower().removesuffix(".gz")
+    is_other_text = lower.endswith(_OTHER_TEXT_SUFFIXES) or lower in ("thumbs.db", "desktop.ini")
+    return is_other_text or (is_document(lower) and not lower.endswith(".pdf"))
 
 
 def is_backup(relative_name: str) -> bool:

@@ -2,7 +2,8 @@
 
 Scanners and microscopes write 10, 12 or 14 bits into 16-bit files, and nothing in the file says so.
 Scaled as if 65535 were white, they come out nearly black and in a few levels. Such an image cannot
-be told from a very dark one, so it is refused where it would be narrowed, and never rescaled.
+be told from a very dark one, so it is refused where it would be narrowed, unless a --window
+says how.
 """
 
 from pipeprep.imaging.pixels import full_scale, has_alpha
@@ -37,9 +38,11 @@ def plainly_full_range(values: Array) -> bool:
 
 
 def crushed(peak: int) -> BadImage:
+    levels = 2 ** peak.bit_length()
     return BadImage(
         f"its 16-bit values reach only {peak:,} of 65,535, and in 8 bits would be nearly black; "
-        "keep them with --dtype uint16 (raw or PNG), or first scale them to the full range"
+        "keep them with --dtype uint16 (raw or PNG), "
+        f"or give a window, as in --window {levels // 2}:{levels} or --window minmax"
     )
 
 

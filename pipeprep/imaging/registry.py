@@ -6,10 +6,14 @@ the first such file is opened, so a format costs nothing until it is met.
 """
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from pipeprep.imaging.extras import require_extra
+from pipeprep.imaging.wanted import Wanted
+from pipeprep.model import conversions
 from pipeprep.model.errors import BadImage
 
 if TYPE_CHECKING:
@@ -23,26 +27,33 @@ class Format(NamedTuple):
     signature: bytes  # a regular expression for the start of the file
     suffixes: str
     decoder: str | None = None  # module.Class under decoders/; without one it is named and refused
+    extra: str | None = None  # of pipeprep, that the decoder needs
+    # For a decoder that runs in a child process: the bit in `conversions` that its rows get.
+    isolated: int = 0
 
 
+# An old DICOM file has no preamble, and begins with one of its first few tags.
+_DICOM = rb".{128}DICM|\x02\0\0\0UL\x04\0|\x08\0[\0\x05\x08\x16]\0(?:(?:UL|CS|UI).\0|.\0\0\0)"
+_AVIF = rb".{4}ftyp(?:avi[fs]|m[is]f1(?:.{4}){1,6}?avi[fs])"
+_HEIC = rb".{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)"
 _CAMERA_RAW = ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .rw2"
 # The first match wins, so a format that can begin like a TIFF comes before TIFF.
 FORMATS = (
     Format("JPEG", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.Jpeg"),
     Format("PNG", rb"\x89PNG\r\n\x1a\n", ".png", "png.Png"),
-    Format("DICOM", rb".{128}DICM", ".dcm .dicom"),
+    Format("DICOM", _DICOM, ".dcm .dicom", "dicom.Dicom", "dicom", conversions.DICOM),
     Format("camera raw", rb"II\*\0.{4}CR|FUJIFILMCCD-RAW|IIRO|IIU\0|.{4}ftypcrx ", _CAMERA_RAW),
     Format("TIFF", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", "tiff.Tiff"),
     Format("WebP", rb"RIFF.{4}WEBP", ".webp", "webp.WebP"),
     Format("BMP", rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0", ".bmp", "bmp.Bmp"),
     Format("GIF", rb"GIF8[79]a", ".gif", "gif.Gif"),
-    Format("AVIF", rb".{4}ftypavi[fs]", ".avif"),
-    Format("HEIC", rb".{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)", ".heic .heif"),
+    Format("AVIF", _AVIF, ".avif", "avif.Avif", None, conversions.BY_LIBAVIF),
+    Format("HEIC", _HEIC, ".heic .heif .hif", "heic.Heic", "heif", conversions.BY_LIBHEIF),
     Format("JPEG 2000", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", ".jp2 .j2k"),
     Format("JPEG XL", rb"\xff\x0a|\0\0\0\x0cJXL ", ".jxl"),
     Format("Photoshop", rb"8BPS", ".psd"),
     Format("OpenEXR", rb"v/1\x01", ".exr"),
-    Format("Netpbm", rb"P[1-6]\s+[#\d]", ".pbm .pgm .ppm .pnm"),
+    Format("Netpbm", rb"P[1-6]\s+[#\d]", ".pbm .pgm .ppm .pnm", "netpbm.Netpbm"),
 )
 _MATCHERS = [(re.compile(one.signature, re.DOTALL).match, one) for one in FORMATS]
 
@@ -61,7 +72,12 @@ _IMPOSTORS = {
 
 
 def open_picture(
-    data: bytes, *, use_profile: bool = True, keep_depth: bool = False, lenient: bool = False
+    data: bytes,
+    *,
+    use_profile: bool = True,
+    keep_depth: bool = False,
+    lenient: bool = False,
+    wanted: Wanted = Wanted.VIEW,
 ) -> "Picture":
     """Read a file's header with its format's decoder. Raises BadImage with the cause."""
     found = _format_of(data)
@@ -72,8 +88,30 @@ def open_picture(
         readable = ", ".join(one.name for one in FORMATS if one.decoder)
         raise BadImage(f"the content is none of {readable}")
     if found.decoder is None:
-        raise BadImage(f"{found.name} is not supported; convert it to JPEG, PNG or TIFF")
-    return _imported(found.decoder)(data, found.name, use_profile, keep_depth, lenient)
+        raise BadImage(
+            f"{found.name} is not supported; convert it to JPEG, PNG or TIFF, or use --decode"
+        )
+    if found.extra:
+        require_extra(found.extra, found.name)
+    return _imported(found.decoder)(data, found.name, use_profile, keep_depth, lenient, wanted)
+
+
+def needs_isolation(data: bytes, wanted: Wanted = Wanted.VIEW) -> bool:
+    """Whether its decoder may crash, or holds the GIL. Raises MissingExtra if it is absent."""
+    found = _format_of(data)
+    if found is None:
+        return False
+    if found.extra:
+        require_extra(found.extra, found.name)
+    return bool(found.isolated) or (found.name == "TIFF" and wanted is not Wanted.VIEW)
+
+
+def optional_decoders(head: bytes, names: Iterable[str]) -> int:
+    """The `conversions` bits of the decoders that files of these names, and this one, will need."""
+    suffixes, first = {split_suffix(name)[1] for name in names}, _format_of(head)
+    return sum(
+        one.isolated for one in FORMATS if one is first or suffixes & set(one.suffixes.split())
+    )
 
 
 def image_kind(head: bytes) -> str | None:

@@ -6,15 +6,20 @@ step starts from those bytes, as it would from the files of a resized folder.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from pipeprep.imaging import codecs, pixels
+from pipeprep.imaging.isolation import Isolated
 from pipeprep.imaging.refit import refitted, row_values
-from pipeprep.imaging.source import Source
+from pipeprep.imaging.registry import needs_isolation
+from pipeprep.imaging.source import Bands, Source
 from pipeprep.imaging.transform import Transform
+from pipeprep.imaging.user_decoder import UserDecoder
+from pipeprep.imaging.wanted import wanted_by
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
@@ -36,10 +41,27 @@ class Rendered(NamedTuple):
 class Sample:
     """The files of one row. `recipe` is the first step of any chain that will be rendered."""
 
-    def __init__(self, files: Sequence[bytes], recipe: Recipe, lenient: bool = False) -> None:
-        self._source = (
-            _Stack(files, recipe, lenient) if recipe.channels else Source(files[0], recipe, lenient)
-        )
+    def __init__(
+        self,
+        files: Sequence[bytes],
+        recipe: Recipe,
+        lenient: bool = False,
+        decoder: UserDecoder | None = None,
+    ) -> None:
+        decoder = decoder if recipe.decode else None
+        if decoder:
+            isolated = bool(decoder.pickled)
+        else:
+            isolated = any(needs_isolation(data, wanted_by(recipe)) for data in files)
+        opener = _InChild if isolated else _opened
+        self._source = opener(files, recipe, lenient, decoder)
+
+    def is_deep(self) -> bool:
+        """Whether the files have more than 8 bits a value."""
+        return self._source.is_deep()
+
+    def band_count(self) -> int:
+        return self._source.band_count()
 
     def working_bytes(self, recipe: Recipe) -> int:
         return self._source.working_bytes(recipe)
@@ -73,12 +95,12 @@ class Sample:
         shape = (*geometry.canvas_size, recipe.depth)
         if isinstance(source, Source) and (payload := source.copied(recipe, geometry)):
             return Rendered([payload], shape, conversions.COPIED, (geometry,), source.copied_pixels)
-        image = source.fitted(recipe)
+        image, done = source.made(recipe)
         if recipe.transform and transform:
             image = transform(image)
         parts = np.dsplit(image, recipe.depth) if as_files and recipe.channels else [image]
         payloads = [codecs.encode(part, recipe.encoding, recipe.quality) for part in parts]
-        return Rendered(payloads, shape, source.conversions, (geometry,), lambda: image)
+        return Rendered(payloads, shape, done, (geometry,), lambda: image)
 
 
 def continued(payload: bytes, size: Size, steps: Steps, transform: Transform | None) -> Rendered:
@@ -109,17 +131,20 @@ class _Plane(Source):
 class _Stack:
     """The files of --channels, acting as one `Source`. Its geometry is that of the first."""
 
-    def __init__(self, files: Sequence[bytes], recipe: Recipe, lenient: bool) -> None:
-        self._planes = per_channel(
-            lambda data: _Plane(data, recipe, lenient), files, recipe.channels
-        )
+    def __init__(
+        self, files: Sequence[bytes], recipe: Recipe, lenient: bool, decoder: UserDecoder | None
+    ) -> None:
+        def opened(number: int) -> _Plane:
+            own = replace(recipe, window=(recipe.window[number],)) if recipe.window[1:] else recipe
+            return _Plane(files[number], own, lenient, decoder)
 
-    @property
-    def conversions(self) -> int:
-        done = 0
-        for plane in self._planes:
-            done |= plane.conversions
-        return done
+        self._planes = per_channel(opened, range(len(files)), recipe.channels)
+
+    def is_deep(self) -> bool:
+        return all(plane.is_deep() for plane in self._planes)
+
+    def band_count(self) -> int:
+        return len(self._planes)
 
     def geometry(self, recipe: Recipe) -> Geometry:
         return self._planes[0].geometry(recipe)
@@ -127,12 +152,48 @@ class _Stack:
     def working_bytes(self, recipe: Recipe) -> int:
         return sum(plane.working_bytes(recipe) for plane in self._planes)
 
-    def fitted(self, recipe: Recipe) -> Array:
+    def made(self, recipe: Recipe) -> tuple[Array, int]:
         # The files may differ in size, so each goes by a geometry of its own.
         arrays = per_channel(lambda plane: plane.fitted(recipe), self._planes, recipe.channels)
         if len({array.shape for array in arrays}) > 1:
             raise BadImage("its channels differ in size")
-        return np.dstack(arrays)
+        done = 0
+        for plane in self._planes:
+            done |= plane.conversions
+        return np.dstack(arrays), done
+
+
+def _opened(
+    files: Sequence[bytes], recipe: Recipe, lenient: bool, decoder: UserDecoder | None
+) -> Source | _Stack:
+    if recipe.channels:
+        return _Stack(files, recipe, lenient, decoder)
+    return (Bands if recipe.planes else Source)(files[0], recipe, lenient, decoder)
+
+
+class _InChild:
+    """A `Source` or `_Stack` in a child process, from which only the fitted image comes back."""
+
+    def __init__(
+        self, files: Sequence[bytes], recipe: Recipe, lenient: bool, decoder: UserDecoder | None
+    ) -> None:
+        user_code = decoder.run if decoder else ""
+        self._call = Isolated(_opened, files, recipe, lenient, decoder, user_code=user_code).call
+
+    def is_deep(self) -> bool:
+        return bool(self._call("is_deep"))
+
+    def band_count(self) -> int:
+        return int(self._call("band_count"))
+
+    def working_bytes(self, recipe: Recipe) -> int:
+        return int(self._call("working_bytes", recipe))
+
+    def geometry(self, recipe: Recipe) -> Geometry:
+        return cast(Geometry, self._call("geometry", recipe))
+
+    def made(self, recipe: Recipe) -> tuple[Array, int]:
+        return cast(tuple[Array, int], self._call("made", recipe))
 
 
 def per_channel(action: Callable[[T], R], items: Sequence[T], channels: Sequence[str]) -> list[R]:

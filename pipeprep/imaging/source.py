@@ -7,15 +7,20 @@ import numpy as np
 
 from pipeprep.imaging import bit_depth, pixels
 from pipeprep.imaging.color import to_srgb
+from pipeprep.imaging.decoders.picture import Picture
+from pipeprep.imaging.decoders.user import UserPicture
 from pipeprep.imaging.orientation import upright
 from pipeprep.imaging.pixels import Pixels, as_array
 from pipeprep.imaging.registry import open_picture
 from pipeprep.imaging.resample import resample
+from pipeprep.imaging.user_decoder import UserDecoder
+from pipeprep.imaging.wanted import Wanted, wanted_by
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL, Box, Geometry, Size, as_decoded, geometry_for
 from pipeprep.model.recipe import Recipe
+from pipeprep.model.wording import counted
 
 
 class _Plan(NamedTuple):
@@ -42,22 +47,43 @@ class Source:
 
     uses_profile = True
 
-    def __init__(self, data: bytes, recipe: Recipe, lenient: bool) -> None:
-        self._recipe = recipe
-        self._picture = picture = open_picture(
-            data,
-            use_profile=self.uses_profile and not recipe.no_icc,
-            keep_depth=recipe.dtype != "uint8",
-            lenient=lenient,
-        )
+    def __init__(
+        self, data: bytes, recipe: Recipe, lenient: bool, decoder: UserDecoder | None = None
+    ) -> None:
+        self._recipe, self._wanted = recipe, wanted_by(recipe)
+        is_view = self._wanted is Wanted.VIEW
+        keep_depth = recipe.dtype != "uint8" or not is_view
+        picture: Picture
+        if decoder:
+            picture = UserPicture(data, decoder, keep_depth, self._wanted)
+        else:
+            picture = open_picture(
+                data,
+                use_profile=self.uses_profile and is_view and not recipe.no_icc,
+                keep_depth=keep_depth,
+                lenient=lenient,
+                wanted=self._wanted,
+            )
+        self._picture = picture
         self._orientation = 1 if recipe.no_exif else picture.orientation
-        self._stored = (picture.height, picture.width, self._orientation, picture.can_shrink)
+        self._stored = (
+            picture.height,
+            picture.width,
+            self._orientation,
+            picture.can_shrink and is_view,
+        )
         self._conversions = conversions.ORIENTED if self._orientation != 1 else 0
         self._scales: dict[int, Pixels] = {}
 
     @property
     def conversions(self) -> int:
         return self._conversions | self._picture.conversions
+
+    def is_deep(self) -> bool:
+        return self._picture.deep
+
+    def band_count(self) -> int:
+        return self._picture.values().depth
 
     def geometry(self, recipe: Recipe) -> Geometry:
         return self._plan(recipe).geometry
@@ -67,7 +93,7 @@ class Source:
 
     def copied(self, recipe: Recipe, geometry: Geometry) -> bytes | None:
         """The file's own coded pixels, if they already are what the recipe asks for."""
-        if recipe.transform or not geometry.changes_nothing:
+        if recipe.transform or self._wanted is not Wanted.VIEW or not geometry.changes_nothing:
             return None
         return self._picture.as_payload(recipe)
 
@@ -84,7 +110,7 @@ class Source:
         geometry, eighths, box, size = self._plan(recipe)
         if eighths not in self._scales:
             self._scales[eighths] = self._decoded(eighths)
-        small = resample(self._scales[eighths], box, size, recipe.filter, recipe.exact)
+        small = self._resampled(self._scales[eighths], box, size, recipe)
         if not recipe.exact:
             small = as_array(self._as_viewed(small))
         if small.dtype != recipe.dtype:
@@ -96,6 +122,13 @@ class Source:
         small = pixels.to_depth(small, self._depth())
         return small if geometry.canvas_size == geometry.scaled_size else _padded(small, geometry)
 
+    def made(self, recipe: Recipe) -> tuple[Array, int]:
+        """The fitted image, and the conversions that it took."""
+        return self.fitted(recipe), self.conversions
+
+    def _resampled(self, decoded: Pixels, box: Box, size: Size, recipe: Recipe) -> Array:
+        return resample(decoded, box, size, recipe.filter, recipe.exact)
+
     def _plan(self, recipe: Recipe) -> _Plan:
         return _planned(self._stored, recipe.size, recipe.fit, self._recipe.exact)
 
@@ -103,18 +136,44 @@ class Source:
         picture, exact = self._picture, self._recipe.exact
         # A profile needs the colours, so grey has to wait for it.
         gray = self._recipe.mode == "gray" and not picture.profile
-        decoded = picture.decode(eighths, gray and not exact)
+        if self._wanted is Wanted.VIEW:
+            decoded = picture.decode(eighths, gray and not exact)
+        else:
+            decoded = self._from_values()
         if picture.faint_peak:
             raise bit_depth.crushed(picture.faint_peak)
         if picture.doubtful_alpha and self._recipe.mode != "rgba" and not pixels.is_opaque(decoded):
             raise BadImage(
                 "its fourth band is not marked as transparency; if it is that, use --mode rgba, "
-                "and otherwise save a file for each band and use --channels"
+                "and otherwise --bands all or --bands 1,2,3"
             )
         decoded = self._reduced(decoded)
         if exact:
             return self._as_viewed(decoded)
         return pixels.to_gray(decoded) if gray else decoded
+
+    def _from_values(self) -> Array:
+        """The chosen bands, through the windows."""
+        recipe, values = self._recipe, self._picture.values()
+        if recipe.all_bands and values.depth != len(recipe.bands):
+            raise BadImage(
+                f"it has {counted(values.depth, 'band')}, and --bands all stands for "
+                f"{len(recipe.bands)} here"
+            )
+        if recipe.bands:
+            values = values.bands(recipe.bands)
+        if recipe.window:
+            self._conversions |= conversions.WINDOWED
+            return values.windowed(recipe.window, "uint8" if recipe.dtype == "uint8" else "uint16")
+        if self._picture.conversions & conversions.DICOM:
+            raise BadImage("--bands on a DICOM file needs a --window too")
+        shades, kept = values.unwindowed(), values.numbers
+        # As one channel, so that none is taken for transparency.
+        plane = shades.reshape(len(shades), -1, 1)
+        narrows = recipe.dtype == "uint8" and kept.dtype == np.uint16
+        if narrows and values.white in (None, 65535) and (peak := bit_depth.faint_peak(plane)):
+            raise bit_depth.crushed(peak)
+        return shades
 
     def _depth(self) -> int:
         return self._recipe.depth
@@ -134,6 +193,20 @@ class Source:
         if self._picture.profile:
             image = to_srgb(image, self._picture.profile)
         return pixels.to_gray(image) if self._recipe.mode == "gray" else image
+
+
+class Bands(Source):
+    """A file whose channels are measurements: each is resized alone, and none is transparency."""
+
+    def _decoded(self, eighths: int) -> Pixels:
+        planes = self._from_values()
+        return self._as_viewed(planes) if self._recipe.exact else planes
+
+    def _resampled(self, decoded: Pixels, box: Box, size: Size, recipe: Recipe) -> Array:
+        planes, resampled = as_array(decoded), super()._resampled
+        return np.dstack(
+            [resampled(plane, box, size, recipe) for plane in np.dsplit(planes, planes.shape[2])]
+        )
 
 
 def _padded(image: Array, geometry: Geometry) -> Array:

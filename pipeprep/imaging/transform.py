@@ -40,15 +40,20 @@ class Transform:
 
 
 def load_transform(given: str | Function | None) -> Transform | None:
-    """`given` is always the user's word; a name found in a store is never imported."""
-    if given is None:
-        return None
-    function = _imported(given) if isinstance(given, str) else given
+    return None if given is None else Transform(*load_function(given, "--transform"))
+
+
+def load_function(given: str | Callable[..., Any], flag: str) -> tuple[str, str, Any]:
+    """Its name, its hash and itself.
+
+    `given` is always the user's word; a name found in a store is never imported.
+    """
+    function = _imported(given, flag) if isinstance(given, str) else given
     named: Any = function.func if isinstance(function, partial) else function
     if not hasattr(named, "__qualname__"):
         named = type(named)
     name = f"{named.__module__}:{named.__qualname__}"
-    return Transform(name, fingerprint(function, named), function)
+    return name, fingerprint(function, named), function
 
 
 def check_given_again(steps: Steps, transform: Transform | None, how: str) -> None:
@@ -64,19 +69,19 @@ def check_given_again(steps: Steps, transform: Transform | None, how: str) -> No
         )
 
 
-def _imported(spec: str) -> Function:
+def _imported(spec: str, flag: str) -> Function:
     module, _, attribute = spec.rpartition(":")
     if not module or not attribute:
-        raise UsageError(f"--transform takes module:function, not {spec!r}")
+        raise UsageError(f"{flag} takes module:function, not {spec!r}")
     # A console script, unlike `python -m`, does not look in the working directory.
     sys.path.insert(0, here := os.getcwd())
     try:
         function = getattr(import_module(module.removesuffix(".py").replace("/", ".")), attribute)
     except Exception as error:
-        raise UsageError(f"--transform {spec}: {type(error).__name__}: {error}") from None
+        raise UsageError(f"{flag} {spec}: {type(error).__name__}: {error}") from None
     finally:
         sys.path.remove(here)
     if not callable(function):
-        raise UsageError(f"--transform {spec} is not a function")
+        raise UsageError(f"{flag} {spec} is not a function")
     found: Function = function
     return found

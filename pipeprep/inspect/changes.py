@@ -39,7 +39,7 @@ def source_changes(
     if isinstance(tree, StoreRows):
         return _store_changes(contents, tree)
     with progress.bar("scanning") as advance:
-        everything = list_origin(tree, advance)
+        everything = list_origin(tree, advance, any_kind=bool(contents.steps[0].decode))
     folder = mask_folder(contents, source if isinstance(source, str) else tree.label, masks)
     listing = folder.images_among(everything) if folder else everything
     samples = group_samples(listing, contents.recipe.channels, subset=True)

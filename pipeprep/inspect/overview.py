@@ -213,7 +213,10 @@ def _flags(step: Recipe) -> str:
     words = [
         f"{dimensions(step.size)} {step.fit} {step.filter}" if step.size else "same size",
         "exact" if step.exact else "",
-        "+".join(step.channels) or step.mode,
+        f"decode {step.decode}" if step.decode else "",
+        "+".join(step.channels) if step.planes else step.mode,
+        f"bands {','.join(map(str, step.bands))}" if step.bands else "",
+        *(f"window {window}" for window in step.window),
         step.encoding,
         f"quality {step.quality}" if step.encoding in ("jpeg", "webp") else "",
         "no EXIF" if step.no_exif else "",

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from pipeprep.imaging.pixels import as_image, full_scale, on_white, to_dtype
 from pipeprep.inspect.mask_overview import with_mask
 from pipeprep.model.arrays import Array, texts
+from pipeprep.model.recipe import Recipe
 from pipeprep.model.wording import printable
 from pipeprep.reader.store import Store
 
@@ -33,7 +34,7 @@ def contact_sheet(store: Store) -> Image.Image:
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     for place, (row, name) in enumerate(zip(rows, texts(store.labels.ids[rows]), strict=True)):
         left, top = _GAP + place % columns * cell_width, _GAP + place // columns * cell_height
-        tile = _viewable(store[row], store.recipe.channels)
+        tile = _viewable(store[row], _plane_names(store.recipe))
         enlarging = max(tile.size) < _TILE
         kernel = Image.Resampling.NEAREST if enlarging else Image.Resampling.BICUBIC
         scale = _TILE / max(tile.size)
@@ -66,6 +67,13 @@ def _chosen_rows(store: Store) -> list[int]:
     return list(chosen)
 
 
+def _plane_names(recipe: Recipe) -> tuple[str, ...]:
+    """Three bands or windows are shown as red, green and blue, and other numbers as stains."""
+    if recipe.channels or recipe.planes == 3:
+        return recipe.channels
+    return ("",) * recipe.planes
+
+
 def _viewable(image: Array, channels: tuple[str, ...]) -> Image.Image:
     if image.dtype != np.uint8:
         values = np.nan_to_num(image.astype(np.float32)) / full_scale(image.dtype)
@@ -80,7 +88,8 @@ def _viewable(image: Array, channels: tuple[str, ...]) -> Image.Image:
         tints = [
             _STAIN_COLORS.get(name.lower(), defaults[k % 6]) for k, name in enumerate(channels)
         ]
-        image = (image @ np.array(tints)).clip(0, 255).astype(np.uint8)
+        share = min(1, 6 / len(tints))  # Many bands would add up to white.
+        image = (image @ (np.array(tints) * share)).clip(0, 255).astype(np.uint8)
     return as_image(on_white(image) if image.shape[2] == 4 else image).convert("RGB")
 
 

@@ -14,6 +14,12 @@ FIRST_FRAME = 64
 DAMAGED = 128
 COPIED = 256
 PROFILE_IGNORED = 512
+DICOM = 1024
+WINDOWED = 2048
+# These only say which optional library's version the output must record.
+BY_LIBHEIF = 4096
+BY_LIBAVIF = 8192
+BY_TIFFFILE = 16384
 
 _WORDS = {
     ORIENTED: "turned upright by EXIF",
@@ -26,6 +32,8 @@ _WORDS = {
     DAMAGED: "damaged, kept by --lenient",
     COPIED: "JPEG copied without loss",
     PROFILE_IGNORED: "unusable colour profile ignored",
+    DICOM: "DICOM as a viewer shows it",
+    WINDOWED: "through --window",
 }
 
 
@@ -33,6 +41,10 @@ def acceptable(bits: Array, lenient: bool) -> Array:
     """A mask of the rows that a run may reuse: without --lenient, not those that it let in."""
     mask: Array = (bits & DAMAGED == 0) | lenient
     return mask
+
+
+def union(bits: Array) -> int:
+    return int(np.bitwise_or.reduce(bits, axis=None))
 
 
 def tally(bits: Array) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The recipe: everything that decides a row's bytes, besides its source."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ CHOICES = {
     "encoding": ("raw", "jpeg", "png", "webp"),
 }
 FREE_ASPECT_FITS = ("shorter", "longer")
+MINMAX, ALL_BANDS = "minmax", "all"
 Shape = tuple[int, int, int]
 MOST_STEPS = 16
 
@@ -36,6 +38,11 @@ class Recipe:
     transform: str | None = None
     transform_hash: str | None = None
     from_rows: bool = False  # the step starts from a store's rows, and not from files
+    window: tuple[str, ...] = ()  # each as `parse_window` gives it
+    bands: tuple[int, ...] = ()  # counted from 1
+    all_bands: bool = False  # whether a file with more than `bands` is a fault
+    decode: str | None = None
+    decode_hash: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -45,15 +52,37 @@ class Recipe:
             raise UsageError(f"--quality must be from 1 to 100, not {self.quality}")
         if len(set(self.channels)) != len(self.channels) or self.depth > limits.CHANNELS:
             raise UsageError(f"--channels takes up to {limits.CHANNELS} different names")
+        self._check_planes()
         if self.size is not None:
             height, width = self.size
             self.check_shape((height, width, self.depth))
             if self.fit in FREE_ASPECT_FITS and height != width:
                 raise UsageError(f"--fit {self.fit} takes one number as --size, not HxW")
 
+    def _check_planes(self) -> None:
+        if self.window != tuple(map(parse_window, self.window)):
+            raise UsageError(f"--window takes CENTER:WIDTH or {MINMAX}")
+        if not all(type(band) is int and band > 0 for band in self.bands):
+            raise UsageError("--bands are counted from 1")
+        if self.bands and self.channels:
+            raise UsageError("--bands reads one file and --channels several; give one of them")
+        if max(len(self.bands), len(self.window)) > limits.CHANNELS:
+            raise UsageError(f"--bands and --window give up to {limits.CHANNELS} channels")
+        if len(self.window) not in (0, 1, self.depth):
+            raise UsageError(
+                f"give one --window, or one for each of the {self.depth} channels, "
+                f"not {len(self.window)}"
+            )
+
+    @property
+    def planes(self) -> int:
+        """How many channels there are, if they are measurements and not colours; otherwise 0."""
+        windows = len(self.window) if len(self.window) > 1 else 0
+        return len(self.channels) or len(self.bands) or windows
+
     @property
     def depth(self) -> int:
-        return len(self.channels) or {"gray": 1, "rgb": 3, "rgba": 4}[self.mode]
+        return self.planes or {"gray": 1, "rgb": 3, "rgba": 4}[self.mode]
 
     def row_bytes(self, shape: Shape) -> int:
         """Bytes in one decoded row of this shape."""
@@ -75,7 +104,7 @@ class Recipe:
             recipe = replace(recipe, fit=Recipe.fit, filter=Recipe.filter, exact=False)
         if self.encoding in ("raw", "png"):
             recipe = replace(recipe, quality=Recipe.quality)
-        return replace(recipe, mode=Recipe.mode) if self.channels else recipe
+        return replace(recipe, mode=Recipe.mode) if self.planes else recipe
 
     def to_json(self) -> dict[str, Any]:
         """Later options are written only where they are used, so older stores compare equal."""
@@ -96,6 +125,16 @@ class Recipe:
         )
 
 
+def parse_window(text: str) -> str:
+    """In one spelling, so that equal windows compare equal. Raises ValueError or TypeError."""
+    if str.lower(text).strip() == MINMAX:
+        return MINMAX
+    center, width = map(float, text.split(":"))
+    if not (math.isfinite(center) and 0 < width < math.inf):
+        raise ValueError(text)
+    return f"{center:.12g}:{width:.12g}"
+
+
 def _as_lists(value: Any) -> Any:
     return list(map(_as_lists, value)) if isinstance(value, tuple) else value
 
@@ -112,14 +151,14 @@ def differences(old: Steps, new: Steps) -> str:
     if len(old) != len(new):
         return "only one went through `pipeprep resize`, or through another store, first"
     return "; ".join(
-        f"{name} {_shown(before)} against {_shown(after)}"
+        f"{name} {_shown(name, before)} against {_shown(name, after)}"
         for first, second in zip(old, new, strict=True)
         for (name, before), after in zip(vars(first).items(), vars(second).values(), strict=True)
         if before != after
     )
 
 
-def _shown(value: object) -> str:
+def _shown(name: str, value: object) -> str:
     if isinstance(value, tuple) and value:
-        return ("x" if isinstance(value[0], int) else ",").join(map(str, value))
+        return ("x" if name == "size" else ",").join(map(str, value))
     return "none" if value in (None, ()) else str(value)

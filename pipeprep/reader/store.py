@@ -294,19 +294,24 @@ class Store:
             prefetched(lambda start: action(start, start + step), range(0, count, step), threads)
         )
 
-    def prepare(self, image: Any, transform: Any = None) -> Array:
+    def prepare(self, image: Any, transform: Any = None, decode: Any = None) -> Array:
         """A new image, exactly as this store would hold it.
 
         `image` is a path or a file's bytes; for a --channels store, one for each channel in order.
-        A store made with a transform must be given it again.
+        A store made with a transform or with --decode must be given it again.
         """
         from pipeprep.imaging.sample import Sample
         from pipeprep.imaging.transform import check_given_again, load_transform
+        from pipeprep.imaging.user_decoder import check_decoder_given, load_decoder
 
         steps, loaded = self._common_steps(), load_transform(transform)
         check_given_again(steps, loaded, "it again as transform=")
         if loaded and not any(step.transform for step in steps):
             raise UsageError("this store was made without a transform")
+        decoder = load_decoder(decode)
+        check_decoder_given(steps, decoder, "it again as decode=")
+        if decoder and not steps[0].decode:
+            raise UsageError("this store was made without --decode")
         given = list(image) if isinstance(image, list | tuple) else [image]
         if len(given) != max(1, len(steps[0].channels)):
             raise UsageError(
@@ -324,7 +329,7 @@ class Store:
             else bytes(one)
             for one in given
         ]
-        rendered = Sample(files, steps[0]).render(steps, loaded)
+        rendered = Sample(files, steps[0], decoder=decoder).render(steps, loaded)
         if self.pixels.field.size and rendered.shape != self.image_shape:
             raise BadImage(
                 f"the image is {dimensions(rendered.shape)}, and this store, packed without "

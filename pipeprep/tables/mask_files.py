@@ -47,7 +47,7 @@ def relative_location(location: str, start: str) -> str | None:
 
 
 def files_where(listing: Listing, is_kept: Callable[[str], bool]) -> Listing:
-    kept = Listing(listing.tree, resized=listing.resized)
+    kept = Listing(listing.tree, resized=listing.resized, any_kind=listing.any_kind)
     for index, name in enumerate(listing.names):
         if is_kept(name):
             kept.add(File(name, listing.sizes[index], listing.places[index]), listing.tokens[index])

@@ -200,11 +200,9 @@ REFUSED = {
     "jpeg_variants/testorig12.jpg": "12-bit",
     "jpeg_variants/ultrahdr.jpg": "ends early",
     "tiff/rgb32f_color.tiff": "floating-point",
-    "avif/*": "AVIF is not supported",
-    "heic/*": "HEIC is not supported",
-    "eurosat/*/*": "13 bands is not supported",
-    "tiff_channels/IXMtest_A02_s9.tif": "3 channel pages is not supported",
-    "tiff_channels/ome.tiff": "2 channel pages is not supported",
+    "eurosat/*/*": "13 bands .*--bands",
+    "tiff_channels/IXMtest_A02_s9.tif": "3 channel pages .*--bands",
+    "tiff_channels/ome.tiff": "2 channel pages .*--bands",
 }
 
 
@@ -213,6 +211,8 @@ def test_every_real_file_agrees_with_libvips(real):
     refused = {file: words for name, words in REFUSED.items() for file in folder.glob(name)}
     assert set(refused.values()) == set(REFUSED.values())
     for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+        if file.parent.name in ("avif", "heic"):  # These are compared with libheif's tools.
+            continue
         if file in refused:
             with pytest.raises(pipeprep.DataError, match=refused[file]):
                 pixels_of(file.read_bytes(), file.name, dtype="uint16")

@@ -74,3 +74,18 @@ def test_an_unfit_worker_is_reported_at_the_start(cluster, dataset, difference, 
     add_workers(1, env=os.environ | {"PYTHONPATH": os.path.abspath("site")})
     done = cli("pack", "images", "s.h5", "--size", 8, "--scheduler", address)
     assert done.returncode == 1 and words in done.stderr and not Path("s.h5").exists()
+
+
+def test_workers_run_the_users_decoder_and_survive_its_crash(cluster):
+    address, add_workers = cluster
+    add_workers(1, cwd=Path(put("elsewhere/empty.txt", "")).parent)
+    put(
+        "mine.py",
+        "import os, numpy\ndef load(data):\n    return numpy.full((4, 4), int(data) or os.abort())",
+    )
+    for number in range(4):
+        put(f"in/{number}.bin", str(number))
+    options = ["--decode", "mine:load", "--window", "127.5:255", "--size", 2, "--skip-bad"]
+    done = cli("pack", "in", "s.h5", *options, "--scheduler", address)
+    assert done.returncode == 0 and "crashes" in done.stdout, done.stderr
+    assert pipeprep.open("s.h5")[:][:, 0, 0, 0].tolist() == [1, 2, 3]

@@ -4,22 +4,28 @@ A decoder is a subclass of `Picture` with two methods. `read_header` sets the si
 the header tells, and is cheap. `load` gives the pixels as they are stored: not turned, and with any
 RGB or grey profile still to be applied. Either may raise anything. `Picture` enforces the limits,
 and words every failure as a `BadImage` that says whether the file is cut, damaged or unsupported.
+A format whose numbers are not its pixels, or that has more bands, also has `load_values`.
 """
 
 import re
 import struct
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeVar
 
 from PIL import Image
 
 from pipeprep.imaging import color
-from pipeprep.imaging.pixels import Pixels
+from pipeprep.imaging.pixels import Pixels, as_array, has_alpha
+from pipeprep.imaging.values import Values
+from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions, limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, PipeprepError
 from pipeprep.model.geometry import FULL
 from pipeprep.model.recipe import Recipe
 
+T = TypeVar("T")
 ENDS_EARLY = "the file ends early (an unfinished download?)"
 # How Pillow, libjpeg and libtiff word a feature that they lack.
 _LACKING = re.compile(
@@ -45,16 +51,17 @@ class Picture(ABC):
     _ink_profile: bytes | None = None
 
     def __init__(
-        self, data: bytes, kind: str, use_profile: bool, keep_depth: bool, lenient: bool
+        self,
+        data: bytes,
+        kind: str,
+        use_profile: bool,
+        keep_depth: bool,
+        lenient: bool,
+        wanted: Wanted = Wanted.VIEW,
     ) -> None:
-        self.data, self.kind = data, kind
+        self.data, self.kind, self.wanted = data, kind, wanted
         self.use_profile, self.keep_depth, self.lenient = use_profile, keep_depth, lenient
-        try:
-            self.read_header()
-        except (PipeprepError, MemoryError):
-            raise
-        except Exception as error:
-            raise self.fault(error) from None
+        self._worded(self.read_header)
         if self.width <= 0 or self.height <= 0:
             raise BadImage("the header gives a size of zero")
         if self.width * self.height > limits.IMAGE_PIXELS:
@@ -70,9 +77,20 @@ class Picture(ABC):
     def load(self, eighths: int, gray: bool) -> Pixels:
         """The pixels at this scale. `gray` permits, and does not demand, dropping colour."""
 
+    def load_values(self) -> Values:
+        """The numbers as the file has them, for --window and --bands."""
+        numbers = as_array(self.decode(FULL, gray=False))
+        return Values(numbers, alpha=has_alpha(numbers))
+
     def decode(self, eighths: int, gray: bool) -> Pixels:
+        return self._worded(self.load, eighths, gray)
+
+    def values(self) -> Values:
+        return self._worded(self.load_values)
+
+    def _worded(self, action: Callable[..., T], *arguments: object) -> T:
         try:
-            return self.load(eighths, gray)
+            return action(*arguments)
         except (PipeprepError, MemoryError):
             raise
         except Exception as error:

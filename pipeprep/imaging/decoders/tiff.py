@@ -1,4 +1,7 @@
-"""TIFF: Pillow where it is right, imagecodecs for 16-bit colour and floating point."""
+"""TIFF: Pillow where it is right, imagecodecs for 16-bit colour and floating point.
+
+For --bands, and for a --window on numbers that those two would alter, `TiffBands` reads the file.
+"""
 
 import io
 import json
@@ -12,7 +15,10 @@ from PIL import TiffImagePlugin as tags
 from pipeprep.imaging import orientation
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.imaging.decoders.raster import Raster
+from pipeprep.imaging.decoders.tiff_bands import GDAL_NODATA, TiffBands
 from pipeprep.imaging.pixels import Pixels, as_array, is_opaque, to_dtype, unpremultiplied
+from pipeprep.imaging.values import Values, beyond_0_to_1, no_agreed_range, too_many
+from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, require
@@ -20,7 +26,7 @@ from pipeprep.model.errors import BadImage, require
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _INKS, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
 _PLAIN_SAMPLES = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _INKS: 4}
 _COLOR_SAMPLES = _PLAIN_SAMPLES | {_PALETTE: 1, _YCBCR: 3, _LAB: 3}
-_UNSIGNED, _FLOAT = 1, 3
+_UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _UNSPECIFIED, _ASSOCIATED_ALPHA, _PLAIN_ALPHA = 0, 1, 2
 _UNCOMPRESSED = 1
 # Fax, LZW, JPEG, Deflate and PackBits. Whether libtiff has any other depends on its build.
@@ -31,6 +37,8 @@ _DNG_VERSION = 50706
 class Tiff(Raster):
     plugin = tags.TiffImageFile
     compression = _UNCOMPRESSED
+    maybe_padded = False
+    _bands: TiffBands | None = None
 
     def read_header(self) -> None:
         file = io.BytesIO(self.data)
@@ -49,33 +57,79 @@ class Tiff(Raster):
         self.deep = self.bits > 8
         if _DNG_VERSION in self.tags:
             raise BadImage("camera raw is not supported; convert it to JPEG, PNG or TIFF")
-        if self.number_kind != _FLOAT and (self.number_kind != _UNSIGNED or self.bits > 16):
-            raise BadImage(
-                f"signed or 32-bit integer TIFF ({self.bits} bits) has no agreed black and white; "
-                "convert it to unsigned 16-bit"
-            )
+        if self.number_kind not in (_UNSIGNED, _SIGNED, _FLOAT):
+            raise self.unsupported(f"sample format {self.number_kind}")
+        has_range = self.number_kind == _FLOAT or (
+            self.number_kind == _UNSIGNED and self.bits <= 16
+        )
+        if not has_range and self.wanted is Wanted.VIEW:
+            raise no_agreed_range(self.bits)
         if self.photometric not in _COLOR_SAMPLES:
             raise self.unsupported(f"photometric interpretation {self.photometric}")
         self._read_bands()
+        if self._needs_tifffile():
+            self._bands = TiffBands(self.data, with_pages=self.wanted is Wanted.BANDS)
         space = {_WHITE_IS_ZERO: "L", _BLACK_IS_ZERO: "L", _INKS: "CMYK"}.get(self.photometric)
         self.adopt_profile(self.tags.get(tags.ICCPROFILE), space or "RGB")
 
     def _read_bands(self) -> None:
         """Refuse a file with bands or channel pages that would be left out."""
-        extra = self.samples - _COLOR_SAMPLES[self.photometric]
         self.alpha = self._first(tags.EXTRASAMPLES) in (_ASSOCIATED_ALPHA, _PLAIN_ALPHA)
-        self.maybe_padded = False
+        # GIS tools mark three bands as grey with two more, and show them as red, green and blue.
+        self.gray_as_rgb = (self.photometric, self.samples, self.alpha) == (
+            _BLACK_IS_ZERO,
+            3,
+            False,
+        )
+        self.colors = 3 if self.gray_as_rgb else _COLOR_SAMPLES[self.photometric]
+        extra = self.samples - self.colors
+        description = str(self.tags.get(tags.IMAGEDESCRIPTION, ""))
+        self._channels = _declared_channels(description, has_more_pages=bool(self.tags.next))
+        self._has_more_bands = extra > self.alpha or self._channels > self.samples
+        if self.wanted is Wanted.BANDS:
+            return
         if self.photometric == _RGB and extra == 1 and not self.alpha:
             # A fourth band may be data, but also unmarked alpha or padding. Its values will tell.
             self.alpha = True
             self.maybe_padded = tags.EXTRASAMPLES in self.tags
             self.doubtful_alpha = not self.maybe_padded
         if extra > self.alpha:
-            raise _too_many(self.samples, "bands")
-        description = str(self.tags.get(tags.IMAGEDESCRIPTION, ""))
-        channels = _declared_channels(description, has_more_pages=bool(self.tags.next))
-        if channels > self.samples:
-            raise _too_many(channels, "channel pages")
+            raise too_many(self.samples, "bands")
+        if self._channels > self.samples:
+            raise too_many(self._channels, "channel pages")
+
+    def _needs_tifffile(self) -> bool:
+        if self.wanted is Wanted.VIEW:
+            return False
+        if self.wanted is Wanted.BANDS and (self._has_more_bands or self.tags.next):
+            return True
+        if self.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
+            return False
+        is_plain = self.number_kind == _UNSIGNED and self.bits in (8, 16)
+        return not is_plain or self.photometric == _WHITE_IS_ZERO or GDAL_NODATA in self.tags
+
+    def working_bytes(self, eighths: int) -> int:
+        return super().working_bytes(eighths) + (3 * self._bands.bytes if self._bands else 0)
+
+    def load_values(self) -> Values:
+        if self._bands is None:
+            return super().load_values()
+        numbers = self._bands.numbers()
+        if numbers.shape[:2] != (self.height, self.width) or numbers.shape[2] < self._channels:
+            raise ValueError("its pages are not those that its description lists")
+        if self.wanted is Wanted.VALUES and self._has_more_bands:
+            raise too_many(self.samples, "bands")
+        self.conversions |= conversions.BY_TIFFFILE
+        if self._bands.has_other_frames:
+            self.conversions |= conversions.FIRST_FRAME
+        return Values(
+            numbers,
+            alpha=self.alpha,
+            white=2**self.bits - 1 if self.number_kind != _FLOAT else None,
+            blank=self._bands.no_data,
+            # A band is a measurement, whichever way it is to be shown.
+            inverted=self.photometric == _WHITE_IS_ZERO and self.wanted is Wanted.VALUES,
+        )
 
     def fault(self, error: Exception) -> BadImage:
         if self.compression not in _USUAL_COMPRESSIONS:
@@ -109,13 +163,14 @@ class Tiff(Raster):
         values = as_array(self._load(self._retagged(tags.EXTRASAMPLES, _UNSPECIFIED, _PLAIN_ALPHA)))
         fourth = values[..., 3:]
         if not fourth.size or (fourth.any() and not is_opaque(values)):
-            raise _too_many(self.samples, "bands")
+            raise too_many(self.samples, "bands")
         return values[..., :3]
 
     def _load(self, data: bytes) -> Pixels:
         deep_color = self.deep and self.samples > 1
         beyond_pillow = (
             self.number_kind == _FLOAT
+            or self.gray_as_rgb
             or (self.alpha and self.photometric == _INKS)
             or (deep_color and (self.planar or self.samples == 2))
         )
@@ -146,21 +201,18 @@ class Tiff(Raster):
 
     def _load_samples(self, data: bytes) -> Pixels:
         codecs = require("imagecodecs", "imagecodecs", "this kind of TIFF")
-        colors = _PLAIN_SAMPLES.get(self.photometric)
-        if colors is None or (self.number_kind != _FLOAT and self.bits not in (8, 16)):
+        is_whole_bytes = self.number_kind == _FLOAT or self.bits in (8, 16)
+        if self.photometric not in _PLAIN_SAMPLES or not is_whole_bytes:
             raise BadImage(f"this kind of {self.bits}-bit TIFF is not supported")
         if self.photometric == _INKS:  # imagecodecs would drop the alpha and ignore the profile.
             data = self._retagged(tags.PHOTOMETRIC_INTERPRETATION, _INKS, _BLACK_IS_ZERO)
         samples: Array = codecs.tiff_decode(data)
         if self.planar:
             samples = np.moveaxis(samples, 0, -1)
-        samples = samples.reshape(self.height, self.width, self.samples)[..., : colors + self.alpha]
+        samples = samples.reshape(self.height, self.width, self.samples)
         if self.number_kind == _FLOAT:
             if not 0 <= samples.min() <= samples.max() <= 1:
-                raise BadImage(
-                    f"floating-point values from {samples.min():.3g} to {samples.max():.3g} "
-                    "would be clipped; scale them to 0-1"
-                )
+                raise beyond_0_to_1(samples.min(), samples.max())
             samples = to_dtype(samples.astype(np.float32), "uint16")
         elif self.photometric != _INKS:
             self.measure(samples)
@@ -194,9 +246,3 @@ def _declared_channels(description: str, has_more_pages: bool) -> int:
     if found := re.match(r'{"shape": (\[[\d, ]+\]).*"axes": "(\w*)C', description):
         return int(json.loads(found[1])[len(found[2])])
     return 0
-
-
-def _too_many(count: int, parts: str) -> BadImage:
-    return BadImage(
-        f"a TIFF of {count} {parts} is not supported; save a file for each and use --channels"
-    )
