@@ -45,6 +45,21 @@ def resample(pixels: Pixels, box: Box, size: Size, filter_name: str, exact: bool
     return _with_pillow(pixels, box, size, filter_name)
 
 
+def resample_planes(pixels: Array, box: Box, size: Size) -> Array:
+    """The same with a bilinear filter, for any type and depth. No channel is taken for alpha.
+
+    float16 comes back as float32.
+    """
+    depth = pixels.shape[2]
+    if pixels.dtype == np.float16:
+        pixels = pixels.astype(np.float32)
+    if RESIZER == "cykooz.resizer" and depth <= 4:
+        return _with_cykooz(pixels, box, size, "bilinear", alpha=False)
+    if depth == 1 or (depth == 3 and pixels.dtype == np.uint8):
+        return _with_pillow(pixels, box, size, "bilinear")
+    return np.dstack([resample_planes(plane, box, size) for plane in np.dsplit(pixels, depth)])
+
+
 def _with_pillow(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Array:
     def resized(part: Pixels) -> Array:
         kernel = Image.Resampling[filter_name.upper()]
@@ -59,12 +74,14 @@ def _with_pillow(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Arra
     return unpremultiplied(stacked) if weighted else stacked
 
 
-def _with_cykooz(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Array:
+def _with_cykooz(
+    pixels: Pixels, box: Box, size: Size, filter_name: str, alpha: bool = True
+) -> Array:
     try:
         resizer = _per_thread.resizer
     except AttributeError:
         resizer = _per_thread.resizer = cykooz.Resizer()
-    options = _options(box, filter_name)
+    options = _options(box, filter_name, alpha)
     out_height, out_width = size
     if isinstance(pixels, Image.Image) and pixels.mode in ("L", "RGB") and not pixels.readonly:
         image = Image.new(pixels.mode, (out_width, out_height))
@@ -79,16 +96,17 @@ def _with_cykooz(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Arra
 
 
 @lru_cache(maxsize=256)
-def _options(box: Box, filter_name: str) -> Any:
+def _options(box: Box, filter_name: str, alpha: bool) -> Any:
     # Multiples of 2^-16 add up exactly, so rounding cannot push the box past the image's edge.
     left, top, right, bottom = (round(edge * 65536) / 65536 for edge in box)
     return cykooz.ResizeOptions(
         cykooz.ResizeAlg.convolution(cykooz.FilterType[_CYKOOZ_FILTERS[filter_name]]),
-        use_alpha=True,
+        use_alpha=alpha,
         crop_box=cykooz.CropBox(left, top, right - left, bottom - top),
     )
 
 
 @lru_cache
 def _pixel_type(value_bytes: int, depth: int) -> Any:
-    return cykooz.PixelType[f"U{8 * value_bytes}" + (f"x{depth}" if depth > 1 else "")]
+    kind = {1: "U8", 2: "U16", 4: "F32"}[value_bytes]
+    return cykooz.PixelType[kind + (f"x{depth}" if depth > 1 else "")]

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.model import limits
 from pipeprep.model.errors import UsageError
+from pipeprep.model.geometry import Size
 
 
 def is_flag(value: Any) -> bool:
@@ -23,6 +25,22 @@ def check_whole(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
     return int(value)
+
+
+def check_size(size: Any, stored: Size | None) -> Size:
+    """The height and width of a batch's images. `stored` is that of the rows, if they share one."""
+    if size is None:
+        if stored is None:
+            raise UsageError(
+                "this store's rows have their own shapes, so a batch of them needs size=",
+                advice='size=224 takes the centre of each, or with augment="crop" a random part.',
+            )
+        return stored
+    sides = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
+    height, width = (check_whole("size, or each of its two sides,", side, 1) for side in sides)
+    if max(height, width) > limits.OUTPUT_SIDE:
+        raise UsageError(f"size must be at most {limits.OUTPUT_SIDE} a side, not {size!r}")
+    return height, width
 
 
 def check_transform(transform: Any) -> Any:

@@ -1,74 +1,113 @@
-"""Random augmentation: what may be done, and the seeded draw for each sample."""
+"""What `augment=` may do to a sample. `draws` decides what it does to each."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from math import inf, log
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from math import inf
+from numbers import Integral, Real
+from typing import Any
 
-import numpy as np
-
-from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import check_flag, is_flag
 
 _NAMES = ("hflip", "vflip", "rot90", "crop")
-
-
-class Draw(NamedTuple):
-    """For each sample: crop to its box, then swap the axes, then flip them."""
-
-    boxes: Array | None  # (B, 4): left, top, width and height, as fractions
-    swap: Array
-    flip_rows: Array
-    flip_columns: Array
+_BORDERS = ("reflect", "constant")
+# The largest amount of each kind, and what it is counted in.
+_LIMITS = {
+    "rotate": (360, "degrees"),
+    "shift": (1, "a fraction of the side"),
+    "zoom": (0.9, "a fraction"),
+    "shear": (60, "degrees"),
+    "brightness": (1, "a fraction"),
+    "contrast": (1, "a fraction"),
+    "saturation": (1, "a fraction"),
+    "hue": (0.5, "a fraction of a turn"),
+    "blur": (1, "a fraction of the side"),
+    "p": (1, "a chance"),
+}
 
 
 @dataclass(frozen=True)
 class Augment:
+    """Random changes, drawn anew for each sample in each epoch.
+
+        Loader(store, 64, augment=Augment(hflip=True, crop=True, rotate=30, brightness=0.2))
+
+    An amount is drawn evenly from minus to plus the one given. Those from `rotate` to `blur` need
+    OpenCV, which is pipeprep's `augment` extra.
+    """
+
     hflip: bool = False
     vflip: bool = False
     rot90: bool = False  # by 0 to 3 quarter turns
-    crop: bool = False  # a random part, resized to the full size
-    scale: tuple[float, float] = (0.35, 1.0)  # the part's share of the area
-    ratio: tuple[float, float] = (3 / 4, 4 / 3)  # its aspect, against the image's
+    crop: bool = False  # a random part of the row, resized to the batch's size
+    scale: tuple[float, float] = (0.35, 1.0)  # the part's share of the row's area
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)  # its aspect, against that of the batch
+    _: KW_ONLY
+    rotate: float = 0  # degrees
+    shift: float = 0  # of the height and of the width
+    zoom: float = 0  # 0.1 is from 90% to 110%
+    shear: float = 0  # degrees, sideways
+    border: str = "reflect"  # what lies beyond the row's edge; "constant" is zeros
+    brightness: float = 0  # 0.2 multiplies by 0.8 to 1.2, as do the next two
+    contrast: float = 0
+    saturation: float = 0
+    hue: float = 0  # of a turn
+    blur: float = 0  # a Gaussian whose sigma is from 0 to this much of the shorter side
+    cutout: tuple[int, float] | None = None  # so many holes, of this much of each side
+    p: float = 1  # the chance of each kind from `rotate` on
 
     def __post_init__(self) -> None:
         for name in _NAMES:
             check_flag(name, getattr(self, name))
         if not (_is_range(self.scale) and _is_range(self.ratio) and self.scale[1] <= 1):
             raise UsageError("scale and ratio are (least, most), above 0, with scale at most 1")
+        for name, (most, unit) in _LIMITS.items():
+            if not _is_amount(value := getattr(self, name), most):
+                raise UsageError(f"{name} is one number from 0 to {most} ({unit}), not {value!r}")
+        if self.border not in _BORDERS:
+            raise UsageError(f"border is one of {listed(_BORDERS)}, not {self.border!r}")
+        if self.cutout is not None and not _is_holes(self.cutout):
+            raise UsageError(
+                f"cutout is (holes, fraction of the side), such as (4, 0.125), not {self.cutout!r}"
+            )
 
     @classmethod
-    def of(cls, given: "Augmentation") -> "Augment | None":
+    def of(cls, given: "Augmentation") -> "Augment":
         if isinstance(given, Augment):
             return given
         if given is None or is_flag(given):
-            return cls(hflip=True, crop=True) if given else None
+            return cls(hflip=bool(given), crop=bool(given))
+        advice = "The other kinds are amounts in an Augment. A function of your own goes in each=."
         if isinstance(given, Mapping) or not isinstance(given, Iterable):
             raise UsageError(
                 f"augment takes True, an Augment or any of {listed(_NAMES)}, not {given!r}",
-                advice="A function of your own goes in transform=.",
+                advice=advice,
             )
         names = given.replace(",", " ").split() if isinstance(given, str) else list(given)
         if unknown := [str(name) for name in names if name not in _NAMES]:
-            raise UsageError(f"augment takes {listed(_NAMES)}, not {listed(unknown)}")
-        chosen: dict[str, Any] = dict.fromkeys(names, True)
-        return cls(**chosen) if chosen else None
-
-    def draw(self, count: int, random: np.random.RandomState) -> Draw:
-        turns = random.randint(4, size=count) * self.rot90
-        hflips, vflips = (random.random_sample((2, count)) < 0.5) & [[self.hflip], [self.vflip]]
-        boxes = None
-        if self.crop:
-            area = random.uniform(*self.scale, count)
-            # Limiting the aspect to what fits keeps the drawn area.
-            aspect = np.exp(random.uniform(log(self.ratio[0]), log(self.ratio[1]), count)).clip(
-                area, 1 / area
+            raise UsageError(
+                f"augment takes {listed(_NAMES)}, not {listed(unknown)}", advice=advice
             )
-            sides = np.sqrt([area * aspect, area / aspect]).clip(max=1)
-            boxes = np.vstack([random.random_sample((2, count)) * (1 - sides), sides]).T
-        return Draw(boxes, turns % 2 == 1, np.isin(turns, (1, 2)) ^ vflips, (turns >= 2) ^ hflips)
+        chosen: dict[str, Any] = dict.fromkeys(names, True)
+        return cls(**chosen)
+
+    @property
+    def turns(self) -> bool:
+        return bool(self.hflip or self.vflip or self.rot90)
+
+    @property
+    def warps(self) -> bool:
+        return bool(self.rotate or self.shift or self.zoom or self.shear)
+
+    @property
+    def recolors(self) -> bool:
+        return bool(self.brightness or self.contrast or self.saturation or self.hue)
+
+    @property
+    def jitters(self) -> bool:
+        """Whether it changes values, and not only where they lie."""
+        return bool(self.recolors or self.blur or self.cutout)
 
 
 Augmentation = Augment | Iterable[str] | str | bool | None
@@ -82,22 +121,11 @@ def _is_range(pair: Any) -> bool:
         return False
 
 
-def augmented(images: Array, draw: Draw) -> Array:
-    """Apply a draw to a (B, H, W, C) batch in place, on the processor."""
-    from PIL import Image
+def _is_amount(value: Any, most: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= most
 
-    height, width = images.shape[1:3]
-    for index, image in enumerate(images):
-        if draw.boxes is not None:
-            left, top, across, down = draw.boxes[index] * (width, height, width, height)
-            box = left, top, min(left + across, width), min(top + down, height)
-            for plane in np.moveaxis(image, -1, 0):
-                source = Image.fromarray(
-                    plane if plane.dtype.kind == "u" else plane.astype(np.float32)
-                )
-                plane[:] = source.resize((width, height), Image.Resampling.BILINEAR, box)
-        view = image.swapaxes(0, 1) if draw.swap[index] else image
-        image[:] = view[
-            :: -1 if draw.flip_rows[index] else 1, :: -1 if draw.flip_columns[index] else 1
-        ]
-    return images
+
+def _is_holes(pair: Any) -> bool:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        return False
+    return isinstance(pair[0], Integral) and _is_amount(pair[0], inf) and _is_amount(pair[1], 1)

@@ -4,11 +4,13 @@ A Feed is a store and the checked arguments. A Pass is one trip through it: one 
 epoch, or for the rest of one. Passes share nothing that changes, so several can run at once.
 """
 
+import math
 import re
 import threading
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack
 
 import numpy as np
@@ -19,31 +21,33 @@ from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import (
     check_columns,
-    check_flag,
-    check_ranks,
     check_transform,
     check_whole,
-    is_flag,
 )
-from pipeprep.reader.augment import Augment, Augmentation, Draw
+from pipeprep.reader.augment import Augmentation
 from pipeprep.reader.buffers import Buffers
 from pipeprep.reader.decoded import CachedPixels
+from pipeprep.reader.draws import Draw, part_of, sample_keys
+from pipeprep.reader.each import SampleFunction
 from pipeprep.reader.keys import Keys, check_keys
 from pipeprep.reader.metadata import Fill, feature_matrix
-from pipeprep.reader.order import BLOCKS_MIXED, Order, Position, Shuffle, random_state
+from pipeprep.reader.order import BLOCKS_MIXED, Order, Position, Shuffle
 from pipeprep.reader.prefetch import default_threads, prefetched
-from pipeprep.reader.scaling import Normalize, Scaling
+from pipeprep.reader.sampling import checked_order
+from pipeprep.reader.scaling import Factors, Normalize, Scaler, Scaling
+from pipeprep.reader.stages import Stages
 from pipeprep.reader.store import Store, open
 
 R = TypeVar("R")
-# Ranks must agree on the order, and cannot count on their generators being seeded alike.
-SEED_OF_RANKS = 0
-_BLOCK_BYTES = 4_000_000
 # Handing work to a thread costs about as much as copying this much. So small batches go several
 # to a task, and the smallest stay on the caller's thread unless the disk could keep them waiting.
 _HANDOVER_BYTES = 500_000
 _TASK_BYTES = 8 * _HANDOVER_BYTES
 _SOON_CACHED_BYTES = 1_000_000_000
+# The calls for a smaller sample are mostly Python, and threads would only queue for the GIL.
+_THREADED_SAMPLE_BYTES = 20_000
+# Drawing costs as much for a batch as for a *lot* of this many rows.
+_LOT_ROWS = 1024
 
 
 class FeedOptions(TypedDict, total=False):
@@ -53,7 +57,12 @@ class FeedOptions(TypedDict, total=False):
     cache: Literal["ram", "device"] | None
     dtype: Any
     balance: bool
+    weights: Any
+    epoch_size: int | None
+    size: int | tuple[int, int] | None
     augment: Augmentation
+    each: SampleFunction | None
+    views: Literal["hflip", "flips", "d4"] | None
     transform: Callable[[Any], Any] | None
     rank: int | None
     world_size: int | None
@@ -94,7 +103,7 @@ class Feed:
         if self.cache not in (None, "ram", "device"):
             raise UsageError(f'cache is "ram", or "device" for PyTorch, not {self.cache!r}')
         self.store = store = as_store(store)
-        self.order = _order(store, batch_size, shuffle, seed, drop_last, options)
+        self.order = checked_order(store, batch_size, shuffle, seed, drop_last, options)
         self.seed_given = seed is not None
         self.first_epoch = check_whole("epoch", options.get("epoch", 0), 0)
         self.transform = check_transform(options.get("transform"))
@@ -103,56 +112,83 @@ class Feed:
         half = re.search(r"\b(float16|half)\b", str(options.get("dtype")))
         if half and normalize is None and store.dtype == np.uint16:
             raise UsageError('16-bit values overflow float16; add normalize="unit"')
-        self.augment = Augment.of(options.get("augment"))
-        if store.pixels.field.size is None:
-            raise UsageError("this store's rows have their own shapes, so a batch needs size=")
-        self.shape = height, width, _ = (*store.pixels.field.size, store.image_shape[2])
-        if self.augment and self.augment.rot90 and height != width:
-            raise UsageError(f"rot90 needs square images, and these are {height}x{width}")
+        self.stages = Stages(
+            store,
+            options.get("size"),
+            options.get("augment"),
+            options.get("views"),
+            options.get("each"),
+        )
         names = check_columns(options.get("columns"), options.get("fill"))
         self.features = feature_matrix(store.labels, names, options.get("fill")) if names else None
         self.keys = check_keys(options.get("keys"), bool(names))
         largest = min(self.order.batch_size, len(store))
         store.pixels.check_fits(largest)
-        self.batch_bytes = largest * store.pixels.row_bytes
+        self._batch_values = largest * math.prod(self.stages.shape)
+        self.batch_bytes = max(
+            largest * store.pixels.row_bytes, self._batch_values * store.dtype.itemsize
+        )
         threads = options.get("threads")
         self.threads = self._threads() if threads is None else check_whole("threads", threads, 0)
         self._take_memory()
 
     def _threads(self) -> int:
-        quick = not self.store.pixels.decodes and self.batch_bytes < _HANDOVER_BYTES
-        return (
-            0 if quick and self.store.pixels.total_bytes < _SOON_CACHED_BYTES else default_threads()
-        )
+        pixels, stages = self.store.pixels, self.stages
+        if pixels.decodes or stages.each or pixels.total_bytes >= _SOON_CACHED_BYTES:
+            return default_threads()
+        if stages.one_by_one:
+            largest = max(pixels.row_bytes, math.prod(stages.image_shape))
+            return default_threads() if largest >= _THREADED_SAMPLE_BYTES else 0
+        return default_threads() if self.batch_bytes >= _HANDOVER_BYTES else 0
 
     def _take_memory(self) -> None:
         self.pixels = self.store.pixels
         if self.cache == "ram":
             self.pixels = CachedPixels(self.pixels, self.store.rows)
-        self._buffers = Buffers(self.batch_bytes)
+        self._buffers = {size: Buffers(size * self._batch_values) for size in (1, 2, 4, 8)}
+        unchanged = Factors(np.ones(1, np.float32), np.zeros(1, np.float32))
+        self._scaler = Scaler(self.scaling.before or unchanged)
+
+    def keep_in_ram(self) -> None:
+        self.cache = "ram"
+        self._take_memory()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"pixels": None, "_buffers": None}
+        return vars(self) | {"pixels": None, "_buffers": None, "_scaler": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._take_memory()
 
-    @property
-    def shuffled(self) -> bool:
-        return bool(self.order.shuffle) or self.order.classes is not None
-
     def draw_seed(self, draw: Callable[[], int]) -> None:
         """Take a seed from the framework's generator, if one is needed and none was given."""
-        if (self.shuffled or self.augment) and not self.seed_given and self.order.world_size == 1:
+        needed = self.order.is_random or self.stages.is_random
+        if needed and not self.seed_given and self.order.world_size == 1:
             self.order = replace(self.order, seed=draw())
 
+    def new_batch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Memory that nothing else refers to, so that a batch is never overwritten."""
+        return self._buffers[dtype.itemsize].take(shape, dtype)
+
     def images(self, batch: Batch, out: Array | None = None) -> Array:
-        """A new array, unless `out` is given, so that a batch is never overwritten."""
+        """The batch's images after every stage, still in the store's type."""
         if out is None:
-            out = self._buffers.take((len(batch.rows), *self.shape), self.pixels.dtype)
-        self.pixels.read_into(out, self.store.rows[batch.rows])
+            out = self.new_batch((len(batch.rows), *self.stages.shape), self.pixels.dtype)
+        self.stages.run(out, self.pixels, batch.rows, batch.draw)
         return out
+
+    def floats(self, images: Array, dtype: np.dtype[Any]) -> Array:
+        """Those images as the transform gets them, or without one the model."""
+        out = self.new_batch(images.shape, dtype)
+        self._scaler.write(out, images)
+        return out
+
+    def in_views(self, transformed: Any, count: int) -> Any:
+        """A transform gets all the views as one batch. This gives each sample its own again."""
+        shape, views = tuple(getattr(transformed, "shape", ())), self.stages.views
+        if shape[:1] != (count * views,):
+            raise UsageError("with views, transform must return one array, with every image in it")
+        return transformed.reshape(count, views, *shape[1:])
 
     def stream(self, make: Callable[[Batch], R], epoch: int) -> Generator[R, None, None]:
         """`make` of each batch of a whole epoch, run on threads."""
@@ -168,6 +204,17 @@ class Pass:
         self._shares = start.shares if start.done else order.world_size
         self._warm_blocks: dict[int, None] = {}
         self._warming = threading.Lock()
+        self._lot_rows = -(-_LOT_ROWS // order.batch_size) * order.batch_size
+        rows, lot_rows = self._rows, self._lot_rows
+        repeats = order.repeats(*start) if feed.stages.is_random else np.zeros_like(rows)
+
+        @lru_cache(feed.threads + 2)
+        def draw_lot(lot: int) -> Draw:
+            some = slice(lot * lot_rows, (lot + 1) * lot_rows)
+            keys = sample_keys(order.seed, start.epoch, rows[some], repeats[some])
+            return feed.stages.draw(keys, rows[some])
+
+        self._draw_lot = draw_lot
 
     def __len__(self) -> int:
         return self._length
@@ -185,10 +232,9 @@ class Pass:
         if order.shuffle == "blocks" and feed.cache != "device":
             self._warm(rows)
         draw = None
-        if feed.augment:
-            step = self.start.done // self._step_rows + index
-            random = random_state(order.seed, self.start.epoch, order.rank + 1, step + 1)
-            draw = feed.augment.draw(len(rows), random)
+        if feed.stages.is_random or feed.stages.resizes:
+            lot, place = divmod(index * order.batch_size, self._lot_rows)
+            draw = part_of(self._draw_lot(lot), slice(place, place + len(rows)))
         features, targets = feed.features, feed.store.labels.targets
         return Batch(
             rows,
@@ -210,7 +256,7 @@ class Pass:
     def stream(self, make: Callable[[Batch], R], first: int = 0) -> Generator[R, None, None]:
         """`make` of each batch from `first` on, run on threads."""
         feed, step = self._feed, 1
-        if not feed.pixels.decodes and feed.threads:
+        if feed.threads and not (feed.pixels.decodes or feed.stages.one_by_one):
             step = max(1, _TASK_BYTES // max(1, feed.batch_bytes))
 
         def task(start: int) -> list[R]:
@@ -219,37 +265,3 @@ class Pass:
         with closing(prefetched(task, range(first, self._length, step), feed.threads)) as tasks:
             for made in tasks:
                 yield from made
-
-
-def _order(
-    store: Store,
-    batch_size: int,
-    shuffle: Shuffle,
-    seed: int | None,
-    drop_last: bool,
-    options: FeedOptions,
-) -> Order:
-    if is_flag(shuffle):
-        shuffle = bool(shuffle)
-    elif not isinstance(shuffle, str) or shuffle != "blocks":
-        raise UsageError(f'shuffle is True, False or "blocks", not {shuffle!r}')
-    drop_last = check_flag("drop_last", drop_last)
-    classes = None
-    if check_flag("balance", options.get("balance")):
-        if shuffle == "blocks":
-            raise UsageError('balance draws rows from anywhere, so it cannot go with "blocks"')
-        classes = store.labels.class_of_rows()
-        if classes is None:
-            target = store.labels.target or "none"
-            raise UsageError(f"balance needs classes, and this store's target is {target}")
-    return Order(
-        len(store),
-        check_whole("batch_size", batch_size, 1),
-        shuffle,
-        SEED_OF_RANKS if seed is None else check_whole("seed", seed, 0),
-        drop_last,
-        *check_ranks(options.get("rank"), options.get("world_size")),
-        classes,
-        block_rows=max(1, int(_BLOCK_BYTES / store.pixels.payload_bytes)),
-        training=bool(shuffle) or drop_last or classes is not None,
-    )

@@ -98,7 +98,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
             self._places, self._driven = {}, True
             # Several workers or processes each ask for some of the indices, in no common order.
             alone = self.workers <= 1 and not self.use_multiprocessing and _processes() == 1
-            self._in_turn = alone and self._feed.shuffled
+            self._in_turn = alone and self._feed.order.is_random
 
     def on_epoch_end(self) -> None:
         """Keras also calls this before the first epoch and, with `steps_per_epoch`, mid-pass."""

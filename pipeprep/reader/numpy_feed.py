@@ -8,13 +8,11 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
-from pipeprep.reader.augment import augmented
 from pipeprep.reader.feed import Batch, Feed, FeedOptions, Pass
 from pipeprep.reader.keys import keyed
 from pipeprep.reader.order import Position
-from pipeprep.reader.scaling import Factors, check_transformed
+from pipeprep.reader.scaling import Scaler, check_transformed
 
-_CACHE_BYTES = 200_000
 _PASSES_KEPT = 4
 
 
@@ -23,6 +21,7 @@ class NumpyFeed(Feed):
         super().__init__(*arguments, **options)
         if self.cache == "device":
             raise UsageError('cache="device" is for PyTorch\'s Loader; here there is cache="ram"')
+        self.stages.check_libraries()
         default = self.store.dtype if self.scaling.before is None else np.dtype(np.float32)
         given = options.get("dtype")
         try:
@@ -37,39 +36,29 @@ class NumpyFeed(Feed):
         return lru_cache(_PASSES_KEPT)(lambda epoch: Pass(self, self.order, Position(epoch)))
 
     def arrays(self, batch: Batch) -> Any:
-        images = self.images(batch)
-        if batch.draw:
-            images = augmented(images, batch.draw)
-        before, after = self.scaling
-        if before:
-            images = _scaled(images, before)
-        if after:
-            images = np.asarray(self.transform(images))
-            check_transformed(images, images.dtype.kind == "f", -1, len(after.scale))
-            images = _scaled(images, after)
-        images = images.astype(self.dtype, copy=False)
-        if self.transform is not None and not after:
-            images = self.transform(images)
+        images, after = self.images(batch), self.scaling.after
+        if self.scaling.before or self.dtype != images.dtype:
+            images = self.floats(images, np.dtype(np.float32) if after else self.dtype)
+        if self.transform is not None and self.stages.views:
+            changed = self._transformed(images.reshape(-1, *self.stages.image_shape))
+            images = self.in_views(changed, len(images))
+        elif self.transform is not None:
+            images = self._transformed(images)
         if self.keys:
             parts = {"image": images, "features": batch.features, "target": batch.targets}
             return keyed(self.keys, row=batch.rows.copy(), **parts)
         return structured(images, batch.features, batch.targets)
 
-
-def _scaled(images: Array, factors: Factors) -> Array:
-    # Along whole lines, since NumPy cannot vectorise over three channels; and a few at a time, so
-    # that both steps find them in the processor's cache.
-    line = images.shape[-2] * images.shape[-1]
-    scale, shift = (np.tile(values, line // len(values)) for values in factors)
-    lines = images.reshape(-1, len(scale))
-    result = np.empty(lines.shape, np.float32)
-    step = max(1, _CACHE_BYTES // len(scale))
-    for start in range(0, len(lines), step):
-        block = result[start : start + step]
-        block[:] = lines[start : start + step]
-        block *= scale
-        block += shift
-    return result.reshape(images.shape)
+    def _transformed(self, images: Array) -> Any:
+        """The transform, and then the mean and std."""
+        result, after = self.transform(images), self.scaling.after
+        if not after:
+            return result
+        result = np.asarray(result)
+        check_transformed(result, result.dtype.kind == "f", -1, len(after.scale))
+        scaled = np.empty(result.shape, self.dtype)
+        Scaler(after).write(scaled, result)
+        return scaled
 
 
 def structured(images: Any, features: Any, targets: Any) -> Any:

@@ -39,9 +39,24 @@ class Order:
     classes: Array | None = None  # each row's, to draw them equally often
     block_rows: int = 1  # for shuffle="blocks"
     training: bool = False  # whether the ranks need equal numbers of batches
+    weights: Array | None = None  # each row's, to draw it in proportion
+    epoch_size: int | None = None
+
+    @property
+    def length(self) -> int:
+        """The rows of an epoch, over all ranks."""
+        return self.epoch_size or self.count
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.shuffle) or self.classes is not None or self.weights is not None
+
+    @property
+    def _may_repeat(self) -> bool:
+        return self.classes is not None or self.weights is not None or self.length != self.count
 
     def __len__(self) -> int:
-        return self.batches_of(self.rows_taken(self.count))
+        return self.batches_of(self.rows_taken(self.length))
 
     def batches_of(self, rows: int) -> int:
         return rows // self.batch_size if self.drop_last else -(-rows // self.batch_size)
@@ -59,25 +74,59 @@ class Order:
 
     def rows(self, epoch: int, done: int = 0, shares: int = 1) -> Array:
         """This rank's rows from a position on; each `batch_size` of them in turn is a batch."""
-        if done:
-            sequence = np.empty(self.count, np.int64)
-            for rank in range(shares):
-                sequence[rank::shares] = self._share(epoch, rank, shares)
-            rows = sequence[done + self.rank :: self.world_size]
-        else:
-            rows = self._share(epoch, self.rank, self.world_size)
-        return rows[: self.rows_taken(self.count - done)]
-
-    def _share(self, epoch: int, rank: int, shares: int) -> Array:
+        if done or self._may_repeat:
+            return self._own(self._sequence(epoch, shares if done else self.world_size), done)
         random = random_state(self.seed, epoch)
+        return self._share(random, self.rank, self.world_size)[: self.rows_taken(self.count)]
+
+    def repeats(self, epoch: int, done: int = 0, shares: int = 1) -> Array:
+        """For each of `rows`, how often it comes earlier in the epoch's sequence."""
+        counts = np.zeros(self.length, np.int64)
+        if self._may_repeat:
+            sequence = self._sequence(epoch, shares if done else self.world_size)
+            by_row = np.argsort(sequence, kind="stable")
+            rows = sequence[by_row]
+            counts[by_row] = np.arange(self.length) - np.searchsorted(rows, rows)
+        return self._own(counts, done)
+
+    def _own(self, sequence: Array, done: int) -> Array:
+        return sequence[done + self.rank :: self.world_size][: self.rows_taken(self.length - done)]
+
+    def _sequence(self, epoch: int, shares: int) -> Array:
+        if self.weights is not None:
+            return self._weighted(self.weights, random_state(self.seed, epoch))
         if self.classes is not None:
-            rows = self._balanced(self.classes, random, rank, shares)
-            # With one generator for all, every rank would have the same classes at each step.
-            return (random_state(self.seed, epoch, rank) if rank else random).permutation(rows)
+            parts = self._balanced(self.classes, epoch, shares)
+        elif self.length == self.count:
+            parts = [self._share(random_state(self.seed, epoch), k, shares) for k in range(shares)]
+        elif self.shuffle == "blocks":
+            parts = np.array_split(self._of_laps(epoch), shares)
+        else:
+            return self._of_laps(epoch)
+        sequence = np.empty(self.length, np.int64)
+        for rank, part in enumerate(parts):
+            sequence[rank::shares] = part
+        return sequence
+
+    def _share(self, random: np.random.RandomState, rank: int, shares: int) -> Array:
         if self.shuffle == "blocks":
             return self._in_blocks(random, rank, shares)
         rows = random.permutation(self.count) if self.shuffle else np.arange(self.count)
         return rows[rank::shares]
+
+    def _of_laps(self, epoch: int) -> Array:
+        """Each epoch goes on where the last one ended, so no row comes again before all have."""
+        first, start = divmod(epoch * self.length, self.count)
+        laps = range(first, first + -(-(start + self.length) // self.count))
+        rows = np.concatenate([self._share(random_state(self.seed, lap), 0, 1) for lap in laps])
+        return rows[start : start + self.length]
+
+    def _weighted(self, weights: Array, random: np.random.RandomState) -> Array:
+        """Evenly spaced points along the weights: a row comes its due, rounded up or down."""
+        rows = random.permutation(np.flatnonzero(weights))
+        ends = np.cumsum(weights[rows] / weights.max())
+        points = (random.random_sample() + np.arange(self.length)) * (ends[-1] / self.length)
+        return random.permutation(rows[np.searchsorted(ends[:-1], points, side="right")])
 
     def _in_blocks(self, random: np.random.RandomState, rank: int, shares: int) -> Array:
         """Runs of neighbouring rows in random order, mixed a few dozen runs at a time."""
@@ -88,22 +137,23 @@ class Order:
         rows: Array = mine[mixed]
         return rows
 
-    def _balanced(
-        self, classes: Array, random: np.random.RandomState, rank: int, shares: int
-    ) -> Array:
-        """The ranks go round the classes, each taking up where the one before it stopped.
+    def _balanced(self, classes: Array, epoch: int, shares: int) -> list[Array]:
+        """Each rank's share. The ranks go round the classes, each from where the last one stopped.
 
         A rank cycles through its own rows of each class. Ranks share a row only where its class
         has too few to go round.
         """
-        draws = np.array_split(np.arange(self.count), shares)[rank]
-        if not len(draws):
-            return draws
+        random = random_state(self.seed, epoch)
         shuffled = random.permutation(self.count)
         by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
         _, starts, sizes = np.unique(classes[by_class], return_index=True, return_counts=True)
-        drawn = random.permutation(len(sizes))[draws % len(sizes)]
-        turn, size = np.arange(len(draws)) // len(sizes), sizes[drawn]
-        own = np.maximum(1, -((rank - size) // shares))  # len(range(rank, size, shares))
-        rows: Array = by_class[starts[drawn] + (rank + turn % own * shares) % size]
-        return rows
+        in_turn, parts = random.permutation(len(sizes)), []
+        for rank, draws in enumerate(np.array_split(np.arange(self.length), shares)):
+            drawn = in_turn[draws % len(sizes)]
+            turn, size = np.arange(len(draws)) // len(sizes), sizes[drawn]
+            own = np.maximum(1, -((rank - size) // shares))  # len(range(rank, size, shares))
+            rows = by_class[starts[drawn] + (rank + turn % own * shares) % size]
+            # With one generator for all, every rank would have the same classes at each step.
+            mixing = random_state(self.seed, epoch, rank) if rank else random
+            parts.append(mixing.permutation(rows))
+        return parts

@@ -1,5 +1,6 @@
 """What `normalize` means: stored values become 0-1, and then lose the mean and std."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,11 @@ from pipeprep.reader.store import Store
 
 Normalize = str | tuple[Any, Any] | None
 _NAMED = {"unit": (0, 1), "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
+
+# NumPy cannot vectorise over three channels, so the factors are repeated along this many pixels.
+_LINE_PIXELS = 4096
+# So many values are scaled at a time, so that each step finds them in the processor's cache.
+_BLOCK_VALUES = 200_000
 
 
 class Factors(NamedTuple):
@@ -39,6 +45,47 @@ class Scaling(NamedTuple):
         if not np.ptp(mean) and not np.ptp(std):  # One pair suits any number of channels.
             mean, std = mean[:1], std[:1]
         return cls(to_unit, _factors(1, mean, std))
+
+
+class Scaler:
+    """Applies factors on the processor, to arrays whose last axis is the channels."""
+
+    def __init__(self, factors: Factors) -> None:
+        self._factors, self._shifts = factors, bool(factors.shift.any())
+        self._scale, self._shift = (np.tile(values, _LINE_PIXELS) for values in factors)
+
+    def write(self, out: Array, images: Array) -> None:
+        """Fill the contiguous floats of `out`."""
+        values, results, line = images.reshape(-1), out.reshape(-1), len(self._scale)
+        whole = len(values) // line * line
+        step = max(1, _BLOCK_VALUES // line) * line
+        for start in range(0, whole, step):
+            block = slice(start, min(start + step, whole))
+            self._write_lines(results[block].reshape(-1, line), values[block].reshape(-1, line))
+        if whole < len(values):
+            self._write_lines(results[None, whole:], values[None, whole:])
+
+    def _write_lines(self, out: Array, lines: Array) -> None:
+        length = lines.shape[1]
+        if out.itemsize == 2 and lines.dtype == np.uint8:
+            # NumPy is slow to round to half precision, and a byte has only so many values.
+            table, starts = self._table
+            table.astype(out.dtype).take(lines + starts[:length], out=out, mode="wrap")
+            return
+        floats = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
+        floats[:] = lines
+        floats *= self._scale[:length]
+        if self._shifts:
+            floats += self._shift[:length]
+        if floats is not out:
+            out[:] = floats
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array]:
+        """What each byte becomes in each channel, and where each channel starts in that."""
+        scale, shift = self._factors
+        table = np.arange(256, dtype=np.float32) * scale[:, None] + shift[:, None]
+        return table.reshape(-1), np.tile(256 * np.arange(len(scale)), _LINE_PIXELS)
 
 
 def check_transformed(result: Any, floating: bool, channel_axis: int, depth: int) -> None:

@@ -48,10 +48,12 @@ class Loader(torch.utils.data.DataLoader[Any]):
     """Batches of `(images, targets)`: NCHW in channels-last memory, and None without a target.
 
     With `columns`, the first is `(images, features)`. Each pass is the next epoch, and begins when
-    its first batch is asked for. Under torch.distributed a training pass (`shuffle`, `balance` or
-    `drop_last`) gives this rank's share; any other gives every row, unless `rank` and `world_size`
-    are passed. Without `seed`, one is drawn from torch's generator. `transform` gets each batch of
-    augmented images on the device; with `normalize` they are on 0-1, and the mean and std follow.
+    its first batch is asked for. Under torch.distributed a training pass (`shuffle`, `balance`,
+    `weights`, `epoch_size` or `drop_last`) gives this rank's share; any other gives every row,
+    unless `rank` and `world_size` are passed. Without `seed`, one is drawn from torch's generator.
+
+    A sample goes through `size`, `augment`, `views` and `each`. `transform` then gets the batch on
+    the device; with `normalize` it is on 0-1, and the mean and std follow.
     """
 
     sampler: Sampler
@@ -97,9 +99,11 @@ class Loader(torch.utils.data.DataLoader[Any]):
         if not isinstance(original, Sampler):
             raise UsageError(
                 "a Loader takes no sampler",
-                advice="Use shuffle, balance or store.subset(rows), or a DataLoader of a Dataset.",
+                advice="Use shuffle, weights or store.subset(rows), or a DataLoader of a Dataset.",
             )
-        order = replace(original.own_order, shuffle=False, classes=None)
+        order = replace(
+            original.own_order, shuffle=False, classes=None, weights=None, epoch_size=None
+        )
         if not overfitting:
             order = replace(order, drop_last=False, training=False)
         self._set_up(Sampler(original.batches, order, original.finds_rank))

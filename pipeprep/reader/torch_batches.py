@@ -1,20 +1,28 @@
 """A Feed's batches as tensors on a device.
 
-On CUDA the stored values cross the bus from pinned memory on a side stream, and all arithmetic is
-on the device. On the CPU the arithmetic is on the reader's threads.
+For the CPU, the reader's threads finish each batch. For another device they send the stored values,
+and the device does the arithmetic; the threads keep only the stages that need the processor, or
+that leave less to send. On CUDA a batch crosses the bus from pinned memory, on a side stream.
 """
 
+from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError, UsageError
 from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.feed import Batch, Feed
 from pipeprep.reader.keys import keyed
-from pipeprep.reader.torch_ops import Values, cropped, signed, torch, turned
+from pipeprep.reader.torch_ops import Values, signed, torch
+from pipeprep.reader.torch_stages import Tensors, device_arrays, staged
+from pipeprep.system.memory import physical_memory
 
 _UPLOAD_BYTES = 64_000_000
+# A cache that took more of a device's free memory would leave the model none.
+_CACHE_SHARE = 0.9
 
 
 class TensorBatches:
@@ -22,22 +30,55 @@ class TensorBatches:
         self.feed, self._dtype = feed, dtype
         self.device = _usable("cpu" if device is None else device)
         self._on_cpu = self.device.type == "cpu"
-        self.stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None  # type: ignore[no-untyped-call]
-        self._values = Values(feed.store, feed.scaling, dtype, self.device)
+        self.stream = _side_stream(self.device) if self.device.type == "cuda" else None
+        stages = feed.stages
+        self._values = Values(feed.store, feed.scaling, dtype, self.device, stages.size[1])
         self._resident = self._upload() if feed.cache == "device" else None
+        self._stages_on_device = self._resident is not None or not (
+            self._on_cpu or stages.each or stages.resizes
+        )
+        if not self._stages_on_device:
+            stages.check_libraries()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TensorBatches, (self.feed, self.device, self._dtype)
 
-    def receive(self, tensors: dict[str, torch.Tensor], copied: Any) -> Any:
+    def fetch(self, batch: Batch) -> tuple[Tensors, Any]:
+        """On a reader thread: the batch's tensors, and on CUDA the event of their arrival."""
+        arrays: dict[str, Array | None] = {"features": batch.features, "targets": batch.targets}
+        if "row" in self.feed.keys:
+            arrays["row"] = batch.rows.copy()
+        if self._stages_on_device and batch.draw:
+            arrays |= device_arrays(batch.draw, self.feed.stages)
+        tensors = {name: torch.from_numpy(a) for name, a in arrays.items() if a is not None}
+        if self._resident is not None:
+            tensors["rows"] = torch.from_numpy(batch.rows)
+        elif self._on_cpu:
+            return tensors | {"images": self._finished_here(batch)}, None
+        else:
+            tensors["images"] = self._to_send(batch)
+        if self._on_cpu:
+            return tensors | {"images": self._finished(tensors)}, None
+        if self.stream is None:  # MPS, for one, must be called from a single thread.
+            return tensors, None
+        with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
+            moved = {name: t.to(self.device, non_blocking=True) for name, t in tensors.items()}
+            return moved, self.stream.record_event()
+
+    def receive(self, tensors: Tensors, copied: Any) -> Any:
         """On the caller's thread: `(inputs, targets)` from what `fetch` gave."""
         if copied:
             stream = torch.cuda.current_stream(self.device)
             stream.wait_event(copied)
             for tensor in tensors.values():
                 tensor.record_stream(stream)  # Or the side stream could reuse its memory.
-        images = tensors["images"] if self._on_cpu else self._finish(tensors)
-        if self.feed.transform is not None:
+        elif not self._on_cpu:
+            tensors = {name: tensor.to(self.device) for name, tensor in tensors.items()}
+        images = tensors["images"] if self._on_cpu else self._finished(tensors)
+        if self.feed.transform is not None and self.feed.stages.views:
+            changed = self._values.transformed(images.flatten(0, 1), self.feed.transform)
+            images = self.feed.in_views(changed, len(images))
+        elif self.feed.transform is not None:
             images = self._values.transformed(images, self.feed.transform)
         if self.feed.keys:
             parts = {"target": tensors.get("targets"), "features": tensors.get("features")}
@@ -45,65 +86,87 @@ class TensorBatches:
         inputs = (images, tensors["features"]) if "features" in tensors else images
         return inputs, tensors.get("targets")
 
-    def fetch(self, batch: Batch) -> tuple[dict[str, torch.Tensor], Any]:
-        """On a reader thread: the batch's tensors on their way to the device."""
-        arrays = {"features": batch.features, "targets": batch.targets}
-        if "row" in self.feed.keys:
-            arrays["row"] = batch.rows.copy()
-        if draw := batch.draw:
-            flips = np.stack([draw.swap, draw.flip_rows, draw.flip_columns])
-            arrays["flips"] = flips if flips.any() else None
-            arrays["boxes"] = None if draw.boxes is None else draw.boxes.astype(np.float32)
-        if self._resident is not None:
-            arrays["rows"] = batch.rows
-        elif self.stream is None:
-            arrays["images"] = signed(self.feed.images(batch))
-        tensors = {name: torch.from_numpy(a) for name, a in arrays.items() if a is not None}
-        if self._on_cpu:
-            return tensors | {"images": self._finish(tensors)}, None
-        if self.stream is None:
-            return {name: tensor.to(self.device) for name, tensor in tensors.items()}, None
-        with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
-            if self._resident is None:
-                # torch's pinned allocator reuses a block only once its copy has finished.
-                shape = (len(batch.rows), *self.feed.shape)
-                tensors["images"] = torch.empty(
-                    shape, dtype=self._values.carrier, device="cpu", pin_memory=True
-                )
-                self.feed.images(batch, tensors["images"].numpy().view(self.feed.store.dtype))
-            moved = {name: t.to(self.device, non_blocking=True) for name, t in tensors.items()}
-            return moved, self.stream.record_event()
+    def _finished_here(self, batch: Batch) -> torch.Tensor:
+        """In NumPy, as for Keras, so that the pixels are the very same."""
+        feed, wanted = self.feed, self._values.scaled_dtype
+        images = feed.images(batch)
+        if feed.scaling.before:
+            images = feed.floats(images, np.dtype(np.float32))
+        tensor = torch.from_numpy(images)
+        if tensor.dtype != wanted:
+            memory = feed.new_batch(images.shape, np.dtype(f"i{wanted.itemsize}"))
+            tensor = torch.from_numpy(memory).view(wanted).copy_(tensor)
+        return tensor.movedim(-1, -3)
 
-    def _finish(self, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
+    def _to_send(self, batch: Batch) -> torch.Tensor:
+        feed, pinned = self.feed, self.stream is not None
+        shape = feed.stages.image_shape if self._stages_on_device else feed.stages.shape
+        # torch's pinned allocator reuses a block only once its copy has finished.
+        with torch.cuda.device(self.device) if pinned else nullcontext():
+            images = torch.empty(
+                (len(batch.rows), *shape),
+                dtype=self._values.carrier,
+                device="cpu",
+                pin_memory=pinned,
+            )
+        out = images.numpy().view(feed.store.dtype)
+        if self._stages_on_device:
+            feed.pixels.read_into(out, feed.store.rows[batch.rows])
+        else:
+            feed.images(batch, out)
+        return images
+
+    def _finished(self, tensors: Tensors) -> torch.Tensor:
         resident = self._resident
         images = (
             tensors["images"] if resident is None else resident.index_select(0, tensors["rows"])
         )
-        if "boxes" in tensors:
-            images = cropped(self._values.as_float(images), tensors["boxes"])
-        if "flips" in tensors:
-            images = turned(images, tensors["flips"])
-        return self._values.scaled(images).permute(0, 3, 1, 2)
+        if self._stages_on_device:
+            # The caller may be inside autocast, which would round the pixels to half precision.
+            with torch.autocast("cuda", enabled=False) if self.stream else nullcontext():
+                images = staged(images, tensors, self.feed.stages)
+        return self._values.scaled(images).movedim(-1, -3)
 
-    def _upload(self) -> torch.Tensor:
-        store = self.feed.store
-        needed = len(store) * store.pixels.row_bytes
-        try:
-            resident = torch.empty(
-                (len(store), *self.feed.shape), dtype=self._values.carrier, device=self.device
+    def _upload(self) -> torch.Tensor | None:
+        store, field = self.feed.store, self.feed.store.pixels.field
+        if field.size is None or self.feed.stages.each:
+            if self._on_cpu:  # Its memory is RAM.
+                self.feed.keep_in_ram()
+                return None
+            need = "each= runs on the processor" if field.size else "these have their own shapes"
+            raise UsageError(
+                f'cache="device" keeps the rows as one tensor on {self.device}, but {need}',
+                advice='Use cache="ram".',
             )
-        except RuntimeError:
-            free = torch.cuda.mem_get_info(self.device)[0] if self.stream else None
+        needed, free = len(store) * store.pixels.row_bytes, _free_bytes(self.device)
+        if free is not None and needed > _CACHE_SHARE * free:
             raise StoreError(
-                f'cache="device" needs {byte_size(needed)} on {self.device}, which has '
-                f"{'less' if free is None else byte_size(free)} free",
+                f'cache="device" needs {byte_size(needed)} on {self.device}, and room beside it '
+                f"for the model; {byte_size(free)} is free",
                 advice='Use cache="ram", or pack at a smaller --size.',
-            ) from None
+            )
+        shape = (len(store), *field.size, field.depth)
+        resident = torch.empty(shape, dtype=self._values.carrier, device=self.device)
         rows = max(1, _UPLOAD_BYTES // store.pixels.row_bytes)
         plain = Feed(store, rows, False, 0, False, None)
         for index, images in enumerate(plain.stream(plain.images, 0)):
             resident[index * rows : (index + 1) * rows] = torch.from_numpy(signed(images))
         return resident
+
+
+@cache
+def _side_stream(device: torch.device) -> Any:
+    """One for all Loaders, because torch keeps a pool of device memory for each stream."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
+def _free_bytes(device: torch.device) -> int | None:
+    if device.type == "cuda":
+        pooled = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + pooled
+    if device.type == "mps" and hasattr(torch.mps, "recommended_max_memory"):  # from torch 2.5
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    return physical_memory() if device.type == "cpu" else None
 
 
 def _usable(name: "torch.device | str | int") -> torch.device:

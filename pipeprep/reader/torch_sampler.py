@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from pipeprep.model.arrays import checksum
 from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import check_whole
-from pipeprep.reader.feed import SEED_OF_RANKS, Pass
+from pipeprep.reader.feed import Pass
 from pipeprep.reader.order import Order, Position
+from pipeprep.reader.sampling import SEED_OF_RANKS
 from pipeprep.reader.torch_batches import TensorBatches
 from pipeprep.reader.torch_ops import torch
 
@@ -25,6 +27,7 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
         self._feed = batches.feed
         self._seed_is_shared = self._feed.seed_given
         self._rows_checksum = self._feed.store.rows_checksum()
+        self._weights_checksum = None if order.weights is None else checksum(order.weights)
         self._next = self.reached = Position(self._feed.first_epoch)
         self._claimed: Position | None = None
         self._peeks = 0
@@ -59,7 +62,7 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
 
     def __len__(self) -> int:
         order = self.order
-        return order.rows_taken(order.count)
+        return order.rows_taken(order.length)
 
     def __iter__(self) -> Iterator[int]:
         """The rows that the next pass will give."""
@@ -115,7 +118,7 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
         own = self._settings()
         if not self._feed.seed_given:
             own["seed"] = saved["seed"]
-        differing = [name for name in own if own[name] != saved[name]]
+        differing = [name for name in own if own[name] != saved.get(name)]
         # Between epochs anything may change: trainers move on to other rows or sizes there.
         if differing and position.done:
             raise UsageError(
@@ -137,6 +140,8 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
             "seed": order.seed,
             "shuffle": order.shuffle,
             "balance": order.classes is not None,
+            "weights": self._weights_checksum,
+            "epoch_size": order.epoch_size,
         }
 
 

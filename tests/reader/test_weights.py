@@ -1,0 +1,81 @@
+"""`weights` and `epoch_size`. Each target of `numbered` is its row's number."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import pipeprep
+from pipeprep.reader.torch import Loader
+from tests.reader.test_passes import ALL, rows
+
+WEIGHTS = np.array([0] * 10 + [1] * 28 + [14, 58])
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_each_row_comes_its_due_over_all_ranks(numbered, ranks):
+    options = {"weights": WEIGHTS, "epoch_size": 300, "world_size": ranks}
+    loaders = [Loader(numbered, 7, rank=rank, **options) for rank in range(ranks)]
+    epochs = [[row for loader in loaders for row in rows(loader)] for _ in range(2)]
+    assert np.bincount(epochs[0]).tolist() == (3 * WEIGHTS).tolist() and epochs[0] != epochs[1]
+    assert {len(loader) for loader in loaders} == {len(list(loader)) for loader in loaders}
+    assert len(loaders[0]) == -(-300 // ranks // 7) and len(loaders[0].sampler) == 300 // ranks
+
+
+def test_short_epochs_keep_the_proportions(numbered):
+    loader = Loader(numbered, 10, seed=0, weights=WEIGHTS, epoch_size=10)
+    counts = np.bincount([row for _ in range(300) for row in rows(loader)])
+    assert not counts[:10].any() and np.abs(counts - 30 * WEIGHTS).max() < 25
+
+
+def test_weights_can_be_a_column(store):
+    view = store.subset(store.table["age"] > 0)
+    named, given = (Loader(view, 4, seed=0, weights=one) for one in ("AGE", view.table["age"]))
+    assert list(named.sampler) == list(given.sampler) != list(range(len(view)))
+    with pytest.raises(pipeprep.UsageError, match=store.ids[np.isnan(store.table["age"])][0]):
+        Loader(store, 4, weights="age")
+    with pytest.raises(pipeprep.UsageError, match="is text"):
+        Loader(store, 4, weights="patient")
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "blocks"])
+@pytest.mark.parametrize("size", [12, 60])
+def test_every_row_comes_before_any_comes_again(numbered, shuffle, size):
+    ranks = [Loader(numbered, 3, shuffle, epoch_size=size, rank=k, world_size=2) for k in range(2)]
+    seen = [row for _ in range(120 // size) for loader in ranks for row in rows(loader)]
+    assert sorted(seen) == sorted(ALL * 3) and (size > 40 or len(set(seen[:36])) == 36)
+
+
+@pytest.mark.parametrize(
+    "order", [{"weights": WEIGHTS}, {"balance": True}, {"shuffle": True}, {"shuffle": "blocks"}]
+)
+def test_a_resume_gives_the_rest(numbered, order):
+    options = {"seed": 5, "epoch_size": 30, "epoch": 1} | order
+    whole, resumed = Loader(numbered, 4, **options), Loader(numbered, 7, **options)
+    running = iter(whole)
+    list(itertools.islice(running, 3))
+    state = whole.state_dict()
+    resumed.load_state_dict(state)
+    assert [rows(resumed), rows(resumed)] == [rows(running), rows(whole)]
+    changed = {"weights": WEIGHTS[::-1]} if "weights" in order else {"epoch_size": 31}
+    with pytest.raises(pipeprep.UsageError, match=f"differs in {next(iter(changed))}"):
+        Loader(numbered, 4, **options | changed).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"weights": np.ones(39)},
+        {"weights": -WEIGHTS},
+        {"weights": np.zeros(40)},
+        {"weights": {0: 1, 1: 5}},
+        {"weights": "absent"},
+        {"weights": WEIGHTS, "balance": True},
+        {"weights": WEIGHTS, "shuffle": "blocks"},
+        {"epoch_size": 0},
+        {"epoch_size": 0.5},
+    ],
+)
+def test_a_wrong_one_is_named(numbered, wrong):
+    with pytest.raises(pipeprep.UsageError, match=next(iter(wrong))):
+        Loader(numbered, 4, **wrong)
