@@ -7,7 +7,7 @@ from pathlib import Path
 
 import joblib
 
-from benchmarks import dicom, gil, gpu, masks, overheads, quality, reading, views, writing
+from benchmarks import dicom, gil, gpu, inputs, masks, overheads, quality, reading, views, writing
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -21,6 +21,7 @@ SUITES = {
     "overheads": overheads.overheads,
     "scale": overheads.scale,
     "cluster": overheads.cluster,
+    "inputs": inputs.inputs,
     "gil": gil.gil_share,
     "gpu": gpu.gpu_wait,
 }

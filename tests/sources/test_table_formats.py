@@ -105,6 +105,7 @@ def test_list_cells(form, cells, classes, targets):
         ([["a"], None, ["b"]], "--fill-target"),
         ([{"a": 1}] * 3, "records"),
         ([b"\xff"] * 3, "not text"),
+        ([["\ud800"]] * 3, "not text"),
     ],
 )
 def test_cells_without_one_reading_stop(cells, words):
@@ -250,7 +251,7 @@ def test_real_tables(real):
         "ph2/PH2_dataset.xlsx",
         "Image Name",
         200,
-        lambda file: pd.read_excel(file, header=12),
+        lambda file: pd.read_excel(file, header=12, engine="openpyxl"),
         target=kinds,
         fill_target=0,
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.model.arrays import utf8
 from pipeprep.model.errors import DataError
 from pipeprep.tables.readers.contract import CellKind, Sheet
 
@@ -25,9 +26,10 @@ def typed_sheet(
         types = set(map(type, values)) - {type(None)}
         try:
             cells.append(_column_text(values, types))
-        except UnicodeDecodeError:
+            utf8("".join(cells[-1]))  # JSON can spell half of a surrogate pair.
+        except UnicodeError:
             raise DataError(
-                f"{label}: the column {name!r} holds bytes that are not text",
+                f"{label}: the column {name!r} holds data that is not text",
                 advice="Drop that column. If they are the images, save them as files.",
             ) from None
         if kind := _kind_of(values, types):

@@ -1,0 +1,71 @@
+"""Joining a million-row table to its images, and packing one store from another."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+import pipeprep
+from benchmarks.corpora import CORPORA
+from benchmarks.harness import Bench, table
+from pipeprep.config.settings import TableSettings
+from pipeprep.files.folder import Folder
+from pipeprep.files.listing import Listing
+from pipeprep.files.tree import File
+from pipeprep.tables.catalog import read_catalog
+
+_ROWS = 1_000_000
+
+
+def inputs(bench: Bench) -> str:
+    return f"{table_join(bench.scratch())}\n\n{store_to_store(bench)}"
+
+
+def table_join(folder: Path) -> str:
+    """From the table's bytes to typed labels in the images' order. The listing is made up."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    ids = [f"ISIC_{number:07}" for number in rng.permutation(_ROWS)]
+    frame = pd.DataFrame(
+        {
+            "image_name": ids,
+            "patient_id": [f"IP_{number}" for number in rng.integers(0, _ROWS // 10, _ROWS)],
+            "site": rng.choice(["torso", "head/neck", "palms/soles"], _ROWS),
+            "age": np.where(rng.random(_ROWS) < 0.02, np.nan, rng.integers(0, 90, _ROWS)),
+            "diameter": rng.random(_ROWS) * 20,
+            "target": rng.integers(0, 10, _ROWS),
+        }
+    )
+    frame.to_parquet(folder / "t.parquet")
+    frame.to_csv(folder / "t.csv", index=False)
+    listing = Listing(Folder(str(folder)))
+    for name in sorted(ids):
+        listing.add(File(f"{name}.jpg", 1), 0)
+    rows = []
+    sources = {"Parquet": folder / "t.parquet", "DataFrame": frame, "CSV": folder / "t.csv"}
+    for name, labels in sources.items():
+        started, cpu = time.perf_counter(), time.process_time()
+        catalog = read_catalog(listing, (), TableSettings(labels=labels))
+        rows.append(
+            [name, f"{time.perf_counter() - started:.1f}", f"{time.process_time() - cpu:.1f}"]
+        )
+        assert np.array_equal(catalog.labels.targets, frame["target"])
+    return table([f"{_ROWS:,} rows of 6 columns", "seconds", "CPU seconds"], rows)
+
+
+def store_to_store(bench: Bench) -> str:
+    source, size, folder = bench.corpus("derm"), CORPORA["derm"].size, bench.scratch()
+    jobs = [
+        ("originals to raw .h5", source, "raw.h5", {"size": size}),
+        ("raw .h5 to .npy", folder / "raw.h5", "raw.npy", {}),
+        ("raw .h5 to half the size", folder / "raw.h5", "half.h5", {"size": size // 2}),
+        ("originals to JPEG .tfrec", source, "jpeg.tfrec", {"size": size}),
+        ("JPEG .tfrec to .h5", folder / "jpeg.tfrec", "jpeg.h5", {}),
+    ]
+    rows = []
+    for name, origin, store, options in jobs:
+        report = pipeprep.pack(origin, folder / store, quiet=True, **options)
+        (output,) = report.outputs
+        rows.append([name, f"{output.decoded:,}", f"{output.images / report.seconds:,.0f}"])
+    return table(["pack", "images decoded", "images/s"], rows)
