@@ -190,3 +190,30 @@ def test_masks_come_along(path, first, size):
     assert pipeprep.pack(first, path, size=size).outputs[0].status == "up to date"
     with pytest.raises(pipeprep.UsageError, match="--masks needs the original"):
         pipeprep.pack(first, "b.h5", masks="masks")
+
+
+def five_bands(data):
+    return np.random.default_rng(len(data)).integers(0, 4096, (32, 32, 5), np.uint16)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bands": "all"},
+        {"bands": "4,1,2,3", "window": "minmax"},
+        {"bands": "2", "window": "900:800"},
+    ],
+)
+def test_bands_and_windows_are_not_applied_twice(options):
+    file = put("in/a.scan", b"\1\2\3")
+    source = packed("in", "a.h5", decode=five_bands, **options)
+    assert pipeprep.pack("a.h5", "b.npy").outputs[0].decoded == 0
+    again = pipeprep.pack("a.h5", "b.npy", decode=five_bands, **options)
+    assert again.outputs[0].status == "up to date"
+    store = packed("a.h5", "c.h5", size=16, filter="nearest")
+    np.testing.assert_array_equal(store[0], source[0][1::2, 1::2])
+    np.testing.assert_array_equal(store.prepare(file, decode=five_bands), store[0])
+    np.testing.assert_array_equal(packed([file], like="c.h5", decode=five_bands)[:], store[:])
+    assert pipeprep.verify("c.h5", source="a.h5").ok
+    with pytest.raises(pipeprep.UsageError):
+        pipeprep.pack("a.h5", "d.h5", window="5:10")
