@@ -25,6 +25,13 @@ def competition():
     rows = [f"ISIC_{n},p{n // 2},{'fm'[n % 2]},{n or ''},{int(n % 3 == 0)}\n" for n in range(30)]
     put("train.csv", "image_name,patient_id,sex,age_approx,target\n" + "".join(rows))
     put("sample_submission.csv", "image_name,target\nISIC_101,0\nISIC_100,0\n")
+    for number in range(30):
+        put(
+            f"masks/ISIC_{number}_mask.png",
+            photo(seed=number).convert("L").point(lambda v: v > 128),
+        )
+    runs = [f"ISIC_{n},{organ},{n + 1} 500\n" for n in range(30) for organ in ("liver", "lung")]
+    put("runs.csv", "id,organ,pixels\n" + "".join(runs))
     shutil.make_archive("data", "zip", ".")
     for name in ("train.h5", "train.npy", "train.tfrec"):
         pipeprep.pack("jpeg/train", name, size=256, labels="train.csv", folds=5, group="patient_id")

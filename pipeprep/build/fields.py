@@ -5,14 +5,14 @@ to the jobs that ask for it joins `FIELD_KINDS` in `sources`. Every format then 
 and resuming, updating, repairing and `verify` cover it.
 
 Its own options go into its `Field`, so rows are reused only while those stay the same, and `--like`
-does not repeat them. The methods are in the order in which a build calls them.
+does not repeat them. If it holds classes, a line in `strata` stratifies the folds by them.
+
+The methods are in the order in which a build calls them.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from pipeprep.build.job import Job
 from pipeprep.files.listing import Listing, Samples
@@ -66,7 +66,3 @@ class FieldKind(ABC):
 
     def check(self, entries: Array, labels: Labels) -> None:  # noqa: B027
         """Raise DataError for a fault that only all rows' index entries together can show."""
-
-    def classes_in(self, field: Field, values: Array) -> Array:
-        """The numbers of the classes in one stored row, by which the folds are stratified."""
-        return np.zeros(0, np.int64)

@@ -164,10 +164,10 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
         look_alikes.append(largest.rows[near_pairs(largest.contents.signatures)])
     labels, folds = plan.sources.images.labels, provisional.folds.copy()
     labels, drawn = labels if made.all() else labels.take(rows), folds[rows]
-    if plan.sources.kinds and (provisional.kept[rows] == UNASSIGNED).any():
-        classes = np.full((len(plan.sources.kinds), len(made)), -1)
-        for own, kind in zip(classes, plan.sources.kinds, strict=True):
-            own[largest.rows] = rarest_classes(kind, largest.contents, largest.supply)
+    has_new_rows = (provisional.kept[rows] == UNASSIGNED).any()
+    if has_new_rows and (found := rarest_classes(largest.contents, largest.supply)):
+        classes = np.full((len(found), len(made)), -1)
+        classes[:, largest.rows] = found
         labels = stratified_by(labels, list(classes[:, rows]), provisional.spec.count)
         groups, kept = provisional.groups[rows], provisional.kept[rows]
         drawn = draw_folds(labels, groups, provisional.spec, kept)

@@ -3,26 +3,33 @@
 They are known only once the rows are made, so they are read back from the payloads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from pipeprep.build.fields import FieldKind
+from pipeprep.build.masks import kind as masks
 from pipeprep.build.reuse import Supply
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.model.arrays import Array
 from pipeprep.model.labels import Labels
 from pipeprep.model.multi_hot import MultiHot
-from pipeprep.model.schema import row_shapes
+from pipeprep.model.schema import Field, row_shapes
 from pipeprep.store.contents import Contents
 from pipeprep.store.payloads import read_payloads, runs_of
 from pipeprep.tables.folds import strata_of
 
+# By kind of field, what gives the numbers of the classes in one row's values.
+_CLASSES_IN: dict[str, Callable[[Field, Array], Array]] = {masks.Masks.name: masks.classes_in}
 
-def rarest_classes(kind: FieldKind, contents: Contents, supply: Supply) -> Array:
-    """For each row of `contents`, the rarest class that this field has there, or -1."""
-    number = [field.kind for field in contents.schema].index(kind.name)
+
+def rarest_classes(contents: Contents, supply: Supply) -> list[Array]:
+    """For each field that holds classes, the rarest one in each row, or -1."""
+    numbers = [k for k, field in enumerate(contents.schema) if field.kind in _CLASSES_IN]
+    return [_rarest(number, contents, supply) for number in numbers]
+
+
+def _rarest(number: int, contents: Contents, supply: Supply) -> Array:
     field, entries = contents.schema[number], contents.index[:, number]
     shapes, donor_of = row_shapes(field, entries), supply.donor_of[supply.present]
     present = [np.zeros(0, np.int64)] * len(contents)
@@ -34,7 +41,7 @@ def rarest_classes(kind: FieldKind, contents: Contents, supply: Supply) -> Array
                 if payload is not None:  # The commit reports a damaged one.
                     values = np.empty(shapes[row], field.dtype)
                     decode_into(values, payload, field.encoding)
-                    present[row] = kind.classes_in(field, values)
+                    present[row] = _CLASSES_IN[field.kind](field, values)
     indices = np.concatenate(present)
     sets = MultiHot(indices, np.cumsum([0, *map(len, present)]), int(indices.max(initial=0)) + 1)
     return np.asarray(Labels(contents.labels.ids, targets=sets).class_of_rows())

@@ -39,11 +39,14 @@ def is_deep(data: bytes) -> bool:
 
 
 def read_mask(
-    data: bytes, threshold: int | None = None, colors: Sequence[Sequence[int]] | None = None
+    data: bytes, as_levels: bool = False, colors: Sequence[Sequence[int]] | None = None
 ) -> tuple[Array, int]:
-    """The (H, W, 1) values as stored, and the file's own orientation. Raises BadImage."""
+    """The (H, W, 1) values as stored, and the file's own orientation. Raises BadImage.
+
+    `as_levels` is for a threshold: it accepts loss, and takes a colour's brightest channel.
+    """
     try:
-        pixels, turned = _pixels(data, threshold, colors)
+        pixels, turned = _pixels(data, as_levels, colors)
     except (PipeprepError, MemoryError):
         raise
     except Exception as error:  # Damaged input surfaces as almost any exception.
@@ -52,8 +55,8 @@ def read_mask(
         pixels = _without_alpha(pixels)
     if colors:
         return _classes_of_colors(pixels, colors), turned
-    if threshold:
-        return (as_array(to_plane(pixels)) >= threshold).view(np.uint8), turned
+    if as_levels:
+        return as_array(to_plane(pixels)), turned
     if pixels.shape[2] > 1 and any((pixels[..., 0] != pixels[..., k]).any() for k in (1, 2)):
         raise BadImage(
             "it is in colour; add --mask-colors FILE with a line of `R G B name` for each class, "
@@ -63,26 +66,26 @@ def read_mask(
 
 
 def _pixels(
-    data: bytes, threshold: int | None, colors: Sequence[Sequence[int]] | None
+    data: bytes, as_levels: bool, colors: Sequence[Sequence[int]] | None
 ) -> tuple[Array, int]:
     if wide := _wide_tiff(data):
         return _whole_numbers(_only_frame(wide)), 1
     picture = open_picture(data, use_profile=False, keep_depth=True)
     if picture.kind == "PNG":
-        plain = plain_values(data, palette_too=not (threshold or colors))
+        plain = plain_values(data, palette_too=not (as_levels or colors))
         if plain is not None:
             return plain, picture.orientation
     image = None
     if picture.kind in _READ_BY_PILLOW:
         image = _only_frame(Image.open(io.BytesIO(data), formats=[picture.kind]))
-    if not threshold and _is_lossy(picture, image):
+    if not as_levels and _is_lossy(picture, image):
         raise BadImage(
             f"this {picture.kind} is lossy, so its values are not exact; "
             "add --mask-threshold 128 if it has one class, or use the masks as they were drawn"
         )
     if image is None or len(image.getbands()) > 1:
         return as_array(picture.decode(FULL, gray=False)), picture.orientation
-    if image.mode in ("P", "1") and (colors or (threshold and _shows_only_grays(image))):
+    if image.mode in ("P", "1") and (colors or (as_levels and _shows_only_grays(image))):
         image.info.pop("transparency", None)
         image = image.convert("RGB" if colors else "L")
     values = as_array(image)

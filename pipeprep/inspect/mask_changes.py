@@ -19,7 +19,7 @@ from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog
 from pipeprep.tables.field_columns import FieldRows, without_columns
-from pipeprep.tables.mask_files import MaskFolder
+from pipeprep.tables.mask_files import MaskFolder, spare_masks
 from pipeprep.tables.merge import Table
 from pipeprep.tables.run_rows import run_files
 
@@ -62,11 +62,12 @@ def file_changes(
 ) -> list[Fault]:
     """`sample_of_row` is negative for a row whose image has gone, which is reported already."""
     try:
-        if not folder.is_source:
-            source = list_images(open_tree(folder.location, text_encoding), lambda count: None)
+        masks = folder.masks(
+            source, lambda place: list_images(open_tree(place, text_encoding), lambda count: None)
+        )
     except UsageError as error:
         return [Fault("the masks", f"were not found ({error.headline}); name them with --masks")]
-    masks, ids = folder.masks_among(source), texts(contents.labels.ids)
+    ids = texts(contents.labels.ids)
     rows = np.flatnonzero(sample_of_row >= 0)
     paired = folder.pair(masks, samples, {int(sample_of_row[row]): ids[row] for row in rows})
     found = paired[sample_of_row[rows]]
@@ -77,7 +78,7 @@ def file_changes(
         Fault(ids[rows[k]], f"has its mask {'removed' if found[k] == MISSING else 'changed'}")
         for k in np.flatnonzero(hashes != _stored_hashes(contents)[rows])
     ]
-    spare = sorted(masks.names[k] for k in np.setdiff1d(np.arange(len(masks.names)), paired))
+    spare = spare_masks(masks, paired, source)
     known = locate(digests(map(utf8, spare), LEFT_OUT_FILE), contents.left_out) >= 0
     return changes + [
         Fault(name, "is a mask without an image")

@@ -1,5 +1,6 @@
 """Everything that a store holds besides its payloads, whatever its format."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from pipeprep.model.arrays import Array, checksum, digests, utf8
 from pipeprep.model.errors import Fault
 from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import Recipe, Steps
-from pipeprep.model.schema import Schema
+from pipeprep.model.schema import IMAGE, Schema
 
 # A photo's other side, against the one that --size sets.
 _TYPICAL_ASPECTS = {"shorter": 4 / 3, "longer": 3 / 4}
@@ -74,7 +75,11 @@ class Contents:
         """Exact for raw images of one size; otherwise what an average photo comes to."""
         height, width = self.schema[0].size or self.recipe.size or (1, 1)
         width = max(1, round(width * _TYPICAL_ASPECTS.get(self.recipe.fit, 1)))
-        return codecs.typical_bytes(self.recipe, (height, width, self.recipe.depth))
+        image = codecs.typical_bytes(self.recipe, (height, width, self.recipe.depth))
+        others = [one for one in self.schema if one.kind != IMAGE and one.encoding == "raw"]
+        return image + sum(
+            math.prod(one.size or (height, width)) * one.pixel_bytes for one in others
+        )
 
     def identity(self) -> Identity:
         labels = self.labels

@@ -1,7 +1,7 @@
 """Which files are masks, and which image each belongs to.
 
 A mask's *key* is its name less its extension and --mask-suffix. It belongs to the image whose path
-in the source, whose id, or failing those whose name without folders, is that key.
+in the source or whose id is that key; failing those, to the one whose path ends as the key does.
 """
 
 import os
@@ -10,6 +10,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +20,10 @@ import numpy as np
 from pipeprep.files import urls
 from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.files.locations import read_file
-from pipeprep.files.names import from_system
+from pipeprep.files.names import from_system, to_system
+from pipeprep.files.paths import Paths
 from pipeprep.files.tree import File
-from pipeprep.imaging.registry import split_suffix
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
@@ -92,11 +94,32 @@ class MaskFolder:
             return files_where(listing, lambda name: not name.startswith(inside))
         return listing
 
-    def masks_among(self, listing: Listing) -> Listing:
+    def masks(self, source: Listing, list_folder: Callable[[str], Listing]) -> Listing:
+        """Every mask. `source` is the listing of the source, masks included."""
+        if not self.is_source:
+            listing = list_folder(self.location)
+        elif isinstance(source.tree, Paths):
+            listing = self._beside(source.names)
+        else:
+            listing = source
         images = self._prefixes[1] or ()
         return files_where(
             listing, lambda name: not name.startswith(images) and self.key_of(name) is not None
         )
+
+    def _beside(self, paths: list[str]) -> Listing:
+        """A source of single paths lists no masks, so they are looked for in the same folders."""
+        stems, names = {split_suffix(path)[0] for path in paths}, []
+        for folder in {path.removesuffix(os.path.basename(path)) for path in paths}:
+            with suppress(OSError):  # Its images will be reported.
+                found = os.listdir(os.path.expanduser(to_system(folder)) or ".")
+                names += [folder + from_system(name) for name in found]
+        masks = [name for name in sorted(names) if self.key_of(name) in stems]
+        listing = Listing(Paths(masks, os.getcwd()))
+        for file, token in listing.tree.walk():
+            if split_suffix(file.name)[1] in IMAGE_SUFFIXES:
+                listing.add(file, token)
+        return listing
 
     def pair(self, masks: Listing, samples: Samples, ids: dict[int, str]) -> Array:
         """For each sample its mask's place in `masks`, or MISSING. `ids` are by sample."""
@@ -111,7 +134,9 @@ class MaskFolder:
         for sample, stem in enumerate(stems):
             own_name, row_id = posixpath.basename(stem), _composed(ids.get(sample, stem))
             candidates = by_key.get(_composed(samples.names[sample])) or by_key.get(stem)
-            candidates = candidates or by_key.get(row_id)
+            # The image's path may begin with folders that the masks do not repeat.
+            tails = (stem.split("/", cut)[-1] for cut in range(1, stem.count("/")))
+            candidates = candidates or next(filter(None, map(by_key.get, [row_id, *tails])), None)
             if not candidates and uses[own_name] == 1:
                 candidates = by_name.get(own_name)
             if candidates:
@@ -134,10 +159,17 @@ class MaskFolder:
         return found
 
 
+def spare_masks(masks: Listing, paired: Array, source: Listing) -> list[str]:
+    """Those without an image. Paths that are given one by one may well be only some images."""
+    if isinstance(source.tree, Paths):
+        return []
+    return sorted(masks.names[k] for k in np.setdiff1d(np.arange(len(masks.names)), paired))
+
+
 def unmatched(masks: Listing, lacking: list[str], spare: list[str], matched: int) -> DataError:
     """The stop for images without a mask, and masks without an image."""
     no_mask = [Fault(name, "has no mask") for name in lacking]
-    no_image = [Fault(masks.tree.path_of(name), "has no image") for name in sorted(spare)]
+    no_image = [Fault(masks.tree.path_of(name), "has no image") for name in spare]
     advice = f"Add the missing files, or --subset to keep the {matched:,} that match."
     if not matched:
         advice = "A mask is named like its image. Give any ending of its own as --mask-suffix."
@@ -171,4 +203,4 @@ def read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int
 
 
 def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
+    return unicodedata.normalize("NFC", name).replace(os.sep, "/")

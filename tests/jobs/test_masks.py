@@ -232,6 +232,7 @@ def test_a_later_larger_value_is_never_clipped(drawn, path):
         ("a.png", Image.new("RGB", (6, 4), "red"), {"mask_colors": "c.txt"}, "colour 255 0 0"),
         ("a.png", Image.new("LA", (6, 4), (9, 0)), {}, "its transparency or its colours"),
         ("a.tif", Image.new("F", (6, 4), 0.5), {}, "whole numbers"),
+        ("a.png", Image.new("L", (6, 4), 1), {"mask_threshold": 128}, "every mask empty"),
         ("a.png", b"", {}, "a.png: the file is empty"),
         ("b.png", Image.new("L", (6, 4)), {}, "a.jpg  has no mask\n.*b.png  has no image"),
         ("a.png", Image.new("L", (6, 4)), {"mask_colors": "bad.txt"}, "bad.txt, line 2"),
@@ -308,6 +309,38 @@ def test_masks_are_found_wherever_they_lie(drawn):
         packed("images", size=16, masks="masks", overwrite=True)
 
 
+def test_paths_given_one_by_one_find_their_masks(drawn):
+    def check(paths, **options):
+        store = packed(paths, size=16, overwrite=True, **options)
+        assert_masks(store, stretched([drawn[2], drawn[0]]))
+        assert pipeprep.verify("s.h5", source=paths).ok
+
+    paths = ["images/im2.jpg", "images/im0.jpg"]
+    check(paths, masks="masks")
+    pipeprep.resize("images", "small", size=16, masks="masks")
+    check(["small/im2.jpg", "small/im0.jpg"])
+    with pytest.raises(pipeprep.UsageError, match="its own mask"):
+        packed(["masks/im0.png"], "other.h5", masks="masks")
+    shutil.copytree("masks", "images", dirs_exist_ok=True)
+    check(paths, mask_suffix=".png")
+
+
+def test_a_concatenation_has_each_stores_masks_and_geometry(drawn):
+    first = packed("images", "a.h5", size=16, masks="masks")
+    second = packed("images", "b.tfrec", size=16, masks="masks", fit="pad")
+    both = pipeprep.concat([first, second])
+    assert_masks(both, [*first.masks, *second.masks])
+    np.testing.assert_array_equal(both.restore(7, drawn[0]), second.restore(3, drawn[0]))
+
+
+def test_a_config_files_test_set_has_no_masks(drawn):
+    shutil.copytree("images", "unseen")
+    options = 'source = "images"\nstore = "s.h5"\nsize = 16\nmasks = "masks"\nmask_threshold = 2\n'
+    put("job.toml", options + '[test]\nsource = "unseen"\nstore = "test.h5"\n')
+    pipeprep.pack(config="job.toml")
+    assert pipeprep.open("s.h5").masks and pipeprep.open("test.h5").masks is None
+
+
 def test_a_changed_or_damaged_mask_redoes_its_row_alone(drawn, path):
     def again():
         (output,) = pipeprep.pack("images", path, size=16, masks="masks", folds=2).outputs
@@ -368,9 +401,10 @@ def test_folds_are_stratified_by_the_classes_present(path):
         put(f"masks/{number}.png", Image.fromarray(mask))
     store = packed("images", path, masks="masks", folds=5)
     assert store.masks[:].max(axis=(1, 2)).tolist() == classes.tolist()
-    for fold in range(5):
-        found = store.split(fold)[1].masks[:].max(axis=(1, 2))
-        assert np.bincount(found).tolist() == [5, 3, 1, 1]
+    for one in (store, packed(path, "again.h5", folds=5, seed=1)):
+        for fold in range(5):
+            found = one.split(fold)[1].masks[:].max(axis=(1, 2))
+            assert np.bincount(found).tolist() == [5, 3, 1, 1]
 
 
 def test_info_counts_pixels_and_draws_the_masks():

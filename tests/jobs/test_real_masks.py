@@ -63,3 +63,21 @@ def test_the_salt_runs_equal_their_pictures_and_encode_back(real, path):
         picture = np.array(Image.open(folder / "masks" / f"{row['id']}.png"))
         np.testing.assert_array_equal(mask, picture > 0)
         assert pipeprep.to_rle(mask, order="columns") == row["rle_mask"]
+
+
+def test_the_organs_of_a_dataframe_get_a_plane_each(real, path):
+    import pandas as pd
+
+    folder = real / "masks/uw_madison"
+    frame = pd.read_csv(folder / "train.csv")
+    frame["path"] = [str(next(folder.rglob(f"slice_{name[-4:]}_*"))) for name in frame["id"]]
+    options = {"rle": "segmentation", "rle_class": "class", "rle_order": "rows"}
+    store = packed(frame, path, id="path", size=96, **options)
+    assert store.masks.shape == (4, 96, 96, 3) and store.targets is None
+    for _, row in frame.fillna("").iterrows():
+        flat, numbers = np.zeros(310 * 360, np.uint8), list(map(int, row["segmentation"].split()))
+        for start, length in zip(numbers[::2], numbers[1::2], strict=True):
+            flat[start - 1 : start - 1 + length] = 1
+        plane = store.select([row["path"]]).masks[0][..., store.masks.classes.index(row["class"])]
+        np.testing.assert_array_equal(plane, nearest(flat.reshape(310, 360), 96, 96))
+    assert pipeprep.verify(path, source=frame).ok

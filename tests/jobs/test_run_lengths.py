@@ -64,6 +64,14 @@ def test_overlapping_classes_get_a_plane_each(path, count):
     assert pipeprep.verify("with_table.h5", source="small", labels="t.csv").ok
 
 
+def test_where_chooses_among_the_rows_of_an_image():
+    table("a,x,1 1", "a,y,2 1", "b,x,3 1", "c,y,4 1", header="id,rater,runs")
+    store = packed("images", where="rater=y", **OPTIONS)
+    assert store.ids.tolist() == ["a", "c"]
+    assert [pipeprep.to_rle(mask, "rows") for mask in store.masks] == ["2 1", "4 1"]
+    assert pipeprep.verify("s.h5", source="images", labels="t.csv").ok
+
+
 def test_planes_keep_their_meaning():
     options, header = OPTIONS | {"rle_class": "kind"}, "id,kind,runs"
     table("a,cat,1 1", "a,dog,2 1", "b,dog,3 1", header=header)

@@ -11,7 +11,8 @@ padding needs them. A later mask that needs more than the store has changes the 
 from collections.abc import Sequence
 
 from pipeprep.build.job import Job
-from pipeprep.build.masks.from_files import MaskFiles, ResizedMasks
+from pipeprep.build.masks.from_files import MaskFiles
+from pipeprep.build.masks.from_resized import ResizedMasks
 from pipeprep.build.masks.from_runs import RunLengths
 from pipeprep.build.masks.kind import Masks
 from pipeprep.config.option import flag
@@ -37,7 +38,7 @@ def masks_for(job: Job, listing: Listing) -> Masks | None:
         raise UsageError("--mask-threshold cannot go with --mask-colors")
     rules = _rules(settings)
     made = mask_field(listing.resized.schema) if listing.resized else None
-    if made and relative_location(settings.masks or source, source) == ".":
+    if made and (not settings.masks or relative_location(settings.masks, source) == "."):
         return _of_resized_folder(job, made, rules)
     if settings.rle:
         if not settings.rle_order:

@@ -1,7 +1,9 @@
-"""Masks from --masks, and those that `resize` left beside its images."""
+"""Masks from the files that --masks and --mask-suffix name."""
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,29 +13,30 @@ import numpy as np
 from pipeprep.build.fields import Decoded
 from pipeprep.build.job import Job
 from pipeprep.build.masks.kind import Masks, samples_of_rows
+from pipeprep.config.option import flag
 from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples, list_images, read_image
 from pipeprep.files.locations import open_tree
 from pipeprep.files.tree import File, Tree
-from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.mask_values import is_deep, read_mask
 from pipeprep.imaging.orientation import upright
-from pipeprep.imaging.registry import HEAD_BYTES, image_kind, open_picture
+from pipeprep.imaging.registry import HEAD_BYTES, image_kind
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, digests, texts, utf8
-from pipeprep.model.errors import BadImage, DataError, Fault
+from pipeprep.model.errors import BadImage, DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.labels import Labels
-from pipeprep.model.masks import MASK, MaskRules
+from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
-from pipeprep.model.wording import counted, dimensions, listed
+from pipeprep.model.wording import counted, dimensions, listed, printable
+from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
-from pipeprep.tables.mask_files import MaskFolder, unmatched
-from pipeprep.tables.run_rows import run_files
+from pipeprep.tables.mask_files import MaskFolder, spare_masks, unmatched
 
-# A mask's conversions: its size showed that it was drawn upright, or its size could not show it.
-_FOUND_UPRIGHT, _TAKEN_AS_STORED = 1, 2
+# A mask's conversions: its size showed that it was drawn upright, or its size could not show it;
+# some of its values reached the threshold, or it had values and none did.
+_FOUND_UPRIGHT, _TAKEN_AS_STORED, _REACHED, _FELL_SHORT = 1, 2, 4, 8
 _REMOTE_THREADS = 32
 
 
@@ -47,12 +50,7 @@ class MaskFiles(Masks):
     def find_sources(
         self, job: Job, listing: Listing, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
-        if not self.folder.is_source:
-            tree = open_tree(self.folder.location, job.settings.text_encoding)
-            inside = tuple(f"{name}/" for one in job.outputs if (name := one.name_within(tree)))
-            with job.progress.bar("scanning") as advance:
-                listing = list_images(tree, advance, inside)
-        masks = self.folder.masks_among(listing)
+        masks = self.folder.masks(listing, partial(_list_folder, job))
         if not masks.names:
             ending = f" whose names end in {self.folder.suffix!r}" if self.folder.suffix else ""
             raise DataError(f"there are no masks in {masks.tree.label}{ending}")
@@ -61,7 +59,7 @@ class MaskFiles(Masks):
         paired = self.folder.pair(masks, samples, ids)
         found = paired[own_samples]
         lacking = np.flatnonzero(found == MISSING)
-        spare = [masks.names[k] for k in np.setdiff1d(np.arange(len(masks.names)), paired)]
+        spare = spare_masks(masks, paired, listing)
         is_mismatch = bool(spare or (len(lacking) and not job.settings.skip_bad))
         if len(lacking) == len(images) or (is_mismatch and not job.table.subset):
             names = list(map(images.name_of, lacking.tolist()))
@@ -70,8 +68,9 @@ class MaskFiles(Masks):
             names = [samples.names[sample] for sample in own_samples[lacking]]
             images, found = _without(images, lacking, names, spare), found[found != MISSING]
         own = Catalog(_read_ahead(masks), found[:, None], images.labels)
+        _refuse_images_as_masks(images, own)
         self.deep = self._needs_16_bits(own)
-        return images, own
+        return replace(images, notes=(*images.notes, *_unlike(self.rules, job.like))), own
 
     def _needs_16_bits(self, own: Catalog) -> bool:
         """Every header is read: an empty mask may be saved with fewer bits than the others."""
@@ -93,7 +92,8 @@ class MaskFiles(Masks):
         return {"masks": location, "mask_suffix": self.folder.suffix}
 
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
-        values, own_tag = read_mask(files[0], self.rules.mask_threshold, self.rules.mask_colors)
+        threshold = self.rules.mask_threshold
+        values, own_tag = read_mask(files[0], bool(threshold), self.rules.mask_colors)
         orientation, frame, conversions = geometry.orientation, self.rules.mask_frame, 0
         if own_tag != 1 and not self._no_exif:
             orientation = own_tag
@@ -104,11 +104,23 @@ class MaskFiles(Masks):
                 fits_turned = upright(values, orientation).shape == values.shape
                 conversions = _TAKEN_AS_STORED if fits_turned else _FOUND_UPRIGHT
             orientation = 1 if conversions == _FOUND_UPRIGHT else orientation
-        return Decoded(_of_size(upright(values, orientation), geometry.source_size), conversions)
+        if threshold:
+            if peak := int(values.max()):
+                conversions |= _REACHED if peak >= threshold else _FELL_SHORT
+            values = (values >= threshold).view(np.uint8)
+        return Decoded(of_size(upright(values, orientation), geometry.source_size), conversions)
 
     def check(self, entries: Array, labels: Labels) -> None:
-        drawn_upright = texts(labels.ids[entries["conversions"] == _FOUND_UPRIGHT])
-        unclear = texts(labels.ids[entries["conversions"] == _TAKEN_AS_STORED])
+        def ids_with(bit: int) -> list[str]:
+            return texts(labels.ids[entries["conversions"] & bit != 0])
+
+        if (emptied := ids_with(_FELL_SHORT)) and not ids_with(_REACHED):
+            raise DataError(
+                f"--mask-threshold {self.rules.mask_threshold} would leave every mask empty",
+                [Fault(name, "has a mask with only lower values") for name in emptied],
+                "Lower it. For masks of 0 and 1, leave it out.",
+            )
+        drawn_upright, unclear = ids_with(_FOUND_UPRIGHT), ids_with(_TAKEN_AS_STORED)
         if drawn_upright and unclear:
             raise DataError(
                 f"some masks were drawn on the upright image ({listed(drawn_upright, 3)}), and "
@@ -118,54 +130,30 @@ class MaskFiles(Masks):
             )
 
 
-class ResizedMasks(MaskFiles):
-    """Their values have been through the options already; only the geometry is still to do."""
+def _list_folder(job: Job, location: str) -> Listing:
+    tree = open_tree(location, job.settings.text_encoding)
+    inside = tuple(f"{name}/" for output in job.outputs if (name := output.name_within(tree)))
+    with job.progress.bar("scanning") as advance:
+        return list_images(tree, advance, inside)
 
-    def __init__(
-        self, source: str, made: Field, pad: int | None, runs: tuple[str, str | None] | None
-    ) -> None:
-        """`runs` are --rle and --rle-class, if the table that `resize` read is given again."""
-        rules = MaskRules.of(made)
-        rules = rules if pad is None else replace(rules, mask_pad=pad)
-        super().__init__(MaskFolder(source, source, f"_{MASK}.png"), rules, no_exif=True)
-        self._made, self._runs = made, runs
-        self.columns = tuple(filter(None, runs or ()))
 
-    def find_sources(
-        self, job: Job, listing: Listing, samples: Samples, images: Catalog
-    ) -> tuple[Catalog, Catalog]:
-        images, own = super().find_sources(job, listing, samples, images)
-        if self._runs and images.field_rows and listing.resized:
-            ids, recorded = texts(images.labels.ids), listing.resized.files
-            hashes = run_files(images.field_rows, ids, *self._runs).tokens
-            files = own.files_of_rows(np.arange(len(own)))
-            stale = [
-                Fault(name, "has other runs in the table")
-                for name, (file,), now in zip(ids, files, hashes, strict=True)
-                if file and file.name in recorded and recorded[file.name].source != now
-            ]
-            if stale:
-                advice = "Run `pipeprep resize` again."
-                raise DataError(f"the masks in {listing.tree.label} are out of date", stale, advice)
-        return images, own
+def _refuse_images_as_masks(images: Catalog, masks: Catalog) -> None:
+    with suppress(OSError):  # They need not be local files.
+        if os.path.samefile(images.name_of(0), masks.name_of(0)):
+            raise UsageError(
+                f"{printable(images.name_of(0))} would be its own mask",
+                advice="Say how the masks' names end, as in --mask-suffix _mask.",
+            )
 
-    def how_found(self, job: Job) -> dict[str, Any]:
-        runs, classes = self._runs or (None, None)
-        return super().how_found(job) | {"rle": runs, "rle_class": classes}
 
-    def _needs_16_bits(self, own: Catalog) -> bool:
-        return self._made.dtype == "uint16"
-
-    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
-        if not self.rules.channel_axis:
-            return Decoded(_of_size(read_mask(files[0])[0], geometry.source_size))
-        values = np.empty((*geometry.source_size, self._made.depth), self._made.dtype)
-        open_picture(files[0])  # It checks the PNG's checksums.
-        try:
-            decode_into(values, files[0], "png")
-        except (OSError, ValueError):
-            raise BadImage("changed since `pipeprep resize` wrote it") from None
-        return Decoded(values)
+def _unlike(rules: MaskRules, like: Contents | None) -> list[str]:
+    """--like repeats only what is done to images."""
+    field = mask_field(like.schema) if like else None
+    return [
+        f"The masks of the --like store were made with another {flag(name)} than these."
+        for name in ("mask_threshold", "mask_colors", "mask_pad")
+        if field and getattr(MaskRules.of(field), name) != getattr(rules, name)
+    ]
 
 
 def _read_ahead(masks: Listing) -> Listing:
@@ -191,7 +179,7 @@ def _has_16_bits(tree: Tree, file: File) -> bool:
         return False  # It is reported when its row is made.
 
 
-def _of_size(values: Array, size: Size) -> Array:
+def of_size(values: Array, size: Size) -> Array:
     if values.shape[:2] != size:
         raise BadImage(
             f"it is {dimensions(values.shape[:2])} and its image is {dimensions(size)}; use the "

@@ -51,12 +51,15 @@ class Masks(FieldKind):
             values = nearest.fitted(values, geometry, self.rules.mask_pad, field.dtype)
         return values
 
-    def classes_in(self, field: Field, values: Array) -> Array:
-        present = np.flatnonzero(self.rules.pixel_counts(values))
-        if self.rules.channel_axis:
-            return present
-        classes: Array = present[(present != 0) & (present != self.rules.mask_pad)]
-        return classes
+
+def classes_in(field: Field, values: Array) -> Array:
+    """The numbers of the classes in one stored mask, less the background and the padding."""
+    rules = MaskRules.of(field)
+    present = np.flatnonzero(rules.pixel_counts(values))
+    if rules.channel_axis:
+        return present
+    classes: Array = present[(present != 0) & (present != rules.mask_pad)]
+    return classes
 
 
 def samples_of_rows(samples: Samples, images: Catalog) -> Array:
