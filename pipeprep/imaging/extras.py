@@ -1,6 +1,5 @@
 """The extras that decoders need, each asked for in one message."""
 
-from functools import cache
 from importlib.util import find_spec
 
 from pipeprep.model.errors import MissingExtra
@@ -12,7 +11,6 @@ _EXTRAS = {
 }
 
 
-@cache
 def require_extra(extra: str, purpose: str) -> None:
     """Imports nothing, as it may be a child process that uses the libraries."""
     if missing := [module for module in _EXTRAS[extra] if not find_spec(module)]:

@@ -29,13 +29,15 @@ _SIGKILL = 9
 
 
 class _Child:
-    def __init__(self, shows_output: bool) -> None:
+    def __init__(self, runs_user_code: bool) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path)],
+            [sys.executable, "-c", _START, *map(os.path.abspath, sys.path)],
+            # On Windows, an idle child would keep the working folder from being removed.
+            cwd=None if runs_user_code else sys.prefix,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # Libraries print remarks that name no file, and that may quote a patient's record.
-            stderr=None if shows_output else subprocess.DEVNULL,
+            stderr=None if runs_user_code else subprocess.DEVNULL,
             env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
             pipesize=_PIPE_BYTES,
             # Ctrl-C is the parent's to handle.
@@ -102,7 +104,7 @@ class Isolated:
     def _call(self, method: str, arguments: tuple[object, ...], fresh: bool) -> Any:
         if self._child is None:
             child = None if fresh else _borrowed(self._user_code)
-            self._child = child or _Child(shows_output=bool(self._user_code))
+            self._child = child or _Child(runs_user_code=bool(self._user_code))
             try:
                 self._ask(self._child, _CREATE, *self._creation)
             except Exception:

@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 from pipeprep.imaging import orientation
-from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
+from pipeprep.imaging.pixels import Pixels, as_array, full_scale, has_alpha, to_depth, to_plane
 from pipeprep.imaging.png_values import plain_values
 from pipeprep.imaging.registry import image_kind, open_picture
-from pipeprep.model import limits
+from pipeprep.model import conversions, limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, PipeprepError
 from pipeprep.model.geometry import FULL
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from pipeprep.imaging.decoders.picture import Picture
 
 _READ_BY_PILLOW = ("PNG", "GIF", "BMP", "TIFF")
+_SCALED_FOR_VIEWING = ("Netpbm", "DICOM")
+_SEVERAL_FRAMES = "it has several pages or frames; save it as one, with a number for a class"
 _WIDE_MODES = ("I", "F")
 _PNG_BITS = 24  # the place of the bit depth in a PNG file
 
@@ -75,6 +77,11 @@ def _pixels(
         plain = plain_values(data, palette_too=not (as_levels or colors))
         if plain is not None:
             return plain, picture.orientation
+    if picture.kind in _SCALED_FOR_VIEWING:
+        numbers = picture.values().numbers
+        if picture.conversions & conversions.FIRST_FRAME:
+            raise BadImage(_SEVERAL_FRAMES)
+        return (numbers if numbers.dtype == np.uint8 else _whole_numbers(numbers)), 1
     image = None
     if picture.kind in _READ_BY_PILLOW:
         image = _only_frame(Image.open(io.BytesIO(data), formats=[picture.kind]))
@@ -109,7 +116,7 @@ def _wide_tiff(data: bytes) -> Image.Image | None:
     return image if is_wide else None
 
 
-def _whole_numbers(image: Image.Image) -> Array:
+def _whole_numbers(image: Pixels) -> Array:
     values = as_array(image)
     if not 0 <= values.min() <= values.max() <= 65535 or (values % 1).any():
         raise BadImage(
@@ -121,7 +128,7 @@ def _whole_numbers(image: Image.Image) -> Array:
 
 def _only_frame(image: Any) -> Any:
     if getattr(image, "is_animated", False):
-        raise BadImage("it has several pages or frames; save it as one, with a number for a class")
+        raise BadImage(_SEVERAL_FRAMES)
     return image
 
 

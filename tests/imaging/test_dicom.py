@@ -170,3 +170,12 @@ def test_real_files_agree_with_dcmtk(real):
     for file in files:
         difference = pixels_of(file.read_bytes()).astype(int) - as_dcmtk_shows(file)
         assert np.abs(difference).max() <= 1, file
+
+
+def test_a_mask_keeps_its_numbers_where_an_image_would_be_scaled():
+    classes = ramp(0, 3, (6, 8), "uint8")
+    for name, mask in {"a": dicom(classes), "b": b"P5 8 6 3\n" + classes.tobytes()}.items():
+        put(f"in/{name}.dcm", dicom(ramp(shape=(6, 8))))
+        put(f"masks/{name}", mask)
+    store = packed("in", masks="masks")
+    assert all(np.array_equal(store.masks[row], classes) for row in range(2))

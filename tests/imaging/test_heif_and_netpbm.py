@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageCms, features
 
 import pipeprep
-from tests.drawing import encoded, photo, put
+from tests.drawing import encoded, noise, photo, put
 from tests.helpers import packed, pixels_of, psnr
 
 HAS_AVIF = "avif" in features.get_supported_modules()
@@ -106,3 +106,11 @@ def test_netpbm_is_scaled_by_its_own_white(variant, white):
 def test_in_a_bitmap_one_is_black():
     for data in (b"P1\n2 1\n1 0\n", b"P4\n2 1\n\x80"):
         assert pixels_of(data, mode="gray").ravel().tolist() == [0, 255]
+
+
+@pytest.mark.parametrize("save", [heic, avif])
+def test_a_zeroed_block_is_damage_and_a_flat_image_is_not(save):
+    data = save(noise(128, 128))
+    with pytest.raises(pipeprep.DataError, match=r"damaged .*zeros"):
+        pixels_of(data[:-4000] + bytes(2048) + data[-1952:])
+    assert not pixels_of(save(Image.new("RGB", (1500, 1500))), size=4).any()

@@ -28,6 +28,7 @@ from pipeprep.model.wording import byte_size
 
 _GRAY, _PALETTE = ("MONOCHROME1", "MONOCHROME2"), "PALETTE COLOR"
 _COLOR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
+_PIXEL_DATA_TAG = b"\xe0\x7f\x10\0"
 _LEFT_IN_PLACE_BYTES = 4096  # Longer values, such as the pixels, are not copied out of the file.
 
 
@@ -38,6 +39,8 @@ class Dicom(Picture):
             io.BytesIO(self.data), defer_size=_LEFT_IN_PLACE_BYTES, force=True
         )
         if "Rows" not in header:
+            if _PIXEL_DATA_TAG in self.data:  # pydicom gives nothing of a file cut in its pixels.
+                raise BadImage(ENDS_EARLY)
             raise BadImage("the DICOM file holds no image (a report or a plan?), or ends early")
         self._frame = frame = Frame(header, self.data, self.lenient)
         self.height, self.width = int(header.Rows), int(header.Columns)

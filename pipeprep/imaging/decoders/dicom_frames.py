@@ -129,7 +129,7 @@ class Frame:
         if END not in coded[-64:]:
             raise BadImage(ENDS_EARLY)
         shape = self._shape if self.samples > 1 else self._shape[:2]
-        out = np.zeros(shape, "u1" if _jpeg_precision(coded) <= 8 else "u2")
+        out = np.empty(shape, "u1" if _jpeg_precision(coded) <= 8 else "u2")
         if self._syntax in uid.JPEGLSTransferSyntaxes:
             stored = imagecodecs.jpegls_decode(coded, out=out)
         elif self.samples == 1 or self.gives_rgb:
