@@ -31,7 +31,10 @@ def with_targets(labels: Labels, given: Any, classes: Sequence[str] | None) -> L
     old = labels.target if classes is None else None
     names = list(old.classes or []) if old else _class_names(classes)
     values = _for_each_row(given, labels, "with_targets")
-    if values.dtype.kind in "OSUT" and values.ndim == 1:
+    header = list(map(str, getattr(given, "columns", ())))
+    if names and sorted(header) == sorted(names):  # A DataFrame with a column for each class.
+        values = values[:, [header.index(name) for name in names]]
+    if values.dtype.kind in "OSUTu" and values.ndim == 1:
         values = _cells(values)
     if values.shape == (0,):
         values = values.astype(np.int64)

@@ -57,7 +57,10 @@ def rows_with(value: Any, cells: Array, name: str) -> Array:
     """A mask of the rows of a column that hold this value, or one of a list of values."""
     chosen = np.zeros(len(cells), bool)
     for one in value if isinstance(value, list | tuple | set | np.ndarray) else [value]:
-        matches = cells == (utf8(str(one)) if is_text(cells) else one)
+        if is_text(cells):
+            matches = cells == utf8(str(one))
+        else:  # A number may come as text, such as from a command line.
+            matches = (cells.astype(str) if isinstance(one, str) else cells) == one
         if not np.any(matches):
             present = readable(np.unique(cells[~blanks(cells)]))
             raise UsageError(f"there is no {printable(name)} {one!r}, only {listed(present)}")

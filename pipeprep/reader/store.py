@@ -238,7 +238,9 @@ class Store:
     def split(self, fold: Any = 0, column: str = FOLD) -> tuple["Store", "Store"]:
         """(training, validation) views: validation has the rows whose `column` holds `fold`."""
         if column == FOLD and self.labels.folds is None:
-            raise UsageError(f"{self.path} has no fold column; pack it again with --folds 5")
+            raise UsageError(
+                f"{self.path} has no fold column; pack it again with --folds 5, or give column="
+            )
         name = named_column(str(column), self.labels.columns, "split")
         held_out = rows_with(fold, self.labels.columns[name], name)
         return self.subset(~held_out), self.subset(held_out)

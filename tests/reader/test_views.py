@@ -46,7 +46,7 @@ def test_split_takes_any_column(pets):
     rest, chosen = pets.split("val", column="Split")
     assert numbers(rest) == [0, 1, 2, 6, 7, 8] and numbers(chosen) == [3, 4, 5]
     assert numbers(pets.split([2, 5], column="age")[1]) == [2, 5]
-    assert numbers(pets.with_columns(fold=np.arange(9) % 4).split(1)[1]) == [1, 5]
+    assert numbers(pets.with_columns(fold=np.arange(9) % 4).split("1")[1]) == [1, 5]
     with pytest.raises(UsageError, match="no split 'test', only train, val"):
         pets.split("test", column="split")
     with pytest.raises(UsageError, match="no column 'part'"):
@@ -104,6 +104,11 @@ def test_a_series_indexed_by_id_is_matched_to_the_ids(pets):
     assert np.allclose(pets.with_columns(score=scores).table["score"], np.arange(9) / 10)
     with pytest.raises(UsageError, match="lacks 1 id: im0"):
         pets.with_targets(scores[:-1])
+
+
+def test_a_dataframes_columns_are_matched_to_the_classes(pets):
+    frame = pd.DataFrame({"fox": [0.5] * 9, "cat": 0.125, "dog": 0.375})
+    assert pets.with_targets(frame).targets[0].tolist() == [0.125, 0.375, 0.5]
 
 
 def test_with_columns_takes_what_numpy_and_pandas_give(pets):
