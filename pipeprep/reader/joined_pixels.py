@@ -99,14 +99,17 @@ def _common_field(sources: list[PixelSource]) -> Field:
     fields = [source.field for source in sources]
     sizes = {field.size for field in fields}
     stored = [source.files[0].stored for source in sources]
-    channels = [one.contents.recipe.channels for one in stored]
+    recipes = [one.contents.recipe for one in stored]
+    planes = [recipe.channels or recipe.bands or recipe.window for recipe in recipes]
     if (
         len({(field.dtype, field.depth) for field in fields}) > 1
         or (len(sizes) > 1 and None not in sizes)
-        or len(set(channels) - {()}) > 1
+        or len({recipe.channels for recipe in recipes} - {()}) > 1
+        # Another sensor may number its bands otherwise, so only another order is surely wrong.
+        or len(set(planes)) > len(set(map(frozenset, planes)))
     ):
         faults = []
-        for one, field, names in zip(stored, fields, channels, strict=True):
+        for one, field, names in zip(stored, fields, planes, strict=True):
             named = f" ({listed(names)})" if names else ""
             faults.append(Fault(one.path.name, f"{dimensions(field.shape)} {field.dtype}{named}"))
         raise UsageError(

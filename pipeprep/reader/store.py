@@ -6,7 +6,6 @@ to make another view changes the numbers or the labels, and shares the pixels.
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,15 +13,14 @@ from typing import Any, Self
 import numpy as np
 
 from pipeprep.config.option import Location
-from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, checksum, readable, text_array
-from pipeprep.model.errors import BadImage, UsageError
+from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import FOLD, Labels, named_column
 from pipeprep.model.masks import MASK
-from pipeprep.model.recipe import Recipe, Steps
+from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE
-from pipeprep.model.wording import counted, dimensions, listed
+from pipeprep.model.wording import counted, dimensions
 from pipeprep.reader.decoded import CachedPixels, PixelSource, StoredPixels
 from pipeprep.reader.given_labels import places_of, with_columns, with_targets
 from pipeprep.reader.joined_labels import join_labels
@@ -302,57 +300,9 @@ class Store:
         `image` is a path or a file's bytes; for a --channels store, one for each channel in order.
         A store made with a transform or with --decode must be given it again.
         """
-        from pipeprep.imaging.sample import Sample
-        from pipeprep.imaging.transform import check_given_again, load_transform
-        from pipeprep.imaging.user_decoder import check_decoder_given, load_decoder
+        from pipeprep.reader.prepare import prepare  # Reading alone has no need of the decoders.
 
-        steps, loaded = self._common_steps(), load_transform(transform)
-        check_given_again(steps, loaded, "it again as transform=")
-        if loaded and not any(step.transform for step in steps):
-            raise UsageError("this store was made without a transform")
-        decoder = load_decoder(decode)
-        check_decoder_given(steps, decoder, "it again as decode=")
-        if decoder and not steps[0].decode:
-            raise UsageError("this store was made without --decode")
-        given = list(image) if isinstance(image, list | tuple) else [image]
-        if len(given) != max(1, len(steps[0].channels)):
-            raise UsageError(
-                f"prepare needs a file for each of: {listed(steps[0].channels or ['image'])}"
-            )
-        if not all(
-            isinstance(one, str | os.PathLike | bytes | bytearray | memoryview) for one in given
-        ):
-            raise UsageError(
-                f"prepare takes a path or a file's bytes, not {type(given[0]).__name__}"
-            )
-        files = [
-            Path(os.path.expanduser(one)).read_bytes()
-            if isinstance(one, str | os.PathLike)
-            else bytes(one)
-            for one in given
-        ]
-        rendered = Sample(files, steps[0], decoder=decoder).render(steps, loaded)
-        if self.pixels.field.size and rendered.shape != self.image_shape:
-            raise BadImage(
-                f"the image is {dimensions(rendered.shape)}, and this store, packed without "
-                f"--size, holds {dimensions(self.image_shape)}"
-            )
-        prepared = np.empty(rendered.shape, self.dtype)
-        decode_into(prepared, rendered.payloads[0], self.recipe.encoding)
-        return prepared
-
-    def _common_steps(self) -> Steps:
-        """The first store's, if the others differ from them in no more than their encoding."""
-        chains = [stored.contents.steps for stored in self.all_stored]
-        decoded = {
-            (*steps[:-1], replace(steps[-1], encoding="raw", quality=Recipe.quality))
-            for steps in chains
-        }
-        if len(decoded) > 1:
-            raise UsageError(
-                f"the stores in {self.name} have different recipes; call prepare on one of them"
-            )
-        return chains[0]
+        return prepare(self.all_stored, self.pixels.field, image, transform, decode)
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows = None if self._is_whole else self.rows

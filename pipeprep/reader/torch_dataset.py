@@ -179,8 +179,8 @@ def _check_form(form: str, store: Store, normalize: Normalize) -> None:
     if store.masks is not None and store.masks.rules.channel_axis:
         raise UsageError('a PIL image cannot hold the planes of these masks; use image="numpy"')
     depth = store.image_shape[2]
-    # Pillow would take the last of two or four --channels for transparency.
-    is_color = depth == 3 or (depth == 4 and not store.recipe.channels)
+    # Pillow would take the last of two or four channels or bands for transparency.
+    is_color = depth == 3 or (depth == 4 and not store.recipe.planes)
     if not (store.dtype == np.uint8 and is_color) and not (
         depth == 1 and store.dtype != np.float16
     ):

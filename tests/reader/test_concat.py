@@ -100,6 +100,64 @@ def test_images_that_differ_are_refused(pets, options):
         concat([pets, store_of("b.h5", "label|cat|dog", **options)])
 
 
+def test_channels_in_another_order_are_refused():
+    for number, name in enumerate(("red", "blue")):
+        put(f"in/a_{name}.png", noise(8, 8, number).convert("L"))
+    first, second = (
+        packed("in", f"{names[0]}.h5", channels=names)
+        for names in (["red", "blue"], ["blue", "red"])
+    )
+    with pytest.raises(UsageError, match=r"red.h5  8x8x2 uint8 \(red, blue\)"):
+        concat([first, second])
+    put("bands/a.tif", noise(8, 8))
+    first, second = (packed("bands", f"{k}.h5", bands=k) for k in ("1,2,3", "3,2,1"))
+    with pytest.raises(UsageError, match=r"\(3, 2, 1\)"):
+        concat([first, second])
+
+
+@pytest.mark.parametrize("cache", [None, "ram"])
+def test_a_loader_resizes_each_row_as_its_own_store_would(cache):
+    from pipeprep.reader.torch import Loader
+
+    for n in range(3):
+        put(f"in/{n}.png", noise(130 + 16 * n, 128, n))
+    stores = [
+        packed("in", "a.h5", size=128, fit="shorter", encoding="jpeg"),
+        packed("in", "b.npy", size=24),
+        packed("in", "c.tfrec", size=40, fit="longer", encoding="png"),
+    ]
+
+    def images(view):
+        return next(iter(Loader(view, 9, size=16, cache=cache)))[0].numpy()
+
+    rows = np.random.default_rng(0).permutation(9)
+    expected = np.concatenate(list(map(images, stores)))[rows]
+    assert np.array_equal(images(concat(stores).subset(rows)), expected)
+
+
+def test_large_raw_rows_go_to_their_places_and_are_checked(textured):
+    stores = [
+        packed(textured.images, name, size=size, encoding="raw")
+        for size in (16, 80)
+        for name in (f"{size}.h5", f"{size}.tfrec")
+    ]
+    rows = np.random.default_rng(0).permutation(46)
+    for pair in (stores[:2], stores[2:]):
+        joined = concat(pair)
+        assert np.array_equal(joined[rows], np.concatenate([one[:] for one in pair])[rows])
+        damage_row(pair[1].path, 3)
+        with pytest.raises(pipeprep.StoreError, match=f"image {pair[1].ids[3]} is damaged"):
+            joined[rows]
+
+
+def test_weights_come_from_a_column_of_the_view(pets, wild):
+    from pipeprep.reader.torch import Loader
+
+    joined = concat([pets.with_columns(weight=0), wild.with_columns(weight=1)])
+    batch = next(iter(Loader(joined, 7, weights="weight", keys=["row"])))
+    assert set(batch["row"].tolist()) <= {4, 5, 6}
+
+
 def test_only_a_list_of_stores_is_taken(pets):
     for wrong in ([], pets, "pets.h5", ["pets.h5"], None):
         with pytest.raises(UsageError, match="list of one or more open stores"):
