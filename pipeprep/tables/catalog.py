@@ -113,6 +113,9 @@ def read_catalog(
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
     if settings.target_type not in (None, "class"):
         raise UsageError(f"--target-type {settings.target_type} needs a table: add --labels FILE")
+    # Where another field is what is learnt, one folder such as images/ is no class.
+    if needs.give_target and len({name.partition("/")[0] for name in samples.names}) == 1:
+        settings = settings.changed(no_target=True)
     return _from_folders(listing, samples, settings, like)
 
 

@@ -196,7 +196,7 @@ def doubt_about_number_lists(lists: dict[str, list[int]]) -> Doubt | None:
     if all(length % 2 == 0 for length in lengths) and (
         largest >= 100 or (max(lengths) > 2 and all(map(_are_runs, lists.values())))
     ):
-        correction = "If they are masks, use --rle; name another --target, or add --no-target"
+        correction = "If they are masks, use --rle. Or name another --target, add --no-target"
         return Doubt(
             "run-length masks, places or classes?", several, (_CLASSES, _VECTOR), correction
         )

@@ -1,5 +1,6 @@
 """Masks from files: their values, their geometry, their stops, and their life in a store."""
 
+import io
 import shutil
 import struct
 import zlib
@@ -12,7 +13,7 @@ from PIL import Image, ImageOps
 
 import pipeprep
 from pipeprep.imaging.png_chunks import SIGNATURE, chunk
-from tests.drawing import photo, put
+from tests.drawing import encoded, photo, put
 from tests.helpers import bytes_of, cli, flip, packed
 
 NEAREST = Image.Resampling.NEAREST
@@ -184,6 +185,9 @@ def test_values_are_kept_whatever_the_file():
     for name in ("a.png", "a.gif", "a.bmp", "a.tif"):
         np.testing.assert_array_equal(one_mask(palette, name), values)
     np.testing.assert_array_equal(one_mask(Image.fromarray(values).convert("RGBA")), values)
+    webp = encoded(Image.fromarray(values), "WEBP", lossless=True)
+    np.testing.assert_array_equal(one_mask(webp, "a.webp"), values)
+    np.testing.assert_array_equal(one_mask(Image.fromarray(values).convert("RGB"), "a.tif"), values)
     np.testing.assert_array_equal(one_mask(Image.fromarray(values > 2)), values > 2)
     np.testing.assert_array_equal(
         one_mask(Image.fromarray(values > 2), mask_threshold=128), values > 2
@@ -323,6 +327,24 @@ def test_paths_given_one_by_one_find_their_masks(drawn):
         packed(["masks/im0.png"], "other.h5", masks="masks")
     shutil.copytree("masks", "images", dirs_exist_ok=True)
     check(paths, mask_suffix=".png")
+
+
+def test_the_one_folder_beside_the_masks_is_no_class(drawn):
+    store = packed(".", size=16, masks="masks")
+    assert store.targets is None and store.ids[0] == "images/im0"
+    assert_masks(store, stretched(drawn))
+
+
+def from_npy(data):
+    return np.load(io.BytesIO(data))
+
+
+def test_masks_go_with_images_that_the_user_decodes(drawn):
+    for number, mask in enumerate(drawn):
+        np.save(put(f"arrays/im{number}.npy", b""), mask.astype(np.uint16) * 100)
+    options = {"decode": from_npy, "window": "minmax", "masks": "masks"}
+    assert_masks(packed("arrays", size=16, **options), stretched(drawn))
+    assert pipeprep.verify("s.h5", source="arrays").ok
 
 
 def test_a_concatenation_has_each_stores_masks_and_geometry(drawn):
