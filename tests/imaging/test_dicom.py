@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
-from PIL import Image
+from PIL import Image, features
 from pydicom import uid
 
 import pipeprep
@@ -16,6 +16,9 @@ from tests.imaging.scans import PATIENT, SYNTAXES, dicom, item, ramp, windowed
 
 CT = {"RescaleSlope": 2, "RescaleIntercept": -100, "WindowCenter": [40, 5], "WindowWidth": [400, 9]}
 PYDICOM_FILES = Path(pydicom.__file__).parent / "data" / "test_files"
+needs_full_pillow = pytest.mark.skipif(
+    not features.check("jpg_2000"), reason="pydicom decodes only with a Pillow that has JPEG 2000"
+)
 
 
 def gray(data, **options):
@@ -129,6 +132,7 @@ def test_a_missing_extra_is_one_message():
     assert said == "DICOM needs pipeprep's `dicom` extra: pip install pydicom\n"
 
 
+@needs_full_pillow
 @pytest.mark.parametrize(
     "name",
     "examples_ybr_color examples_palette examples_jpeg2k examples_rgb_color SC_rgb_jpeg_dcmtk "
@@ -160,6 +164,7 @@ def as_dcmtk_shows(file):
     return np.asarray(Image.open("shown.pnm").convert("RGB"))
 
 
+@needs_full_pillow
 @pytest.mark.skipif(not shutil.which("dcmj2pnm"), reason="needs DCMTK")
 def test_real_files_agree_with_dcmtk(real):
     names = (
@@ -179,3 +184,11 @@ def test_a_mask_keeps_its_numbers_where_an_image_would_be_scaled():
         put(f"masks/{name}", mask)
     store = packed("in", masks="masks")
     assert all(np.array_equal(store.masks[row], classes) for row in range(2))
+
+
+def test_the_store_is_the_same_for_any_number_of_workers():
+    for number in range(12):
+        put(f"in/{number}.dcm", dicom(ramp(high=100 * number), SYNTAXES[number % len(SYNTAXES)]))
+    for jobs in (1, 3):
+        pipeprep.pack("in", f"{jobs}.npy", size=16, jobs=jobs, quiet=True)
+    assert bytes_of("1.npy") == bytes_of("3.npy")
