@@ -240,7 +240,7 @@ class Store:
                 f"{self.path} has no fold column; pack it again with --folds 5, or give column="
             )
         name = named_column(str(column), self.labels.columns, "split")
-        held_out = rows_with(fold, self.labels.columns[name], name)
+        held_out = rows_with(fold, self.labels.columns[name], str(column))
         return self.subset(~held_out), self.subset(held_out)
 
     def with_targets(self, targets: Any, classes: Sequence[str] | None = None) -> "Store":
