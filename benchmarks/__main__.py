@@ -7,7 +7,20 @@ from pathlib import Path
 
 import joblib
 
-from benchmarks import dicom, gil, gpu, inputs, masks, overheads, quality, reading, views, writing
+from benchmarks import (
+    augmenting,
+    dicom,
+    gil,
+    gpu,
+    inputs,
+    masks,
+    options,
+    overheads,
+    quality,
+    reading,
+    views,
+    writing,
+)
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -18,6 +31,9 @@ SUITES = {
     "quality": quality.quality,
     "readers": reading.readers,
     "concat": views.concatenation,
+    "crops": augmenting.crops,
+    "recipe": augmenting.recipe,
+    "options": options.options,
     "overheads": overheads.overheads,
     "scale": overheads.scale,
     "cluster": overheads.cluster,

@@ -1,0 +1,93 @@
+"""What each of the readers' options costs, alone and all together, through each adapter."""
+
+import time
+
+import numpy as np
+
+import pipeprep
+from benchmarks.augmenting import labelled_store
+from benchmarks.harness import Bench, table
+from pipeprep.reader.augment import Augment
+
+_BATCH, _SECONDS = 64, 0.3
+# The rows that are packed, and how often a view repeats them so that an epoch outlasts the timing.
+_STORES = {32: (3000, 400), 224: (2000, 30), 512: (500, 30)}
+_KINDS = {
+    "hflip": True,
+    "vflip": True,
+    "rot90": True,
+    "crop": True,
+    "rotate": 45,
+    "shift": 0.06,
+    "zoom": 0.1,
+    "shear": 10,
+    "brightness": 0.2,
+    "contrast": 0.2,
+    "saturation": 0.2,
+    "hue": 0.05,
+    "blur": 0.01,
+    "cutout": (4, 0.125),
+}
+
+
+def _cases(size: int) -> dict[str, dict[str, object]]:
+    others = {
+        "normalize": {"normalize": "imagenet"},
+        "normalize, float16": {"normalize": "imagenet", "dtype": "float16"},
+        "columns": {"columns": ["age"]},
+        "balance": {"balance": True},
+        "cache": {"cache": "ram"},
+        "size, 3/4": {"size": size * 3 // 4},
+        "each, idle": {"each": lambda image, rng: image},
+    }
+    together = {name: value for options in others.values() for name, value in options.items()}
+    return {
+        "nothing": {},
+        **{name: {"augment": Augment(**{name: amount})} for name, amount in _KINDS.items()},
+        "hflip, vflip": {"augment": "hflip vflip"},
+        **others,
+        "weights": {"weights": "age"},
+        "all together": together | {"augment": Augment(**_KINDS)},
+    }
+
+
+def _rate(batches, warm_up: int) -> float:
+    running = iter(batches)
+    for _ in range(warm_up):
+        next(running)
+    started, count = time.perf_counter(), 0
+    # What was read ahead has been used up in warming, since the loop does nothing else.
+    for _ in running:
+        count += _BATCH
+        if count >= 8 * _BATCH and time.perf_counter() - started > _SECONDS:
+            break
+    return count / (time.perf_counter() - started)
+
+
+def _writing_floats(images: np.ndarray):
+    """One thread, from bytes in RAM into floats that exist already."""
+    floats = np.empty((_BATCH, *images.shape[1:]), np.float32)
+    while True:
+        for start in range(0, len(images) - _BATCH + 1, _BATCH):
+            floats[:] = images[start : start + _BATCH]
+            yield floats
+
+
+def options(bench: Bench) -> str:
+    from pipeprep.reader.keras import Batches, tf_dataset
+    from pipeprep.reader.torch import Loader
+
+    out, header, rates = bench.scratch(), [], {}
+    for size, (count, copies) in _STORES.items():
+        store = pipeprep.open(labelled_store(bench, out / f"{size}.h5", size=size, subset=count))
+        floats = _rate(_writing_floats(store[:]), 2)
+        view = store.subset(np.tile(np.arange(count), copies))
+        for adapter in (Loader, Batches, tf_dataset):
+            header.append(f"{adapter.__name__}, {size} px")
+            for name, given in _cases(size).items():
+                warm_up = 4 * count // _BATCH if name == "cache" else 4
+                batches = adapter(view, _BATCH, shuffle=True, seed=0, **given)
+                rates.setdefault(name, []).append(_rate(batches, warm_up))
+            rates.setdefault("NumPy writing those floats", []).append(floats)
+    rows = [[name, *(f"{rate:,.0f}" for rate in line)] for name, line in rates.items()]
+    return table(["images/s, raw", *header], rows)
