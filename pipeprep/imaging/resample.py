@@ -50,6 +50,11 @@ def resample_planes(pixels: Array, box: Box, size: Size) -> Array:
 
     float16 comes back as float32.
     """
+    # Each resizer copies what it is given, so leave out the lines that the filter does not reach.
+    left, top, right, bottom = box
+    reach = 2 + (bottom - top) / size[0]
+    first = max(0, int(top - reach))
+    pixels, box = pixels[first : int(bottom + reach)], (left, top - first, right, bottom - first)
     depth = pixels.shape[2]
     if pixels.dtype == np.float16:
         pixels = pixels.astype(np.float32)

@@ -16,6 +16,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import PipeprepError, StoreError, UsageError
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import byte_size, listed
+from pipeprep.reader.buffers import Buffers
 from pipeprep.reader.mapped import MappedFiles
 from pipeprep.store.formats.contract import Stored
 from pipeprep.system.memory import physical_memory
@@ -119,6 +120,7 @@ class StoredPixels(PixelSource):
         self.row_bytes = int(sizes.prod(axis=1).mean() * self.field.pixel_bytes)
         self.total_bytes = int(entries["length"].sum())
         self.payload_bytes = self.total_bytes / len(entries)
+        self._runs = Buffers(max(_RUN_BYTES, self.row_bytes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredPixels, (self._files, self.field.name)
@@ -170,7 +172,9 @@ class StoredPixels(PixelSource):
 
     def _copied(self, rows: Array) -> Array | list[Array]:
         if self.field.size:
-            return self.read(rows)
+            run = self._runs.take((len(rows), *self.field.size, self.field.depth), self.dtype)
+            self.read_into(run, rows)
+            return run
         depth, sizes = self.field.depth, self.sizes(rows).tolist()
         images = [np.empty((height, width, depth), self.dtype) for height, width in sizes]
         self._files.copy_into([one.reshape(-1).view(np.uint8) for one in images], self._cells(rows))

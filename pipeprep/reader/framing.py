@@ -1,6 +1,7 @@
 """A `Framing`, applied on the processor: each row is cropped, turned and warped into its batch."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from pipeprep.reader.draws import FLIP_COLUMNS, FLIP_ROWS, SWAP_AXES, Framing
 from pipeprep.reader.opencv import apply_into, opencv
 
 # Samples are turned this much at a time, to stay in the processor's cache.
-_TURNED_BYTES = 400_000
+_TURNED_BYTES = 800_000
 # A warp looks at four pixels, so past this step it would alias, and the row is shrunk first.
 LARGEST_WARP_STEP = 1.25
 _SHRINKS = np.array([1, 2, 4, 8])
@@ -90,8 +91,29 @@ def turned(images: Array, turn: int) -> Array:
         images = _copied(swapped[:, :, ::-1] if turn & FLIP_COLUMNS else swapped)
     elif turn & FLIP_COLUMNS:
         # Reversing every axis is one long run for NumPy, and undoing the other two costs nothing.
-        images = _copied(images[::-1, ::-1, ::-1])[::-1, ::-1]
+        images = _reversed(images)[::-1, ::-1]
     return images[:, ::-1] if turn & FLIP_ROWS else images
+
+
+def _reversed(images: Array) -> Array:
+    """A copy of `images[::-1, ::-1, ::-1]`. This is most of the cost of a flip."""
+    if images.shape[3] != 3 or images.itemsize != 1 or images.size % 8:
+        return _copied(images[::-1, ::-1, ::-1])
+    # Taking words from the end, in the other byte order, reverses all the bytes with SIMD.
+    values = images.reshape(-1).view(">u8")[::-1].astype("<u8").view(np.uint8)
+    # That also swaps each pixel's first and last channel, which an XOR swap undoes.
+    firsts, lasts = values[:-2], values[2:]
+    difference = firsts ^ lasts
+    difference &= _first_channels(len(firsts).bit_length())[: len(firsts)]
+    firsts ^= difference
+    lasts ^= difference
+    return values.reshape(images.shape)
+
+
+@cache
+def _first_channels(bits: int) -> Array:
+    """A mask of every third byte, at least 2 ** bits long."""
+    return np.tile(np.array([255, 0, 0], np.uint8), 2**bits // 3 + 1)
 
 
 def _copied(view: Array) -> Array:

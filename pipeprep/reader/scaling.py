@@ -16,7 +16,7 @@ _NAMED = {"unit": (0, 1), "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.2
 # NumPy cannot vectorise over three channels, so the factors are repeated along this many pixels.
 _LINE_PIXELS = 4096
 # So many values are scaled at a time, so that each step finds them in the processor's cache.
-_BLOCK_VALUES = 200_000
+_BLOCK_VALUES = 400_000
 
 
 class Factors(NamedTuple):
