@@ -69,7 +69,7 @@ def rows_with(value: Any, cells: Array, name: str) -> Array:
 
 
 def as_frame(labels: Labels) -> Any:
-    pandas = require("pandas", "tables", "to_pandas")
+    pandas = require("pandas", "pandas", "to_pandas")
     own = {"id": labels.ids}
     if labels.targets is not None:
         own["target"] = np.array(labels.targets)
