@@ -13,7 +13,8 @@ PHOTOS ?= $(HERE)/../shared/data/photos
 # The other tests need POSIX or a framework, replace stores that are open, or are slow under Wine.
 WINDOWS_TESTS := tests/windows tests/cli tests/stores/test_version_1.py \
 	tests/jobs/test_resize.py tests/jobs/test_verify.py tests/jobs/test_info.py \
-	tests/sources/test_archives.py tests/imaging/test_resizing.py
+	tests/sources/test_archives.py tests/imaging/test_resizing.py \
+	tests/imaging/test_own_decoder.py
 
 .PHONY: demo resize pack verify test test-simd test-vision test-windows lint simd bench
 .DELETE_ON_ERROR:
