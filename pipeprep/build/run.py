@@ -12,7 +12,6 @@ from pipeprep.build.settle import settle
 from pipeprep.build.sources import Sources, scan
 from pipeprep.build.summary import BuildReport, announce, summarize
 from pipeprep.build.write import check_space, write
-from pipeprep.imaging.isolation import stop_idle
 from pipeprep.system import disk
 
 
@@ -20,6 +19,8 @@ def run(job: Job) -> BuildReport:
     started = time.perf_counter()
     with disk.writing(job.template), ExitStack() as stack:
         if job.decoder and job.decoder.run:
+            from pipeprep.imaging.isolation import stop_idle
+
             stack.callback(stop_idle, job.decoder.run)
         locks = Locks(job, stack)
         if any(output.workspace.exists() or not output.path.exists() for output in job.outputs):

@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 
 from pipeprep.imaging import codecs, pixels
-from pipeprep.imaging.isolation import Isolated
 from pipeprep.imaging.refit import refitted, row_values
 from pipeprep.imaging.registry import needs_isolation
 from pipeprep.imaging.source import Bands, Source
@@ -177,6 +176,8 @@ class _InChild:
     def __init__(
         self, files: Sequence[bytes], recipe: Recipe, lenient: bool, decoder: UserDecoder | None
     ) -> None:
+        from pipeprep.imaging.isolation import Isolated
+
         user_code = decoder.run if decoder else ""
         self._call = Isolated(_opened, files, recipe, lenient, decoder, user_code=user_code).call
 

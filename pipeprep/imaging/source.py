@@ -8,7 +8,6 @@ import numpy as np
 from pipeprep.imaging import bit_depth, pixels
 from pipeprep.imaging.color import to_srgb
 from pipeprep.imaging.decoders.picture import Picture
-from pipeprep.imaging.decoders.user import UserPicture
 from pipeprep.imaging.orientation import upright
 from pipeprep.imaging.pixels import Pixels, as_array
 from pipeprep.imaging.registry import open_picture
@@ -55,6 +54,8 @@ class Source:
         keep_depth = recipe.dtype != "uint8" or not is_view
         picture: Picture
         if decoder:
+            from pipeprep.imaging.decoders.user import UserPicture
+
             picture = UserPicture(data, decoder, keep_depth, self._wanted)
         else:
             picture = open_picture(

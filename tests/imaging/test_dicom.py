@@ -1,6 +1,10 @@
 import io
+import os
 import shutil
 import subprocess
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +15,7 @@ from pydicom import uid
 
 import pipeprep
 from tests.drawing import encoded, photo, put
-from tests.helpers import bytes_of, cli, packed, pixels_of, psnr, python
+from tests.helpers import PIPEPREP, bytes_of, cli, packed, pixels_of, psnr, python
 from tests.imaging.scans import PATIENT, SYNTAXES, dicom, item, ramp, windowed
 
 CT = {"RescaleSlope": 2, "RescaleIntercept": -100, "WindowCenter": [40, 5], "WindowWidth": [400, 9]}
@@ -192,3 +196,23 @@ def test_the_store_is_the_same_for_any_number_of_workers():
     for jobs in (1, 3):
         pipeprep.pack("in", f"{jobs}.npy", size=16, jobs=jobs, quiet=True)
     assert bytes_of("1.npy") == bytes_of("3.npy")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory figures")
+def test_child_processes_take_turns_with_huge_images():
+    data = dicom(
+        np.zeros((9000, 9000), "uint16"), uid.JPEGLSLossless, WindowCenter=1, WindowWidth=9
+    )
+    for number in range(4):
+        put(f"in/{number}.dcm", data)
+    job = subprocess.Popen([*PIPEPREP, "pack", "in", "s.npy", "--size", "8", "--jobs", "4"])
+    most_at_once = 0
+    while job.poll() is None:
+        with suppress(OSError):
+            lists = Path(f"/proc/{job.pid}/task").glob("*/children")
+            children = " ".join(one.read_text() for one in lists).split()
+            pages = [int(Path(f"/proc/{one}/statm").read_text().split()[1]) for one in children]
+            most_at_once = max(most_at_once, sum(pages) * os.sysconf("SC_PAGE_SIZE"))
+        time.sleep(0.01)
+    # One takes about 350 MB, and an idle child under 100 MB.
+    assert job.returncode == 0 and most_at_once < 800_000_000
