@@ -1,4 +1,7 @@
-"""How long a ResNet waits for its data, in mixed precision. Needs CUDA and torchvision."""
+"""How long a ResNet waits for its data, in mixed precision. Needs CUDA and torchvision.
+
+FFCV and DALI join in where they are installed too. Every input does the same crop and flip.
+"""
 
 import time
 from importlib.util import find_spec
@@ -8,9 +11,55 @@ import pipeprep
 from benchmarks.harness import Bench, table
 
 _BATCH, _SIZE = 128, 224
+_SCALE = (0.35, 1.0)
+_MEAN, _STD = [123.7, 116.3, 103.5], [58.4, 57.1, 57.4]
 # The first batches fill the queues and drain what workers had read ahead. Nine copies of the
 # corpus make all of these one epoch.
 _WARM_UP, _TIMED, _COPIES = 50, 150, 9
+
+
+def _ffcv(out, threads):
+    import numpy as np
+    import torch
+    from ffcv import transforms
+    from ffcv.fields import IntField, RGBImageField
+    from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
+    from ffcv.loader import Loader, OrderOption
+    from ffcv.writer import DatasetWriter
+
+    store, path, device = pipeprep.open(out / "raw.h5"), str(out / "jpeg.beton"), torch.device(0)
+    fields = {"image": RGBImageField("jpg", jpeg_quality=95), "label": IntField()}
+    samples = list(zip(store, store.targets, strict=True))
+    DatasetWriter(path, fields, num_workers=threads).from_indexed_dataset(samples)
+    image = [
+        RandomResizedCropRGBImageDecoder((_SIZE, _SIZE), scale=_SCALE),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+        transforms.ToDevice(device, non_blocking=True),
+        transforms.ToTorchImage(),
+        transforms.NormalizeImage(np.array(_MEAN), np.array(_STD), np.float16),
+    ]
+    label = [IntDecoder(), transforms.ToTensor(), transforms.Squeeze()]
+    pipelines = {"image": image, "label": label}
+    return Loader(path, _BATCH, threads, order=OrderOption.RANDOM, pipelines=pipelines)
+
+
+def _dali(samples, threads):
+    """Batches without end, decoded on the GPU."""
+    from nvidia.dali import fn, pipeline_def
+    from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+    @pipeline_def(batch_size=_BATCH, num_threads=threads, device_id=0)
+    def pipeline():
+        paths, numbers = map(list, zip(*samples, strict=True))
+        files, labels = fn.readers.file(files=paths, labels=numbers, random_shuffle=True)
+        images = fn.decoders.image_random_crop(files, device="mixed", random_area=list(_SCALE))
+        images = fn.resize(images, size=[_SIZE, _SIZE])
+        mirror = fn.random.coin_flip()
+        return fn.crop_mirror_normalize(images, mean=_MEAN, std=_STD, mirror=mirror), labels
+
+    for (batch,) in DALIGenericIterator(pipeline(), ["images", "labels"]):
+        yield batch["images"], batch["labels"][:, 0].long()
 
 
 def gpu_wait(bench: Bench) -> str:
@@ -31,8 +80,9 @@ def gpu_wait(bench: Bench) -> str:
         (out / "originals" / str(copy)).symlink_to(source.absolute())
     for encoding in ("raw", "jpeg"):
         pipeprep.pack(out / "originals", out / f"{encoding}.h5", size=_SIZE, encoding=encoding)
+    pipeprep.pack(out / "originals", out / "whole.h5", size=320, fit="shorter", encoding="jpeg")
     steps = [
-        v2.RandomResizedCrop(_SIZE),
+        v2.RandomResizedCrop(_SIZE, _SCALE),
         v2.RandomHorizontalFlip(),
         v2.ToImage(),
         v2.ToDtype(torch.float32, True),
@@ -51,7 +101,12 @@ def gpu_wait(bench: Bench) -> str:
         "Loader, raw": Loader(out / "raw.h5", _BATCH, **ours),
         "Loader, JPEG": Loader(out / "jpeg.h5", _BATCH, **ours),
         'Loader, cache="device"': Loader(out / "jpeg.h5", _BATCH, cache="device", **ours),
+        "Loader, JPEG 320, size=224": Loader(out / "whole.h5", _BATCH, size=_SIZE, **ours),
     }
+    if find_spec("ffcv"):
+        loaders["FFCV, JPEG"] = _ffcv(out, bench.threads)
+    if find_spec("nvidia") and find_spec("nvidia.dali"):
+        loaders["DALI, originals"] = _dali(folder.samples, bench.threads)
 
     def seconds_per_batch(model, optimizer, batches):
         for index, (images, targets) in enumerate(islice(batches, _WARM_UP + _TIMED)):

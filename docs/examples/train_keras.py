@@ -13,14 +13,12 @@ pipeprep.pack("test", "test_48.h5", like="train_48.h5", labels="sample_submissio
 train, val = pipeprep.open("train_48.h5").split(fold=0)
 test = pipeprep.open("test_48.h5")
 
-# Batches stay uint8. As layers, augmentation and scaling run on the GPU with the model.
+# Batches stay uint8. As a layer, scaling runs on the GPU with the model.
 keras.utils.set_random_seed(0)
 mean, std = train.stats()
 model = keras.Sequential(
     [
         keras.Input(train.image_shape),
-        layers.RandomFlip(),
-        layers.RandomZoom(0.1),
         layers.Normalization(mean=255 * mean, variance=(255 * std) ** 2),
     ]
 )
@@ -32,7 +30,7 @@ for width in (16, 32, 64):
 model.add(layers.GlobalMaxPooling2D())
 model.add(layers.Dense(len(train.classes), activation="softmax"))
 model.compile(keras.optimizers.Adam(3e-3), "sparse_categorical_crossentropy", metrics=["accuracy"])
-model.fit(Batches(train, 16, shuffle=True), epochs=40, verbose=0)
+model.fit(Batches(train, 16, shuffle=True, augment=["hflip", "rot90"]), epochs=40, verbose=0)
 
 print(f"validation accuracy: {model.evaluate(Batches(val, 64), verbose=0)[1]:.2f}")
 with open("submission.csv", "w", newline="") as file:

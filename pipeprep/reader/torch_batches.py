@@ -123,7 +123,8 @@ class TensorBatches:
         )
         if self._stages_on_device:
             # The caller may be inside autocast, which would round the pixels to half precision.
-            with torch.autocast("cuda", enabled=False) if self.stream else nullcontext():
+            kind = self.device.type
+            with torch.autocast(kind, enabled=False) if kind in ("cpu", "cuda") else nullcontext():
                 images = staged(images, tensors, self.feed.stages)
         return self._values.scaled(images).movedim(-1, -3)
 

@@ -58,6 +58,28 @@ def test_every_adapter_gives_the_very_same_pixels(kind):
     assert psnr(*(on_255(read(store, cache=cache, **options)) for cache in (None, "ram"))) > 30
 
 
+def test_each_part_of_a_concatenation_is_cropped_as_it_is_alone():
+    parts = [own_shapes(suffix="tfrec"), store_of([smooth(30, 40)] * 2), own_shapes(3)]
+    expected = np.concatenate([read(part, size=16) for part in parts])
+    mixed = np.random.default_rng(0).permutation(14)
+    joined = pipeprep.concat(parts)
+    assert np.array_equal(read(joined.subset(mixed), size=16), expected[mixed])
+    options = {"size": 16, "augment": ALL}
+    assert np.array_equal(read(joined, **options)[:9], read(parts[0], **options))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (3, 2), (7, 9), (8, 8), (17, 4)])
+@pytest.mark.parametrize("encoding", ["raw", "jpeg"])
+def test_tiny_and_odd_shapes(shape, encoding):
+    view = store_of([smooth(*shape)], encoding=encoding).subset([0] * 30)
+    image = view[0]
+    flips = {one.tobytes() for one in (image, image[::-1], image[:, ::-1], image[::-1, ::-1])}
+    assert {one.tobytes() for one in read(view, 7, augment="hflip vflip")} == flips
+    for size, amounts in itertools.product((1, 2, 20), ({}, WARPS)):
+        found = read(view, size=size, augment=Augment(**GEOMETRY | amounts)).astype(int)
+        assert image.min() - 8 <= found.min() and found.max() <= int(image.max()) + 8
+
+
 def test_a_draw_belongs_to_the_seed_epoch_and_row():
     store = own_shapes().subset(np.arange(1100) % 9)
     options = {"size": 8, "augment": ALL, "each": speckled}
