@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeprep.build.remote import cluster, processes
 from pipeprep.build.sources import Sources, read_sample, source_hash
-from pipeprep.build.worker import Batch, Task, Work, run_batch
+from pipeprep.build.worker import Results, Task, Work, run_batch
 from pipeprep.files.listing import Listing
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.libraries import versions_for
@@ -52,7 +52,7 @@ class Dispatcher:
 
     def batches(
         self, work: Work, rows: Array, needs: Array, row_bytes: int, activity: str
-    ) -> Generator[Batch, None, None]:
+    ) -> Generator[Results, None, None]:
         """Run the masked rows, in order. `needs` says which outputs want each of them."""
         order = self.sources.images.reading_order()
         order = order[rows[order]]
@@ -118,7 +118,7 @@ class Dispatcher:
         listing = self.sources.images.listing
         file, data = self._first_readable(order)
         decoders = optional_decoders(data, listing.names)
-        if any(one.steps[0].bands for one in work.orders) and image_kind(data) == "TIFF":
+        if any(one.steps[0].bands for one in work.requests) and image_kind(data) == "TIFF":
             decoders |= conversions.BY_TIFFFILE
         versions = versions_for(decoders)
         return partial(_unfitness, decoders, versions, listing.tree, file, source_hash([data]))

@@ -1,6 +1,7 @@
 """Step 1: everything that can be decided before an image is decoded, as one frozen value."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,6 +63,16 @@ class OutputPlan:
         return max(0, int(np.count_nonzero(~self.supply.present)) - self.retried_rows)
 
 
+class _Outline(NamedTuple):
+    """An output's plan before the sources are hashed, which tells what its donors can supply."""
+
+    existing: Existing
+    steps: Steps
+    contents: Contents
+    folds: ProvisionalFolds | None
+    donors: list[Donor]
+
+
 @dataclass(frozen=True)
 class Plan:
     job: Job
@@ -96,7 +107,7 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
     notes = [*images.notes, *fold_notes(job, images.labels, folds)]
     notes += fit_notes(settings.fit, chains[0].done)
 
-    planned, donors = [], []
+    outlines = []
     for old, chain, provisional in zip(existing, chains, folds, strict=True):
         contents = _contents(job, sources, old, chain, probe)
         if store:
@@ -107,24 +118,33 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
             guards.check_update(old, contents)
             notes += guards.notes_on_update(old, contents)
         job.format.check_room(old.output.path, old.output.label, old.contents, contents)
-        planned.append((old, chain.todo, contents, provisional, job.format.layout(contents)))
-        donors.append(find_donors(old, chain.todo, contents, settings.overwrite, locked))
+        donors = find_donors(old, chain.todo, contents, settings.overwrite, locked)
+        outlines.append(_Outline(old, chain.todo, contents, provisional, donors))
 
     ids = digests(images.labels.ids.tolist())
     dispatcher = Dispatcher(sources, job.progress, settings.jobs, settings.scheduler)
-    every_donor = [donor for some in donors for donor in some]
     if not store:
-        hashes = _hashes_to_compare(dispatcher, ids, hashes, every_donor, settings.overwrite)
-    outputs = []
-    for (old, steps, contents, provisional, layout), own in zip(planned, donors, strict=True):
-        wanted = hashes[:, sources.columns_for(contents.schema)]
-        if store:
-            wanted = store.contents.index["source"][places]
-            own = own if steps else with_source(own, store, places, ids)
-        # What a source store holds has been accepted already.
-        supply = find_supply(ids, wanted, own, settings.lenient or store is not None)
-        outputs.append(OutputPlan(old, steps, contents, provisional, layout, supply))
+        donors = [donor for outline in outlines for donor in outline.donors]
+        hashes = _hashes_to_compare(dispatcher, ids, hashes, donors, settings.overwrite)
+    outputs = [_completed(outline, job, sources, ids, hashes) for outline in outlines]
     return Plan(job, dispatcher, ids, hashes, outputs, notes)
+
+
+def _completed(
+    outline: _Outline, job: Job, sources: Sources, ids: Array, hashes: Array
+) -> OutputPlan:
+    contents, donors = outline.contents, outline.donors
+    if store := job.source_store:
+        places = sources.images.files[:, 0]
+        if not outline.steps:  # Its rows can be copied as they are.
+            donors = with_source(donors, store, places, ids)
+        # What a source store holds has been accepted already.
+        supply = find_supply(ids, store.contents.index["source"][places], donors, lenient=True)
+    else:
+        wanted = hashes[:, sources.columns_for(contents.schema)]
+        supply = find_supply(ids, wanted, donors, job.settings.lenient)
+    layout = job.format.layout(contents)
+    return OutputPlan(outline.existing, outline.steps, contents, outline.folds, layout, supply)
 
 
 def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Probe) -> Contents:

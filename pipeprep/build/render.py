@@ -10,16 +10,16 @@ import numpy as np
 from pipeprep.build.plan import Plan
 from pipeprep.build.repack.rows import refitted_batches
 from pipeprep.build.sources import combined_hash
-from pipeprep.build.worker import Batch, Made, Order
+from pipeprep.build.worker import Made, Request, Results
 from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.tables.catalog import Catalog
 
 
-def render(plan: Plan) -> Generator[Batch, None, None]:
+def render(plan: Plan) -> Generator[Results, None, None]:
     job, outputs, images = plan.job, plan.outputs, plan.sources.images
     work = replace(
         plan.dispatcher.plain_work,
-        orders=[Order(one.steps, one.contents.schema, one.wants_signatures) for one in outputs],
+        requests=[Request(one.steps, one.contents.schema, one.wants_signatures) for one in outputs],
         transform=job.transform,
         decoder=job.decoder,
         lenient=job.settings.lenient,
@@ -27,7 +27,7 @@ def render(plan: Plan) -> Generator[Batch, None, None]:
     )
     needs = np.column_stack([~one.supply.present for one in outputs])
     if store := job.source_store:
-        yield from refitted_batches(job, store, images.files[:, 0], work.orders, needs)
+        yield from refitted_batches(job, store, images.files[:, 0], work.requests, needs)
         return
     row_bytes = sum(one.contents.typical_row_bytes for one in outputs)
     batches = plan.dispatcher.batches(

@@ -20,7 +20,7 @@ from pipeprep.store.payloads import read_payloads, runs_of
 from pipeprep.tables.folds import strata_of
 
 # By kind of field, what gives the numbers of the classes in one row's values.
-_CLASSES_IN: dict[str, Callable[[Field, Array], Array]] = {masks.Masks.name: masks.classes_in}
+_CLASSES_IN: dict[str, Callable[[Field, Array], Array]] = {masks.MaskKind.name: masks.classes_in}
 
 
 def rarest_classes(contents: Contents, supply: Supply) -> list[Array]:

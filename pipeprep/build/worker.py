@@ -29,12 +29,16 @@ _PIXEL_MEMORY = MemoryBudget(1_500_000_000)
 _KNOWN = "length conversions checksum source height width source_height source_width".split()
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     """What one output wants of each row."""
 
     steps: Steps
     schema: Schema
     signatures: bool
+
+
+def _never() -> bool:
+    return False
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Work:
 
     trees: Sequence[Tree]  # that of the images, and then one for each of `kinds`
     kinds: Sequence[FieldKind] = ()
-    orders: Sequence[Order] = ()
+    requests: Sequence[Request] = ()
     transform: Transform | None = None
     decoder: UserDecoder | None = None
     any_kind: bool = False  # as in `Listing`
@@ -51,7 +55,7 @@ class Work:
     skips_bad: bool = False
     # Lets many threads wait on a network while only a few use the processor.
     turn: AbstractContextManager[Any] = nullcontext()  # noqa: RUF009
-    is_cancelled: Callable[[], bool] = bool
+    is_cancelled: Callable[[], bool] = _never
 
 
 class Task(NamedTuple):
@@ -73,15 +77,17 @@ class Made:
     faults: dict[int, str]  # why each of the other rows could not be made
 
 
-class Batch(NamedTuple):
+class Results(NamedTuple):
+    """What came of a batch of tasks, with one `Made` for each output."""
+
     rows: Array
     hashes: Array  # 0 for a source that cannot be read
     made: list[Made]
 
 
-def run_batch(work: Work, tasks: Sequence[Task]) -> Batch:
+def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
     reuse_large_blocks()
-    makers = [_Maker(work, order) for order in work.orders]
+    makers = [_Maker(work, request) for request in work.requests]
     hashes = np.zeros((len(tasks), len(work.trees)), np.uint64)
     for number, task in enumerate(tasks):
         if work.is_cancelled():
@@ -99,7 +105,7 @@ def run_batch(work: Work, tasks: Sequence[Task]) -> Batch:
         except MemoryError:
             name = _name_of(task)
             raise DataError(f"out of memory on {name}", advice="Try fewer --jobs.") from None
-    return Batch(np.array([task.row for task in tasks]), hashes, [one.made() for one in makers])
+    return Results(np.array([task.row for task in tasks]), hashes, [one.made() for one in makers])
 
 
 def _name_of(task: Task) -> str:
@@ -107,7 +113,7 @@ def _name_of(task: Task) -> str:
 
 
 def _read(work: Work, task: Task) -> list[list[bytes]]:
-    channels = work.orders[0].steps[0].channels if work.orders else ()
+    channels = work.requests[0].steps[0].channels if work.requests else ()
     files = [read_sample(work.trees[0], task.files[0], channels, work.any_kind)]
     for number, kind in enumerate(work.kinds, 1):
         own = task.files[number]
@@ -119,8 +125,8 @@ def _render(
     work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[_Maker]"
 ) -> None:
     """The image is decoded once for all the sizes that its scale serves."""
-    sample = Sample(files[0], work.orders[0].steps[0], work.lenient, work.decoder)
-    needed = max(sample.working_bytes(work.orders[output].steps[0]) for output in task.outputs)
+    sample = Sample(files[0], work.requests[0].steps[0], work.lenient, work.decoder)
+    needed = max(sample.working_bytes(work.requests[output].steps[0]) for output in task.outputs)
     with _PIXEL_MEMORY.reserve(needed):
         others = _decode_others(work, task, files, sample) if work.kinds else []
         for output in task.outputs:
@@ -138,8 +144,8 @@ def _decode_others(
     work: Work, task: Task, files: list[list[bytes]], sample: Sample
 ) -> list[Decoded]:
     """The fields after the image. A fault names the file that it is in."""
-    order, decoded = work.orders[task.outputs[0]], []
-    geometry, fields = sample.geometry(order.steps[0]), order.schema[-len(work.kinds) :]
+    request, decoded = work.requests[task.outputs[0]], []
+    geometry, fields = sample.geometry(request.steps[0]), request.schema[-len(work.kinds) :]
     for number, (kind, field) in enumerate(zip(work.kinds, fields, strict=True), 1):
         try:
             decoded.append(kind.decode(field, files[number], geometry))
@@ -153,25 +159,25 @@ def _decode_others(
 class _Maker:
     """Gathers a batch's rows for one output."""
 
-    def __init__(self, work: Work, order: Order) -> None:
-        self._work, self._order = work, order
-        self._other_fields = [field for field in order.schema if field.kind != IMAGE]
-        self._as_planes = (
-            order.schema[0].name != IMAGE or order.schema[0].depth < order.steps[-1].depth
-        )
+    def __init__(self, work: Work, request: Request) -> None:
+        self._work, self._request = work, request
+        self._other_fields = [field for field in request.schema if field.kind != IMAGE]
+        # A resized folder keeps each channel that came from a file of its own as a file.
+        first = request.schema[0]
+        self._as_files = first.name != IMAGE or first.depth < request.steps[-1].depth
         self._rows: list[int] = []
         self._entries: list[tuple[int, ...]] = []
         self._payloads: list[bytes] = []
-        self._signatures = SignatureCollector() if order.signatures else None
+        self._signatures = SignatureCollector() if request.signatures else None
         self.faults: dict[int, str] = {}
 
     def add(self, row: int, sample: Sample, others: list[Decoded], hashes: list[int]) -> None:
-        image = sample.render(self._order.steps, self._work.transform, self._as_planes)
+        image = sample.render(self._request.steps, self._work.transform, self._as_files)
         made = [(payload, image.conversions, hashes[0], image.shape) for payload in image.payloads]
         for number, field in enumerate(self._other_fields, 1):
             kind, decoded = self._work.kinds[number - 1], others[number - 1]
             values = kind.fitted(field, decoded.values, image.geometries)
-            payload = codecs.encode(values, field.encoding, self._order.steps[-1].quality)
+            payload = codecs.encode(values, field.encoding, self._request.steps[-1].quality)
             made.append((payload, decoded.conversions, hashes[number], values.shape))
         source_size = image.geometries[0].source_size
         for payload, conversions, source, shape in made:
@@ -189,7 +195,7 @@ class _Maker:
         index[_KNOWN] = self._entries
         return Made(
             np.array(self._rows, np.int64),
-            index.reshape(-1, len(self._order.schema)),
+            index.reshape(-1, len(self._request.schema)),
             self._payloads,
             self._signatures.result() if self._signatures else None,
             self.faults,

@@ -13,7 +13,7 @@ from pipeprep.build.draft import Draft, DraftWriter, journal_entry
 from pipeprep.build.journal import Journal
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.reuse import Donor, Supply
-from pipeprep.build.worker import Batch, Made
+from pipeprep.build.worker import Made, Results
 from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
@@ -37,7 +37,7 @@ class Written:
     outputs: list[WrittenOutput]
 
 
-def write(plan: Plan, batches: Iterable[Batch], before_changing: Callable[[], None]) -> Written:
+def write(plan: Plan, batches: Iterable[Results], before_changing: Callable[[], None]) -> Written:
     hashes = plan.hashes.copy()
     with ExitStack() as stack:
         writers = [_OutputWriter(plan, output, stack) for output in plan.outputs]

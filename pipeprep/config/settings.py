@@ -145,7 +145,6 @@ class TableSettings(SourceSettings):
         """How the table was read, for `verify` to read it again, as JSON values."""
         options = {
             "text_encoding": self.text_encoding,
-            "target_type": self.target_type,
             "names": list(self.names),
             "where": list(self.where),
             "id": self.id if "{" in (self.id or "") else None,

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 HEAD_BYTES = 256  # enough for any signature
 
 
-class Format(NamedTuple):
+class ImageFormat(NamedTuple):
     name: str
     signature: bytes  # a regular expression for the start of the file
     suffixes: str
@@ -39,21 +39,23 @@ _HEIC = rb".{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)"
 _CAMERA_RAW = ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .rw2"
 # The first match wins, so a format that can begin like a TIFF comes before TIFF.
 FORMATS = (
-    Format("JPEG", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.Jpeg"),
-    Format("PNG", rb"\x89PNG\r\n\x1a\n", ".png", "png.Png"),
-    Format("DICOM", _DICOM, ".dcm .dicom", "dicom.Dicom", "dicom", conversions.DICOM),
-    Format("camera raw", rb"II\*\0.{4}CR|FUJIFILMCCD-RAW|IIRO|IIU\0|.{4}ftypcrx ", _CAMERA_RAW),
-    Format("TIFF", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", "tiff.Tiff"),
-    Format("WebP", rb"RIFF.{4}WEBP", ".webp", "webp.WebP"),
-    Format("BMP", rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0", ".bmp", "bmp.Bmp"),
-    Format("GIF", rb"GIF8[79]a", ".gif", "gif.Gif"),
-    Format("AVIF", _AVIF, ".avif", "avif.Avif", None, conversions.BY_LIBAVIF),
-    Format("HEIC", _HEIC, ".heic .heif .hif", "heic.Heic", "heif", conversions.BY_LIBHEIF),
-    Format("JPEG 2000", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", ".jp2 .j2k"),
-    Format("JPEG XL", rb"\xff\x0a|\0\0\0\x0cJXL ", ".jxl"),
-    Format("Photoshop", rb"8BPS", ".psd"),
-    Format("OpenEXR", rb"v/1\x01", ".exr"),
-    Format("Netpbm", rb"P[1-6]\s+[#\d]", ".pbm .pgm .ppm .pnm", "netpbm.Netpbm"),
+    ImageFormat("JPEG", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.Jpeg"),
+    ImageFormat("PNG", rb"\x89PNG\r\n\x1a\n", ".png", "png.Png"),
+    ImageFormat("DICOM", _DICOM, ".dcm .dicom", "dicom.Dicom", "dicom", conversions.DICOM),
+    ImageFormat(
+        "camera raw", rb"II\*\0.{4}CR|FUJIFILMCCD-RAW|IIRO|IIU\0|.{4}ftypcrx ", _CAMERA_RAW
+    ),
+    ImageFormat("TIFF", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", "tiff.Tiff"),
+    ImageFormat("WebP", rb"RIFF.{4}WEBP", ".webp", "webp.WebP"),
+    ImageFormat("BMP", rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0", ".bmp", "bmp.Bmp"),
+    ImageFormat("GIF", rb"GIF8[79]a", ".gif", "gif.Gif"),
+    ImageFormat("AVIF", _AVIF, ".avif", "avif.Avif", None, conversions.BY_LIBAVIF),
+    ImageFormat("HEIC", _HEIC, ".heic .heif .hif", "heic.Heic", "heif", conversions.BY_LIBHEIF),
+    ImageFormat("JPEG 2000", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", ".jp2 .j2k"),
+    ImageFormat("JPEG XL", rb"\xff\x0a|\0\0\0\x0cJXL ", ".jxl"),
+    ImageFormat("Photoshop", rb"8BPS", ".psd"),
+    ImageFormat("OpenEXR", rb"v/1\x01", ".exr"),
+    ImageFormat("Netpbm", rb"P[1-6]\s+[#\d]", ".pbm .pgm .ppm .pnm", "netpbm.Netpbm"),
 )
 _MATCHERS = [(re.compile(one.signature, re.DOTALL).match, one) for one in FORMATS]
 
@@ -128,7 +130,7 @@ def split_suffix(name: str) -> tuple[str, str]:
     return name, ""
 
 
-def _format_of(head: bytes) -> Format | None:
+def _format_of(head: bytes) -> ImageFormat | None:
     for matches, candidate in _MATCHERS:
         if matches(head):
             return candidate

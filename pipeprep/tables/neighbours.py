@@ -45,7 +45,7 @@ def nearest(points: Array, count: int) -> tuple[Array, Array]:
     return found[:total] & _LOW_HALF, found[:total] >> 32
 
 
-def _leaves(points: Array, random: np.random.RandomState) -> Array:
+def _leaves(points: Array, random: "np.random.RandomState") -> Array:
     """One tree, as rows of point numbers. Numbers past the last point pad them to one length."""
     depth = ((len(points) - 1) // _LEAF).bit_length()
     padded = -(-len(points) // 2**depth) * 2**depth

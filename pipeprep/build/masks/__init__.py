@@ -14,7 +14,7 @@ from pipeprep.build.job import Job
 from pipeprep.build.masks.from_files import MaskFiles
 from pipeprep.build.masks.from_resized import ResizedMasks
 from pipeprep.build.masks.from_runs import RunLengths
-from pipeprep.build.masks.kind import Masks
+from pipeprep.build.masks.kind import MaskKind
 from pipeprep.config.option import flag
 from pipeprep.config.settings import BuildSettings
 from pipeprep.files.listing import Listing
@@ -28,7 +28,7 @@ _FOR_RUNS = ("rle", "rle_order", "rle_class")
 _FOR_BOTH = ("mask_pad", "mask_frame")
 
 
-def masks_for(job: Job, listing: Listing) -> Masks | None:
+def masks_for(job: Job, listing: Listing) -> MaskKind | None:
     """The masks that the options ask for, or that a resized source has."""
     settings, source = job.settings, job.tree.label
     for_files, for_runs = _given(settings, _FOR_FILES), _given(settings, _FOR_RUNS)
@@ -87,7 +87,7 @@ def _rules(settings: BuildSettings) -> MaskRules:
     )
 
 
-def _of_resized_folder(job: Job, made: Field, asked: MaskRules) -> Masks:
+def _of_resized_folder(job: Job, made: Field, asked: MaskRules) -> MaskKind:
     """The options that `resize` had may be given again, and are not applied twice."""
     settings = job.settings
     for name in ("mask_threshold", "mask_colors", "mask_frame", "rle_order"):

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeprep.build.fields import Decoded
 from pipeprep.build.job import Job
-from pipeprep.build.masks.kind import Masks, samples_of_rows
+from pipeprep.build.masks.kind import MaskKind, samples_of_rows
 from pipeprep.config.option import flag
 from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
@@ -40,7 +40,7 @@ _FOUND_UPRIGHT, _TAKEN_AS_STORED, _REACHED, _FELL_SHORT = 1, 2, 4, 8
 _REMOTE_THREADS = 32
 
 
-class MaskFiles(Masks):
+class MaskFiles(MaskKind):
     def __init__(self, folder: MaskFolder, rules: MaskRules, no_exif: bool) -> None:
         self.folder, self.rules, self._no_exif = folder, rules, no_exif
 

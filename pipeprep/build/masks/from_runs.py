@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeprep.build.fields import Decoded
 from pipeprep.build.job import Job
-from pipeprep.build.masks.kind import Masks, samples_of_rows
+from pipeprep.build.masks.kind import MaskKind, samples_of_rows
 from pipeprep.files.listing import Listing, Samples, default_ids
 from pipeprep.imaging.orientation import upright
 from pipeprep.model.arrays import text_array, texts
@@ -24,7 +24,7 @@ from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.run_rows import plane_names, run_files
 
 
-class RunLengths(Masks):
+class RunLengths(MaskKind):
     def __init__(self, runs: str, classes: str | None, rules: MaskRules) -> None:
         self._runs, self._classes, self.rules = runs, classes, rules
         self.columns = (runs, classes) if classes else (runs,)

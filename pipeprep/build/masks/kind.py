@@ -16,7 +16,7 @@ from pipeprep.model.schema import Field
 from pipeprep.tables.catalog import Catalog
 
 
-class Masks(FieldKind):
+class MaskKind(FieldKind):
     name = MASK
     default_fit = "stretch"
     is_target = True

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from pipeprep.build.job import Job
 from pipeprep.build.reuse import Donor
-from pipeprep.build.worker import Batch, Made, Order
+from pipeprep.build.worker import Made, Request, Results
 from pipeprep.imaging import codecs, nearest
 from pipeprep.imaging.sample import continued
 from pipeprep.imaging.signature import SignatureCollector
@@ -44,19 +44,22 @@ def with_source(donors: list[Donor], source: StoreRows, places: Array, ids: Arra
 
 
 def refitted_batches(
-    job: Job, source: StoreRows, places: Array, orders: Sequence[Order], needs: Array
-) -> Generator[Batch, None, None]:
+    job: Job, source: StoreRows, places: Array, requests: Sequence[Request], needs: Array
+) -> Generator[Results, None, None]:
     """`needs` says which outputs want each planned row."""
     rows = np.flatnonzero(needs.any(axis=1))
     if not len(rows):
         return
     entries = source.contents.rows[places[rows]]
     pixels = entries["height"].astype(np.int64) * entries["width"]
-    for order in orders:
-        height, width = order.schema[0].size or (0, 0)
+    for request in requests:
+        height, width = request.schema[0].size or (0, 0)
         pixels = pixels + height * width
     runs = [rows[run] for run in runs_of(pixels * source.contents.schema[0].pixel_bytes)]
-    count, work = core_count(job.settings.jobs), partial(_batch, job, source, places, orders, needs)
+    count, work = (
+        core_count(job.settings.jobs),
+        partial(_batch, job, source, places, requests, needs),
+    )
     with (
         job.progress.bar("resizing", len(rows)) as advance,
         closing(map_in_order(work, runs, Threads(count), 2 * count + 2)) as done,
@@ -67,18 +70,23 @@ def refitted_batches(
 
 
 def _batch(
-    job: Job, source: StoreRows, places: Array, orders: Sequence[Order], needs: Array, rows: Array
-) -> Batch:
+    job: Job,
+    source: StoreRows,
+    places: Array,
+    requests: Sequence[Request],
+    needs: Array,
+    rows: Array,
+) -> Results:
     index = source.contents.index[places[rows]]
     fields = [read_payloads(source.stored.parts.__getitem__, entries) for entries in index.T]
     made = []
-    for number, order in enumerate(orders):
-        signatures = SignatureCollector() if order.signatures else None
+    for number, request in enumerate(requests):
+        signatures = SignatureCollector() if request.signatures else None
         entries, kept, payloads, faults = index.copy(), [], [], {}
         for position in np.flatnonzero(needs[rows, number]).tolist():
             try:
                 own = [field[position] for field in fields]
-                payloads += _row(job, source, order, own, entries[position], signatures)
+                payloads += _row(job, source, request, own, entries[position], signatures)
                 kept.append(position)
             except BadImage as error:
                 faults[int(rows[position])] = str(error)
@@ -86,26 +94,26 @@ def _batch(
             entries[name] = 0
         collected = signatures.result() if signatures else None
         made.append(Made(rows[kept], entries[kept], payloads, collected, faults))
-    return Batch(rows, index["source"][:, :1], made)
+    return Results(rows, index["source"][:, :1], made)
 
 
 def _row(
     job: Job,
     source: StoreRows,
-    order: Order,
+    request: Request,
     payloads: list[bytes | None],
     entries: Array,
     signatures: SignatureCollector | None,
 ) -> list[bytes]:
     """The row's new payloads. Its index entries are brought up to date."""
     intact = [payload for payload in payloads if payload is not None]
-    if not order.steps or len(intact) < len(payloads):
+    if not request.steps or len(intact) < len(payloads):
         raise BadImage(DAMAGED)
     size = entries[["height", "width"]][0].tolist()
     try:
-        image = continued(intact[0], size, (source.contents.recipe, *order.steps), job.transform)
+        image = continued(intact[0], size, (source.contents.recipe, *request.steps), job.transform)
         made = list(image.payloads)
-        others = zip(intact[1:], source.contents.schema[1:], order.schema[1:], strict=True)
+        others = zip(intact[1:], source.contents.schema[1:], request.schema[1:], strict=True)
         for payload, before, field in others:
             values = np.empty((*size, before.depth), before.dtype)
             codecs.decode_into(values, payload, before.encoding)
