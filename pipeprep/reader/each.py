@@ -12,8 +12,9 @@ from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import printable
 from pipeprep.reader.store import Store
+from pipeprep.reader.transforming import check_takes_mask, checked_pair
 
-SampleFunction = Callable[[Array, np.random.Generator], Any]
+SampleFunction = Callable[..., Any]  # of (image, rng), and beside masks (image, rng, mask)
 
 
 class Each:
@@ -24,24 +25,41 @@ class Each:
         self._function: SampleFunction = _Albumentations(function) if is_pipeline else function
         self._store = store
 
-    def apply(self, image: Array, key: int, row: int) -> None:
-        """Replace an (H, W, C) image with what the function makes of it."""
+    def check_takes_mask(self) -> None:
+        check_takes_mask("each=", self._function, "image", "rng")
+
+    def apply(self, images: Array, masks: Array | None, keys: Array, rows: Array) -> None:
+        """Replace each (H, W, C) image of a batch, and its mask, with what the function returns."""
+        for place in np.ndindex(images.shape[:-3]):  # the sample, and perhaps its view
+            image, row = images[place], int(rows[place[0]])
+            rng = np.random.default_rng(int(keys[place[0]]))
+            if masks is None:
+                self._replace(image, self._call(row, image, rng), "an array", row)
+            else:
+                result = self._call(row, image, rng, mask=masks[place])
+                new_image, new_mask = checked_pair("each=", result)
+                self._replace(image, new_image, "an image", row)
+                self._replace(masks[place], new_mask, "a mask", row)
+
+    def _call(self, row: int, *arguments: Any, **mask: Array) -> Any:
         try:
-            result = self._function(image, np.random.default_rng(key))
+            return self._function(*arguments, **mask)
         except Exception as error:
             cause = printable(f"{type(error).__name__}: {error}")
             raise DataError(f"each= failed on image {self._name(row)} with {cause}") from error
-        if isinstance(result, np.ndarray) and result.ndim == 2 and image.shape[2] == 1:
+
+    def _replace(self, given: Array, result: Any, kind: str, row: int) -> None:
+        if isinstance(result, np.ndarray) and result.ndim == 2 and given.shape[2:] == (1,):
             result = result[..., None]  # OpenCV drops the axis of a single channel.
         if not isinstance(result, np.ndarray):
             found = type(result).__name__
-        elif (result.shape, result.dtype) != (image.shape, image.dtype):
+        elif (result.shape, result.dtype) != (given.shape, given.dtype):
             found = f"{result.dtype} {result.shape}"
         else:
-            image[:] = result
+            given[:] = result
             return
         raise UsageError(
-            f"each= must return an array of {image.dtype} {image.shape}, as it was given, but for "
+            f"each= must return {kind} of {given.dtype} {given.shape}, as it was given, but for "
             f"image {self._name(row)} it returned {found}",
             advice="Leave resizing to size=, and floats to normalize= or transform=.",
         )
@@ -59,9 +77,12 @@ class _Albumentations:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Albumentations, (self._pipeline,)
 
-    def __call__(self, image: Array, rng: np.random.Generator) -> Any:
+    def __call__(self, image: Array, rng: np.random.Generator, mask: Array | None = None) -> Any:
         if not hasattr(self._per_thread, "pipeline"):
             self._per_thread.pipeline = copy.deepcopy(self._pipeline)
         pipeline = self._per_thread.pipeline
         pipeline.set_random_state(rng, random.Random(int(rng.integers(2**62))))
-        return pipeline(image=image)["image"]
+        if mask is None:
+            return pipeline(image=image)["image"]
+        result = pipeline(image=image, mask=mask)
+        return result["image"], result["mask"]

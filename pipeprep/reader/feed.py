@@ -18,6 +18,7 @@ import numpy as np
 from pipeprep.config.option import Location
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
+from pipeprep.model.masks import MASK
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import (
     check_columns,
@@ -30,6 +31,7 @@ from pipeprep.reader.decoded import CachedPixels
 from pipeprep.reader.draws import Draw, part_of, sample_keys
 from pipeprep.reader.each import SampleFunction
 from pipeprep.reader.keys import Keys, check_keys
+from pipeprep.reader.mask_stages import MaskStages, gives_masks
 from pipeprep.reader.metadata import Fill, feature_matrix
 from pipeprep.reader.order import BLOCKS_MIXED, Order, Position, Shuffle
 from pipeprep.reader.prefetch import default_threads, prefetched
@@ -37,6 +39,7 @@ from pipeprep.reader.sampling import checked_order
 from pipeprep.reader.scaling import Factors, Normalize, Scaler, Scaling
 from pipeprep.reader.stages import Stages
 from pipeprep.reader.store import Store, open
+from pipeprep.reader.transforming import check_takes_mask
 
 R = TypeVar("R")
 # Handing work to a thread costs about as much as copying this much. So small batches go several
@@ -63,7 +66,7 @@ class FeedOptions(TypedDict, total=False):
     augment: Augmentation
     each: SampleFunction | None
     views: Literal["hflip", "flips", "d4"] | None
-    transform: Callable[[Any], Any] | None
+    transform: Callable[..., Any] | None
     rank: int | None
     world_size: int | None
     columns: Sequence[str] | str | None
@@ -73,7 +76,7 @@ class FeedOptions(TypedDict, total=False):
 
 
 class Batch(NamedTuple):
-    """All of a batch but its images."""
+    """All of a batch but its images and masks."""
 
     rows: Array  # in the view
     features: Array | None
@@ -122,19 +125,30 @@ class Feed:
         names = check_columns(options.get("columns"), options.get("fill"))
         self.features = feature_matrix(store.labels, names, options.get("fill")) if names else None
         self.keys = check_keys(options.get("keys"), bool(names))
-        largest = min(self.order.batch_size, len(store))
+        if gives_masks(store, self.keys):
+            if self.transform is not None:
+                check_takes_mask("transform", self.transform, "images")
+            if self.stages.each:
+                self.stages.each.check_takes_mask()
+        self._largest = largest = min(self.order.batch_size, len(store))
         store.pixels.check_fits(largest)
         self._batch_values = largest * math.prod(self.stages.shape)
         self.batch_bytes = max(
             largest * store.pixels.row_bytes, self._batch_values * store.dtype.itemsize
         )
+        self._take_memory()
         threads = options.get("threads")
         self.threads = self._threads() if threads is None else check_whole("threads", threads, 0)
-        self._take_memory()
 
     def _threads(self) -> int:
         pixels, stages = self.store.pixels, self.stages
-        if pixels.decodes or stages.each or pixels.total_bytes >= _SOON_CACHED_BYTES:
+        masks_decode = self.mask_stages and self.store.field(MASK).pixels.decodes
+        if (
+            pixels.decodes
+            or masks_decode
+            or stages.each
+            or pixels.total_bytes >= _SOON_CACHED_BYTES
+        ):
             return default_threads()
         if stages.one_by_one:
             largest = max(pixels.row_bytes, math.prod(stages.image_shape))
@@ -145,6 +159,10 @@ class Feed:
         self.pixels = self.store.pixels
         if self.cache == "ram":
             self.pixels = CachedPixels(self.pixels, self.store.rows)
+        self.sources, self.mask_stages = [self.pixels], None
+        if gives_masks(self.store, self.keys):
+            self.mask_stages = MaskStages(self.store, self.stages, self._largest, bool(self.cache))
+            self.sources.append(self.mask_stages.pixels)
         self._buffers = {size: Buffers(size * self._batch_values) for size in (1, 2, 4, 8)}
         unchanged = Factors(np.ones(1, np.float32), np.zeros(1, np.float32))
         self._scaler = Scaler(self.scaling.before or unchanged)
@@ -154,7 +172,9 @@ class Feed:
         self._take_memory()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"pixels": None, "_buffers": None, "_scaler": None}
+        return vars(self) | dict.fromkeys(
+            ["pixels", "sources", "mask_stages", "_buffers", "_scaler"]
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -170,11 +190,15 @@ class Feed:
         """Memory that nothing else refers to, so that a batch is never overwritten."""
         return self._buffers[dtype.itemsize].take(shape, dtype)
 
-    def images(self, batch: Batch, out: Array | None = None) -> Array:
-        """The batch's images after every stage, still in the store's type."""
+    def masks(self, batch: Batch) -> Array | None:
+        """The batch's masks, framed as its images are, still in the store's type."""
+        return self.mask_stages.read(batch.rows, batch.draw) if self.mask_stages else None
+
+    def images(self, batch: Batch, masks: Array | None = None, out: Array | None = None) -> Array:
+        """The batch's images after every stage, in the store's type. `each` changes `masks` too."""
         if out is None:
             out = self.new_batch((len(batch.rows), *self.stages.shape), self.pixels.dtype)
-        self.stages.run(out, self.pixels, batch.rows, batch.draw)
+        self.stages.run(out, self.pixels, batch.rows, batch.draw, masks)
         return out
 
     def floats(self, images: Array, dtype: np.dtype[Any]) -> Array:
@@ -182,13 +206,6 @@ class Feed:
         out = self.new_batch(images.shape, dtype)
         self._scaler.write(out, images)
         return out
-
-    def in_views(self, transformed: Any, count: int) -> Any:
-        """A transform gets all the views as one batch. This gives each sample its own again."""
-        shape, views = tuple(getattr(transformed, "shape", ())), self.stages.views
-        if shape[:1] != (count * views,):
-            raise UsageError("with views, transform must return one array, with every image in it")
-        return transformed.reshape(count, views, *shape[1:])
 
     def stream(self, make: Callable[[Batch], R], epoch: int) -> Generator[R, None, None]:
         """`make` of each batch of a whole epoch, run on threads."""
@@ -248,7 +265,8 @@ class Pass:
         with self._warming:  # One at a time, so that a disk's head stays in its block.
             for block in np.unique(rows // size).tolist():
                 if block not in self._warm_blocks:
-                    feed.pixels.read_ahead(feed.store.rows[block * size : (block + 1) * size])
+                    for source in feed.sources:
+                        source.read_ahead(feed.store.rows[block * size : (block + 1) * size])
                     self._warm_blocks[block] = None
                     if len(self._warm_blocks) > 2 * BLOCKS_MIXED:
                         del self._warm_blocks[next(iter(self._warm_blocks))]
@@ -256,7 +274,8 @@ class Pass:
     def stream(self, make: Callable[[Batch], R], first: int = 0) -> Generator[R, None, None]:
         """`make` of each batch from `first` on, run on threads."""
         feed, step = self._feed, 1
-        if feed.threads and not (feed.pixels.decodes or feed.stages.one_by_one):
+        decodes = any(source.decodes for source in feed.sources)
+        if feed.threads and not (decodes or feed.stages.one_by_one):
             step = max(1, _TASK_BYTES // max(1, feed.batch_bytes))
 
         def task(start: int) -> list[R]:

@@ -31,6 +31,8 @@ __all__ = ["Batches", "tf_dataset", "tfrecord_dataset"]
 class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
     """NHWC batches of `(images, targets)`, or the images alone without a target.
 
+    Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
+
     With `columns`, the input is `(images, features)`. `batches[i]` is the same until the pass ends;
     then `epoch` advances and the samples are shuffled again. Without `seed`, one is drawn from the
     generator that `keras.utils.set_random_seed` seeds. To resume, give `epoch=` or `callback()`.

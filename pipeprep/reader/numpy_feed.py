@@ -6,14 +6,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.reader.feed import Batch, Feed, FeedOptions, Pass
 from pipeprep.reader.keys import keyed
 from pipeprep.reader.order import Position
 from pipeprep.reader.scaling import Scaler, check_transformed
+from pipeprep.reader.transforming import in_views, transformed
 
 _PASSES_KEPT = 4
+MASK_DTYPE = "int32"  # of class numbers; every back end has it, and so do TPUs
 
 
 class NumpyFeed(Feed):
@@ -36,22 +37,24 @@ class NumpyFeed(Feed):
         return lru_cache(_PASSES_KEPT)(lambda epoch: Pass(self, self.order, Position(epoch)))
 
     def arrays(self, batch: Batch) -> Any:
-        images, after = self.images(batch), self.scaling.after
+        masks = self.masks(batch)
+        images, after = self.images(batch, masks), self.scaling.after
+        if self.mask_stages and masks is not None:
+            masks = self.mask_stages.for_loss(masks, MASK_DTYPE)
         if self.scaling.before or self.dtype != images.dtype:
             images = self.floats(images, np.dtype(np.float32) if after else self.dtype)
-        if self.transform is not None and self.stages.views:
-            changed = self._transformed(images.reshape(-1, *self.stages.image_shape))
-            images = self.in_views(changed, len(images))
-        elif self.transform is not None:
-            images = self._transformed(images)
+        if self.transform is not None:
+            views = self.stages.views
+            images, masks = transformed(self.transform, images, masks, views)
+            images = in_views(self._with_mean_and_std(images), len(batch.rows), views)
+            masks = in_views(masks, len(batch.rows), views)
         if self.keys:
             parts = {"image": images, "features": batch.features, "target": batch.targets}
-            return keyed(self.keys, row=batch.rows.copy(), **parts)
-        return structured(images, batch.features, batch.targets)
+            return keyed(self.keys, row=batch.rows.copy(), mask=masks, **parts)
+        return structured(images, batch.features, batch.targets if masks is None else masks)
 
-    def _transformed(self, images: Array) -> Any:
-        """The transform, and then the mean and std."""
-        result, after = self.transform(images), self.scaling.after
+    def _with_mean_and_std(self, result: Any) -> Any:
+        after = self.scaling.after
         if not after:
             return result
         result = np.asarray(result)

@@ -76,8 +76,10 @@ class Stages:
             keys, framing, draw_jitter(augment, keys, self.size) if augment.jitters else None
         )
 
-    def run(self, out: Array, source: PixelSource, rows: Array, draw: Draw | None) -> None:
-        """Fill `out`, which has a sample of `self.shape` for each row."""
+    def run(
+        self, out: Array, source: PixelSource, rows: Array, draw: Draw | None, masks: Array | None
+    ) -> None:
+        """Fill `out`, which has a sample of `self.shape` for each row. `each` gets `masks`."""
         images = np.empty((len(rows), *self.image_shape), out.dtype) if self.views else out
         if draw and draw.framing:
             frame_into(images, source, self._store.rows[rows], draw.framing, self.augment.border)
@@ -88,6 +90,4 @@ class Stages:
         for turn in range(self.views):
             out[:, turn] = turned(images, turn)
         if draw and self.each:
-            for sample, key, row in zip(out, draw.keys.tolist(), rows.tolist(), strict=True):
-                for image in sample if self.views else [sample]:
-                    self.each.apply(image, key, row)
+            self.each.apply(out, masks, draw.keys, rows)

@@ -9,17 +9,18 @@ import numpy as np
 from pipeprep.config.option import Location
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError, require
-from pipeprep.model.geometry import Size
-from pipeprep.model.multi_hot import MultiHot
+from pipeprep.model.masks import MASK
 from pipeprep.model.schema import IMAGE
 from pipeprep.reader.arguments import check_flag, check_size, check_whole
 from pipeprep.reader.feed import FeedOptions, as_store
+from pipeprep.reader.keys import Keys, check_keys, keyed
+from pipeprep.reader.mask_stages import gives_masks
 from pipeprep.reader.numpy_feed import NumpyFeed, structured
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.sampling import SEED_OF_RANKS
 from pipeprep.reader.scaling import Normalize, Scaling
 from pipeprep.reader.store import Store
-from pipeprep.store.formats.tf_example import TARGET_INDICES
+from pipeprep.reader.tf_parsing import parser
 
 _SHUFFLE_BUFFER_BYTES = 1_000_000_000
 _MOST_OPEN_SHARDS = 64
@@ -92,12 +93,14 @@ def tfrecord_dataset(
     location: str | None = None,
     epoch: int = 0,
     size: int | tuple[int, int] | None = None,
+    keys: Keys = None,
 ) -> Any:
     """A TFRecord store read by TensorFlow ops alone, with no Python in the graph, as TPUs need.
 
     `location` is a copy of the store's folder for TensorFlow to read instead, such as a gs:// URL.
     Shuffling mixes the shards through a buffer, so its order is not `tf_dataset`'s. `epoch` gives a
     resumed run new orders, though not those of an unbroken run. `size` is a centre crop.
+    `keys` may name the image, the target and the mask.
     """
     tf = require("tensorflow", "tensorflow", "tfrecord_dataset")
     view = as_store(store)
@@ -107,6 +110,9 @@ def tfrecord_dataset(
         seed = _drawn_seed(tf) if shuffle else 0
     seed = check_whole("seed", seed, 0) + epoch * 1_000_003
     size = check_size(size, view.pixels.field.size)
+    names = check_keys(keys, False)
+    if "row" in names:
+        raise UsageError('tfrecord_dataset has no "row" for keys to name; use tf_dataset')
     factors = Scaling.of(normalize, view, transformed=False).before
     if len(view.all_stored) > 1 or view.relabelled or view.pixels.field.name != IMAGE:
         raise UsageError(
@@ -124,7 +130,7 @@ def tfrecord_dataset(
         records = records.shuffle(min(len(view), room), seed + 1)
     dataset = (
         records.apply(tf.data.experimental.assert_cardinality(len(view)))
-        .map(_parser(tf, view, size), num_parallel_calls=tf.data.AUTOTUNE)
+        .map(parser(tf, view, size, gives_masks(view, names)), num_parallel_calls=tf.data.AUTOTUNE)
         .batch(batch_size, drop_remainder=drop_last)
     )
 
@@ -135,7 +141,9 @@ def tfrecord_dataset(
         images = batch[IMAGE]
         if factors:
             images = tf.cast(images, tf.float32) * factors.scale + factors.shift
-        return structured(images, None, batch.get("target"))
+        if names:
+            return keyed(names, image=images, target=batch.get("target"), mask=batch.get(MASK))
+        return structured(images, None, batch.get(MASK, batch.get("target")))
 
     return dataset.map(finish, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
@@ -185,52 +193,3 @@ def _lanes(shard_of_row: Array) -> tuple[list[Array], Array]:
         busy_until[lane_of[shard]] = lasts[shard]
     lanes = [shards[in_turn[lane_of[in_turn] == lane]] for lane in range(lane_of.max() + 1)]
     return lanes, lane_of[place]
-
-
-def _parser(tf: Any, view: Store, size: Size) -> Any:
-    features = dict.fromkeys((IMAGE, "image_name"), tf.io.FixedLenFeature([], tf.string))
-    targets = view.labels.targets
-    if isinstance(targets, MultiHot):
-        features[TARGET_INDICES] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
-    elif targets is not None:
-        features["target"] = tf.io.FixedLenFeature(targets.shape[1:], tf.as_dtype(targets.dtype))
-    field, dtype, shape_name = view.pixels.field, tf.as_dtype(view.dtype), f"{IMAGE}/shape"
-    encoding, depth = field.encoding, field.depth
-    if field.size is None:
-        features[shape_name] = tf.io.FixedLenFeature([3], tf.int64)
-
-    def parse(record: Any, expected: Any) -> Any:
-        example = tf.io.parse_single_example(record, features)
-        if isinstance(targets, MultiHot):
-            ones = tf.one_hot(example.pop(TARGET_INDICES), targets.width)
-            example["target"] = tf.reduce_sum(ones, axis=0)
-        if encoding == "jpeg":
-            # The default is a faster, rougher transform than the other readers use.
-            image = tf.io.decode_jpeg(example[IMAGE], depth, dct_method="INTEGER_ACCURATE")
-        elif encoding == "png":
-            image = tf.io.decode_png(example[IMAGE], 0 if depth == 2 else depth, dtype)
-        else:
-            image = tf.io.decode_raw(example[IMAGE], dtype)
-        image = tf.reshape(image, example.pop(shape_name, field.shape))
-        if size != field.size:
-            image = tf.ensure_shape(_centre(tf, image, size), (*size, depth))
-        return example | {IMAGE: image, "expected": expected}
-
-    return parse
-
-
-def _centre(tf: Any, image: Any, size: Size) -> Any:
-    """The centre crop of the other adapters, with the same filter."""
-    present, wanted = tf.cast(tf.shape(image)[:2], tf.float32), tf.constant(size, tf.float32)
-    scale = tf.reduce_max(wanted / present)
-    (resized,) = tf.unstack(
-        tf.raw_ops.ScaleAndTranslate(
-            images=image[None],
-            size=size,
-            scale=[scale, scale],
-            translation=(wanted - present * scale) / 2,
-            kernel_type="triangle",
-        ),
-        1,
-    )
-    return tf.cast(resized if image.dtype.is_floating else tf.round(resized), image.dtype)

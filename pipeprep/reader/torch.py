@@ -47,6 +47,8 @@ def _also_remade(init: Init) -> Init:
 class Loader(torch.utils.data.DataLoader[Any]):
     """Batches of `(images, targets)`: NCHW in channels-last memory, and None without a target.
 
+    Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
+
     With `columns`, the first is `(images, features)`. Each pass is the next epoch, and begins when
     its first batch is asked for. Under torch.distributed a training pass (`shuffle`, `balance`,
     `weights`, `epoch_size` or `drop_last`) gives this rank's share; any other gives every row,

@@ -3,6 +3,7 @@
 For the CPU, the reader's threads finish each batch. For another device they send the stored values,
 and the device does the arithmetic; the threads keep only the stages that need the processor, or
 that leave less to send. On CUDA a batch crosses the bus from pinned memory, on a side stream.
+Masks are always framed by the threads, and the device only widens their type.
 """
 
 from contextlib import nullcontext
@@ -16,8 +17,9 @@ from pipeprep.model.errors import StoreError, UsageError
 from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.feed import Batch, Feed
 from pipeprep.reader.keys import keyed
-from pipeprep.reader.torch_ops import Values, signed, torch
+from pipeprep.reader.torch_ops import Values, as_float, signed, torch
 from pipeprep.reader.torch_stages import Tensors, device_arrays, staged
+from pipeprep.reader.transforming import in_views, transformed
 from pipeprep.system.memory import physical_memory
 
 _UPLOAD_BYTES = 64_000_000
@@ -51,12 +53,22 @@ class TensorBatches:
         if self._stages_on_device and batch.draw:
             arrays |= device_arrays(batch.draw, self.feed.stages)
         tensors = {name: torch.from_numpy(a) for name, a in arrays.items() if a is not None}
+        masks = self.feed.masks(batch)
         if self._resident is not None:
             tensors["rows"] = torch.from_numpy(batch.rows)
         elif self._on_cpu:
-            return tensors | {"images": self._finished_here(batch)}, None
+            tensors["images"] = self._finished_here(batch, masks)
         else:
-            tensors["images"] = self._to_send(batch)
+            tensors["images"] = self._to_send(batch, masks)
+        if self.feed.mask_stages and masks is not None:
+            if self._on_cpu:
+                masks = self.feed.mask_stages.for_loss(masks, "int64")
+            tensors["masks"] = torch.from_numpy(signed(masks))
+            if self.stream:
+                with torch.cuda.device(self.device):
+                    tensors["masks"] = tensors["masks"].pin_memory()
+        if self._on_cpu and self._resident is None:
+            return tensors, None
         if self._on_cpu:
             return tensors | {"images": self._finished(tensors)}, None
         if self.stream is None:  # MPS, for one, must be called from a single thread.
@@ -75,21 +87,28 @@ class TensorBatches:
         elif not self._on_cpu:
             tensors = {name: tensor.to(self.device) for name, tensor in tensors.items()}
         images = tensors["images"] if self._on_cpu else self._finished(tensors)
-        if self.feed.transform is not None and self.feed.stages.views:
-            changed = self._values.transformed(images.flatten(0, 1), self.feed.transform)
-            images = self.feed.in_views(changed, len(images))
-        elif self.feed.transform is not None:
-            images = self._values.transformed(images, self.feed.transform)
+        masks = self._finished_masks(tensors["masks"]) if "masks" in tensors else None
+        if self.feed.transform is not None:
+            count, views = len(images), self.feed.stages.views
+            images, masks = transformed(self.feed.transform, images, masks, views)
+            images = in_views(self._values.with_mean_and_std(images), count, views)
+            masks = in_views(masks, count, views)
         if self.feed.keys:
             parts = {"target": tensors.get("targets"), "features": tensors.get("features")}
-            return keyed(self.feed.keys, image=images, row=tensors.get("row"), **parts)
+            return keyed(self.feed.keys, image=images, mask=masks, row=tensors.get("row"), **parts)
         inputs = (images, tensors["features"]) if "features" in tensors else images
-        return inputs, tensors.get("targets")
+        return inputs, tensors.get("targets") if masks is None else masks
 
-    def _finished_here(self, batch: Batch) -> torch.Tensor:
+    def _finished_masks(self, masks: torch.Tensor) -> torch.Tensor:
+        """As PyTorch's losses take them: int64 class numbers, or float32 planes before H and W."""
+        if self.feed.mask_stages and self.feed.mask_stages.rules.channel_axis:
+            return as_float(masks).movedim(-1, -3)
+        return masks.long() & 0xFFFF if masks.dtype == torch.int16 else masks.long()
+
+    def _finished_here(self, batch: Batch, masks: Array | None) -> torch.Tensor:
         """In NumPy, as for Keras, so that the pixels are the very same."""
         feed, wanted = self.feed, self._values.scaled_dtype
-        images = feed.images(batch)
+        images = feed.images(batch, masks)
         if feed.scaling.before:
             images = feed.floats(images, np.dtype(np.float32))
         tensor = torch.from_numpy(images)
@@ -98,7 +117,7 @@ class TensorBatches:
             tensor = torch.from_numpy(memory).view(wanted).copy_(tensor)
         return tensor.movedim(-1, -3)
 
-    def _to_send(self, batch: Batch) -> torch.Tensor:
+    def _to_send(self, batch: Batch, masks: Array | None) -> torch.Tensor:
         feed, pinned = self.feed, self.stream is not None
         shape = feed.stages.image_shape if self._stages_on_device else feed.stages.shape
         # torch's pinned allocator reuses a block only once its copy has finished.
@@ -113,7 +132,7 @@ class TensorBatches:
         if self._stages_on_device:
             feed.pixels.read_into(out, feed.store.rows[batch.rows])
         else:
-            feed.images(batch, out)
+            feed.images(batch, masks, out)
         return images
 
     def _finished(self, tensors: Tensors) -> torch.Tensor:

@@ -1,6 +1,5 @@
 """`Dataset`: a store's samples one at a time, for a stock DataLoader."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -10,15 +9,16 @@ from pipeprep.config.option import Location
 from pipeprep.imaging.pixels import as_image
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
-from pipeprep.model.masks import MASK
 from pipeprep.model.wording import dimensions
 from pipeprep.reader.arguments import check_columns, check_transform
 from pipeprep.reader.feed import as_store
 from pipeprep.reader.keys import Keys, check_keys, keyed
+from pipeprep.reader.mask_stages import gives_masks
 from pipeprep.reader.metadata import Fill, feature_matrix
 from pipeprep.reader.scaling import Normalize, Scaling, check_transformed
 from pipeprep.reader.store import Store
 from pipeprep.reader.torch_ops import Values, signed, torch
+from pipeprep.reader.transforming import check_takes_mask, transformed
 
 
 class Dataset(torch.utils.data.Dataset[Any]):
@@ -45,16 +45,16 @@ class Dataset(torch.utils.data.Dataset[Any]):
         keys: Keys = None,
     ) -> None:
         self.store, self.transform = as_store(store), check_transform(transform)
-        _check_form(image, self.store, normalize)
         if _is_albumentations(transform) and image != "numpy":
             raise UsageError('albumentations works on arrays: add image="numpy"')
         self._form = image
         names = check_columns(columns, fill)
         self._features = feature_matrix(self.store.labels, names, fill) if names else None
         self._keys = check_keys(keys, bool(names))
-        self._has_masks = self.store.masks is not None and (not self._keys or MASK in self._keys)
+        self._has_masks = gives_masks(self.store, self._keys)
+        _check_form(image, self.store, normalize, self._has_masks)
         if self._has_masks and transform is not None:
-            _check_takes_mask(transform)
+            check_takes_mask("transform", transform, "image")
         self._seeded_with: int | None = None
         # `transform` may be set or cleared later, so both ways to scale are kept.
         self._plain, self._around_transform = (
@@ -134,7 +134,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         if self._after and self._form == "numpy" and isinstance(image, np.ndarray):
             check_transformed(image, image.dtype.kind == "f", -1, len(self._after.scale))
             return image * self._after.scale + self._after.shift
-        return self._around_transform.transformed(image, lambda same: same)
+        return self._around_transform.with_mean_and_std(image)
 
 
 def _image_through(transform: Callable[..., Any], image: Any) -> Any:
@@ -145,23 +145,7 @@ def _pair_through(transform: Callable[..., Any], image: Any, mask: Any) -> tuple
     if _is_albumentations(transform):
         result = transform(image=image, mask=mask)
         return result["image"], result["mask"]
-    result = transform(image, mask=mask)
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        raise UsageError(f"transform must return (image, mask), not {type(result).__name__}")
-    return result[0], result[1]
-
-
-def _check_takes_mask(transform: Callable[..., Any]) -> None:
-    # A torch module's own signature takes anything.
-    function = transform.forward if isinstance(transform, torch.nn.Module) else transform
-    try:
-        inspect.signature(function).bind(None, mask=None)
-    except (TypeError, ValueError):
-        raise UsageError(
-            "this store has masks, and transform takes only the image, so it could move the image "
-            "and leave the mask",
-            advice="Give a function of (image, mask) that returns both.",
-        ) from None
+    return transformed(transform, image, mask)
 
 
 def _is_albumentations(transform: Any) -> bool:
@@ -169,14 +153,14 @@ def _is_albumentations(transform: Any) -> bool:
     return any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__)
 
 
-def _check_form(form: str, store: Store, normalize: Normalize) -> None:
+def _check_form(form: str, store: Store, normalize: Normalize, has_masks: bool) -> None:
     if form not in ("tensor", "numpy", "pil"):
         raise UsageError(f'image is "tensor", "numpy" or "pil", not {form!r}')
     if form != "pil":
         return
     if normalize is not None:
         raise UsageError("a PIL image cannot hold the floats of normalize; do it in the transform")
-    if store.masks is not None and store.masks.rules.channel_axis:
+    if has_masks and store.masks is not None and store.masks.rules.channel_axis:
         raise UsageError('a PIL image cannot hold the planes of these masks; use image="numpy"')
     depth = store.image_shape[2]
     # Pillow would take the last of two or four channels or bands for transparency.

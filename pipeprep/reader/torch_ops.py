@@ -1,6 +1,5 @@
 """Arithmetic on (B, H, W, C) tensors, on any device. None of it waits for the device."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,9 +66,8 @@ class Values:
             images = images.round_()  # The stages have made them fractions.
         return images.to(self._dtype)
 
-    def transformed(self, images: torch.Tensor, transform: Callable[[Any], Any]) -> Any:
-        """The transform of one or more scaled CHW images, and then the mean and std."""
-        result = transform(images)
+    def with_mean_and_std(self, result: Any) -> Any:
+        """The last step for the one or more CHW images that a transform has returned."""
         if not self._after:
             return result
         scale, shift = (factor.to(getattr(result, "device", "cpu")) for factor in self._after)
