@@ -40,9 +40,14 @@ def crops(bench: Bench) -> str:
             bench, out / f"{encoding}{stored}.h5", size=stored, encoding=encoding
         )
         theirs = _rate(bench, "ffcv", f"ffcv-{encoding}", "crop", pixels, size)
-        ours = [_rate(bench, "dev", adapter, "crop", store, size) for adapter in _ADAPTERS]
+        ours = [
+            _rate(bench, "dev", adapter, work, store, size)
+            for work in ("plain", "crop")
+            for adapter in _ADAPTERS
+        ]
         rows.append(_line(f"{encoding} {stored}, crop to {size}", theirs, ours))
-    return table(["images/s, with a flip", "FFCV", *_ADAPTERS], rows)
+    with_opencv = [f"{adapter}, with OpenCV" for adapter in _ADAPTERS]
+    return table(["images/s, with a flip", "FFCV", *_ADAPTERS, *with_opencv], rows)
 
 
 def recipe(bench: Bench) -> str:

@@ -1,7 +1,8 @@
 """Augmented images a second from one reader: python augment.py READER WORK PATH SIZE THREADS
 
-Shuffled uint8 batches of 64. WORK is `crop` (and flip), `recipe`, or `each` for the recipe through
-albumentations. Prints the rate of the best epoch after the first.
+Shuffled uint8 batches of 64. WORK is `crop` (and flip), `plain` for that without OpenCV, `recipe`,
+or `each` for the recipe through albumentations.
+Prints the rate of the best epoch after the first.
 """
 
 import os
@@ -45,6 +46,8 @@ def albumentations_recipe():
 def ours():
     from pipeprep.reader.augment import Augment
 
+    if work == "plain":
+        sys.modules["cv2"] = None
     if reader == "Loader":
         from pipeprep.reader.torch import Loader as Adapter
     else:

@@ -24,6 +24,7 @@ _QUARTER_TURNS = np.array(
     [0, SWAP_AXES | FLIP_ROWS, FLIP_ROWS | FLIP_COLUMNS, SWAP_AXES | FLIP_COLUMNS]
 )
 LUMA = np.array([0.299, 0.587, 0.114])
+_LEAST_ROUNDED_SIDE = 100
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -110,6 +111,8 @@ def draw_framing(augment: Augment, keys: Array, row_sizes: Array, size: Size) ->
     height, width = size
     turns = draw_turns(augment, keys)
     boxes = _boxes(augment, keys, width * row_sizes[:, 0] / (height * row_sizes[:, 1]))
+    if augment.crop:
+        boxes = _on_whole_pixels(boxes, row_sizes)
     warps = _warps(augment, keys, size)
     # So far each place is counted from the middle.
     matrices = (boxes[:, 2:] - boxes[:, :2])[:, :, None] * _TURN_MATRICES[turns] @ warps
@@ -144,6 +147,16 @@ def _boxes(augment: Augment, keys: Array, aspects: Array) -> Array:
     sides = np.sqrt([areas * aspects, areas / aspects]).clip(max=1)
     starts = places * (1 - sides)
     return np.vstack([starts, (starts + sides).clip(max=1)]).T
+
+
+def _on_whole_pixels(boxes: Array, row_sizes: Array) -> Array:
+    """Large boxes are rounded, which is faster to crop. Small ones would lose too much variety."""
+    sides = np.tile(row_sizes[:, ::-1], 2)
+    edges = boxes * sides
+    lengths = (edges[:, 2:] - edges[:, :2]).round()
+    starts = np.minimum(edges[:, :2].round(), sides[:, :2] - lengths)
+    large = lengths.min(axis=1, keepdims=True) >= _LEAST_ROUNDED_SIDE
+    return np.where(large, np.hstack([starts, starts + lengths]) / sides, boxes)
 
 
 def _warps(augment: Augment, keys: Array, size: Size) -> Array:

@@ -7,9 +7,10 @@ import numpy as np
 
 from pipeprep.imaging.resample import resample_planes
 from pipeprep.model.arrays import Array
+from pipeprep.model.geometry import Box
 from pipeprep.reader.decoded import PixelSource
 from pipeprep.reader.draws import FLIP_COLUMNS, FLIP_ROWS, SWAP_AXES, Framing
-from pipeprep.reader.opencv import apply_into, opencv
+from pipeprep.reader.opencv import apply_into, has_opencv, opencv
 
 # Samples are turned this much at a time, to stay in the processor's cache.
 _TURNED_BYTES = 800_000
@@ -39,8 +40,20 @@ def frame_into(out: Array, source: PixelSource, rows: Array, framing: Framing, b
         else:
             left, top, right, bottom = boxes[index].tolist()
             box = left * width, top * height, right * width, bottom * height
-            out[index] = resample_planes(pixels, box, (out.shape[1], out.shape[2]))
+            _crop_into(out[index], pixels, box)
     turn_each(out, np.where(warped, 0, turns))
+
+
+def _crop_into(out: Array, pixels: Array, box: Box) -> None:
+    """OpenCV is twice as fast, but it takes only whole pixels, and aliases if it shrinks."""
+    height, width, _ = out.shape
+    left, top, right, bottom = edges = tuple(map(round, box))
+    enlarges = right - left <= width and bottom - top <= height
+    if enlarges and math.dist(edges, box) < 1e-6 and has_opencv():
+        part, resize = pixels[top:bottom, left:right], opencv().resize
+        apply_into(out, part, lambda source, result: resize(source, (width, height), result))
+    else:
+        out[:] = resample_planes(pixels, box, (height, width))
 
 
 def _warp_into(

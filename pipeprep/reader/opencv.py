@@ -1,4 +1,4 @@
-"""OpenCV, for warps, colour and blur. Any of its distributions will do."""
+"""OpenCV, for warps, colour, blur and faster crops. Any of its distributions will do."""
 
 from collections.abc import Callable
 from functools import cache
@@ -20,6 +20,15 @@ def opencv() -> Any:
             f"rotate, shift, zoom, shear, the colour changes and blur need OpenCV ({error})",
             advice="It is pipeprep's `augment` extra: pip install opencv-python-headless",
         ) from None
+
+
+@cache
+def has_opencv() -> bool:
+    try:
+        opencv()
+    except MissingExtra:
+        return False
+    return True
 
 
 def apply_into(out: Array, image: Array, action: Callable[[Array, Array], object]) -> None:

@@ -12,7 +12,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 import pipeprep
 from pipeprep.reader.augment import Augment
-from pipeprep.reader.opencv import opencv
+from pipeprep.reader.opencv import has_opencv, opencv
 from pipeprep.reader.torch import Loader
 from tests.helpers import psnr
 from tests.reader.samples import COLOURS, KINDS, VALUES, WARPS, on_255, read, smooth, store_of
@@ -101,7 +101,9 @@ def test_shrinking_does_not_alias(amounts):
     assert np.abs(read(repeated(checks), size=40, augment=Augment(**amounts)) - 127.5).max() < 16
 
 
-@pytest.mark.parametrize(("shape", "size"), [((90, 90), None), ((90, 120), 60), ((200, 100), 80)])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((90, 90), None), ((200, 200), 200), ((90, 120), 60), ((200, 100), 80)]
+)
 def test_crops_keep_their_range_of_area_and_ratio(shape, size):
     found = mappings(*shape, "crop", size)
     widths, heights = (found[:, k, k] * (size or 90) for k in (0, 1))
@@ -236,10 +238,29 @@ def test_pillow_crops_alike_where_it_is_the_only_resizer(monkeypatch, kind):
     assert np.abs(on_255(read(store, size=24, augment=True)) - expected).max() <= 2
 
 
-def test_only_the_kinds_that_need_opencv_ask_for_it(monkeypatch):
+@pytest.fixture
+def hide_opencv(monkeypatch):
+    def hide():
+        monkeypatch.setitem(sys.modules, "cv2", None)
+        opencv.cache_clear()
+        has_opencv.cache_clear()
+
+    yield hide
+    has_opencv.cache_clear()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_large_crops_are_alike_with_and_without_opencv(hide_opencv, kind):
+    view = store_of([smooth(170, 200)], **KINDS[kind]).subset([0] * 8)
+    fast = on_255(read(view, augment=True))
+    hide_opencv()
+    plain = on_255(read(view, augment=True))
+    assert np.abs(fast - plain)[:, 1:-1, 1:-1].max() <= 2 and psnr(fast, plain) > 48
+
+
+def test_only_the_kinds_that_need_opencv_ask_for_it(hide_opencv):
     store = store_of([smooth(16, 16)])
-    opencv.cache_clear()
-    monkeypatch.setitem(sys.modules, "cv2", None)
+    hide_opencv()
     read(store, size=8, views="d4", augment=Augment(True, True, True, True, cutout=(1, 0.5)))
     with pytest.raises(ImportError, match="pip install opencv-python-headless"):
         Loader(store, 1, augment=Augment(rotate=5))
