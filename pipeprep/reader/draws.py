@@ -24,7 +24,7 @@ _QUARTER_TURNS = np.array(
     [0, SWAP_AXES | FLIP_ROWS, FLIP_ROWS | FLIP_COLUMNS, SWAP_AXES | FLIP_COLUMNS]
 )
 LUMA = np.array([0.299, 0.587, 0.114])
-_LEAST_ROUNDED_SIDE = 100
+LEAST_ROUNDED_SIDE = 100
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -155,7 +155,7 @@ def _on_whole_pixels(boxes: Array, row_sizes: Array) -> Array:
     edges = boxes * sides
     lengths = (edges[:, 2:] - edges[:, :2]).round()
     starts = np.minimum(edges[:, :2].round(), sides[:, :2] - lengths)
-    large = lengths.min(axis=1, keepdims=True) >= _LEAST_ROUNDED_SIDE
+    large = lengths.min(axis=1, keepdims=True) >= LEAST_ROUNDED_SIDE
     return np.where(large, np.hstack([starts, starts + lengths]) / sides, boxes)
 
 

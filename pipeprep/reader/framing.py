@@ -2,18 +2,22 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from pipeprep.imaging.resample import resample_planes
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Box
+from pipeprep.reader.buffers import Buffers
 from pipeprep.reader.decoded import PixelSource
-from pipeprep.reader.draws import FLIP_COLUMNS, FLIP_ROWS, SWAP_AXES, Framing
+from pipeprep.reader.draws import FLIP_COLUMNS, FLIP_ROWS, LEAST_ROUNDED_SIDE, SWAP_AXES, Framing
 from pipeprep.reader.opencv import apply_into, has_opencv, opencv
 
 # Samples are turned this much at a time, to stay in the processor's cache.
 _TURNED_BYTES = 800_000
+_REUSED_BYTES = 128_000
+_SCRATCH = Buffers(_TURNED_BYTES)
 # A warp looks at four pixels, so past this step it would alias, and the row is shrunk first.
 LARGEST_WARP_STEP = 1.25
 _SHRINKS = np.array([1, 2, 4, 8])
@@ -48,8 +52,10 @@ def _crop_into(out: Array, pixels: Array, box: Box) -> None:
     """OpenCV is twice as fast, but it takes only whole pixels, and aliases if it shrinks."""
     height, width, _ = out.shape
     left, top, right, bottom = edges = tuple(map(round, box))
-    enlarges = right - left <= width and bottom - top <= height
-    if enlarges and math.dist(edges, box) < 1e-6 and has_opencv():
+    suits = (
+        LEAST_ROUNDED_SIDE <= right - left <= width and LEAST_ROUNDED_SIDE <= bottom - top <= height
+    )
+    if suits and math.dist(edges, box) < 1e-6 and has_opencv():
         part, resize = pixels[top:bottom, left:right], opencv().resize
         apply_into(out, part, lambda source, result: resize(source, (width, height), result))
     else:
@@ -94,7 +100,8 @@ def turn_each(images: Array, turns: Array) -> None:
         alike = (turns == turn).nonzero()[0]
         for start in range(0, len(alike), step):
             chosen = alike[start : start + step]
-            images[chosen] = turned(images.take(chosen, axis=0), turn)
+            some = _scratch((len(chosen), *images.shape[1:]), images.dtype)
+            images[chosen] = turned(images.take(chosen, axis=0, out=some, mode="clip"), turn)
 
 
 def turned(images: Array, turn: int) -> Array:
@@ -113,14 +120,23 @@ def _reversed(images: Array) -> Array:
     if images.shape[3] != 3 or images.itemsize != 1 or images.size % 8:
         return _copied(images[::-1, ::-1, ::-1])
     # Taking words from the end, in the other byte order, reverses all the bytes with SIMD.
-    values = images.reshape(-1).view(">u8")[::-1].astype("<u8").view(np.uint8)
+    values = _scratch((images.size,), images.dtype)
+    values.view("<u8")[:] = images.reshape(-1).view(">u8")[::-1]
     # That also swaps each pixel's first and last channel, which an XOR swap undoes.
     firsts, lasts = values[:-2], values[2:]
-    difference = firsts ^ lasts
+    difference = np.bitwise_xor(firsts, lasts, out=_scratch(firsts.shape, firsts.dtype))
     difference &= _first_channels(len(firsts).bit_length())[: len(firsts)]
     firsts ^= difference
     lasts ^= difference
     return values.reshape(images.shape)
+
+
+def _scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """The allocator may give a large array fresh pages each time, which cost more than a flip."""
+    size = math.prod(shape) * dtype.itemsize
+    if _REUSED_BYTES < size <= _TURNED_BYTES:
+        return _SCRATCH.take(shape, dtype)
+    return np.empty(shape, dtype)
 
 
 @cache
@@ -131,7 +147,7 @@ def _first_channels(bits: int) -> Array:
 
 def _copied(view: Array) -> Array:
     """NumPy's own copy would loop over the few channels of each pixel, ten times slower."""
-    copy = np.empty(view.shape, view.dtype)
+    copy = _scratch(view.shape, view.dtype)
     pixel_bytes = view.shape[3] * view.itemsize
     if pixel_bytes in (1, 2, 4, 8):
         copy.view(f"u{pixel_bytes}")[:] = view.view(f"u{pixel_bytes}")
