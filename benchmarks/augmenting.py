@@ -8,14 +8,16 @@ from benchmarks.harness import PEERS, Bench, run, table
 _ADAPTERS = ("Loader", "Batches")
 
 
-def labelled_store(bench: Bench, path: Path, **options: object) -> Path:
-    """The `photo` corpus, with five classes and a column of numbers."""
+def labelled_store(bench: Bench, path: Path, count: int | None = None, **options: object) -> Path:
+    """The `photo` corpus, or so many of it, with five classes and a column of numbers."""
     if not path.exists():
         source, labels = bench.corpus("photo"), path.with_name("photo.csv")
-        names = sorted(file.name for file in source.iterdir())
+        names = sorted(file.name for file in source.iterdir())[:count]
         lines = [f"{name},{k % 5},{k % 90 + 1}\n" for k, name in enumerate(names)]
         labels.write_text("id,label,age\n" + "".join(lines))
-        pipeprep.pack(source, path, labels=labels, target="label", quiet=True, **options)
+        pipeprep.pack(
+            source, path, labels=labels, target="label", subset=True, quiet=True, **options
+        )
     return path
 
 

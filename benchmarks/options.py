@@ -79,7 +79,7 @@ def options(bench: Bench) -> str:
 
     out, header, rates = bench.scratch(), [], {}
     for size, (count, copies) in _STORES.items():
-        store = pipeprep.open(labelled_store(bench, out / f"{size}.h5", size=size, subset=count))
+        store = pipeprep.open(labelled_store(bench, out / f"{size}.h5", count, size=size))
         floats = _rate(_writing_floats(store[:]), 2)
         view = store.subset(np.tile(np.arange(count), copies))
         for adapter in (Loader, Batches, tf_dataset):
