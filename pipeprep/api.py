@@ -65,8 +65,8 @@ def pack(settings: PackSettings) -> "BuildReport":
 
         pipeprep.pack("jpeg/train", "train.h5", size=256, labels="train.csv", folds=5)
 
-    The source may also be another store, a list of paths, or a DataFrame, whose column `id` holds
-    the paths and whose other columns are the table.
+    The source may also be another store or some of its rows, a list of paths, or a DataFrame,
+    whose column `id` holds the paths and whose other columns are the table.
 
     A list gives an option several values, and a tuple as `size` is (height, width). Raises
     UsageError, DataError (whose `faults` name every bad image) or StoreError. Finished work is

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from pipeprep.config.option import Frame
+from pipeprep.config.option import Frame, Origin, View
 from pipeprep.files.listing import Listing, list_images
 from pipeprep.files.locations import open_tree
 from pipeprep.files.paths import Paths
@@ -16,13 +16,13 @@ from pipeprep.store.as_source import StoreRows, names_store
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.row_options import with_ids
 
-Origin = str | Frame | tuple[str, ...]
-
 
 def open_origin(source: Origin, id_option: str | None, text_encoding: str | None) -> Tree:
     """`id_option` is the column or template that gives a DataFrame's paths."""
     if isinstance(source, str):
         return StoreRows(source) if names_store(source) else open_tree(source, text_encoding)
+    if isinstance(source, View):
+        return StoreRows(source.path, source.ids)
     if isinstance(source, Frame):
         sheet, column = with_ids(read_sheet(source), id_option or paths_column(source))
         # The join reports blank and repeated paths, with their rows.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeprep.build.job import Job, make_job
 from pipeprep.build.origin import open_origin, paths_column
-from pipeprep.build.repack.labels import without_drawn_folds
+from pipeprep.build.repack.labels import fold_options
 from pipeprep.build.run import run
 from pipeprep.build.summary import BuildReport
 from pipeprep.config.option import Frame, flag
@@ -62,7 +62,7 @@ def _job(settings: PackSettings) -> Job:
     job = make_job(settings, settings, tree, settings.store, store_format, settings.shards)
     if isinstance(tree, StoreRows):
         _check_store_source(job, tree)
-        return replace(job, table=without_drawn_folds(job.table, tree.contents))
+        return replace(job, table=fold_options(job.table, tree.contents))
     return job
 
 

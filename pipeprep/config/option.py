@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import ALL_BANDS, parse_window
@@ -35,6 +35,17 @@ class Frame:
     """A pandas DataFrame, wrapped so that it can be hashed and compared as other values are."""
 
     value: Any
+
+
+@dataclass(frozen=True)
+class View:
+    """Some rows of a store on disk, in this order."""
+
+    path: str
+    ids: tuple[str, ...]
+
+
+Origin = str | Frame | View | tuple[str, ...]  # a source of images
 
 
 class Option(Generic[Given, Parsed]):
@@ -72,6 +83,8 @@ class Option(Generic[Given, Parsed]):
             items = tuple(map(self.kind.parse, value if several else [value]))
             # Two channels may have the same window; anything else counts once.
             return items if self.kind is WINDOW else tuple(dict.fromkeys(items))
+        except UsageError:
+            raise
         except (TypeError, ValueError):
             shown = value[0] if several and len(value) == 1 else value
             raise UsageError(f"{self.label} takes {self.kind.wanted}, not {shown!r}") from None
@@ -142,10 +155,18 @@ def _path(value: Any) -> str:
 
 
 def _table(value: Any) -> str | Frame:
-    return Frame(value) if hasattr(value, "iloc") and hasattr(value, "columns") else _path(value)
+    if not hasattr(value, "iloc"):
+        return _path(value)
+    return Frame(value if value.ndim == 2 else value.to_frame(value.name or "target"))
 
 
-def _source(value: Any) -> str | Frame | tuple[str, ...]:
+def _like(value: Any) -> str:
+    return value.on_disk().path if hasattr(value, "on_disk") else _path(value)
+
+
+def _source(value: Any) -> Origin:
+    if hasattr(value, "on_disk"):
+        return cast(View, value.on_disk())
     if isinstance(value, str | bytes | os.PathLike) or hasattr(value, "columns"):
         return _table(value)
     # The order of a set differs from run to run.
@@ -204,6 +225,7 @@ CONDITION_PARTS = re.compile(r"(.+?)(!=|==?)(.*)", re.DOTALL)
 CONDITION = Kind(_condition, "a column and a value, as in split=train", "COL=VALUE")
 CELL = Kind(_cell, "a value that is not blank", "VALUE")
 TABLE = Kind(_table, "a file's name, or a pandas DataFrame", "FILE")
+LIKE = Kind(_like, "text that is not empty, or an open store", "STORE")
 SOURCE = Kind(_source, "text that is not empty, a list of paths or a pandas DataFrame", "SOURCE")
 SIZE = Kind(_size, "a number such as 256, or HxW such as 192x256", "N")
 NAMES = Kind(_names, "names with commas between them", "NAMES")

@@ -17,6 +17,7 @@ from pipeprep.config.option import (
     CONDITION,
     ENCODING_NAME,
     FUNCTION,
+    LIKE,
     NAMES,
     SIZE,
     SOURCE,
@@ -26,6 +27,7 @@ from pipeprep.config.option import (
     Frame,
     Location,
     Option,
+    Origin,
     one_of,
     path,
     switch,
@@ -224,7 +226,7 @@ class BuildSettings(SourceSettings):
     )
     like: Option[Location, str | None] = Option(
         "Take recipe, classes and column types from this store, or from its `info --json`.",
-        path("STORE"),
+        LIKE,
     )
     enlarge: Option[bool, bool] = switch(
         "Allow a size larger than that of a resized folder or source store."
@@ -255,9 +257,9 @@ class ResizeSettings(BuildSettings):
 class PackSettings(TableSettings, BuildSettings):
     command = "pack"
 
-    source: Option[Images, str | Frame | tuple[str, ...]] = Argument(
+    source: Option[Images, Origin] = Argument(
         "The images: a folder, a path inside a zip or tar, a URL, or a store. From Python, also a "
-        "list of paths, or a DataFrame with a column of them.",
+        "list of paths, a DataFrame with a column of them, or some rows of an open store.",
         SOURCE,
     )
     store: Option[Location, str] = Argument(_STORE, path("STORE"))
@@ -275,9 +277,7 @@ class VerifySettings(SourceSettings):
     store: Option[Location | Sequence[Location], tuple[str, ...]] = Argument(
         "The stores or resized folders.", path("STORE"), repeats=True
     )
-    source: Option[Images, str | Frame | tuple[str, ...] | None] = Option(
-        "Also compare with the images here.", SOURCE
-    )
+    source: Option[Images, Origin | None] = Option("Also compare with the images here.", SOURCE)
     masks: Option[Location, str | None] = Option(
         "With --source: where the mask files are, if they have moved.", path("DIR")
     )

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeprep.build.dispatch import Dispatcher
-from pipeprep.build.origin import Origin, list_origin, open_origin
+from pipeprep.build.origin import list_origin, open_origin
 from pipeprep.build.sources import Sources
-from pipeprep.config.option import Frame
+from pipeprep.config.option import Frame, Origin
 from pipeprep.files.listing import default_ids, group_samples
 from pipeprep.files.paths import Paths
 from pipeprep.inspect.mask_changes import file_changes, mask_folder, run_changes
@@ -71,7 +71,10 @@ def source_changes(
         changes += file_changes(
             contents, folder, everything, samples, found[:rows], text_encoding, jobs, progress
         )
-    others = sorted(samples.names[k] for k in np.setdiff1d(np.arange(len(samples.names)), found))
+    # What was left out of a source store is known by its id, which may lack the extension.
+    extra = np.setdiff1d(np.arange(len(samples.names)), found)
+    stems = set(_unforeseen([samples.stems[k] for k in extra], left_out, LEFT_OUT_FILE))
+    others = sorted(samples.names[k] for k in extra if samples.stems[k] in stems)
     return changes + [
         Fault(name, "was added to the source")
         for name in _unforeseen(others, left_out, LEFT_OUT_FILE)
@@ -90,7 +93,7 @@ def _store_changes(contents: Contents, source: StoreRows) -> list[Fault]:
     differs = index["source"] != contents.index["source"]
     if contents.steps == theirs.steps:
         differs |= index["checksum"] != contents.index["checksum"]
-    differs |= source.stored.format.damaged(source.stored)[np.maximum(found, 0)]
+    differs |= source.stored.format.damaged(source.stored)[source.places[np.maximum(found, 0)]]
     changes = [
         Fault(
             ids[row],

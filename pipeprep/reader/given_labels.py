@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from pipeprep.model import limits
-from pipeprep.model.arrays import Array, is_text, locate, text_array, texts
+from pipeprep.model.arrays import Array, is_text, text_array, texts
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import Labels, Target, find_column
 from pipeprep.model.wording import counted, listed
+from pipeprep.reader.given_rows import for_each_row
 
 # Stands for the table's columns in a target that was not made from them.
 GIVEN = ["with_targets"]
@@ -30,10 +31,9 @@ def with_targets(labels: Labels, given: Any, classes: Sequence[str] | None) -> L
         return replace(labels, target=None, targets=None)
     old = labels.target if classes is None else None
     names = list(old.classes or []) if old else _class_names(classes)
-    values = _for_each_row(given, labels, "with_targets")
-    header = list(map(str, getattr(given, "columns", ())))
-    if names and sorted(header) == sorted(names):  # A DataFrame with a column for each class.
-        values = values[:, [header.index(name) for name in names]]
+    values = for_each_row(given, labels.ids, "with_targets")
+    if names and hasattr(given, "columns"):
+        values = values[:, _class_columns(list(given.columns), names)]
     if values.dtype.kind in "OSUTu" and values.ndim == 1:
         values = _cells(values)
     if values.shape == (0,):
@@ -65,6 +65,24 @@ def with_targets(labels: Labels, given: Any, classes: Sequence[str] | None) -> L
             advice=_OTHER_CLASSES,
         )
     return replace(labels, target=real_target(values, names, old), targets=values)
+
+
+def _class_columns(header: list[Any], classes: list[str]) -> list[int]:
+    """A DataFrame's columns in the order of the classes, if they have their names."""
+    positions, names = list(range(len(header))), list(map(str, header))
+    found = [find_column(name, names) for name in classes]
+    if len(names) == len(classes) and set(found) == set(names):
+        return [names.index(name) for name in found if name is not None]
+    misplaced = [
+        name for name, own in zip(names, found, strict=False) if name in found and name != own
+    ]
+    if misplaced and header != positions:
+        raise UsageError(
+            f"with_targets: the columns {listed(names)} name some of the classes "
+            f"{listed(classes)}, but in other places",
+            advice="Give each column its class's name. To go by position, give .to_numpy().",
+        )
+    return positions
 
 
 def real_target(values: Array, classes: list[str], old: Target | None) -> Target:
@@ -126,7 +144,7 @@ def with_columns(labels: Labels, given: Mapping[str, Any]) -> Labels:
         if np.isscalar(values):
             cells = np.repeat(_cells(np.array([values])), len(labels))
         else:
-            cells = _for_each_row(values, labels, who)
+            cells = for_each_row(values, labels.ids, who)
             if cells.ndim != 1:
                 raise UsageError(f"{who} has the shape {cells.shape}; a column is one value a row")
             cells = _cells(cells)
@@ -146,55 +164,6 @@ def categories_of(cells: Array, known: Sequence[str] = ()) -> list[str] | None:
     if len(distinct) > limits.CATEGORIES:
         return None
     return list(dict.fromkeys([*known, *sorted(texts(np.array(list(distinct), object)))]))
-
-
-def _for_each_row(given: Any, labels: Labels, who: str) -> Array:
-    """By position, except that a pandas object whose index is text is matched to the ids."""
-    try:
-        values = np.asarray(given)
-    except ValueError:
-        raise UsageError(f"{who} has rows of different lengths") from None
-    if values.dtype.kind == "U" and not isinstance(given, np.ndarray):
-        values = np.array(given, object)  # Or a NaN among text would become "nan".
-    if values.dtype == object and values.ndim == 1 and len(values) and np.ndim(values[0]):
-        values = _for_each_row(values.tolist(), replace(labels, ids=values), who)
-    index = getattr(given, "index", None)
-    if getattr(index, "inferred_type", None) == "string":
-        values = values[_places_of_ids(labels.ids, text_array(list(given.index)), who)]
-    if values.ndim == 0 or len(values) != len(labels):
-        found = counted(len(values), "value") if values.ndim else f"a {type(given).__name__}"
-        raise UsageError(f"{who} has {found}, for {counted(len(labels), 'row')}")
-    return values
-
-
-def _places_of_ids(ids: Array, index: Array, who: str) -> Array:
-    if np.array_equal(ids, index):
-        return np.arange(len(ids))
-    try:
-        return places_of(ids, index, f"{who} has an index that")
-    except UsageError as error:
-        error.advice = (
-            "An index of text is matched to the ids. To go by position, give .to_numpy()."
-        )
-        raise
-
-
-def places_of(wanted: Array, ids: Array, holder: str) -> Array:
-    """Where each wanted id is. Raises UsageError unless it is there exactly once."""
-    places = locate(wanted, ids)
-    if len(missing := wanted[places < 0]):
-        raise UsageError(
-            f"{holder} lacks {counted(len(missing), 'id')}: {listed(texts(missing), 5)}",
-            advice=f"Its ids are like: {listed(texts(ids[:3]))}",
-        )
-    firsts = len(ids) - 1 - locate(wanted, ids[::-1])
-    if len(repeated := np.unique(wanted[firsts != places])):
-        raise UsageError(
-            f"{holder} has {counted(len(repeated), 'id')} more than once: "
-            f"{listed(texts(repeated), 5)}",
-            advice="Select from each store before joining them, or use subset with positions.",
-        )
-    return places
 
 
 def _cells(values: Array) -> Array:

@@ -220,7 +220,12 @@ def _join_column(
         integers = [cells for cells in filled if cells.dtype.kind == "i"]
         if joined.dtype.kind == "i" or all(abs(c).max() <= _EXACT_IN_FLOAT for c in integers):
             return joined, None
-    as_text = [cells if is_text(cells) else _written(cells) for cells in pieces]
+    # A table's booleans are text, and those of `with_columns` are numbers.
+    flags = all(
+        set(cells.tolist()) <= {b"True", b"False", b""} for cells in pieces if is_text(cells)
+    )
+    flags = flags and any(map(is_text, pieces))
+    as_text = [cells if is_text(cells) else _written(cells, flags) for cells in pieces]
     lists = [
         categories_of(cells) if values is None else values
         for cells, values in zip(as_text, known, strict=True)
@@ -230,9 +235,11 @@ def _join_column(
     return _join_text(as_text), list(dict.fromkeys(v for values in lists for v in values or ()))
 
 
-def _written(numbers: Array) -> Array:
+def _written(numbers: Array, as_flags: bool) -> Array:
     distinct, places = np.unique(numbers, return_inverse=True)
     words = ["" if np.isnan(n) else str(n).removesuffix(".0") for n in distinct.tolist()]
+    if as_flags:
+        words = [{"0": "False", "1": "True"}.get(word, word) for word in words]
     return text_array(words)[places]
 
 

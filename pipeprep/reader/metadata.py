@@ -1,6 +1,6 @@
 """A store's table as users see it, and as a model's features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -56,11 +56,13 @@ def frozen(array: Array) -> Array:
 def rows_with(value: Any, cells: Array, name: str) -> Array:
     """A mask of the rows of a column that hold this value, or one of a list of values."""
     chosen = np.zeros(len(cells), bool)
-    for one in value if isinstance(value, list | tuple | set | np.ndarray) else [value]:
+    for one in value if isinstance(value, Iterable) and not isinstance(value, str) else [value]:
         if is_text(cells):
             matches = cells == utf8(str(one))
-        else:  # A number may come as text, such as from a command line.
-            matches = (cells.astype(str) if isinstance(one, str) else cells) == one
+        elif isinstance(one, str):  # A number may come as text, such as from a command line.
+            matches = np.isin(cells.astype(str), [one, f"{one}.0"])
+        else:
+            matches = cells == one
         if not np.any(matches):
             present = readable(np.unique(cells[~blanks(cells)]))
             raise UsageError(f"there is no {printable(name)} {one!r}, only {listed(present)}")

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeprep.config.option import Location
+from pipeprep.config.option import Location, View
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, checksum, readable, text_array
 from pipeprep.model.errors import UsageError
@@ -22,7 +22,8 @@ from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import counted, dimensions
 from pipeprep.reader.decoded import CachedPixels, PixelSource, StoredPixels
-from pipeprep.reader.given_labels import places_of, with_columns, with_targets
+from pipeprep.reader.given_labels import with_columns, with_targets
+from pipeprep.reader.given_rows import for_each_row, places_of
 from pipeprep.reader.joined_labels import join_labels
 from pipeprep.reader.joined_pixels import join_pixels
 from pipeprep.reader.mapped import MappedFiles
@@ -135,6 +136,24 @@ class Store:
         """Of a concatenation, the first store's."""
         return self.all_stored[0].path
 
+    def __fspath__(self) -> str:
+        """So that an open store can be given wherever its path can."""
+        if self._own_labels is not None or not self._is_whole:
+            raise UsageError(f"this needs a whole store, not a view of {self.name}; give view.path")
+        return str(self.path)
+
+    def on_disk(self) -> View:
+        """These rows, for `pack` to read from the store's own file."""
+        if self._own_labels is not None or self.pixels.field.name != IMAGE:
+            raise UsageError(
+                f"this view of {self.name} has labels or pixels that no one store holds",
+                advice="Give a store, or what subset, select or split made of it. For other "
+                "labels, give pack a DataFrame as labels=.",
+            )
+        if not 0 < len(np.unique(self.rows)) == len(self):
+            raise UsageError(f"this view of {self.name} has no rows, or has some more than once")
+        return View(str(self.path), tuple(self.ids.tolist()))
+
     @property
     def name(self) -> str:
         return " + ".join(stored.path.name for stored in self.all_stored)
@@ -207,6 +226,8 @@ class Store:
     def subset(self, indices_or_mask: Any) -> "Store":
         """A view of these rows. No pixel is copied, here or in any other view."""
         index, labels = _checked(indices_or_mask), self._own_labels
+        if hasattr(indices_or_mask, "iloc") and index.dtype == bool:
+            index = for_each_row(indices_or_mask, self.labels.ids, "subset")
         if labels is not None:
             labels = labels.take(np.arange(len(self))[index].reshape(-1))
         return Store(self.pixels, self.rows[index].reshape(-1), self._html, labels, self.relabelled)

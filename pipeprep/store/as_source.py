@@ -1,14 +1,17 @@
 """A store as the source of a build: a tree in which each row is a file, named by its id."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from pipeprep.files import urls
 from pipeprep.files.listing import Listing, Samples, group_samples
 from pipeprep.files.tree import UNKNOWN, File, Tree
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
-from pipeprep.model.arrays import texts
+from pipeprep.model.arrays import Array, locate, text_array, texts
 from pipeprep.model.errors import StoreError
 from pipeprep.store.fetch import local_store
 from pipeprep.store.formats.tfrecord import TFRecord
@@ -26,12 +29,23 @@ def names_store(location: str) -> bool:
 
 
 class StoreRows(Tree):
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, ids: Sequence[str] | None = None) -> None:
+        """With `ids`, it has only those rows, in that order."""
         self.label = urls.redacted(location)
         self.stored = open_stored(local_store(location))
         if self.stored.opening_faults:
             raise StoreError(f"{self.label} is damaged", self.stored.opening_faults, REPAIR)
-        self.contents = self.stored.contents
+        self.contents = whole = self.stored.contents
+        self.places = np.arange(len(whole))  # of its rows in the store
+        if ids is not None:
+            self.places = locate(text_array(list(ids)), whole.labels.ids)
+            if (self.places < 0).any():
+                raise StoreError(f"{self.label} has lost rows since it was opened; open it again")
+            labels, index = whole.labels.take(self.places), whole.index[self.places]
+            self.contents = replace(whole, labels=labels, index=index, signatures=None)
+
+    def ids_outside_view(self) -> Array:
+        return np.delete(self.stored.contents.labels.ids, self.places)
 
     def walk(self) -> Iterator[tuple[File, int]]:
         sizes = self.contents.index["length"].sum(axis=1).tolist()

@@ -33,7 +33,8 @@ def with_ids(sheet: Sheet, given: str) -> tuple[Sheet, str]:
             cells = sheet.columns[named_column(column, sheet.columns, option)]
         if spec:
             try:
-                cells = [format(int(cell), spec) for cell in cells]
+                # pandas makes 7 a 7.0 if its column has a blank.
+                cells = [cell and format(int(cell.removesuffix(".0")), spec) for cell in cells]
             except ValueError as error:
                 raise DataError(f"{option}: :{spec} is for whole numbers; {error}") from None
         ids = [start + text + cell for start, cell in zip(ids, cells, strict=True)]
@@ -57,15 +58,16 @@ def chosen_rows(table: Table, conditions: Sequence[str], only: Sequence[str] = (
         if only and name not in only:
             continue
         has_value = _equal_to(value.strip(), table, name)
-        if sign == "!=":
-            chosen &= ~has_value
-        elif has_value.any():
-            equal[name] = equal.get(name, False) | has_value
-        else:
+        # A mistyped `split!=val` would otherwise put the validation rows into training.
+        if not has_value.any() and (sign != "!=" or value.strip()):
             raise DataError(
                 f"--where {printable(condition)}: no row has that value",
                 advice=f"The column has: {listed(sorted(set(columns[name]) - {''}))}",
             )
+        if sign == "!=":
+            chosen &= ~has_value
+        else:
+            equal[name] = equal.get(name, False) | has_value
     for mask in equal.values():
         chosen &= mask
     if not chosen.any():
@@ -73,12 +75,15 @@ def chosen_rows(table: Table, conditions: Sequence[str], only: Sequence[str] = (
     return chosen
 
 
+def column_of(condition: str) -> str:
+    return str(CONDITION_PARTS.findall(condition)[0][0]).strip().casefold()
+
+
 def narrowed(first: Sequence[str], then: Sequence[str]) -> list[str]:
     """One list of conditions for the rows that `then` chose among those of `first`."""
 
     def required(condition: str) -> str | None:
-        ((column, sign, _),) = CONDITION_PARTS.findall(condition)
-        return None if sign == "!=" else str(column).strip().casefold()
+        return None if CONDITION_PARTS.findall(condition)[0][1] == "!=" else column_of(condition)
 
     replaced = set(map(required, then)) - {None}
     return [*(one for one in first if required(one) not in replaced), *then]

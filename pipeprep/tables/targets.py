@@ -98,14 +98,17 @@ def _integers(
 
 
 def _class_names(cells: list[str], known: Collection[str]) -> list[str]:
-    """One spelling for each class: é as one code point, and the 2.0 of pandas as a known 2."""
+    """One spelling for each class: é as one code point, and the 2.0 of pandas as a 2."""
+    distinct = set(cells)
+    if not known and all(cell.endswith(".0") for cell in distinct - {""}):
+        known = [cell.removesuffix(".0") for cell in distinct - {""}]
     numbers = set(known) if all(map(INTEGER.fullmatch, known)) else set()
 
     def spelled(cell: str) -> str:
         whole = cell.removesuffix(".0")
         return whole if whole in numbers else unicodedata.normalize("NFC", cell)
 
-    return list(map({cell: spelled(cell) for cell in set(cells)}.__getitem__, cells))
+    return list(map({cell: spelled(cell) for cell in distinct}.__getitem__, cells))
 
 
 def _class_list(names: Collection[str]) -> list[str]:

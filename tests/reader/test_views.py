@@ -1,6 +1,7 @@
 """Views of one store: with_targets, with_columns, select, split and to_pandas."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -175,3 +176,67 @@ def test_tfrecord_dataset_refuses_what_the_records_do_not_hold(pets):
     served = records.with_columns(odd=np.arange(9) % 2).split(1, column="odd")[1]
     ((images, targets),) = tfrecord_dataset(served, 4)
     assert numbers(images) == [1, 3, 5, 7] and targets.numpy().tolist() == [1, 0, 2, 1]
+
+
+@pytest.fixture
+def numbered():
+    """Its ids are numbers, and are not in order."""
+    for n in range(4):
+        put(f"numbers/{n}.png", n)
+    table = pd.DataFrame({"id": [3, 1, 0, 2], "label": 0})
+    return packed("numbers", "numbers.h5", size=8, labels=table)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([0, 1, 2, 3], name="image"),
+        pd.RangeIndex(4, name="id"),
+        pd.CategoricalIndex(list("0123")),
+        pd.Index(map(Path, "0123")),
+        pd.MultiIndex.from_arrays([list("xxyy"), [0, 1, 2, 3]]),
+    ],
+)
+def test_every_kind_of_index_of_ids_is_matched(numbered, index):
+    values = pd.Series([0, 10, 20, 30], index)
+    assert numbered.with_targets(values).targets.tolist() == [30, 10, 0, 20]
+    assert numbered.with_columns(v=values).table["v"].tolist() == [30, 10, 0, 20]
+    assert numbers(numbered.subset(values > 15)) == [3, 2]
+
+
+def test_an_index_of_bare_numbers_stops_where_it_may_tell_the_rows(pets, numbered):
+    by_label = pets.to_pandas().sort_values("label")
+    for call, given in (
+        (pets.with_targets, by_label["target"]),
+        (pets.subset, by_label["target"] == 1),
+        (numbered.with_targets, pd.Series(range(5), [7, 0, 1, 2, 3])),
+    ):
+        with pytest.raises(UsageError, match="may or may not tell its rows"):
+            call(given)
+    assert (pets.with_targets(by_label["target"].sort_index()).targets == pets.targets).all()
+    for index in ([0, 1, 2, 3], [3, 1, 0, 2], [9, 4, 12, 5]):
+        assert numbered.with_targets(pd.Series([5, 6, 7, 8], index)).targets.tolist() == [
+            5,
+            6,
+            7,
+            8,
+        ]
+
+
+def test_columns_named_as_classes_are_never_taken_in_another_order(pets):
+    chances = pd.DataFrame({"Fox": [0.5] * 9, "DOG": 0.375, "cat": 0.125})
+    assert pets.with_targets(chances).targets[0].tolist() == [0.125, 0.375, 0.5]
+    with pytest.raises(UsageError, match="in other places"):
+        pets.with_targets(chances.rename(columns={"DOG": "hound"}))
+
+
+def test_split_takes_any_collection_and_numbers_as_text(pets):
+    assert numbers(pets.split(pd.Series(["dog"]), column="label")[1]) == [1, 4, 7]
+    assert numbers(pets.split(["2", "5"], column="age")[1]) == [2, 5]
+
+
+def test_a_tables_booleans_join_those_of_with_columns(pets):
+    table = pd.DataFrame({"id": pets.ids, "label": "cat", "held": [True] + [False] * 8})
+    stored = packed("in", size=8, labels=table)
+    both = pipeprep.concat([stored, pets.with_columns(held=pets.ids == "im4")])
+    assert numbers(both.split(True, column="held")[1]) == [0, 4]

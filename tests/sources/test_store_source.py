@@ -217,3 +217,64 @@ def test_bands_and_windows_are_not_applied_twice(options):
     assert pipeprep.verify("c.h5", source="a.h5").ok
     with pytest.raises(pipeprep.UsageError):
         pipeprep.pack("a.h5", "d.h5", window="5:10")
+
+
+@pytest.fixture
+def grouped():
+    """Image n is patient n // 2's."""
+    table = pd.DataFrame({"id": [f"im{n}" for n in range(12)], "label": list("abc") * 4})
+    table.assign(patient=np.arange(12) // 2, grade=[1, None, 2] * 4).to_csv("t.csv", index=False)
+    for n in range(12):
+        put(f"in/im{n}.png", n)
+    return packed("in", "grouped.h5", size=8, labels="t.csv", folds=2, group="patient")
+
+
+@pytest.mark.parametrize("change", ["folds", "labels", "no_target"])
+def test_new_folds_keep_the_sources_groups_together(grouped, change):
+    changes = {"folds": 3, "labels": pd.read_csv("t.csv")[["id", "label"]], "no_target": True}
+    for count in (2, 3):
+        options = {"folds": count, change: changes[change]}
+        folds = packed(grouped, f"{count}.h5", **options).table["fold"]
+        assert folds[::2].tolist() == folds[1::2].tolist() and len(set(folds)) == options["folds"]
+
+
+def test_naming_the_same_target_again_keeps_its_numbers(grouped):
+    part = packed(grouped, "part.h5", where="grade=2")
+    for options in ({"target": "LABEL"}, {"target_type": "class"}, {"fill_target": "a"}):
+        assert packed(part, overwrite=True, **options).targets.tolist() == [2] * 4
+
+
+def test_filled_targets_stay_filled(grouped):
+    filled = packed(grouped, "filled.h5", target="grade", fill_target=0)
+    assert packed(filled, target_type="real").targets.tolist() == [1, 0, 2] * 4
+
+
+def test_a_part_chosen_by_its_drawn_fold_verifies_against_the_originals(grouped):
+    part = packed(grouped.path, where="fold=0")
+    assert part.ids.tolist() == grouped.split(0)[1].ids.tolist()
+    assert pipeprep.verify(part, source="in", labels="t.csv").ok
+    put("in/new.png", 13)
+    assert not pipeprep.verify(part, source="in").ok
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_some_rows_of_an_open_store_are_a_source(grouped, path, size):
+    view = grouped.select(["im8", "im2", "im5", "im11"])
+    copy = packed(view, path.with_name(f"copy{path.suffix}"), size=size)
+    order = copy.ids.tolist()  # TFRecords are sorted by fold.
+    assert sorted(order) == sorted(view.ids) and (
+        path.suffix == ".tfrec" or order == list(view.ids)
+    )
+    assert_same_labels(copy, view.select(order))
+    assert [f"im{number_in(image)}" for image in copy] == order
+    for source in (view, grouped, "in"):
+        assert pipeprep.verify(copy, source=source, labels="t.csv").ok
+    assert packed("in", like=view, labels="t.csv").classes == ["a", "b", "c"]
+
+
+def test_a_view_is_never_taken_for_its_whole_store(grouped):
+    for view in (grouped.with_targets(None), pipeprep.concat([grouped]), grouped.subset([1, 1])):
+        with pytest.raises(pipeprep.UsageError, match="this view of grouped"):
+            packed(view)
+    with pytest.raises(pipeprep.UsageError, match="needs a whole store"):
+        pipeprep.info(grouped.subset([0]))

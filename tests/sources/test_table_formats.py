@@ -265,3 +265,39 @@ def test_real_tables(real):
     boxes = real / "labels/hf_imagefolder"
     store = packed(boxes, "boxes.h5", size=4, labels=boxes / "metadata.jsonl")
     assert store.targets is None and '"bbox": [[83, 174, 112, 157]]' in store.table["objects"][0]
+
+
+@pytest.mark.parametrize("condition", ["split!=Val", "split != 'val'", "held!=1", "fold!=0,1"])
+def test_a_mistyped_exclusion_stops(condition):
+    table = pd.DataFrame({"id": IDS, "label": 0, "split": ["train", "val", "train"]})
+    table = table.assign(held=[False, True, False], fold=[0, 1, 2])
+    with pytest.raises(pipeprep.DataError, match="no row has that value"):
+        with_table(table, where=condition)
+    assert with_table(table, where=["split!=val", "label!="]).ids.tolist() == ["007", "010"]
+
+
+@pytest.mark.parametrize("form", ["frame", "csv", "parquet"])
+def test_integers_that_pandas_made_floats(form):
+    table = saved(pd.DataFrame({"n": [7, None, 10], "label": [10, None, 2]}), form)
+    store = with_table(table, id="{n:03d}", target_type="class", subset=True)
+    assert store.ids.tolist() == ["007", "010"] and store.targets.tolist() == [10, 2]
+    assert pipeprep.verify(store, labels=table).ok
+
+
+def test_a_series_is_a_table():
+    store = with_table(pd.Series(["dog", "cat", "dog"], IDS))
+    assert store.ids.tolist() == IDS and store.targets.tolist() == [1, 0, 1]
+
+
+def test_a_zero_byte_in_a_typed_cell_stops():
+    with pytest.raises(pipeprep.DataError, match="not text"):
+        with_table(pd.DataFrame({"id": IDS, "label": ["cat", "cat\0", "dog"]}))
+
+
+def test_a_workbooks_merged_cells_and_formulas_are_not_blanks():
+    table = pd.DataFrame({"patient": list("ppq"), "label": [2, 2, 1], "id": IDS, "age": 30})
+    table.set_index(["patient", "label", "id"]).to_excel("merged.xlsx", merge_cells=True)
+    store = with_table("merged.xlsx", fill_target=0)
+    assert store.table["patient"].tolist() == list("ppq") and store.targets.tolist() == [2, 2, 1]
+    with pytest.raises(pipeprep.DataError, match="formula in B3 has never been calculated"):
+        with_table(saved(table.assign(label=[2, "=1+1", 1]), "xlsx"), "f.h5", fill_target=0)

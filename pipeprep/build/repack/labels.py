@@ -13,6 +13,7 @@ from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import (
     LEFT_OUT_FILE,
+    LEFT_OUT_ID,
     Catalog,
     check_target_options,
     from_tables,
@@ -22,7 +23,7 @@ from pipeprep.tables.field_columns import FieldNeeds
 from pipeprep.tables.merge import merge
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.readers.values import typed_sheet
-from pipeprep.tables.row_options import chosen_rows, narrowed
+from pipeprep.tables.row_options import chosen_rows, column_of, narrowed
 
 
 def stored_catalog(source: StoreRows, table: TableSettings, like: Labels | None) -> Catalog:
@@ -34,10 +35,11 @@ def stored_catalog(source: StoreRows, table: TableSettings, like: Labels | None)
         catalog = from_tables(listing, samples, read_sheets(table), table, like, needs)
     elif given := [name for name in ("id", "names") if getattr(table, name)]:
         raise UsageError(f"{flag(given[0])} needs a table: add --labels FILE")
-    elif _reads_target_again(table):
+    elif _reads_target_again(table, old) or (like and table.target):
         sheet, id_column = _as_sheet(source)
         target = table.target or tuple(old.labels.target.columns if old.labels.target else ())
-        again = table.changed(id=id_column, target=target)
+        fill = table.fill_target or _carried_fill(table, old)
+        again = table.changed(id=id_column, target=target, fill_target=fill)
         catalog = from_tables(listing, samples, [sheet], again, like)
     else:
         are_folders = old.labels.id_column is None and old.labels.target is not None
@@ -48,16 +50,27 @@ def stored_catalog(source: StoreRows, table: TableSettings, like: Labels | None)
         if table.where:
             catalog = _chosen(catalog, source, table)
     if not table.labels:
-        catalog = replace(catalog, left_out=np.union1d(catalog.left_out, old.left_out))
+        # A later `verify --labels` finds no drawn fold in the table, to tell these rows by.
+        passed_over = np.delete(old.labels.ids, catalog.files[:, 0]) if _asks_fold(table) else ()
+        left_out = np.union1d(digests(list(passed_over), LEFT_OUT_ID), old.left_out)
+        catalog = replace(catalog, left_out=np.union1d(catalog.left_out, left_out))
+    if len(outside := source.ids_outside_view()):
+        unseen = [digests(outside.tolist(), seed) for seed in (LEFT_OUT_ID, LEFT_OUT_FILE)]
+        catalog = replace(catalog, left_out=np.unique(np.concatenate([catalog.left_out, *unseen])))
     return replace(catalog, labels=_with_folds(catalog, old, table))
 
 
 def carried_facts(new: Contents, old: Contents, places: Array, table: TableSettings) -> Contents:
     """`new`, with what the source store says of the labels and folds that it passed on."""
     if not table.labels:
-        options = old.options | new.options
-        if "where" in old.options and table.where:
-            options["where"] = narrowed(old.options["where"], table.where)
+        where = [one for one in table.where if not (old.folds and column_of(one) == FOLD)]
+        own = {
+            "where": narrowed(old.options.get("where", ()), where),
+            "fill_target": table.fill_target or _carried_fill(table, old),
+        }
+        options = {
+            name: value for name, value in (old.options | new.options | own).items() if value
+        }
         new = replace(new, skipped=old.skipped, options=options)
     before, after = old.labels.folds, new.labels.folds
     if _draws_folds(table, old) or before is None or after is None:
@@ -65,18 +78,42 @@ def carried_facts(new: Contents, old: Contents, places: Array, table: TableSetti
     return replace(new, folds=old.folds if np.array_equal(before[places], after) else None)
 
 
-def without_drawn_folds(table: TableSettings, old: Contents) -> TableSettings:
-    """The options, less those for folds that the source has drawn already."""
+def fold_options(table: TableSettings, old: Contents) -> TableSettings:
+    """New folds keep the source's groups together, and those that it has drawn already stay."""
+    if table.folds and not table.group and old.folds:
+        table = table.changed(group=old.folds.get("group"))
     return table if _draws_folds(table, old) else table.changed(folds=None)
 
 
 def _draws_folds(table: TableSettings, old: Contents) -> bool:
     asked = {"count": table.folds, "group": table.group, "seed": table.seed}
-    return bool(table.folds and (table.labels or _reads_target_again(table) or old.folds != asked))
+    relabels = table.labels or table.no_target or _reads_target_again(table, old)
+    return bool(table.folds and (relabels or old.folds != asked))
 
 
-def _reads_target_again(table: TableSettings) -> bool:
-    return bool(table.target or table.target_type or table.multi_label or table.fill_target)
+def _asks_fold(table: TableSettings) -> bool:
+    return FOLD in map(column_of, table.where)
+
+
+def _reads_target_again(table: TableSettings, old: Contents) -> bool:
+    """Not if it would be the same target: a class that these rows lack must keep its number."""
+    target = old.labels.target
+    kind = "multi-label" if table.multi_label else table.target_type
+    if target is None:
+        return bool(table.target or kind or table.fill_target)
+    has_blanks = any(blanks(old.labels.columns[name]).any() for name in target.columns)
+    other_fill = table.fill_target not in (None, old.options.get("fill_target"))
+    other_kind = kind not in (None, target.kind)
+    return _names_other_target(table, old) or other_kind or (has_blanks and other_fill)
+
+
+def _names_other_target(table: TableSettings, old: Contents) -> bool:
+    own = old.labels.target.columns if old.labels.target else []
+    return bool(table.target) and [find_column(name, own) for name in table.target] != own
+
+
+def _carried_fill(table: TableSettings, old: Contents) -> str | None:
+    return None if _names_other_target(table, old) else old.options.get("fill_target")
 
 
 def _as_sheet(source: StoreRows) -> tuple[Sheet, str]:
@@ -125,6 +162,9 @@ def _chosen(catalog: Catalog, source: StoreRows, table: TableSettings) -> Catalo
 def _with_folds(catalog: Catalog, old: Contents, table: TableSettings) -> Labels:
     """Rows keep their folds, unless --folds draws new ones or a new table has its own."""
     labels, name = catalog.labels, find_column(FOLD, old.labels.columns)
+    group = table.group and find_column(table.group, old.labels.columns)
+    if group and not find_column(group, labels.columns):
+        return _with_column(catalog, old, group)
     if name is None or table.no_target:
         return labels
     if table.folds:
@@ -132,8 +172,9 @@ def _with_folds(catalog: Catalog, old: Contents, table: TableSettings) -> Labels
             return labels
         columns = {other: cells for other, cells in labels.columns.items() if other != name}
         return replace(labels, columns=columns)
-    if labels.folds is not None:
-        return labels
-    return replace(
-        labels, columns=labels.columns | {name: old.labels.columns[name][catalog.files[:, 0]]}
-    )
+    return labels if labels.folds is not None else _with_column(catalog, old, name)
+
+
+def _with_column(catalog: Catalog, old: Contents, name: str) -> Labels:
+    cells = old.labels.columns[name][catalog.files[:, 0]]
+    return replace(catalog.labels, columns=catalog.labels.columns | {name: cells})

@@ -26,7 +26,9 @@ def typed_sheet(
         types = set(map(type, values)) - {type(None)}
         try:
             cells.append(_column_text(values, types))
-            utf8("".join(cells[-1]))  # JSON can spell half of a surrogate pair.
+            # JSON can spell half of a surrogate pair, or a zero byte, which a store would lose.
+            if b"\0" in utf8("".join(cells[-1])):
+                raise UnicodeError
         except UnicodeError:
             raise DataError(
                 f"{label}: the column {name!r} holds data that is not text",

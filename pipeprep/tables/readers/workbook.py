@@ -1,9 +1,12 @@
 """An xlsx workbook, by openpyxl: the values that its one worksheet shows, or the one named."""
 
 import io
+import re
 import warnings
+from bisect import bisect_left, bisect_right
 from dataclasses import replace
 from datetime import datetime, time
+from operator import itemgetter
 from typing import Any
 
 from pipeprep.model.errors import DataError, PipeprepError, UsageError, require
@@ -13,6 +16,9 @@ from pipeprep.tables.readers.headers import split_header
 from pipeprep.tables.readers.values import cell_text
 
 Rows = list[tuple[int, list[str]]]
+# In its read-only mode openpyxl tells neither of these, and shows both as blank cells.
+_MERGED = re.compile(rb'[<:]mergeCell ref="([A-Z]+)([0-9]+):[A-Z]+([0-9]+)"')
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?: s="[0-9]+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def claims(file: TableFile) -> bool:
@@ -71,7 +77,27 @@ def _rows(sheet: Any, label: str) -> Rows:
         if row:
             rows.append((line, row))
             check_size(label, len(rows), len(row))
+    with sheet._get_source() as source:
+        xml = source.read()
+    if formula := _UNCALCULATED.search(xml):
+        raise DataError(
+            f"{label}: the formula in {formula[1].decode()} has never been calculated",
+            advice="Open the workbook in a spreadsheet program, and save it.",
+        )
+    for letters, top, bottom in _MERGED.findall(xml):
+        _fill_down(rows, letters.decode(), int(top), int(bottom))
     return rows
+
+
+def _fill_down(rows: Rows, letters: str, top: int, bottom: int) -> None:
+    """A cell that is merged down several rows, such as their patient, holds for each of them."""
+    column = require("openpyxl.utils", "tables", "xlsx").column_index_from_string(letters) - 1
+    line = itemgetter(0)
+    covered = rows[bisect_left(rows, top, key=line) : bisect_right(rows, bottom, key=line)]
+    if covered and covered[0][0] == top and column < len(covered[0][1]):
+        for _, row in covered[1:]:
+            row += [""] * (column + 1 - len(row))
+            row[column] = covered[0][1][column]
 
 
 def _shown(value: Any) -> str:
