@@ -42,6 +42,8 @@ class Matcher:
         loose = {name: self._match_loosely(name) for name in {ids[row] for row in misses}}
         folders = {folder for sample, folder in loose.values() if sample != NO_FILE}
         trusted = {"", *(name for name in folders if PurePath(name).name in self._root_names)}
+        # The bare name of an image that is not here may fit several that are.
+        folders = {folder for sample, folder in loose.values() if sample >= 0} or folders
         # A table may be from another machine or from before `resize`, but not of another split.
         if len(folders) == 1 and len(misses) == len(ids):
             splits = {split_in(name) for name in (*self._root_names, PurePath(*folders).name)}

@@ -64,7 +64,7 @@ def test_every_layout_joins_every_other(textured):
 
 
 def test_a_store_of_the_first_format_version_joins_a_new_one():
-    old = pipeprep.open(next((ROOT / "tests/stores").rglob("*.h5")))
+    old = pipeprep.open(ROOT / "tests/stores/version_1/raw.h5")
     put("in/a.png", 1)
     new = packed("in", "new.npy", size=old.image_shape[:2]).with_targets(old.targets[:1])
     joined = concat([new, old])

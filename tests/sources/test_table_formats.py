@@ -287,6 +287,18 @@ def test_integers_that_pandas_made_floats(form):
 def test_a_series_is_a_table():
     store = with_table(pd.Series(["dog", "cat", "dog"], IDS))
     assert store.ids.tolist() == IDS and store.targets.tolist() == [1, 0, 1]
+    for number in range(3):
+        put(f"numbered/{number}.png", number)
+    store = packed("numbered", "n.h5", size=8, labels=pd.Series([0, 1, 2], [2, 0, 1]))
+    assert list(map(number_in, store)) == [2, 0, 1] and store.targets.tolist() == [0, 1, 2]
+
+
+def test_part_of_a_list_from_another_machine_whose_bare_names_repeat():
+    for number, name in enumerate(["cat", "dog"]):
+        put(f"part/{name}/1.jpg", number)
+    table = put("list.txt", "/data/cat/1.jpg 0\n/data/emu/1.jpg 2\n/data/dog/1.jpg 1\n")
+    store = packed("part", size=8, labels=table, subset=True)
+    assert list(map(number_in, store)) == store.targets.tolist() == [0, 1]
 
 
 def test_a_zero_byte_in_a_typed_cell_stops():

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.model.labels import TARGET_NAMES
 from pipeprep.tables.readers.contract import Sheet, check_size
 from pipeprep.tables.readers.values import typed_sheet
 
@@ -13,9 +14,11 @@ LABEL = "the DataFrame"
 def read(frame: Any) -> Sheet:
     check_size(LABEL, *frame.shape)
     header, columns = [], []
+    # Beside targets alone, the index is all that can be the ids.
+    only_targets = all(str(name).casefold() in TARGET_NAMES for name in frame.columns)
     for level, name in enumerate(frame.index.names):
         index = frame.index.get_level_values(level)
-        numbers_rows = name is None and index.dtype.kind in "iu"
+        numbers_rows = name is None and index.dtype.kind in "iu" and not only_targets
         if not numbers_rows and name not in frame.columns:
             header.append("" if name is None else str(name))
             columns.append(_values(index))
