@@ -6,7 +6,9 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import pipeprep
 from tests.conftest import ROOT
@@ -86,3 +88,17 @@ def test_the_scripts_go_from_folders_to_a_submission(script):
         rows = list(csv.DictReader(Path("out_of_fold.csv").read_text().splitlines()))
         assert len(rows) == 120 and all(row["predicted"] for row in rows)
         assert int(re.search(r"pseudo-labels: (\d+)", printed)[1]) > 10
+
+
+@pytest.mark.parametrize("script", ["segment_torch", "segment_keras"])
+def test_a_u_net_goes_from_folders_to_a_submission(script):
+    python(RUN_SCRIPT, ROOT / "docs/examples/draw_masks.py", ".")
+    assert float(python(RUN_SCRIPT, ROOT / f"docs/examples/{script}.py").split()[-1]) > 0.9
+    scores = []
+    for row in csv.DictReader(Path("submission.csv").read_text().splitlines()):
+        true = np.array(Image.open(f"solution/{row['id']}.png")).ravel("F") > 0
+        found = np.zeros_like(true)
+        for start, length in np.array(row["pixels"].split(), int).reshape(-1, 2):
+            found[start - 1 : start - 1 + length] = True
+        scores.append(2 * (found & true).sum() / (found.sum() + true.sum()))
+    assert len(scores) == 20 and np.mean(scores) > 0.9
