@@ -27,6 +27,7 @@ SUITES = {
     "main": writing.main_job,
     "sources": writing.other_sources,
     "masks": masks.packing,
+    "mask_reading": masks.reading,
     "dicom": dicom.dicom,
     "quality": quality.quality,
     "readers": reading.readers,
