@@ -18,6 +18,7 @@ from pipeprep.imaging.transform import Transform
 from pipeprep.imaging.user_decoder import UserDecoder
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
+from pipeprep.model.masks import MASK
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Schema
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
@@ -177,7 +178,8 @@ class _Maker:
         for number, field in enumerate(self._other_fields, 1):
             kind, decoded = self._work.kinds[number - 1], others[number - 1]
             values = kind.fitted(field, decoded.values, image.geometries)
-            payload = codecs.encode(values, field.encoding, self._request.steps[-1].quality)
+            quality = self._request.steps[-1].quality
+            payload = codecs.encode(values, field.encoding, quality, field.kind == MASK)
             made.append((payload, decoded.conversions, hashes[number], values.shape))
         source_size = image.geometries[0].source_size
         for payload, conversions, source, shape in made:

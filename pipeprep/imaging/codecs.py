@@ -7,11 +7,11 @@ import numpy as np
 import simplejpeg
 
 from pipeprep.imaging.pixels import as_array, as_image
-from pipeprep.imaging.png_chunks import SIGNATURE, chunk
+from pipeprep.imaging.png_chunks import SIGNATURE, chunk, read_chunks
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import require
 from pipeprep.model.recipe import Recipe, Shape
-from pipeprep.system.accelerated import zlib
+from pipeprep.system.accelerated import inflater, zlib
 
 SUFFIXES = {"jpeg": ".jpg", "png": ".png", "webp": ".webp"}
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
@@ -25,14 +25,14 @@ def holds(encoding: str, dtype: str, depth: int, planes: bool) -> bool:
     return encoding == "raw" or (dtype == "uint8" and depth in depths[encoding])
 
 
-def encode(pixels: Array, encoding: str, quality: int) -> bytes:
+def encode(pixels: Array, encoding: str, quality: int, is_mask: bool = False) -> bytes:
     if encoding == "raw":
         owner = pixels.base
         if isinstance(owner, bytes) and len(owner) == pixels.nbytes and pixels.flags.c_contiguous:
             return owner
         return pixels.tobytes()
     if encoding == "png":
-        return _encode_png(_for_png(pixels))
+        return _encode_png(_for_png(pixels), is_mask)
     if encoding == "webp":
         buffer = io.BytesIO()
         as_image(pixels).save(buffer, "WEBP", quality=quality)
@@ -74,6 +74,20 @@ def decode_into(
         out[:] = as_array(PngImageFile(io.BytesIO(payload)))
 
 
+def decode_mask_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:
+    """As `decode_into`, and several times faster for a PNG without filters, as masks are stored."""
+    height, width, depth = _for_png(out).shape
+    header = _png_header(height, width, depth, out.itemsize)
+    if encoding == "png" and bytes(payload[16:29]) == header:
+        stream, size = b"".join(read_chunks(bytes(payload))[b"IDAT"]), height + out.nbytes
+        inflated = inflater().decompress(stream, size + 1)
+        lines = np.frombuffer(inflated, np.uint8).reshape(height, size // height)
+        if not lines[:, 0].any():
+            out[:] = lines[:, 1:].view(out.dtype.newbyteorder(">")).reshape(out.shape)
+            return
+    decode_into(out, payload, encoding)
+
+
 def typical_bytes(recipe: Recipe, shape: Shape) -> int:
     """A payload's size: exact when raw, otherwise what an average photo comes to."""
     if recipe.encoding == "raw":
@@ -91,21 +105,27 @@ def _for_png(pixels: Array) -> Array:
     return pixels if pixels.shape[2] <= 4 else pixels.reshape(len(pixels), -1, 1)
 
 
-def _encode_png(pixels: Array) -> bytes:
+def _encode_png(pixels: Array, is_mask: bool) -> bytes:
     """Pillow writes no 16-bit colour, and holds the GIL while it compresses into memory."""
     height, width, depth = pixels.shape
     rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
     rows = rows.reshape(height, -1).view(np.uint8)
-    step = depth * pixels.itemsize
-    left = np.zeros_like(rows)
-    left[:, step:] = rows[:, :-step]
-    above = np.zeros_like(rows)
-    above[1:] = rows[:-1]
-    average_filter = np.full((height, 1), 3, np.uint8)
-    filtered = np.hstack([average_filter, rows - ((left & above) + ((left ^ above) >> 1))])
+    if is_mask:  # Runs of one value compress as well without a filter, and are quicker to read.
+        filtered = np.hstack([np.zeros((height, 1), np.uint8), rows])
+    else:
+        filtered = _average_filtered(rows, depth * pixels.itemsize)
     header = chunk(b"IHDR", _png_header(height, width, depth, pixels.itemsize))
     lines = chunk(b"IDAT", zlib.compress(filtered.tobytes(), 1))
     return b"".join([SIGNATURE, *header, *lines, *chunk(b"IEND")])
+
+
+def _average_filtered(rows: Array, pixel_bytes: int) -> Array:
+    left = np.zeros_like(rows)
+    left[:, pixel_bytes:] = rows[:, :-pixel_bytes]
+    above = np.zeros_like(rows)
+    above[1:] = rows[:-1]
+    average_filter = np.full((len(rows), 1), 3, np.uint8)
+    return np.hstack([average_filter, rows - ((left & above) + ((left ^ above) >> 1))])
 
 
 def _png_header(height: int, width: int, depth: int, value_bytes: int) -> bytes:

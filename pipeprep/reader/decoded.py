@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeprep.imaging.codecs import decode_into
+from pipeprep.imaging.codecs import decode_into, decode_mask_into
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import PipeprepError, StoreError, UsageError
+from pipeprep.model.errors import MissingExtra, StoreError, UsageError
+from pipeprep.model.masks import MASK
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import byte_size, listed
 from pipeprep.reader.buffers import Buffers
@@ -194,8 +195,11 @@ class StoredPixels(PixelSource):
 
     def _decode(self, out: Array, payload: bytes, cell: int, shrunk: bool = False) -> None:
         try:
-            decode_into(out, payload, self.field.encoding, shrunk)
-        except (PipeprepError, MemoryError):
+            if self.field.kind == MASK:
+                decode_mask_into(out, payload, self.field.encoding)
+            else:
+                decode_into(out, payload, self.field.encoding, shrunk)
+        except (MissingExtra, MemoryError):
             raise
         except Exception as error:  # Each decoder has its own exceptions.
             raise self._files.damaged(cell, f"cannot be decoded ({error})") from None
@@ -212,6 +216,7 @@ class CachedPixels(PixelSource):
     def __init__(self, source: PixelSource, rows: Array) -> None:
         super().__init__(source.files, source.field)
         self._source = source
+        self.other_fields: dict[str, PixelSource] = {}  # those that are in memory too
         self.count, self.row_bytes = source.count, source.row_bytes
         self.payload_bytes, self.total_bytes = source.payload_bytes, source.total_bytes
         self.rows = np.unique(rows)
@@ -227,7 +232,7 @@ class CachedPixels(PixelSource):
         return self._source.__reduce__()  # type: ignore[return-value]
 
     def other_field(self, name: str) -> PixelSource:
-        return self._source.other_field(name)
+        return self.other_fields.get(name) or self._source.other_field(name)
 
     def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
         return self._source.origins(rows)

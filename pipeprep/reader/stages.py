@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
+from pipeprep.model.masks import MASK
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import check_size
 from pipeprep.reader.augment import Augment, Augmentation
@@ -57,6 +58,11 @@ class Stages:
         )
         # Whether each sample takes calls of its own, where otherwise a batch is handled at once.
         self.one_by_one = bool(self.resamples or augment.jitters or self.each)
+        if store.pixels.field.kind == MASK and (self.resamples or augment.jitters):
+            raise UsageError(
+                'size and augment would blend the classes of field("mask"), as if it were an image',
+                advice='Read the store itself, with keys=["mask"].',
+            )
         self.image_shape = (height, width, depth)
         self.shape = (self.views, *self.image_shape) if self.views else self.image_shape
 

@@ -303,10 +303,16 @@ class Store:
         return mean_and_std(sums, count, full_scale(self.dtype))
 
     def load(self) -> "Store":
-        """The same view, decoded into RAM."""
+        """The same view, decoded into RAM with its masks."""
+        cached = self._cached()
+        if self.masks is not None and self.pixels.field.name != MASK:
+            cached.other_fields[MASK] = self.field(MASK)._cached()
+        return self._through(cached)
+
+    def _cached(self) -> CachedPixels:
         cached = CachedPixels(self.pixels, self.rows)
         self._in_blocks(cached.fill, len(cached.rows))
-        return self._through(cached)
+        return cached
 
     def _in_blocks(self, action: Callable[[int, int], Any], count: int) -> list[Any]:
         step = max(1, _BLOCK_BYTES // self.pixels.row_bytes)

@@ -64,7 +64,7 @@ def drawn(name="s", suffix="h5", values=(1, 100, 200), planes=0, **options):
         options |= {"rle_order": "rows"}
     else:
         options = {"masks": f"{name}/masks", "mask_pad": 255} | options
-    return packed(f"{name}/images", f"{name}.{suffix}", size=SIDE, **options)
+    return packed(f"{name}/images", f"{name}.{suffix}", **{"size": SIDE} | options)
 
 
 def arrays(batches):
@@ -111,6 +111,14 @@ def test_masks_follow_their_images_in_every_adapter(kind, device):  # noqa: F811
             other_images, other_masks = arrays(other)
             assert np.array_equal(other_masks, masks)
             assert_aligned(other_images, masks, store)
+
+
+@pytest.mark.parametrize("size", [200, 40])
+def test_large_rows_stay_aligned_however_they_are_decoded_and_cropped(size):
+    store = drawn(size=197, fit="shorter", filter="nearest", **KINDS["jpeg"])
+    for more in ({}, WARPS):
+        augment = Augment(**TURNS | more, crop=True)
+        assert_aligned(*arrays(Loader(store, 4, seed=0, size=size, augment=augment)), store)
 
 
 def test_half_a_pixel_would_show():
@@ -161,6 +169,17 @@ def test_views_of_stores_keep_each_mask_with_its_row():
         assert (masks == 255).any()
     with pytest.raises(UsageError, match="same --mask-pad"):
         Loader(concat([first, drawn("c", mask_pad=0)]), 4, **FRAMINGS["constant"])
+
+
+def test_loaded_masks_outlive_their_files():
+    with drawn(encoding="png") as store:
+        loaded, expected = store.load().subset([4, 1]), store.masks[[4, 1]]
+    assert np.array_equal(arrays(Loader(loaded, 2))[1], expected)
+
+
+def test_masks_are_never_resampled_as_images():
+    with pytest.raises(UsageError, match="would blend the classes"):
+        Loader(drawn().field("mask"), 2, size=20)
 
 
 def test_keys_give_targets_beside_masks_or_without_them():

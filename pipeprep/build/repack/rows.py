@@ -17,7 +17,7 @@ from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry
-from pipeprep.model.masks import MaskRules
+from pipeprep.model.masks import MASK, MaskRules
 from pipeprep.model.schema import PLACE, Field
 from pipeprep.store.as_source import StoreRows
 from pipeprep.store.payloads import damaged_payloads, read_payloads, runs_of
@@ -117,7 +117,8 @@ def _row(
         for payload, before, field in others:
             values = np.empty((*size, before.depth), before.dtype)
             codecs.decode_into(values, payload, before.encoding)
-            made.append(codecs.encode(_moved(values, field, image.geometries), field.encoding, 100))
+            moved = _moved(values, field, image.geometries)
+            made.append(codecs.encode(moved, field.encoding, 100, field.kind == MASK))
     except (ValueError, OSError):
         raise BadImage(DAMAGED) from None
     entries["height"], entries["width"] = image.shape[:2]
