@@ -18,6 +18,7 @@ from benchmarks import (
     overheads,
     quality,
     reading,
+    tuned,
     views,
     writing,
 )
@@ -25,6 +26,7 @@ from benchmarks.harness import Bench
 
 SUITES = {
     "main": writing.main_job,
+    "tuned": tuned.against_tuned,
     "sources": writing.other_sources,
     "masks": masks.packing,
     "mask_reading": masks.reading,

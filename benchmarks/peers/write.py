@@ -14,13 +14,27 @@ paths = sorted(os.path.join(source, name) for name in os.listdir(source))
 gray = paths[0].endswith("_blue.png")
 
 
-def opencv():
+def opencv(tuned):
+    """Tuned, it decodes a JPEG at the smallest of OpenCV's scales that covers the output."""
     import cv2
+    from PIL import Image
 
     cv2.setNumThreads(1)
+    reduced = {
+        8: cv2.IMREAD_REDUCED_COLOR_8,
+        4: cv2.IMREAD_REDUCED_COLOR_4,
+        2: cv2.IMREAD_REDUCED_COLOR_2,
+    }
+
+    def flag(path):
+        if tuned and path.endswith(".jpg"):
+            with Image.open(path) as header:
+                room = min(header.size) / size
+            return next((reduced[k] for k in reduced if room >= k), cv2.IMREAD_COLOR)
+        return cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR
 
     def one(path):
-        image = cv2.imread(path, cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR)
+        image = cv2.imread(path, flag(path))
         height, width = image.shape[:2]
         side = min(height, width)
         top, left = (height - side) // 2, (width - side) // 2
@@ -104,7 +118,8 @@ def decoder():
 
 
 results = {
-    "opencv": opencv,
+    "opencv": lambda: opencv(tuned=False),
+    "opencv-tuned": lambda: opencv(tuned=True),
     "libvips": libvips,
     "dali": dali,
     "pillow": lambda: pillow(draft=False),
