@@ -20,6 +20,7 @@ from pipeprep.build.reuse import Donor, Supply, find_donors, find_supply
 from pipeprep.build.sources import Sources
 from pipeprep.imaging.libraries import library_versions
 from pipeprep.model.arrays import Array, digests, locate
+from pipeprep.model.masks import mask_field
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import INDEX_ENTRY, Field
 from pipeprep.store.contents import Contents
@@ -112,6 +113,9 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
         contents = _contents(job, sources, old, chain, probe)
         if store:
             contents = _from_store(contents, job, store.contents, places, chain)
+        runs_transform = any(step.transform for step in chain.todo)
+        if job.transform and runs_transform and mask_field(contents.schema):
+            job.transform.check_takes_mask()
         if provisional:
             contents = provisional.added_to(contents, provisional.folds)
         if not settings.overwrite:

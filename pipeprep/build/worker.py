@@ -12,6 +12,7 @@ from pipeprep.build.fields import Decoded, FieldKind
 from pipeprep.build.sources import read_sample, source_hash
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging import codecs
+from pipeprep.imaging.moving_mask import MovingMask
 from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.imaging.transform import Transform
@@ -173,13 +174,20 @@ class _Maker:
         self.faults: dict[int, str] = {}
 
     def add(self, row: int, sample: Sample, others: list[Decoded], hashes: list[int]) -> None:
-        image = sample.render(self._request.steps, self._work.transform, self._as_files)
+        steps, transform, mask = self._request.steps, self._work.transform, None
+        for kind, field, decoded in zip(self._work.kinds, self._other_fields, others, strict=True):
+            if field.kind == MASK:
+                values = kind.fitted(field, decoded.values, ())
+                mask = MovingMask(values, field, sample.geometry(steps[0]), steps, transform)
+        image = sample.render(steps, mask.transform if mask else transform, self._as_files)
         made = [(payload, image.conversions, hashes[0], image.shape) for payload in image.payloads]
         for number, field in enumerate(self._other_fields, 1):
             kind, decoded = self._work.kinds[number - 1], others[number - 1]
-            values = kind.fitted(field, decoded.values, image.geometries)
-            quality = self._request.steps[-1].quality
-            payload = codecs.encode(values, field.encoding, quality, field.kind == MASK)
+            if mask and field.kind == MASK:
+                values = mask.finished()
+            else:
+                values = kind.fitted(field, decoded.values, image.geometries)
+            payload = codecs.encode(values, field.encoding, steps[-1].quality, field.kind == MASK)
             made.append((payload, decoded.conversions, hashes[number], values.shape))
         source_size = image.geometries[0].source_size
         for payload, conversions, source, shape in made:

@@ -5,7 +5,7 @@ from PIL import Image
 
 from pipeprep.imaging import bit_depth, codecs, pixels
 from pipeprep.imaging.resample import resample
-from pipeprep.imaging.transform import Transform
+from pipeprep.imaging.transform import Function
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Geometry, Size, geometry_for
@@ -19,7 +19,7 @@ def row_values(payload: bytes, size: Size, recipe: Recipe) -> Array:
 
 
 def refitted(
-    values: Array, before: Recipe, recipe: Recipe, transform: Transform | None
+    values: Array, before: Recipe, recipe: Recipe, transform: Function | None
 ) -> tuple[Array, Geometry, int]:
     """The new row, its geometry, and the conversions that it took. `before` made the values."""
     geometry, done = geometry_for(values.shape[:2], 1, recipe.size, recipe.fit), 0

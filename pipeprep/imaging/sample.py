@@ -16,7 +16,7 @@ from pipeprep.imaging import codecs, pixels
 from pipeprep.imaging.refit import refitted, row_values
 from pipeprep.imaging.registry import needs_isolation
 from pipeprep.imaging.source import Bands, Source
-from pipeprep.imaging.transform import Transform
+from pipeprep.imaging.transform import Function
 from pipeprep.imaging.user_decoder import UserDecoder
 from pipeprep.imaging.wanted import wanted_by
 from pipeprep.model import conversions
@@ -71,7 +71,7 @@ class Sample:
     def shape(self, recipe: Recipe) -> Shape:
         return (*self._source.geometry(recipe).canvas_size, recipe.depth)
 
-    def render(self, steps: Steps, transform: Transform | None, as_files: bool = False) -> Rendered:
+    def render(self, steps: Steps, transform: Function | None, as_files: bool = False) -> Rendered:
         if steps[-1].from_rows:
             row = self.render(steps[:-1], transform)
             last = continued(row.payloads[0], row.shape[:2], steps[-2:], transform)
@@ -88,7 +88,7 @@ class Sample:
             geometries=first.geometries + rest.geometries,
         )
 
-    def _step(self, recipe: Recipe, transform: Transform | None, as_files: bool) -> Rendered:
+    def _step(self, recipe: Recipe, transform: Function | None, as_files: bool) -> Rendered:
         source = self._source
         geometry = source.geometry(recipe)
         shape = (*geometry.canvas_size, recipe.depth)
@@ -102,7 +102,7 @@ class Sample:
         return Rendered(payloads, shape, done, (geometry,), lambda: image)
 
 
-def continued(payload: bytes, size: Size, steps: Steps, transform: Transform | None) -> Rendered:
+def continued(payload: bytes, size: Size, steps: Steps, transform: Function | None) -> Rendered:
     """A store's row, which the first of `steps` made, through the others."""
     geometries, done = [], 0
     for before, recipe in pairwise(steps):

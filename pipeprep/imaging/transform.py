@@ -1,5 +1,6 @@
 """The user's own step: finding it, and holding it to its contract."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.recipe import Steps
 
-Function = Callable[[Array], Any]
+Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -25,16 +26,51 @@ class Transform:
     function: Function
 
     def __call__(self, pixels: Array) -> Array:
+        """For an image with no mask, such as a test set's, a function of both returns None too."""
+        needs_mask = not self._accepts() and self._accepts(mask=None)
+        result = self._result(pixels, mask=None) if needs_mask else self._result(pixels)
+        if isinstance(result, tuple) and len(result) == 2 and result[1] is None:
+            result = result[0]
+        return self._checked(result, pixels, "")
+
+    def with_mask(self, pixels: Array, mask: Array) -> tuple[Array, Array]:
+        result = self._result(pixels, mask=mask.copy())
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise BadImage(f"{self.name} must return the image and the mask")
+        return self._checked(result[0], pixels, ""), self._checked(result[1], mask, "a mask of ")
+
+    def check_takes_mask(self) -> None:
+        if not self._accepts(mask=None):
+            raise UsageError(
+                f"there are masks, and {self.name} takes only the image, so it could move the "
+                "image and leave the mask",
+                advice="Give a function of (image, mask=None) that returns both.",
+            )
+
+    def _accepts(self, **keywords: None) -> bool:
         try:
-            result = np.asarray(self.function(pixels.copy()))
+            inspect.signature(self.function).bind(None, **keywords)
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    def _result(self, pixels: Array, **keywords: Array | None) -> Any:
+        try:
+            return self.function(pixels.copy(), **keywords)
         except Exception as error:
             raise BadImage(f"{self.name} raised {type(error).__name__}: {error}") from error
-        if result.ndim == 2:
+
+    def _checked(self, returned: Any, given: Array, what: str) -> Array:
+        try:
+            result = np.asarray(returned)
+        except Exception as error:
+            raise BadImage(f"{self.name} returned no array: {error}") from error
+        if result.ndim == 2 and given.ndim == 3:
             result = result[..., None]
-        if result.shape != pixels.shape or result.dtype != pixels.dtype:
+        if result.shape != given.shape or result.dtype != given.dtype:
             raise BadImage(
-                f"{self.name} returned {result.dtype} {result.shape}; "
-                f"it must keep {pixels.dtype} {pixels.shape}"
+                f"{self.name} returned {what}{result.dtype} {result.shape}; "
+                f"it must keep {given.dtype} {given.shape}"
             )
         return result
 

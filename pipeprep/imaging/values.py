@@ -89,7 +89,10 @@ class Values:
         if window == MINMAX:
             return ramp(*self._extremes())
         center, width = map(float, window.split(":"))
-        return window_ramp(center, width, self.whole_steps)
+        # A whole unit is no small step where they are rescaled to fractions, as in PET.
+        first, second = self.units(np.array([0.0, 1.0]))
+        is_fractional = 0 < abs(second - first) < 0.999
+        return window_ramp(center, width, self.whole_steps and not is_fractional)
 
     def shaded(self, curve: Curve, dtype: str) -> Array:
         """The numbers through the curve, as uint8 or uint16. Blanks and NaN are black."""

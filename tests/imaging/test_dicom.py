@@ -42,6 +42,13 @@ def test_every_compression_gives_the_viewers_shades(syntax, values):
     assert_close(gray(inverted), 255 - expected)
 
 
+def test_a_narrow_window_on_fractional_units_keeps_its_shades():
+    values = ramp(0, 4000, dtype="uint16")
+    data = dicom(values, RescaleSlope=0.001, RescaleIntercept=0)
+    assert_close(gray(data, window="0.5:1"), (values / 1000).clip(0, 1) * 255)
+    assert_close(gray(data, window="2:4"), values / 4000 * 255)
+
+
 def test_without_a_window_the_frames_range_is_used_less_its_padding():
     values = ramp(100, 425)
     expected = (values - 100) / 325 * 255

@@ -137,6 +137,42 @@ def test_a_resized_folder_hands_its_masks_on(drawn, first, path):
     assert_masks(packed("images", "like.h5", like=path, **options), expected)
 
 
+def mirrored(image, mask=None):
+    return np.roll(image[:, ::-1], 3, 0), None if mask is None else np.roll(mask[:, ::-1], 3, 0)
+
+
+def only_mirrors_the_image(image):
+    return image[:, ::-1]
+
+
+def test_a_transform_moves_the_mask_at_its_own_step(drawn, path):
+    first = [mirrored(mask, mask)[1] for mask in stretched(drawn, 30)]
+    store = packed("images", path, size=30, masks="masks", transform=mirrored, encoding="png")
+    assert_masks(store, first)
+    plain = packed("images", "plain.h5", size=30, masks="masks")
+    np.testing.assert_array_equal(store[1], mirrored(plain[1])[0])
+    np.testing.assert_array_equal(store.prepare("images/im1.jpg", transform=mirrored), store[1])
+    assert_masks(packed("plain.h5", "from_store.h5", transform=mirrored), first)
+
+    pipeprep.resize("images", "small", size=30, masks="masks", transform=mirrored)
+    assert_masks(packed("small", "chain.h5", size=16), stretched(first))
+    like = packed("images", "like.h5", like="chain.h5", masks="masks", transform=mirrored)
+    assert_masks(like, stretched(first))
+
+
+def test_a_transform_that_could_leave_the_mask_behind_is_refused(drawn):
+    packed("images", "plain.h5", size=16, masks="masks")
+    for source, masks in (("images", "masks"), ("plain.h5", None)):
+        with pytest.raises(pipeprep.UsageError, match="takes only the image"):
+            packed(source, "s.h5", size=8, masks=masks, transform=only_mirrors_the_image)
+    for function, message in [
+        (lambda image, mask: image, "must return the image and the mask"),
+        (lambda image, mask: (image, mask / 2), "a mask of float64"),
+    ]:
+        with pytest.raises(pipeprep.DataError, match=message):
+            packed("images", "s.h5", size=8, masks="masks", transform=function)
+
+
 def test_like_and_prepare_repeat_only_the_image(drawn):
     train = packed("images", size=16, masks="masks", mask_threshold=3)
     test = packed("images", "test.h5", like="s.h5")

@@ -52,7 +52,7 @@ def test_overlapping_classes_get_a_plane_each(path, count):
         np.dstack([by_pillow(turned(m[..., k], 6), (9, 9), "crop") for k in range(count)])
         for m in masks
     ]
-    options = OPTIONS | {"rle_class": "kind"}
+    options = OPTIONS | {"rle_class": "kind", "mask_frame": "stored"}
     store = packed("images", path, size=9, fit="crop", **options)
     assert store.masks.classes == list(map(str, range(count)))
     assert_masks(store, expected)
@@ -62,6 +62,24 @@ def test_overlapping_classes_get_a_plane_each(path, count):
     assert_masks(packed("small", "plain.h5"), expected)
     assert_masks(packed("small", "with_table.h5", **options), expected)
     assert pipeprep.verify("with_table.h5", source="small", labels="t.csv").ok
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+@pytest.mark.parametrize("way_out", [{"mask_frame": "upright"}, {"no_exif": True}])
+def test_runs_on_a_turned_image_stop_until_their_frame_is_given(orientation, way_out, path):
+    table("a,1 2 7 3", "b,2 1", "c,")
+    for name in "ac":
+        put(f"images/{name}.jpg", photo(4, 3), exif=tag(orientation))
+    options = OPTIONS | {"size": 12, "skip_bad": True}
+    for job, output in ((pipeprep.pack, path), (pipeprep.pack, path), (pipeprep.resize, "small")):
+        with pytest.raises(pipeprep.DataError, match="--mask-frame upright") as stop:
+            job("images", output, **options)
+        assert str(stop.value).count("turned by its EXIF tag") == 1
+    store = packed("images", path, **options, **way_out)
+    runs = [pipeprep.to_rle(store.restore(row, store.masks[row]), "rows") for row in range(3)]
+    assert runs == ["1 2 7 3", "2 1", ""]
+    pipeprep.resize("images", "small", **options, **way_out)
+    assert_masks(packed("small", "again.h5"), store.masks)
 
 
 def test_where_chooses_among_the_rows_of_an_image():

@@ -12,8 +12,8 @@ from pipeprep.build.job import Job
 from pipeprep.build.masks.kind import MaskKind, samples_of_rows
 from pipeprep.files.listing import Listing, Samples, default_ids
 from pipeprep.imaging.orientation import upright
-from pipeprep.model.arrays import text_array, texts
-from pipeprep.model.errors import DataError, UsageError
+from pipeprep.model.arrays import Array, text_array, texts
+from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, swaps_axes
 from pipeprep.model.labels import Labels
 from pipeprep.model.masks import MaskRules, mask_field
@@ -22,6 +22,8 @@ from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed
 from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.run_rows import plane_names, run_files
+
+_FRAME_UNCLEAR = 1  # in a mask's conversions
 
 
 class RunLengths(MaskKind):
@@ -56,7 +58,18 @@ class RunLengths(MaskKind):
             from_rle(cells.get(name, ()), size, str(rules.rle_order))
             for name in rules.classes or [""]
         ]
-        return Decoded(upright(np.moveaxis(np.array(planes), 0, 2), orientation))
+        is_unclear = orientation != 1 and not rules.mask_frame and any(map(np.any, planes))
+        values = upright(np.moveaxis(np.array(planes), 0, 2), orientation)
+        return Decoded(values, _FRAME_UNCLEAR if is_unclear else 0)
+
+    def check(self, entries: Array, labels: Labels) -> None:
+        if unclear := texts(labels.ids[entries["conversions"] & _FRAME_UNCLEAR != 0]):
+            raise DataError(
+                "run lengths cannot show whether they count an image's pixels as stored or upright",
+                [Fault(name, "has an image that is turned by its EXIF tag") for name in unclear],
+                "If as a viewer shows them, add --mask-frame upright. If as stored, add --no-exif, "
+                "or --mask-frame stored to turn both. Check with `pipeprep info --preview`.",
+            )
 
 
 def _planes(names: list[str], job: Job) -> list[str]:

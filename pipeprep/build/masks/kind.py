@@ -7,7 +7,6 @@ import numpy as np
 
 from pipeprep.build.fields import FieldKind
 from pipeprep.files.listing import Samples
-from pipeprep.imaging import nearest
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry
@@ -41,14 +40,13 @@ class MaskKind(FieldKind):
         )
 
     def fitted(self, field: Field, values: Array, geometries: Sequence[Geometry]) -> Array:
+        """With the output's planes. A `MovingMask` then takes them through the steps."""
         if not np.can_cast(values.dtype, field.dtype):
             raise BadImage("it has more bits than when the run began; run this again")
         if self.rules.channel_axis and field.options["classes"] != self.rules.classes:
             planes = dict(zip(self.rules.classes or (), np.moveaxis(values, 2, 0), strict=True))
             empty = np.zeros(values.shape[:2], values.dtype)
             values = np.dstack([planes.get(name, empty) for name in field.options["classes"]])
-        for geometry in geometries:
-            values = nearest.fitted(values, geometry, self.rules.mask_pad, field.dtype)
         return values
 
 

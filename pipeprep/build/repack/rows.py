@@ -10,15 +10,15 @@ from xxhash import xxh3_64_intdigest
 from pipeprep.build.job import Job
 from pipeprep.build.reuse import Donor
 from pipeprep.build.worker import Made, Request, Results
-from pipeprep.imaging import codecs, nearest
+from pipeprep.imaging import codecs
+from pipeprep.imaging.moving_mask import MovingMask
 from pipeprep.imaging.sample import continued
 from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage
-from pipeprep.model.geometry import Geometry
-from pipeprep.model.masks import MASK, MaskRules
-from pipeprep.model.schema import PLACE, Field
+from pipeprep.model.geometry import Size, geometry_for
+from pipeprep.model.schema import PLACE
 from pipeprep.store.as_source import StoreRows
 from pipeprep.store.payloads import damaged_payloads, read_payloads, runs_of
 from pipeprep.system.executor import Threads, core_count, map_in_order
@@ -111,14 +111,12 @@ def _row(
         raise BadImage(DAMAGED)
     size = entries[["height", "width"]][0].tolist()
     try:
-        image = continued(intact[0], size, (source.contents.recipe, *request.steps), job.transform)
+        mask = _mask(job, source, request, intact[1], size) if intact[1:] else None
+        steps = (source.contents.recipe, *request.steps)
+        image = continued(intact[0], size, steps, mask.transform if mask else job.transform)
         made = list(image.payloads)
-        others = zip(intact[1:], source.contents.schema[1:], request.schema[1:], strict=True)
-        for payload, before, field in others:
-            values = np.empty((*size, before.depth), before.dtype)
-            codecs.decode_into(values, payload, before.encoding)
-            moved = _moved(values, field, image.geometries)
-            made.append(codecs.encode(moved, field.encoding, 100, field.kind == MASK))
+        if mask:
+            made.append(codecs.encode(mask.finished(), request.schema[1].encoding, 100, True))
     except (ValueError, OSError):
         raise BadImage(DAMAGED) from None
     entries["height"], entries["width"] = image.shape[:2]
@@ -132,8 +130,10 @@ def _row(
     return made
 
 
-def _moved(values: Array, mask: Field, geometries: Sequence[Geometry]) -> Array:
-    """A mask's values, moved as its image was."""
-    for geometry in geometries:
-        values = nearest.fitted(values, geometry, MaskRules.of(mask).mask_pad, mask.dtype)
-    return values
+def _mask(job: Job, source: StoreRows, request: Request, payload: bytes, size: Size) -> MovingMask:
+    """A mask is the only other field that can be made again."""
+    before, steps = source.contents.schema[1], request.steps
+    values = np.empty((*size, before.depth), before.dtype)
+    codecs.decode_into(values, payload, before.encoding)
+    first = geometry_for(size, 1, steps[0].size, steps[0].fit)
+    return MovingMask(values, request.schema[1], first, steps, job.transform)

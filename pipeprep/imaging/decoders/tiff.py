@@ -32,6 +32,7 @@ _UNCOMPRESSED = 1
 # Fax, LZW, JPEG, Deflate and PackBits. Whether libtiff has any other depends on its build.
 _USUAL_COMPRESSIONS = (_UNCOMPRESSED, 2, 3, 4, 5, 7, 8, 32946, 32773)
 _DNG_VERSION = 50706
+_NARROW_PAGE = 32  # pixels
 
 
 class Tiff(Raster):
@@ -68,7 +69,8 @@ class Tiff(Raster):
             raise self.unsupported(f"photometric interpretation {self.photometric}")
         self._read_bands()
         if self._needs_tifffile():
-            self._bands = TiffBands(self.data, with_pages=self.wanted is Wanted.BANDS)
+            axes = "YXS" if self._bands_last else None
+            self._bands = TiffBands(self.data, self.wanted is Wanted.BANDS, axes)
         space = {_WHITE_IS_ZERO: "L", _BLACK_IS_ZERO: "L", _INKS: "CMYK"}.get(self.photometric)
         self.adopt_profile(self.tags.get(tags.ICCPROFILE), space or "RGB")
 
@@ -85,6 +87,11 @@ class Tiff(Raster):
         extra = self.samples - self.colors
         description = str(self.tags.get(tags.IMAGEDESCRIPTION, ""))
         self._channels = _declared_channels(description, has_more_pages=bool(self.tags.next))
+        self._bands_last = _bands_last(description) if self.samples == 1 else None
+        if self._bands_last:
+            self.height, self.width, self._channels = self._bands_last
+            if self.wanted is not Wanted.BANDS:
+                raise too_many(self._channels, "bands")
         self._has_more_bands = extra > self.alpha or self._channels > self.samples
         if self.wanted is Wanted.BANDS:
             return
@@ -233,6 +240,16 @@ class Tiff(Raster):
         before, after = (struct.pack(layout, tag, 3, 1, value) for value in (old, new))
         start = self.tags.offset
         return self.data[:start] + self.data[start:].replace(before, after, 1)
+
+
+def _bands_last(description: str) -> tuple[int, int, int] | None:
+    """tifffile and scikit-image save an (H, W, bands) array as H narrow pages, with its shape."""
+    found = re.fullmatch(r'{"shape": \[(\d+), (\d+), (\d+)\]}', description)
+    if not found:
+        return None
+    height, width, count = map(int, found.groups())
+    is_narrow = 1 < count <= _NARROW_PAGE and count < min(height, width)
+    return (height, width, count) if is_narrow else None
 
 
 def _declared_channels(description: str, has_more_pages: bool) -> int:

@@ -17,12 +17,15 @@ from pipeprep.model.errors import BadImage
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 _MOST_VALUES = 4 * limits.IMAGE_PIXELS
 GDAL_NODATA = 42113
+# GIS tools mark no data with the least or greatest float, and round it in the tag.
+_FLOAT32_END = 3.4e38
 
 
 class TiffBands:
     """The bands are a pixel's samples and the channel pages, or with neither, all the pages."""
 
-    def __init__(self, data: bytes, with_pages: bool) -> None:
+    def __init__(self, data: bytes, with_pages: bool, axes: str | None) -> None:
+        """`axes` overrule those that tifffile finds."""
         require_extra("tiff", "reading a TIFF for --bands or --window")
         file = _opened(data)
         self._first = first = file.pages.first
@@ -38,7 +41,8 @@ class TiffBands:
         pages = [first] if self._part is first else list(self._part)
         if not all(page is not None and _is_whole(page, len(data)) for page in pages):
             raise BadImage(ENDS_EARLY)
-        others = [axis for axis in self._part.axes if axis not in "YX"]
+        self._axes: str = axes or self._part.axes
+        others = [axis for axis in self._axes if axis not in "YX"]
         self._band_axes = [axis for axis in others if axis in "CS"] or others[-1:]
         self.has_other_frames = others != self._band_axes or len(pages) < len(file.pages)
         self.bytes = int(self._part.nbytes)
@@ -47,12 +51,14 @@ class TiffBands:
     def no_data(self) -> tuple[float, float] | None:
         with suppress(TypeError, ValueError):
             value = float(self._first.tags.valueof(GDAL_NODATA))
+            if abs(value) >= _FLOAT32_END:
+                return (-np.inf, -_FLOAT32_END) if value < 0 else (_FLOAT32_END, np.inf)
             return value, value
         return None
 
     def numbers(self) -> Array:
         """(H, W, bands), of the first slice and moment."""
-        axes, array = self._part.axes, self._part.asarray(maxworkers=1)
+        axes, array = self._axes, self._part.asarray(maxworkers=1)
         wanted = ["Y", "X", *self._band_axes]
         kept = [axes.rindex(axis) for axis in wanted]
         array = np.moveaxis(array, kept, range(-len(kept), 0))[(0,) * (len(axes) - len(kept))]
