@@ -21,6 +21,7 @@ from pipeprep.model.errors import BadImage, DataError
 from pipeprep.system.memory import reuse_large_blocks
 
 _IDLE_S = 20
+_WATCH_S = 0.5
 _PIPE_BYTES = 1 << 18
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _CREATE, _CALL, _DROP = range(3)
@@ -202,9 +203,10 @@ def _reply(replies: IO[bytes], reply: object) -> None:
 
 
 def _end_when_idle(held: list[Any], active: threading.Event) -> None:
-    parent = os.getppid()
-    while True:
+    """Or when the parent has been killed, which a busy child would not notice."""
+    parent, idle_s = os.getppid(), 0.0
+    while idle_s < _IDLE_S and os.getppid() == parent:
         active.clear()
-        time.sleep(_IDLE_S)
-        if not (held or active.is_set()) or os.getppid() != parent:
-            os._exit(0)
+        time.sleep(_WATCH_S)
+        idle_s = 0 if held or active.is_set() else idle_s + _WATCH_S
+    os._exit(0)

@@ -12,10 +12,11 @@ import numpy as np
 from PIL import Image
 
 from pipeprep.imaging import orientation
-from pipeprep.imaging.pixels import Pixels, as_array, full_scale, has_alpha, to_depth, to_plane
+from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
 from pipeprep.imaging.png_values import plain_values
 from pipeprep.imaging.registry import image_kind, open_picture
-from pipeprep.model import conversions, limits
+from pipeprep.imaging.wanted import Wanted
+from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, PipeprepError
 from pipeprep.model.geometry import FULL
@@ -24,9 +25,8 @@ if TYPE_CHECKING:
     from pipeprep.imaging.decoders.picture import Picture
 
 _READ_BY_PILLOW = ("PNG", "GIF", "BMP", "TIFF")
-_SCALED_FOR_VIEWING = ("Netpbm", "DICOM")
 _SEVERAL_FRAMES = "it has several pages or frames; save it as one, with a number for a class"
-_WIDE_MODES = ("I", "F")
+_BITMAPS = (b"P1", b"P4")
 _PNG_BITS = 24  # the place of the bit depth in a PNG file
 
 
@@ -35,7 +35,7 @@ def is_deep(data: bytes) -> bool:
     if image_kind(data) == "PNG":
         return data[_PNG_BITS : _PNG_BITS + 1] == b"\x10"
     try:
-        return _wide_tiff(data) is not None or open_picture(data, use_profile=False).deep
+        return _opened(data).deep
     except BadImage:
         return False  # It is reported when its row is made.
 
@@ -70,18 +70,13 @@ def read_mask(
 def _pixels(
     data: bytes, as_levels: bool, colors: Sequence[Sequence[int]] | None
 ) -> tuple[Array, int]:
-    if wide := _wide_tiff(data):
-        return _whole_numbers(_only_frame(wide)), 1
-    picture = open_picture(data, use_profile=False, keep_depth=True)
+    picture = _opened(data)
     if picture.kind == "PNG":
         plain = plain_values(data, palette_too=not (as_levels or colors))
         if plain is not None:
             return plain, picture.orientation
-    if picture.kind in _SCALED_FOR_VIEWING:
-        numbers = picture.values().numbers
-        if picture.conversions & conversions.FIRST_FRAME:
-            raise BadImage(_SEVERAL_FRAMES)
-        return (numbers if numbers.dtype == np.uint8 else _whole_numbers(numbers)), 1
+    if picture.has_own_numbers:
+        return _own_numbers(picture, as_levels or bool(colors)), picture.orientation
     image = None
     if picture.kind in _READ_BY_PILLOW:
         image = _only_frame(Image.open(io.BytesIO(data), formats=[picture.kind]))
@@ -102,28 +97,32 @@ def _pixels(
     return values, picture.orientation
 
 
-def _wide_tiff(data: bytes) -> Image.Image | None:
-    """Labelling tools write signed, 32-bit and floating-point TIFFs, which no photo is."""
-    if image_kind(data) != "TIFF":
-        return None
-    from PIL.TiffImagePlugin import TiffImageFile
-
-    try:
-        image = TiffImageFile(io.BytesIO(data))
-    except Exception:  # The TIFF decoder will say what is wrong.
-        return None
-    is_wide = image.mode in _WIDE_MODES and image.width * image.height <= limits.IMAGE_PIXELS
-    return image if is_wide else None
+def _opened(data: bytes) -> "Picture":
+    return open_picture(data, use_profile=False, keep_depth=True, wanted=Wanted.CLASSES)
 
 
-def _whole_numbers(image: Pixels) -> Array:
-    values = as_array(image)
+def _own_numbers(picture: "Picture", as_levels: bool) -> Array:
+    """With `as_levels`, those of a file of under 8 bits are spread over 0-255."""
+    values = picture.values()
+    if picture.conversions & conversions.FIRST_FRAME:
+        raise BadImage(_SEVERAL_FRAMES)
+    numbers = values.numbers
+    if numbers.dtype != np.uint8:
+        return _whole_numbers(numbers)
+    if picture.data.startswith(_BITMAPS):  # These come as black and white.
+        return numbers if as_levels else numbers // 255
+    if as_levels and picture.kind == "TIFF" and values.white:
+        return numbers * (255 // values.white)
+    return numbers
+
+
+def _whole_numbers(values: Array) -> Array:
     if not 0 <= values.min() <= values.max() <= 65535 or (values % 1).any():
         raise BadImage(
             f"its values run from {values.min():g} to {values.max():g}; "
             "save it with whole numbers from 0 to 65535"
         )
-    return values.astype(np.uint16)
+    return values.astype(np.uint8 if values.itemsize == 1 else np.uint16)
 
 
 def _only_frame(image: Any) -> Any:

@@ -28,6 +28,7 @@ LAYOUTS = {
     "tiled": tiff(BANDS, planarconfig="contig", tile=(16, 16), compression="zstd"),
     "ImageJ": tiff(np.stack([PAGES, PAGES // 2]), imagej=True, metadata={"axes": "ZCYX"}),
     "OME": tiff(np.stack([PAGES, PAGES // 2], 1), ome=True, metadata={"axes": "CZYX"}),
+    "an array as it is": tiff(BANDS),
     "unmarked pages": tiff(PAGES, metadata=None),
 }
 
@@ -52,6 +53,18 @@ def test_three_bands_are_rgb_and_a_fourth_is_not_alpha(planar):
             pixels_of(data)
         assert (pixels_of(data, bands="1,2,3") == (40, 90, 30)).all()
         assert (pixels_of(data, bands="all", size=3) == (40, 90, 30, 1)).all()
+
+
+def test_a_row_of_an_array_of_bands_is_not_taken_for_the_image():
+    for options in ({}, {"window": "minmax"}):
+        with pytest.raises(pipeprep.DataError, match=r"5 bands.*--bands all"):
+            pixels_of(tiff(BANDS), **options)
+
+
+@pytest.mark.parametrize("end", [np.finfo("f4").min, np.finfo("f4").max])
+def test_no_data_is_found_where_its_tag_is_rounded(end):
+    data = tiff(np.array([[end, 10, 12, 20]], "f4"), extratags=[(42113, "s", 0, f"{end:g}")])
+    assert pixels_of(data, window="minmax", mode="gray").ravel().tolist() == [0, 0, 51, 255]
 
 
 def test_all_bands_means_as_many_in_every_file():

@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 import pipeprep
@@ -145,9 +146,9 @@ def only_mirrors_the_image(image):
     return image[:, ::-1]
 
 
-def test_a_transform_moves_the_mask_at_its_own_step(drawn, path):
+def test_a_transform_moves_the_mask_at_its_own_step(drawn):
     first = [mirrored(mask, mask)[1] for mask in stretched(drawn, 30)]
-    store = packed("images", path, size=30, masks="masks", transform=mirrored, encoding="png")
+    store = packed("images", size=30, masks="masks", transform=mirrored)
     assert_masks(store, first)
     plain = packed("images", "plain.h5", size=30, masks="masks")
     np.testing.assert_array_equal(store[1], mirrored(plain[1])[0])
@@ -238,6 +239,44 @@ def test_values_are_kept_whatever_the_file():
     assert pipeprep.open("one/s.h5").masks.classes == ["void", "", "low bush", "a", "b"]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "settings"),
+    [
+        ("?", {}),
+        ("u1", {"photometric": "miniswhite"}),
+        ("u1", {"bitspersample": 4}),
+        ("i1", {}),
+        ("i2", {"byteorder": ">", "compression": "zlib"}),
+        ("f4", {"byteorder": ">", "compression": "zlib"}),
+        ("i8", {}),
+        ("f8", {}),
+    ],
+)
+def test_a_tiff_gives_the_numbers_that_were_saved(dtype, settings):
+    values = speckles(6, 4, top=2 if dtype == "?" else 16).astype(dtype)
+    tifffile.imwrite(file := io.BytesIO(), values, **settings)
+    np.testing.assert_array_equal(one_mask(file.getvalue(), "a.tif"), values)
+    if dtype == "?":
+        found = one_mask(file.getvalue(), "a.tif", mask_threshold=128)
+        np.testing.assert_array_equal(found, values)
+
+
+def test_a_pbm_gives_0_and_1():
+    values = speckles(6, 4, top=2) > 0
+    for options in ({}, {"mask_threshold": 128}):
+        found = one_mask(encoded(Image.fromarray(values), "PPM"), "a.pbm", **options)
+        np.testing.assert_array_equal(found, values)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4"])
+def test_a_tiff_with_its_own_tag_is_turned_once(dtype):
+    values = speckles(6, 4)
+    put("images/a.jpg", photo(6, 4), exif=tag(3))
+    put("masks/a.tif", Image.fromarray(values.astype(dtype)), exif=tag(3))
+    assert_masks(packed("images", masks="masks"), [turned(values, 3)])
+    assert_masks(packed("images", "raw.h5", masks="masks", no_exif=True), [values])
+
+
 def test_every_png_filter_gives_what_pillow_gives():
     rng = np.random.default_rng(0)
     lines = (rng.random((400, 7)) < 0.08) * rng.integers(1, 256, (400, 7))
@@ -291,6 +330,7 @@ def test_stops_name_the_file_and_the_way_out(name, content, options, message):
         ("--mask-threshold 9", "--mask-threshold needs --masks"),
         ("--masks images", "--mask-suffix _mask"),
         ("--masks masks --rle runs", "cannot go with it"),
+        ("--masks masks --no-exif --mask-frame upright", "would not lie on them"),
         ("--rle runs", "--rle needs --rle-order"),
         ("--rle runs --rle-order rows", "--rle needs a table"),
     ],

@@ -36,6 +36,12 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
         raise UsageError(f"{for_files[0]} is for mask files, so {for_runs[0]} cannot go with it")
     if settings.mask_threshold and settings.mask_colors:
         raise UsageError("--mask-threshold cannot go with --mask-colors")
+    no_exif = settings.no_exif or any(step.no_exif for step in job.like_steps)
+    if no_exif and settings.mask_frame == "upright":
+        raise UsageError(
+            "with --no-exif the images are not turned, so upright masks would not lie on them",
+            advice="Leave out --no-exif, or --mask-frame upright.",
+        )
     rules = _rules(settings)
     made = mask_field(listing.resized.schema) if listing.resized else None
     if made and (not settings.masks or relative_location(settings.masks, source) == "."):
@@ -62,7 +68,6 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
             )
         if made:
             raise UsageError(f"{source} has masks of its own from `resize`; leave out --masks")
-        no_exif = settings.no_exif or any(step.no_exif for step in job.like_steps)
         return MaskFiles(folder, rules, no_exif)
     if idle := for_files + for_runs + _given(settings, _FOR_BOTH):
         raise UsageError(f"{idle[0]} needs {'--rle' if for_runs else '--masks'}")

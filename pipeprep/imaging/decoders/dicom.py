@@ -33,6 +33,8 @@ _LEFT_IN_PLACE_BYTES = 4096  # Longer values, such as the pixels, are not copied
 
 
 class Dicom(Picture):
+    has_own_numbers = True
+
     def read_header(self) -> None:
         _check_inflated_size(self.data)
         self._header = header = pydicom.dcmread(

@@ -22,6 +22,7 @@ _ANOTHER_IMAGE = re.compile(rb"\s*P[1-6]\s")
 
 class Netpbm(Raster):
     plugin = PpmImageFile
+    has_own_numbers = True
 
     def read_header(self) -> None:
         self._variant = self.data[:2]

@@ -45,6 +45,7 @@ class Picture(ABC):
     glimpse: Pixels | None = None  # what `prove_decodable` saw
     can_shrink = False  # whether `load` takes a scale other than FULL
     doubtful_alpha = False  # the file does not say that its last channel is transparency
+    has_own_numbers = False  # whether only `values` gives them unscaled, as a mask needs them
     # These two are complete after `decode`.
     conversions = 0  # what the decoder itself had to do
     faint_peak = 0  # the greatest of 16-bit values that 8 bits would crush; otherwise 0

@@ -63,12 +63,16 @@ class Tiff(Raster):
         has_range = self.number_kind == _FLOAT or (
             self.number_kind == _UNSIGNED and self.bits <= 16
         )
-        if not has_range and self.wanted is Wanted.VIEW:
+        is_shown = self.wanted is Wanted.VIEW or (
+            self.wanted is Wanted.CLASSES and self.samples > 1
+        )
+        if is_shown and not has_range:
             raise no_agreed_range(self.bits)
         if self.photometric not in _COLOR_SAMPLES:
             raise self.unsupported(f"photometric interpretation {self.photometric}")
         self._read_bands()
         if self._needs_tifffile():
+            self.has_own_numbers = True
             axes = "YXS" if self._bands_last else None
             self._bands = TiffBands(self.data, self.wanted is Wanted.BANDS, axes)
         space = {_WHITE_IS_ZERO: "L", _BLACK_IS_ZERO: "L", _INKS: "CMYK"}.get(self.photometric)
@@ -108,6 +112,10 @@ class Tiff(Raster):
     def _needs_tifffile(self) -> bool:
         if self.wanted is Wanted.VIEW:
             return False
+        if self.wanted is Wanted.CLASSES:  # Pillow would invert, scale or misread any others.
+            is_plain = self.number_kind == _UNSIGNED and self.bits in (1, 8, 16)
+            is_gray = self.samples == 1 and self.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO)
+            return is_gray and (not is_plain or self.photometric == _WHITE_IS_ZERO)
         if self.wanted is Wanted.BANDS and (self._has_more_bands or self.tags.next):
             return True
         if self.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):

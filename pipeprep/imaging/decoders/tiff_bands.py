@@ -26,7 +26,7 @@ class TiffBands:
 
     def __init__(self, data: bytes, with_pages: bool, axes: str | None) -> None:
         """`axes` overrule those that tifffile finds."""
-        require_extra("tiff", "reading a TIFF for --bands or --window")
+        require_extra("tiff", "reading the numbers of this kind of TIFF")
         file = _opened(data)
         self._first = first = file.pages.first
         self._part = first
