@@ -1,5 +1,6 @@
 import io
 import os
+import subprocess
 import sys
 import threading
 
@@ -8,7 +9,7 @@ import pytest
 
 import pipeprep
 from tests.drawing import put
-from tests.helpers import cli, packed
+from tests.helpers import PIPEPREP, cli, packed
 
 MODULE = """
 import io, os
@@ -109,3 +110,14 @@ def test_a_function_that_cannot_be_sent_runs_on_threads():
 
     put_array("in/a.npy", flat(5))
     assert (packed("in", decode=locked)[0] == 5).all()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a child there cannot see its parent end")
+def test_a_busy_child_does_not_outlive_a_killed_job():
+    put("in/a.bin", b"data")
+    put("stuck.py", "import time\ndef load(data):\n    print(flush=True)\n    time.sleep(60)\n")
+    command = [*PIPEPREP, "pack", "in", "s.h5", "--quiet", "--decode", "stuck:load"]
+    job = subprocess.Popen(command, stderr=subprocess.PIPE)
+    assert job.stderr.readline() == b"\n"
+    job.kill()
+    job.communicate(timeout=15)  # The child shares this pipe, so it closes only when both end.
