@@ -18,3 +18,5 @@ CATEGORIES = 256
 NUMBERED_CLASSES = 2**18
 MANIFEST_BYTES = 512_000_000
 SHARDS = 4_096
+# An epoch's row numbers are drawn before its first batch.
+EPOCH_ROWS = 50_000_000

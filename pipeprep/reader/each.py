@@ -12,7 +12,7 @@ from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import printable
 from pipeprep.reader.store import Store
-from pipeprep.reader.transforming import check_takes_mask, checked_pair
+from pipeprep.reader.transforming import check_takes_mask, checked_pair, is_albumentations
 
 SampleFunction = Callable[..., Any]  # of (image, rng), and beside masks (image, rng, mask)
 
@@ -21,8 +21,9 @@ class Each:
     def __init__(self, function: Any, store: Store) -> None:
         if not callable(function):
             raise UsageError(f"each is one function of (image, rng), not {function!r}")
-        is_pipeline = hasattr(function, "set_random_state")
-        self._function: SampleFunction = _Albumentations(function) if is_pipeline else function
+        self._function: SampleFunction = function
+        if is_albumentations(function):
+            self._function = _Albumentations(function)
         self._store = store
 
     def check_takes_mask(self) -> None:
@@ -72,6 +73,8 @@ class _Albumentations:
     """A pipeline keeps its generators inside it, so each thread has a copy to seed."""
 
     def __init__(self, pipeline: Any) -> None:
+        if not hasattr(pipeline, "set_random_state"):
+            raise UsageError("each= needs albumentations 2 or later, whose draws can be seeded")
         self._pipeline, self._per_thread = pipeline, threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -39,7 +39,7 @@ from pipeprep.reader.sampling import checked_order
 from pipeprep.reader.scaling import Factors, Normalize, Scaler, Scaling
 from pipeprep.reader.stages import Stages
 from pipeprep.reader.store import Store, open
-from pipeprep.reader.transforming import check_takes_mask
+from pipeprep.reader.transforming import check_takes_mask, is_albumentations
 
 R = TypeVar("R")
 # Handing work to a thread costs about as much as copying this much. So small batches go several
@@ -110,6 +110,8 @@ class Feed:
         self.seed_given = seed is not None
         self.first_epoch = check_whole("epoch", options.get("epoch", 0), 0)
         self.transform = check_transform(options.get("transform"))
+        if is_albumentations(self.transform):
+            raise UsageError("transform gets whole batches; give albumentations as each= instead")
         self.normalize = normalize
         self.scaling = Scaling.of(normalize, store, self.transform is not None)
         half = re.search(r"\b(float16|half)\b", str(options.get("dtype")))

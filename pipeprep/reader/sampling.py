@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.model import limits
 from pipeprep.model.arrays import Array, blanks, is_text, texts
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import named_column
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import check_flag, check_ranks, check_whole, is_flag
+from pipeprep.reader.given_rows import for_each_row
 from pipeprep.reader.order import Order, Shuffle
 from pipeprep.reader.store import Store
 
@@ -41,6 +43,11 @@ def checked_order(
     epoch_size = options.get("epoch_size")
     if epoch_size is not None:
         epoch_size = check_whole("epoch_size", epoch_size, 1)
+        if epoch_size > limits.EPOCH_ROWS:
+            raise UsageError(
+                f"epoch_size must be at most {limits.EPOCH_ROWS:,}, not {epoch_size:,}",
+                advice="For an endless stream, go through the epochs one after another.",
+            )
         if not len(store):
             raise UsageError("epoch_size needs rows to draw, and this view is empty")
     return Order(
@@ -72,6 +79,8 @@ def _weights(store: Store, given: Any) -> Array:
         if is_text(cells):
             raise UsageError(f"weights needs numbers, and the column {given!r} is text")
         given = np.where(blanks(cells), np.nan, cells)
+    elif hasattr(given, "iloc"):
+        given = for_each_row(given, store.labels.ids, "weights")
     try:
         weights = np.asarray(given).astype(np.float64)
     except (TypeError, ValueError):

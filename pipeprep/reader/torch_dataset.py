@@ -18,7 +18,7 @@ from pipeprep.reader.metadata import Fill, feature_matrix
 from pipeprep.reader.scaling import Normalize, Scaling, check_transformed
 from pipeprep.reader.store import Store
 from pipeprep.reader.torch_ops import Values, signed, torch
-from pipeprep.reader.transforming import check_takes_mask, transformed
+from pipeprep.reader.transforming import check_takes_mask, is_albumentations, transformed
 
 
 class Dataset(torch.utils.data.Dataset[Any]):
@@ -45,7 +45,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         keys: Keys = None,
     ) -> None:
         self.store, self.transform = as_store(store), check_transform(transform)
-        if _is_albumentations(transform) and image != "numpy":
+        if is_albumentations(transform) and image != "numpy":
             raise UsageError('albumentations works on arrays: add image="numpy"')
         self._form = image
         names = check_columns(columns, fill)
@@ -138,19 +138,14 @@ class Dataset(torch.utils.data.Dataset[Any]):
 
 
 def _image_through(transform: Callable[..., Any], image: Any) -> Any:
-    return transform(image=image)["image"] if _is_albumentations(transform) else transform(image)
+    return transform(image=image)["image"] if is_albumentations(transform) else transform(image)
 
 
 def _pair_through(transform: Callable[..., Any], image: Any, mask: Any) -> tuple[Any, Any]:
-    if _is_albumentations(transform):
+    if is_albumentations(transform):
         result = transform(image=image, mask=mask)
         return result["image"], result["mask"]
     return transformed(transform, image, mask)
-
-
-def _is_albumentations(transform: Any) -> bool:
-    """Its transforms take keywords alone, and return a dict."""
-    return any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__)
 
 
 def _check_form(form: str, store: Store, normalize: Normalize, has_masks: bool) -> None:

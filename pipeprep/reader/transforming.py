@@ -7,6 +7,11 @@ from typing import Any
 from pipeprep.model.errors import UsageError
 
 
+def is_albumentations(transform: Any) -> bool:
+    """Its transforms take keywords alone, and return a dict."""
+    return any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__)
+
+
 def check_takes_mask(name: str, function: Callable[..., Any], *arguments: str) -> None:
     """`arguments` name what the function gets before the mask."""
     try:

@@ -134,8 +134,7 @@ def test_albumentations_draws_anew_in_each_worker_and_epoch(store, albumentation
 
 
 @pytest.fixture
-def albumentations(monkeypatch):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+def albumentations():
     import albumentations
 
     return albumentations
@@ -191,3 +190,8 @@ def test_planes_come_first_in_a_tensor_and_must_agree_in_a_concatenation():
     assert mask.dtype == torch.float32 and mask.sum(2).tolist() == [[4, 0, 0, 0], [0, 2, 0, 0]]
     with pytest.raises(UsageError, match="masks differ in classes"):
         concat([store, planes("c.h5", "xz")])
+
+
+def test_albumentations_as_a_loaders_transform_is_sent_to_each(store, albumentations):
+    with pytest.raises(UsageError, match="as each="):
+        Loader(store, 4, transform=albumentations.Compose([albumentations.Blur()]))

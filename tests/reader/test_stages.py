@@ -264,8 +264,7 @@ def test_each_cannot_spoil_a_cache_and_may_drop_a_grey_axis():
         assert np.array_equal(read(store, **options), 255 - read(store, size=48))
 
 
-def test_an_albumentations_pipeline_repeats_only_with_the_seed(store, monkeypatch):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+def test_an_albumentations_pipeline_repeats_only_with_the_seed(store):
     import albumentations
 
     steps = [albumentations.Affine(rotate=(-90, 90), p=1), albumentations.GaussNoise(p=1)]

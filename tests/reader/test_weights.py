@@ -28,6 +28,19 @@ def test_short_epochs_keep_the_proportions(numbered):
     assert not counts[:10].any() and np.abs(counts - 30 * WEIGHTS).max() < 25
 
 
+def test_a_series_of_weights_is_matched_by_id(numbered):
+    import pandas as pd
+
+    by_id = pd.Series(WEIGHTS, pd.Index(pipeprep.open(numbered).ids, name="id"))[::-1]
+    loader = Loader(numbered, 10, weights=by_id, epoch_size=100)
+    assert np.bincount(rows(loader)).tolist() == WEIGHTS.tolist()
+
+
+def test_an_epoch_too_long_to_draw_is_refused(numbered):
+    with pytest.raises(pipeprep.UsageError, match="at most 50,000,000"):
+        Loader(numbered, 10, epoch_size=10**11)
+
+
 def test_weights_can_be_a_column(store):
     view = store.subset(store.table["age"] > 0)
     named, given = (Loader(view, 4, seed=0, weights=one) for one in ("AGE", view.table["age"]))
