@@ -76,7 +76,8 @@ def as_decoded(geometry: Geometry, can_shrink: bool) -> tuple[int, Box, Size]:
     """The decoding scale in eighths, and the box and scaled size for pixels not yet turned.
 
     The scale is the smallest of 1/8, 1/4 and 1/2 that still covers the output; the other scales
-    have no SIMD. But a half that barely covers it aliases fine detail, which 5/8 does not.
+    have no SIMD, and are slower than a full decode. A half that barely covers the output would
+    alias fine detail, so then the image is decoded in full.
 
     An orientation's mirroring is left out, since the box of every fit is centred.
     """
@@ -84,7 +85,7 @@ def as_decoded(geometry: Geometry, can_shrink: bool) -> tuple[int, Box, Size]:
     room = min((right - left) / width, (bottom - top) / height) + 1e-9
     eighths = next((k for k in (1, 2, 4) if can_shrink and room * k >= FULL), FULL)
     if eighths == 4 and 2.001 < room < 2.4:
-        eighths = 5
+        eighths = FULL
     if swaps_axes(geometry.orientation):
         left, top, right, bottom, width, height = top, left, bottom, right, height, width
     scale = eighths / FULL

@@ -117,3 +117,9 @@ def test_pillow_simd_is_used_when_it_is_installed():
     put("in/a.jpg", photo())
     used = packed("in", size=50).stored.contents.libraries["resizer"] == "pillow-simd"
     assert used == (".post" in PIL.__version__) >= ("EXPECT_PILLOW_SIMD" in os.environ)
+
+
+def test_a_jpeg_whose_half_barely_covers_the_output_is_decoded_in_full():
+    data = encoded(noise(400, 300), quality=95)
+    expected = by_pillow(Image.open(io.BytesIO(data)), "crop", (128, 128))
+    assert psnr(pixels_of(data, size=128), expected) > 50
