@@ -31,16 +31,19 @@ class Each:
 
     def apply(self, images: Array, masks: Array | None, keys: Array, rows: Array) -> None:
         """Replace each (H, W, C) image of a batch, and its mask, with what the function returns."""
-        for place in np.ndindex(images.shape[:-3]):  # the sample, and perhaps its view
-            image, row = images[place], int(rows[place[0]])
-            rng = np.random.default_rng(int(keys[place[0]]))
+        if images.ndim == 5:  # A sample's views share its key.
+            for view in range(images.shape[1]):
+                self.apply(images[:, view], None if masks is None else masks[:, view], keys, rows)
+            return
+        for index, (key, row) in enumerate(zip(keys.tolist(), rows.tolist(), strict=True)):
+            image, rng = images[index], np.random.default_rng(key)
             if masks is None:
                 self._replace(image, self._call(row, image, rng), "an array", row)
             else:
-                result = self._call(row, image, rng, mask=masks[place])
+                result = self._call(row, image, rng, mask=masks[index])
                 new_image, new_mask = checked_pair("each=", result)
                 self._replace(image, new_image, "an image", row)
-                self._replace(masks[place], new_mask, "a mask", row)
+                self._replace(masks[index], new_mask, "a mask", row)
 
     def _call(self, row: int, *arguments: Any, **mask: Array) -> Any:
         try:
