@@ -27,6 +27,7 @@ def test_a_dataframe_packs_updates_and_verifies(frame, path, id):
     assert store.targets.tolist() == [1, 0, 1] and pipeprep.verify(path, source=frame).ok
     store.close()
     put("new/a.png", 5)
+    frame = frame.astype(object)
     frame.loc[1] = "cat", Path("new/unlisted.jpg").absolute()
     changes = pipeprep.verify(path, source=frame).stores[0].changes
     assert {Path(fault.name).name for fault in changes} == {"a.png", "unlisted.jpg"}
