@@ -1,8 +1,6 @@
 """PNG: chunk checksums, faster inflating, 16 bits, and the colour keys that Pillow misreads."""
 
 import struct
-import threading
-from importlib.util import find_spec
 
 import numpy as np
 from PIL.PngImagePlugin import PngImageFile
@@ -20,15 +18,6 @@ from pipeprep.system.accelerated import inflater, zlib
 _GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _SAMPLES = {_GRAY: 1, _RGB: 3, _PALETTE: 1, _GRAY_ALPHA: 2, _RGBA: 4}
 _MOST_PROFILE_BYTES = 1 << 24
-_PAETH = 4  # the last of the line filters
-
-_HAS_KORNIA = find_spec("kornia_rs") is not None
-_KORNIA_MODES = {_GRAY: "mono", _RGB: "rgb", _RGBA: "rgba"}
-_KORNIA_MOST_WIDTH = 65535  # It limits the memory that a line may take.
-# kornia-rs undoes the line filters in a third of Pillow's time, but holds the GIL meanwhile. So it
-# is the faster only while few threads decode at once. The pixels are the same either way.
-_KORNIA_MOST_THREADS = 3
-_decoding_threads: set[int] = set()
 
 
 class Png(Raster):
@@ -65,35 +54,15 @@ class Png(Raster):
         line = -(-self.width * self.bits * _SAMPLES.get(self.color_type, 4) // 8)
         return int((self.height + 8) * (line + 4))
 
-    def _line_bytes(self) -> int:
-        return int(self.width * self.bits * _SAMPLES[self.color_type] // 8 + 1)
+    def _simplified(self) -> bytes:
+        """The same picture, inflated and with no metadata.
 
-    def _filtered_lines(self) -> bytes:
-        """ISA-L inflates over twice as fast as the decoders' own zlib."""
-        deflated = b"".join(self._chunks[b"IDAT"])
-        lines: bytes = inflater().decompress(deflated, self._inflated_bytes())
-        if len(lines) < self.height * self._line_bytes():
-            raise BadImage(ENDS_EARLY)
-        return lines
-
-    def _is_ordinary(self, lines: bytes) -> bool:
-        """Whether it is plain 8-bit and flawless, so that no two decoders can disagree on it."""
-        return (
-            self.bits == 8
-            and self.color_type in _KORNIA_MODES
-            and self.width <= _KORNIA_MOST_WIDTH
-            and self._chunks[b"IHDR"][0][10:] == bytes(3)  # the usual methods, and no interlacing
-            and b"PLTE" not in self._chunks
-            and b"tRNS" not in self._chunks
-            and len(lines) == self.height * self._line_bytes()
-            and max(lines[:: self._line_bytes()]) <= _PAETH
-        )
-
-    def _simplified(self, lines: bytes) -> bytes:
-        """The same picture, uncompressed and with no metadata.
-
-        Pillow refuses a file whose text or profile is broken.
+        ISA-L inflates over twice as fast as the decoders' own zlib, and Pillow refuses a file
+        whose text or profile is broken.
         """
+        lines = inflater().decompress(b"".join(self._chunks[b"IDAT"]), self._inflated_bytes())
+        if len(lines) < self.height * (self.width * self.bits * _SAMPLES[self.color_type] // 8 + 1):
+            raise BadImage(ENDS_EARLY)
         names = [name for name in (b"IHDR", b"PLTE", b"tRNS") if name in self._chunks]
         pieces = [piece for name in names for piece in chunk(name, self._chunks[name][0])]
         return b"".join(
@@ -101,16 +70,7 @@ class Png(Raster):
         )
 
     def load(self, eighths: int, gray: bool) -> Pixels:
-        _decoding_threads.add(threading.get_ident())
-        try:
-            return self._unfiltered()
-        finally:
-            _decoding_threads.discard(threading.get_ident())
-
-    def _unfiltered(self) -> Pixels:
-        lines = self._filtered_lines()
-        data, is_ordinary = self._simplified(lines), self._is_ordinary(lines)
-        del lines  # `data` holds a copy, and the image may be large.
+        data = self._simplified()
         deep_color = self.deep and self.color_type != _GRAY
         # libpng undoes the line filters faster than Pillow, to the same pixels.
         faster = self.color_type in (_RGB, _RGBA) and HAS_IMAGECODECS
@@ -118,14 +78,6 @@ class Png(Raster):
             values = as_array(codecs.png_decode(data))
             self.measure(values)
             return values
-        if is_ordinary and _HAS_KORNIA and len(_decoding_threads) <= _KORNIA_MOST_THREADS:
-            import kornia_rs
-
-            size, mode = (self.height, self.width), _KORNIA_MODES[self.color_type]
-            return as_array(kornia_rs.io.decode_image_png_u8(data, size, mode))
-        return self._with_pillow(data, deep_color)
-
-    def _with_pillow(self, data: bytes, deep_color: bool) -> Pixels:
         image = self.open(data)
         image.decodermaxblock = len(data)
         key = None
