@@ -31,7 +31,7 @@ def gil_share(bench: Bench) -> str:
         # py-spy's exit status is unreliable when its subject ends.
         run(["sh", "-c", '"$@"; true', "sh", spy, "record", *options, "--", *job])
         lines = stacks.read_text(errors="replace").splitlines()
-        converting = [line for line in lines if "Conversion.render" in line]
+        converting = [line for line in lines if "run_batch (" in line]
         return sum(int(line.rpartition(" ")[2]) for line in converting)
 
     for name in ("derm", "leaf"):
