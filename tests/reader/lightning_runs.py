@@ -97,6 +97,8 @@ def main(path, run):
     epochs = [[row for _, rows in loader for row in rows.tolist()] for _ in range(2)]
     write("fabric", fabric.global_rank, [*epochs, []])
     fabric.barrier()
+    # Left running, its threads now and then abort the process as Python exits.
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
