@@ -93,14 +93,23 @@ def load_function(given: str | Callable[..., Any], flag: str) -> tuple[str, str,
 
 
 def check_given_again(steps: Steps, transform: Transform | None, how: str) -> None:
+    given = (transform.name, transform.hash) if transform else None
     for step in steps:
-        if step.transform is None or (transform and transform.hash == step.transform_hash):
-            continue
-        if transform is None:
-            raise UsageError(f"the store was made with the transform {step.transform}; give {how}")
+        check_same_code("transform", step.transform, step.transform_hash, given, how)
+
+
+def check_same_code(
+    role: str, name: str | None, hash: str | None, given: tuple[str, str] | None, how: str
+) -> None:
+    """`name` and `hash` are what a step recorded, and `given` the same of the user's function."""
+    if name is None:
+        return
+    if given is None:
+        raise UsageError(f"the store was made with the {role} {name}; give {how}")
+    given_name, given_hash = given
+    if given_hash != hash:
         raise UsageError(
-            f"{transform.name} is not the code that the store was made with ({step.transform}, "
-            "as it was then)",
+            f"{given_name} is not the code that the store was made with ({name}, as it was then)",
             advice="Restore that code, or pack the store again with this.",
         )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from os import getcwd, urandom
 from typing import Any
 
-from pipeprep.imaging.transform import load_function
+from pipeprep.imaging.transform import check_same_code, load_function
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Steps
 
@@ -53,16 +53,8 @@ def load_decoder(given: str | Function | None) -> UserDecoder | None:
 
 
 def check_decoder_given(steps: Steps, decoder: UserDecoder | None, how: str) -> None:
-    step = steps[0]
-    if step.decode is None or (decoder and decoder.hash == step.decode_hash):
-        return
-    if decoder is None:
-        raise UsageError(f"the store was made with the decoder {step.decode}; give {how}")
-    raise UsageError(
-        f"{decoder.name} is not the code that the store was made with ({step.decode}, as it was "
-        "then)",
-        advice="Restore that code, or pack the store again with this.",
-    )
+    given = (decoder.name, decoder.hash) if decoder else None
+    check_same_code("decoder", steps[0].decode, steps[0].decode_hash, given, how)
 
 
 def _pickled(function: object, module_name: str) -> bytes:
