@@ -9,6 +9,7 @@ import joblib
 
 from benchmarks import (
     augmenting,
+    cluster,
     dicom,
     gil,
     gpu,
@@ -39,7 +40,7 @@ SUITES = {
     "options": options.options,
     "overheads": overheads.overheads,
     "scale": overheads.scale,
-    "cluster": overheads.cluster,
+    "cluster": cluster.cluster,
     "inputs": inputs.inputs,
     "gil": gil.gil_share,
     "gpu": gpu.gpu_wait,
