@@ -9,7 +9,7 @@ from pipeprep.model.errors import StoreError
 from pipeprep.model.sealed import NewerFormat
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Stored
-from pipeprep.system.hash_cache import HashCache, stamp
+from pipeprep.system.cache import HashCache, stamp
 
 
 @dataclass(frozen=True)

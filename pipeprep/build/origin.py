@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pipeprep.config.option import Frame, Origin, View
-from pipeprep.files.listing import Listing, list_images
+from pipeprep.files.listing import Listing
 from pipeprep.files.locations import open_tree
 from pipeprep.files.paths import Paths
+from pipeprep.files.scan import list_images
 from pipeprep.files.tree import Tree
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.wording import listed

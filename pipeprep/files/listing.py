@@ -1,23 +1,21 @@
-"""The images of a tree, grouped into samples."""
+"""The image files that `scan` found in a tree, and their grouping into samples.
+
+A *sample* is what becomes one row: one file, or with --channels one file for each channel.
+"""
 
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from pipeprep.files.litter import is_backup, is_document, is_litter_folder, is_table_or_text
-from pipeprep.files.provenance import read_records
-from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord
-from pipeprep.files.tree import UNKNOWN, File, Tree, Unreachable
+from pipeprep.files.resize_record import ResizeRecord
+from pipeprep.files.tree import UNKNOWN, File, Tree
 from pipeprep.imaging.registry import (
     CAMERA_RAW_SUFFIXES,
-    HEAD_BYTES,
-    IMAGE_SUFFIXES,
-    image_kind,
     split_suffix,
 )
 from pipeprep.model import limits
@@ -25,11 +23,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.model.wording import byte_size, counted, printable
 
-MISSING = -1
-_RESIZE_MARKS = (UNFINISHED_NAME, RECORD_NAME)
-_EXTENSION = re.compile(r"\.[0-9]*[A-Za-z]\w*$")
-_PARTIAL_SUFFIXES = (".part", ".partial", ".crdownload", ".download")
-_ERROR_PAGE = re.compile(rb"\s*([<{]|$)")  # HTML, XML, JSON or nothing at all
+MISSING = -1  # in place of an index into a listing
 
 
 @dataclass
@@ -43,6 +37,21 @@ class Listing:
     places: list[Any] = field(default_factory=list)
     resized: ResizeRecord | None = None  # if `pipeprep resize` wrote this tree
     any_kind: bool = False  # whether the user's decoder is to say what is an image
+
+    @classmethod
+    def of_every_file(cls, tree: Tree) -> Self:
+        listing = cls(tree)
+        for file, token in tree.walk():
+            listing.add(file, token)
+        return listing
+
+    def only(self, is_kept: Callable[[str], bool]) -> "Listing":
+        """The files whose names pass this test."""
+        kept = Listing(self.tree, resized=self.resized, any_kind=self.any_kind)
+        for index, name in enumerate(self.names):
+            if is_kept(name):
+                kept.add(File(name, self.sizes[index], self.places[index]), self.tokens[index])
+        return kept
 
     def add(self, file: File, token: int) -> None:
         self.names.append(file.name)
@@ -63,111 +72,6 @@ class Samples:
     names: list[str]  # the file's name; with channels, what the files' names share
     stems: list[str]
     files: Array
-
-
-def list_images(
-    tree: Tree,
-    count: Callable[[int], object],
-    exclude: tuple[str, ...] = (),
-    any_kind: bool = False,
-) -> Listing:
-    """Every file that is an image, or claims to be. `exclude` holds the prefixes of outputs.
-
-    With `any_kind`, every file that is not a table or text.
-    """
-    listing, marks, others = Listing(tree, any_kind=any_kind), [], _OtherFiles(tree, any_kind)
-    for file, token in tree.walk():
-        if exclude and f"{file.name}/".startswith(exclude):
-            continue
-        name = file.name.rpartition("/")[2]
-        if name.startswith("."):
-            if name in _RESIZE_MARKS:
-                marks.append(file)
-        elif name[name.rfind(".") :].lower() in IMAGE_SUFFIXES or others.is_image(file, token):
-            listing.add(file, token)
-            if not len(listing.names) % 1000:
-                count(1000)
-    others.refuse_unreachable()
-    for file, token in others.failed_downloads(listing.names):
-        listing.add(file, token)
-    marks += [file for name in _RESIZE_MARKS for file in tree.above(name)]
-    try:
-        small = [file for file in marks if file.size <= limits.MANIFEST_BYTES]
-        images = map(File, listing.names, listing.sizes, listing.places)
-        listing.resized, passed_over = read_records(tree, small, images)
-    except OSError as error:
-        raise DataError(f"cannot read a resize record of {tree.label}: {error.strerror}") from None
-    return _without(listing, passed_over)
-
-
-class _OtherFiles:
-    """Sorts out the files whose names do not end as an image's does."""
-
-    def __init__(self, tree: Tree, any_kind: bool) -> None:
-        self._tree, self._any_kind = tree, any_kind
-        self._unreachable: list[Fault] = []
-        self._images_lack_extensions = False
-        self._doubtful: list[tuple[File, int, bytes]] = []  # no extension, and no image inside
-
-    def is_image(self, file: File, token: int) -> bool:
-        name = file.name.rpartition("/")[2]
-        is_text = is_table_or_text(name) if self._any_kind else is_document(name)
-        if is_text or is_backup(name):
-            return False
-        stem, _, ending = name.lower().rpartition(".")
-        if f".{ending}" in _PARTIAL_SUFFIXES and split_suffix(stem)[1] in IMAGE_SUFFIXES:
-            return True
-        try:
-            head = self._tree.read(file, HEAD_BYTES)
-        except Unreachable as error:
-            if not is_litter_folder(name):
-                self._unreachable.append(Fault(file.name, str(error.strerror)))
-            return False
-        except OSError:
-            if not file.size:  # a pipe, a socket or a device
-                return False
-            head = b""
-        if self._any_kind:
-            return True
-        has_extension = _EXTENSION.search(name)
-        if image_kind(head):
-            self._images_lack_extensions |= not has_extension
-            return True
-        if not has_extension:
-            self._doubtful.append((file, token, head))
-        return False
-
-    def refuse_unreachable(self) -> None:
-        """Not left to --skip-bad, since a missing class folder would renumber the others."""
-        if self._unreachable:
-            raise DataError(
-                f"{counted(len(self._unreachable), 'name')} in {self._tree.label} cannot be "
-                "reached, and may be a folder of images",
-                sorted(self._unreachable, key=lambda fault: fault.name),
-                "Mount the disk or repair the link; or remove it, if it holds no images.",
-            )
-
-    def failed_downloads(self, images: list[str]) -> Iterator[tuple[File, int]]:
-        """Files that stand where an image should. Listed as images, they become faults.
-
-        Two signs of three are needed: images beside it, images named like it, an error inside it.
-        """
-        folders = {name.rpartition("/")[0] for name in images} if self._doubtful else set()
-        for file, token, head in self._doubtful:
-            among_images = file.name.rpartition("/")[0] in folders
-            signs = among_images, self._images_lack_extensions, bool(_ERROR_PAGE.match(head))
-            if sum(signs) >= 2:
-                yield file, token
-
-
-def _without(listing: Listing, prefixes: tuple[str, ...]) -> Listing:
-    if not prefixes:
-        return listing
-    kept = Listing(listing.tree, resized=listing.resized, any_kind=listing.any_kind)
-    for index, name in enumerate(listing.names):
-        if not name.startswith(prefixes):
-            kept.add(File(name, listing.sizes[index], listing.places[index]), listing.tokens[index])
-    return kept
 
 
 def read_image(tree: Tree, file: File, any_kind: bool = False) -> bytes:
@@ -209,7 +113,7 @@ def group_samples(listing: Listing, channels: tuple[str, ...], subset: bool) -> 
                 f"{printable(listing.names[files[channel]])} and {printable(listing.names[index])}"
             )
         files[channel] = index
-    # A stain that was not asked for is no fault; a file that belongs to no sample is.
+    # A sample may have more channels on disk than were asked for, as with x_yellow.png.
     strays = [index for index in strays if stems[index].rpartition("_")[0] not in grouped]
     if strays and not (subset and grouped):
         raise DataError(
@@ -243,13 +147,14 @@ def natural_order(names: list[str]) -> list[int]:
     def key(index: int) -> str:
         pieces = digits.split(names[index].casefold())
         pieces[1::2] = [number.zfill(24) for number in pieces[1::2]]
+        # "\1" sorts before any letter, and the name itself decides between a1 and A01.
         return "".join(pieces).replace("/", "\1") + "\0" + names[index]
 
     return sorted(range(len(names)), key=key)
 
 
 def sample_tokens(listing: Listing, files: Array) -> Array:
-    """One token a sample, unknown if any of its files' is."""
+    """One token for each sample. It is UNKNOWN if that of any of its files is."""
     tokens = np.append(np.asarray(listing.tokens, np.uint64), np.uint64(UNKNOWN))[files]
     weights = 2 * np.arange(files.shape[1], dtype=np.uint64) + np.uint64(1)
     return np.where(tokens.all(axis=1), (tokens * weights).sum(axis=1), np.uint64(UNKNOWN))

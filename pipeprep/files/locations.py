@@ -1,6 +1,7 @@
 """From what the user typed to a tree of files, or to one file's bytes."""
 
 import os
+import posixpath
 from pathlib import Path
 
 from pipeprep.files import urls
@@ -78,3 +79,28 @@ def read_file(location: str, limit: int, text_encoding: str | None = None) -> by
         raise UsageError(f"{label} does not exist") from None
     except OSError as error:
         raise DataError(f"cannot read {label}: {error.strerror}") from None
+
+
+def relative_location(location: str, start: str) -> str | None:
+    """The way from one folder, path in an archive or URL to another, if there is one."""
+    if urls.is_url(location) != urls.is_url(start):
+        return None
+    if urls.is_url(location):
+        location, start = urls.redacted(location), urls.redacted(start)
+        same_host = location.split("/")[:3] == start.split("/")[:3]
+        return posixpath.relpath("/" + location, "/" + start) if same_host else None
+    try:
+        way = os.path.relpath(os.path.realpath(location), os.path.realpath(start))
+    except ValueError:  # They are on two drives.
+        return None
+    return Path(way).as_posix()
+
+
+def location_from(start: str, way: str) -> str:
+    """Where a way that `relative_location` gave leads."""
+    if way == ".":
+        return start
+    if urls.is_url(start):
+        scheme, _, path = start.partition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(path, way))}"
+    return os.path.normpath(os.path.join(os.path.realpath(start), way))

@@ -50,9 +50,7 @@ class Paths(Tree):
 
     def listing(self) -> Listing:
         """Every path is taken for an image, so one that is missing is a bad image."""
-        listing = Listing(self)
-        for file, token in self.walk():
-            listing.add(file, token)
+        listing = Listing.of_every_file(self)
         if listing.names and all(listing.places):
             raise DataError(
                 f"none of the {counted(len(listing.names), 'path')} given is a file",

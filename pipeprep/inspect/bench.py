@@ -15,8 +15,9 @@ from PIL import Image, ImageOps
 from pipeprep.config.settings import BenchSettings
 from pipeprep.files import urls
 from pipeprep.files.folder import Folder
-from pipeprep.files.listing import Listing, list_images, read_image
+from pipeprep.files.listing import Listing, read_image
 from pipeprep.files.locations import open_tree
+from pipeprep.files.scan import list_images
 from pipeprep.imaging import codecs
 from pipeprep.imaging.sample import Sample
 from pipeprep.model.arrays import Array

@@ -1,21 +1,19 @@
 """Small files written on request, which replace an earlier export and never anything else."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from pipeprep.model.arrays import checksum
 from pipeprep.model.errors import StoreError
 from pipeprep.system import disk
-from pipeprep.system.hash_cache import cache_folder
+from pipeprep.system.cache import recall, remember
 
 
 def export(label: str, data: bytes) -> None:
-    """A CSV has no room for a mark of ours, so the cache remembers what was written where."""
+    """A CSV cannot say that pipeprep wrote it, so the cache keeps the checksum of each export."""
     path = Path(os.path.realpath(label))
-    ours = {checksum(data)}
-    with suppress(OSError, ValueError):
-        ours.add(_memo(path).read_text("ascii"))
+    memo = f"exports/{checksum(os.fsencode(path))}"
+    ours = {checksum(data), recall(memo).decode("ascii", "replace")}
     with disk.writing(label):
         if path.exists() and not (path.is_file() and checksum(path.read_bytes()) in ours):
             raise StoreError(
@@ -29,11 +27,4 @@ def export(label: str, data: bytes) -> None:
             disk.publish(staged, path)
         finally:
             staged.unlink(missing_ok=True)
-    with suppress(OSError):
-        memo = _memo(path)
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_text(checksum(data), "ascii")
-
-
-def _memo(path: Path) -> Path:
-    return cache_folder() / "exports" / checksum(os.fsencode(path))
+    remember(memo, checksum(data).encode())

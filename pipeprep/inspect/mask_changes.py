@@ -1,7 +1,5 @@
 """How today's mask files and run lengths differ from those that an output was made from."""
 
-import os
-import posixpath
 from typing import Any
 
 import numpy as np
@@ -9,15 +7,16 @@ import numpy as np
 from pipeprep.build.dispatch import Dispatcher
 from pipeprep.build.sources import Sources
 from pipeprep.files import urls
-from pipeprep.files.listing import MISSING, Listing, Samples, list_images
-from pipeprep.files.locations import open_tree
-from pipeprep.model.arrays import Array, digests, locate, texts, utf8
+from pipeprep.files.listing import MISSING, Listing, Samples
+from pipeprep.files.locations import location_from, open_tree
+from pipeprep.files.scan import list_images
+from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.labels import find_column
 from pipeprep.model.masks import MASK
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
-from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog
+from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out
 from pipeprep.tables.field_columns import FieldRows, without_columns
 from pipeprep.tables.mask_files import MaskFolder, spare_masks
 from pipeprep.tables.merge import Table
@@ -37,17 +36,8 @@ def mask_folder(contents: Contents, source: str, given: str | None) -> MaskFolde
         return None
     location = given or recorded["masks"]
     if not (given or urls.is_url(location)):
-        location = _joined(source, location)
+        location = location_from(source, location)
     return MaskFolder(location, source, recorded["mask_suffix"])
-
-
-def _joined(source: str, way: str) -> str:
-    if way == ".":
-        return source
-    if urls.is_url(source):
-        scheme, _, path = source.partition("://")
-        return f"{scheme}://{posixpath.normpath(posixpath.join(path, way))}"
-    return os.path.normpath(os.path.join(os.path.realpath(source), way))
 
 
 def file_changes(
@@ -62,9 +52,7 @@ def file_changes(
 ) -> list[Fault]:
     """`sample_of_row` is negative for a row whose image has gone, which is reported already."""
     try:
-        masks = folder.masks(
-            source, lambda place: list_images(open_tree(place, text_encoding), lambda count: None)
-        )
+        masks = folder.masks(source, lambda place: list_images(open_tree(place, text_encoding)))
     except UsageError as error:
         return [Fault("the masks", f"were not found ({error.headline}); name them with --masks")]
     ids = texts(contents.labels.ids)
@@ -78,13 +66,8 @@ def file_changes(
         Fault(ids[rows[k]], f"has its mask {'removed' if found[k] == MISSING else 'changed'}")
         for k in np.flatnonzero(hashes != _stored_hashes(contents)[rows])
     ]
-    spare = spare_masks(masks, paired, source)
-    known = locate(digests(map(utf8, spare), LEFT_OUT_FILE), contents.left_out) >= 0
-    return changes + [
-        Fault(name, "is a mask without an image")
-        for name, passed_over in zip(spare, known.tolist(), strict=True)
-        if not passed_over
-    ]
+    spare = not_left_out(spare_masks(masks, paired, source), contents.left_out, LEFT_OUT_FILE)
+    return changes + [Fault(name, "is a mask without an image") for name in spare]
 
 
 def run_changes(contents: Contents, rows: FieldRows) -> tuple[list[Fault], Table, Array]:

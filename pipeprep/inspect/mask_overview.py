@@ -1,19 +1,12 @@
-"""Masks as `info` shows them: their pixels counted by class, and drawn over their images."""
+"""Masks as `info` shows them: their pixels counted by class."""
 
-import colorsys
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
-from pipeprep.model.arrays import Array
-from pipeprep.model.masks import MaskRules
 from pipeprep.model.wording import counted
 from pipeprep.reader.masks import Masks
-
-_OPACITY = 0.45
-_GOLDEN_TURN = 0.381966  # Hues this far apart stay distinct for longest.
 
 
 @dataclass(frozen=True)
@@ -59,32 +52,3 @@ def mask_overview(masks: Masks) -> MaskOverview:
         {rules.name_of(number): pixels[number] for number in sorted(pixels)},
         {rules.name_of(number): images[number] for number in sorted(pixels)},
     )
-
-
-def with_mask(tile: Image.Image, mask: Array, rules: MaskRules) -> Image.Image:
-    """Each class tinted, with a solid outline. 0 is left clear, unless a colour table names it."""
-    pixels = np.array(tile, np.float32)
-    planes = [
-        np.asarray(Image.fromarray(plane).resize(tile.size, Image.Resampling.NEAREST))
-        for plane in np.moveaxis(np.atleast_3d(mask), 2, 0)
-    ]
-    if rules.channel_axis:
-        regions = {number: plane == 1 for number, plane in enumerate(planes, 1)}
-    else:
-        numbers = np.unique(planes[0]).tolist()
-        regions = {n: planes[0] == n for n in numbers if n or rules.mask_colors}
-    for number, inside in regions.items():
-        color = _color(number, rules)
-        around = np.pad(inside, 1, "edge")
-        within = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
-        pixels[inside] += _OPACITY * (color - pixels[inside])
-        pixels[inside & ~within] = color
-    return Image.fromarray(pixels.astype(np.uint8))
-
-
-def _color(number: int, rules: MaskRules) -> Array:
-    if rules.mask_colors and number < len(rules.mask_colors):
-        return np.array(rules.mask_colors[number])
-    if number == 255:  # Often "ignore", and its hue would be that of class 1.
-        return np.array([255, 0, 255])
-    return np.array(colorsys.hsv_to_rgb((number - 1) * _GOLDEN_TURN % 1, 1, 255))

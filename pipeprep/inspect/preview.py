@@ -1,5 +1,6 @@
 """A contact sheet: a few images of every class, with their ids, labels and masks."""
 
+import colorsys
 import math
 import unicodedata
 
@@ -7,14 +8,16 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pipeprep.imaging.pixels import as_image, full_scale, on_white, to_dtype
-from pipeprep.inspect.mask_overview import with_mask
 from pipeprep.model.arrays import Array, texts
+from pipeprep.model.masks import MaskRules
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.wording import printable
 from pipeprep.reader.store import Store
 
 _TILES, _MOST_TILES, _COLUMNS = 24, 2000, 8
 _TILE, _CAPTION, _GAP = 128, 30, 8
+_OPACITY = 0.45
+_GOLDEN_TURN = 0.381966  # Each class's hue is this far round from the last, so none repeats.
 _STAIN_COLORS = {
     "red": (1, 0, 0),
     "green": (0, 1, 0),
@@ -40,7 +43,7 @@ def contact_sheet(store: Store) -> Image.Image:
         scale = _TILE / max(tile.size)
         tile = tile.resize((math.ceil(tile.width * scale), math.ceil(tile.height * scale)), kernel)
         if store.masks:
-            tile = with_mask(tile, store.masks[row], store.masks.rules)
+            tile = _with_mask(tile, store.masks[row], store.masks.rules)
         sheet.paste(tile, (left, top + _TILE - tile.height))
         captions = (store.labels.name_of_target(row), "black"), (name, (90, 90, 90))
         for line, (text, color) in enumerate(captions[not captions[0][0] :]):
@@ -108,3 +111,32 @@ def _shortened(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) ->
         if font.getlength(shown) <= _TILE:
             return shown
         kept -= 1
+
+
+def _with_mask(tile: Image.Image, mask: Array, rules: MaskRules) -> Image.Image:
+    """Each class tinted, with a solid outline. 0 is left clear, unless a colour table names it."""
+    pixels = np.array(tile, np.float32)
+    planes = [
+        np.asarray(Image.fromarray(plane).resize(tile.size, Image.Resampling.NEAREST))
+        for plane in np.moveaxis(np.atleast_3d(mask), 2, 0)
+    ]
+    if rules.channel_axis:
+        regions = {number: plane == 1 for number, plane in enumerate(planes, 1)}
+    else:
+        numbers = np.unique(planes[0]).tolist()
+        regions = {n: planes[0] == n for n in numbers if n or rules.mask_colors}
+    for number, inside in regions.items():
+        color = _color(number, rules)
+        around = np.pad(inside, 1, "edge")
+        within = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
+        pixels[inside] += _OPACITY * (color - pixels[inside])
+        pixels[inside & ~within] = color
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def _color(number: int, rules: MaskRules) -> Array:
+    if rules.mask_colors and number < len(rules.mask_colors):
+        return np.array(rules.mask_colors[number])
+    if number == 255:  # Often "ignore", and its hue would be that of class 1.
+        return np.array([255, 0, 255])
+    return np.array(colorsys.hsv_to_rgb((number - 1) * _GOLDEN_TURN % 1, 1, 255))

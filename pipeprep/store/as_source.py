@@ -60,9 +60,7 @@ class StoreRows(Tree):
 
     def samples(self) -> tuple[Listing, Samples]:
         """Both are in the store's order. The tail of an id such as `scan.v2` is no extension."""
-        listing = Listing(self)
-        for file, token in self.walk():
-            listing.add(file, token)
+        listing = Listing.of_every_file(self)
         samples = group_samples(listing, (), subset=False)
         samples.stems = [
             stem if split_suffix(name)[1] in IMAGE_SUFFIXES else name

@@ -18,7 +18,7 @@ from pipeprep.store.formats.single_file import STAMPS_END
 from pipeprep.store.formats.tfrecord import MANIFEST
 from pipeprep.store.opening import format_for, open_stored
 from pipeprep.system import disk, workspace
-from pipeprep.system.hash_cache import cache_folder
+from pipeprep.system.cache import cache_folder
 from pipeprep.system.progress import Progress
 
 

@@ -23,7 +23,7 @@ from pipeprep.files.listing import (
 )
 from pipeprep.files.paths import Paths
 from pipeprep.files.tree import File
-from pipeprep.model.arrays import Array, digests, text_array, texts, utf8
+from pipeprep.model.arrays import Array, digests, locate, text_array, texts, utf8
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed
@@ -211,3 +211,9 @@ def _similar_classes(target: Target | None) -> list[str]:
         spellings.setdefault(name.casefold().rstrip("."), []).append(name)
     alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
     return [f"Different classes, though spelt nearly alike: {listed(alike, 5)}."] if alike else []
+
+
+def not_left_out(names: list[str], left_out: Array, seed: int) -> list[str]:
+    """The names whose digests are not in a catalog's `left_out`."""
+    passed_over = locate(digests(map(utf8, names), seed), left_out) >= 0
+    return [name for name, known in zip(names, passed_over.tolist(), strict=True) if not known]

@@ -6,54 +6,23 @@ in the source or whose id is that key; failing those, to the one whose path ends
 
 import os
 import posixpath
-import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
-from pipeprep.files import urls
 from pipeprep.files.listing import MISSING, Listing, Samples
-from pipeprep.files.locations import read_file
+from pipeprep.files.locations import relative_location
 from pipeprep.files.names import from_system, to_system
 from pipeprep.files.paths import Paths
-from pipeprep.files.tree import File
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
-from pipeprep.model import limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
-from pipeprep.model.wording import counted, listed, printable
-from pipeprep.tables.readers.contract import TableFile
-
-_COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\s,]+(.*))?")
-
-
-def relative_location(location: str, start: str) -> str | None:
-    """The way from one folder, path in an archive or URL to another, if there is one."""
-    if urls.is_url(location) != urls.is_url(start):
-        return None
-    if urls.is_url(location):
-        location, start = urls.redacted(location), urls.redacted(start)
-        same_host = location.split("/")[:3] == start.split("/")[:3]
-        return posixpath.relpath("/" + location, "/" + start) if same_host else None
-    try:
-        way = os.path.relpath(os.path.realpath(location), os.path.realpath(start))
-    except ValueError:  # They are on two drives.
-        return None
-    return Path(way).as_posix()
-
-
-def files_where(listing: Listing, is_kept: Callable[[str], bool]) -> Listing:
-    kept = Listing(listing.tree, resized=listing.resized, any_kind=listing.any_kind)
-    for index, name in enumerate(listing.names):
-        if is_kept(name):
-            kept.add(File(name, listing.sizes[index], listing.places[index]), listing.tokens[index])
-    return kept
+from pipeprep.model.wording import counted, listed
 
 
 @dataclass(frozen=True)
@@ -89,9 +58,9 @@ class MaskFolder:
 
     def images_among(self, listing: Listing) -> Listing:
         if self.is_source:
-            return files_where(listing, lambda name: self.key_of(name) is None)
+            return listing.only(lambda name: self.key_of(name) is None)
         if inside := self._prefixes[0]:
-            return files_where(listing, lambda name: not name.startswith(inside))
+            return listing.only(lambda name: not name.startswith(inside))
         return listing
 
     def masks(self, source: Listing, list_folder: Callable[[str], Listing]) -> Listing:
@@ -103,8 +72,8 @@ class MaskFolder:
         else:
             listing = source
         images = self._prefixes[1] or ()
-        return files_where(
-            listing, lambda name: not name.startswith(images) and self.key_of(name) is not None
+        return listing.only(
+            lambda name: not name.startswith(images) and self.key_of(name) is not None
         )
 
     def _beside(self, paths: list[str]) -> Listing:
@@ -115,11 +84,8 @@ class MaskFolder:
                 found = os.listdir(os.path.expanduser(to_system(folder)) or ".")
                 names += [folder + from_system(name) for name in found]
         masks = [name for name in sorted(names) if self.key_of(name) in stems]
-        listing = Listing(Paths(masks, os.getcwd()))
-        for file, token in listing.tree.walk():
-            if split_suffix(file.name)[1] in IMAGE_SUFFIXES:
-                listing.add(file, token)
-        return listing
+        images = [name for name in masks if split_suffix(name)[1] in IMAGE_SUFFIXES]
+        return Listing.of_every_file(Paths(images, os.getcwd()))
 
     def pair(self, masks: Listing, samples: Samples, ids: dict[int, str]) -> Array:
         """For each sample its mask's place in `masks`, or MISSING. `ids` are by sample."""
@@ -179,27 +145,6 @@ def unmatched(masks: Listing, lacking: list[str], spare: list[str], matched: int
         no_mask[:5] + no_image[:5] + no_mask[5:] + no_image[5:],
         advice,
     )
-
-
-def read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int]], list[str]]:
-    """The colours and the names of a --mask-colors file."""
-    label = printable(urls.redacted(location))
-    data = read_file(location, limits.TABLE_FILE_BYTES, text_encoding)
-    names: dict[tuple[int, ...], str] = {}
-    for number, line in enumerate(TableFile(label, data, text_encoding).text.splitlines(), 1):
-        if not line.strip() or line.startswith("#"):
-            continue
-        found = _COLOR_LINE.fullmatch(line.strip())
-        color = tuple(map(int, found.groups()[:3])) if found else ()
-        if not found or max(color) > 255 or color in names:
-            raise DataError(
-                f"{label}, line {number}: {line[:60]!r} is not a new colour",
-                advice="Write each class once, as `R G B name`, with numbers from 0 to 255.",
-            )
-        names[color] = found[4] or ""
-    if not 0 < len(names) <= 65536:
-        raise DataError(f"{label} has {len(names):,} colours; --mask-colors takes 1 to 65,536")
-    return list(map(list, names)), list(names.values())
 
 
 def _composed(name: str) -> str:

@@ -12,7 +12,7 @@ from PIL import Image
 import pipeprep
 from pipeprep.build import fields, sources
 from pipeprep.files.folder import Folder
-from pipeprep.files.listing import list_images
+from pipeprep.files.scan import list_images
 from pipeprep.model.arrays import texts
 from pipeprep.model.schema import Field
 from tests.drawing import number_in, put

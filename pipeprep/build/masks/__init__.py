@@ -18,10 +18,12 @@ from pipeprep.build.masks.kind import MaskKind
 from pipeprep.config.option import flag
 from pipeprep.config.settings import BuildSettings
 from pipeprep.files.listing import Listing
+from pipeprep.files.locations import relative_location
 from pipeprep.model.errors import UsageError
 from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
-from pipeprep.tables.mask_files import MaskFolder, read_colors, relative_location
+from pipeprep.tables.color_list import read_colors
+from pipeprep.tables.mask_files import MaskFolder
 
 _FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors")
 _FOR_RUNS = ("rle", "rle_order", "rle_class")

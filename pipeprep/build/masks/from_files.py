@@ -16,8 +16,9 @@ from pipeprep.build.masks.kind import MaskKind, samples_of_rows
 from pipeprep.config.option import flag
 from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
-from pipeprep.files.listing import MISSING, Listing, Samples, list_images, read_image
+from pipeprep.files.listing import MISSING, Listing, Samples, read_image
 from pipeprep.files.locations import open_tree
+from pipeprep.files.scan import list_images
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.mask_values import is_deep, read_mask
 from pipeprep.imaging.orientation import upright

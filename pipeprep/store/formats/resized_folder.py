@@ -16,26 +16,25 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.files.folder import Folder
-from pipeprep.files.listing import list_images
-from pipeprep.files.names import from_system, to_system
+from pipeprep.files.names import to_system
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizedFile, ResizeRecord
+from pipeprep.files.scan import list_images
 from pipeprep.imaging.codecs import SUFFIXES
-from pipeprep.imaging.registry import open_picture
-from pipeprep.model import limits
 from pipeprep.model.arrays import Array, text_array, texts
-from pipeprep.model.errors import BadImage, Fault, StoreError
+from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
 from pipeprep.model.sealed import NewerFormat, well_formed
-from pipeprep.model.wording import counted, listed
+from pipeprep.model.wording import listed
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import IN_PLACE, Advance, Format, Layout, Stored
+from pipeprep.store.formats.ownership import WORKSPACE, content_of, refuse_users_files, survey
 from pipeprep.system import disk
 from pipeprep.system.permissions import copy_permissions, permissions_kept
 
-_WORKSPACE = ".pipeprep-work"
-# In the workspace: which part becomes which file, and then the new record, which says to go ahead.
+# Two files in the workspace. The first says which part becomes which file. Once the second is there
+# too, the commit counts as made, and `recover` will finish it.
 _MOVES, _NEW_RECORD = "moves.json", "record.json"
 
 
@@ -54,7 +53,7 @@ class ResizedFolder(Format):
     in_place = True
 
     def workspace(self, path: Path) -> Path:
-        return path / _WORKSPACE
+        return path / WORKSPACE
 
     def image_fields(self, image: Field, recipe: Recipe) -> Schema:
         return split_into_planes(image, recipe.channels)
@@ -65,13 +64,16 @@ class ResizedFolder(Format):
         return (path / RECORD_NAME).exists()
 
     def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
-        uses = Counter(map(str.casefold, _names(new))) if len(new.schema) > 1 else Counter()
-        if clashes := [name for name, count in uses.items() if count > 1]:
-            raise StoreError(f"{label} would hold two files named {listed(clashes, 3)}; rename one")
+        if len(new.schema) > 1:  # The mask of a.png would take the name of the image a_mask.png.
+            uses = Counter(map(str.casefold, _names(new)))
+            if clashes := [name for name, count in uses.items() if count > 1]:
+                raise StoreError(
+                    f"{label} would hold two files named {listed(clashes, 3)}; rename one"
+                )
         lengths = {}
         if old is not None:
             lengths = dict(zip(_names(old), old.index["length"].ravel().tolist(), strict=True))
-        _refuse_users_files(label, _names(new), _survey(path, lengths)[1])
+        refuse_users_files(label, _names(new), survey(path, lengths)[1])
 
     def layout(self, plan: Contents) -> Layout:
         return _PartPerPayload(len(plan.schema))
@@ -111,8 +113,8 @@ class ResizedFolder(Format):
     def _carry_out(self, path: Path, moves: dict[str, str], recorded: Collection[str]) -> None:
         root, workspace = os.path.join(path, ""), os.path.join(self.workspace(path), "")
         old_files = _read_record(path / RECORD_NAME).files if (path / RECORD_NAME).exists() else {}
-        ours, theirs = _survey(path, {name: file.length for name, file in old_files.items()})
-        _refuse_users_files(str(path), moves, theirs)
+        ours, theirs = survey(path, {name: file.length for name, file in old_files.items()})
+        refuse_users_files(str(path), moves, theirs)
         # Removals come first, since the disk may not tell a.jpg from A.jpg.
         for name in ours.difference(recorded):
             disk.remove(Path(root + to_system(name)))
@@ -167,7 +169,7 @@ class ResizedFolder(Format):
         index = stored.contents.index
         found = np.zeros(index.size, np.uint64)
         for number, file in enumerate(self.files(stored.path, stored.contents)):
-            found[number] = xxh3_64_intdigest(_content(file) or b"")
+            found[number] = xxh3_64_intdigest(content_of(file) or b"")
             if advance and not number % index.shape[1]:
                 advance(1)
         mask: Array = found.reshape(index.shape) != index["checksum"]
@@ -185,7 +187,7 @@ class ResizedFolder(Format):
         return [Fault(UNFINISHED_NAME, "marks it as unfinished")] if unfinished else []
 
     def strays(self, stored: Stored) -> list[Fault]:
-        present = list_images(Folder(str(stored.path)), lambda count: None).names
+        present = list_images(Folder(str(stored.path))).names
         others = sorted(set(present).difference(_names(stored.contents)))
         return [Fault(name, "was not written by resize") for name in others]
 
@@ -226,57 +228,3 @@ def _read_record(path: Path) -> ResizeRecord:
             "It lists the files that pipeprep may replace. Remove the folder, and resize again."
         )
         raise StoreError(error.headline, advice=advice) from None
-
-
-def _survey(folder: Path, lengths: dict[str, int]) -> tuple[set[str], set[str]]:
-    """The names of pipeprep's files and of the user's, given the lengths of those it recorded."""
-    ours: set[str] = set()
-    theirs: set[str] = set()
-    for parent, subfolders, files in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if name != _WORKSPACE]
-        prefix = (Path(parent).relative_to(folder).as_posix() + "/").removeprefix("./")
-        # A link to a folder could lead a write out of this one.
-        links = [name for name in subfolders if os.path.islink(os.path.join(parent, name))]
-        theirs.update(from_system(prefix + name) for name in links)
-        for file in files:
-            name = from_system(prefix + file)
-            if name in lengths and _is_ours(f"{parent}/{file}", lengths[name]):
-                ours.add(name)
-            else:
-                theirs.add(name)
-    return ours, theirs
-
-
-def _is_ours(path: str, length: int) -> bool:
-    """Damage does not make a sound image of another length: someone put that there."""
-    with suppress(OSError):
-        if os.path.getsize(path) == length:
-            return True
-    if (data := _content(path)) is None:
-        return False
-    try:
-        open_picture(data).prove_decodable()
-    except BadImage:
-        return True
-    return False
-
-
-def _content(path: str) -> bytes | None:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_size <= limits.ROW_BYTES:
-            return file.read()
-    return None
-
-
-def _refuse_users_files(label: str, names: Collection[str], theirs: set[str]) -> None:
-    folders = set(map(os.path.dirname, names))
-    parents = {path.as_posix() for name in folders for path in (Path(name), *Path(name).parents)}
-    taken = {name.casefold() for name in theirs}  # The disk may not tell letter case apart.
-    if in_the_way := [name for name in [*names, *parents] if name.casefold() in taken]:
-        raise StoreError(
-            f"{label} holds {counted(len(in_the_way), 'file')} that pipeprep did not write, where "
-            "its own would go",
-            [Fault(name, "is in the way") for name in in_the_way],
-            "Choose another folder, or move them; --overwrite will not replace them. If they are "
-            "from a resize that was never finished, delete them.",
-        )

@@ -1,6 +1,6 @@
-"""What was learnt about an output's files, so that a repeat run need not read them again.
+"""The cache folder, and the small files in it that spare a repeat run its reading.
 
-Disposable: without it, sources are hashed and the output is checked in full.
+All of it is disposable: without it, sources are hashed and the output is checked in full.
 """
 
 import errno
@@ -45,6 +45,27 @@ def _private_temporary_folder() -> Path:
     return folder
 
 
+def recall(name: str) -> bytes:
+    """What `remember` kept under this name, or nothing."""
+    try:
+        return (cache_folder() / name).read_bytes()
+    except OSError:
+        return b""
+
+
+def remember(name: str, data: bytes | memoryview) -> None:
+    """Does nothing if the cache cannot be written."""
+    with suppress(OSError):
+        path = cache_folder() / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        staged = path.with_suffix(f".{os.getpid()}")  # Several ranks may save at once.
+        try:
+            staged.write_bytes(data)
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
+
+
 def stamp(paths: Iterable[str | Path]) -> int:
     """Changes when any of these files is written to or replaced."""
     digest = xxh3_64()
@@ -60,26 +81,16 @@ class HashCache:
 
     def __init__(self, output: Path) -> None:
         self._name = f"hashes/{xxh3_64_hexdigest(os.fsencode(output))}"
-        data = b""
-        with suppress(OSError):
-            data = (cache_folder() / self._name).read_bytes()
+        data = recall(self._name)
         pairs = np.frombuffer(data, "<u8", len(data) // 16 * 2).reshape(-1, 2)
         self.stamp = int(pairs[0, 0]) if len(pairs) else None
         self.tokens, self.hashes = pairs[1:].T
 
     def save(self, output_stamp: int, tokens: Array, hashes: Array) -> None:
         pairs = np.vstack([np.array([output_stamp, 0], "<u8"), np.column_stack([tokens, hashes])])
-        with suppress(OSError):
-            path = cache_folder() / self._name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            staged = path.with_suffix(f".{os.getpid()}")  # Several ranks may save at once.
-            try:
-                staged.write_bytes(raw_bytes(pairs))
-                staged.replace(path)
-            finally:
-                staged.unlink(missing_ok=True)
+        remember(self._name, raw_bytes(pairs))
 
     def distrust_output(self) -> None:
-        """For damage that left no trace in the file times, as a failing disk's does."""
+        """Have the next run check every row. A failing disk changes data but not file times."""
         if self.stamp:
             self.save(0, self.tokens, self.hashes)

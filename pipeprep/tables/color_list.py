@@ -1,0 +1,33 @@
+"""The file that --mask-colors names: a line of `R G B name` for each class."""
+
+import re
+
+from pipeprep.files import urls
+from pipeprep.files.locations import read_file
+from pipeprep.model import limits
+from pipeprep.model.errors import DataError
+from pipeprep.model.wording import printable
+from pipeprep.tables.readers.contract import TableFile
+
+_COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\s,]+(.*))?")
+
+
+def read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int]], list[str]]:
+    """The colours and the names of a --mask-colors file."""
+    label = printable(urls.redacted(location))
+    data = read_file(location, limits.TABLE_FILE_BYTES, text_encoding)
+    names: dict[tuple[int, ...], str] = {}
+    for number, line in enumerate(TableFile(label, data, text_encoding).text.splitlines(), 1):
+        if not line.strip() or line.startswith("#"):
+            continue
+        found = _COLOR_LINE.fullmatch(line.strip())
+        color = tuple(map(int, found.groups()[:3])) if found else ()
+        if not found or max(color) > 255 or color in names:
+            raise DataError(
+                f"{label}, line {number}: {line[:60]!r} is not a new colour",
+                advice="Write each class once, as `R G B name`, with numbers from 0 to 255.",
+            )
+        names[color] = found[4] or ""
+    if not 0 < len(names) <= 65536:
+        raise DataError(f"{label} has {len(names):,} colours; --mask-colors takes 1 to 65,536")
+    return list(map(list, names)), list(names.values())
