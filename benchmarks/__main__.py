@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from benchmarks import (
     masks,
     options,
     overheads,
+    packing_options,
     quality,
     reading,
     tuned,
@@ -29,6 +31,7 @@ SUITES = {
     "main": writing.main_job,
     "tuned": tuned.against_tuned,
     "sources": writing.other_sources,
+    "packing_options": packing_options.packing_options,
     "masks": masks.packing,
     "mask_reading": masks.reading,
     "dicom": dicom.dicom,
@@ -51,8 +54,17 @@ parser.add_argument("photos", type=Path, help="holds isic_1024, isic_large, flic
 parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
 parser.add_argument("--work", type=Path, default=Path(".bench"))
 parser.add_argument("--repeats", type=int, default=2)
+parser.add_argument("--images", type=int, default=sys.maxsize, help="at most so many in a corpus")
+parser.add_argument("--cpu", action="store_true", help="time packing by CPU, on a busy machine")
 arguments = parser.parse_args()
-bench = Bench(arguments.photos, arguments.work.absolute(), joblib.cpu_count(), arguments.repeats)
+bench = Bench(
+    arguments.photos,
+    arguments.work.absolute(),
+    joblib.cpu_count(),
+    arguments.repeats,
+    arguments.images,
+    arguments.cpu,
+)
 os.environ["PIPEPREP_CACHE"] = str(bench.work / "cache")
 # A process each, since Linux counts a parent's peak memory into that of its children.
 with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:

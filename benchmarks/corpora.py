@@ -1,11 +1,15 @@
 """Benchmark corpora, made by copying real photos."""
 
 import io
+import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image, ImageFilter, ImageOps
+
+_DIGITS = 7
 
 
 def _saved(image: Image.Image, kind: str, **settings: object) -> bytes:
@@ -75,17 +79,40 @@ CORPORA = {
 }
 
 
-def build(name: str, photos: Path, work: Path) -> Path:
-    corpus, folder = CORPORA[name], work / "corpora" / name
+def build(name: str, count: int, photos: Path, work: Path) -> Path:
+    """The photos, repeated until there are `count` samples. A corpus is built only once."""
+    corpus = CORPORA[name]
+    folder = work / "corpora" / (name if count == corpus.count else f"{name}_{count}")
     if folder.exists():
         return folder
-    originals = sorted((photos / corpus.photos).glob("*"))
+    originals = sorted((photos / corpus.photos).glob("*"))[:count]
     if not originals:
-        raise SystemExit(f"{photos / corpus.photos} has no photos; see docs/benchmarks.md")
+        raise RuntimeError(f"{photos / corpus.photos} has no photos; see docs/benchmarks.md")
     contents = [corpus.files(path) for path in originals]
     staged = folder.with_suffix(".partial")
     staged.mkdir(parents=True, exist_ok=True)
-    for index in range(corpus.count):
+    for index in range(count):
         for ending, data in contents[index % len(contents)].items():
-            (staged / f"{index:07}{ending}").write_bytes(data)
+            (staged / f"{index:0{_DIGITS}}{ending}").write_bytes(data)
     return staged.rename(folder)
+
+
+def ids_in(folder: Path) -> list[str]:
+    """The ids of a corpus's samples, each of which may have several files."""
+    return sorted({name[:_DIGITS] for name in os.listdir(folder)})
+
+
+def write_labels(ids: list[str], path: Path) -> Path:
+    """A table with five classes and a column of numbers."""
+    lines = [f"{name},{row % 5},{row % 90 + 1}\n" for row, name in enumerate(ids)]
+    path.write_text("id,label,age\n" + "".join(lines))
+    return path
+
+
+def zipped(folder: Path) -> Path:
+    """The path of a corpus inside a deflated zip, which is built only once."""
+    archive = folder.with_suffix(".zip")
+    if not archive.exists():
+        staged = shutil.make_archive(f"{folder}.partial", "zip", folder.parent, folder.name)
+        os.rename(staged, archive)
+    return archive / folder.name

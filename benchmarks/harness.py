@@ -1,16 +1,25 @@
-"""Running one process against the clock, and the settings that every suite shares."""
+"""Running processes against the clock, and the settings that every suite shares.
 
+A suite is a function from a `Bench` to Markdown. It gets its images from `corpus`, writes into
+`scratch`, and times whole processes with `race`. A command is a list of words, or None where its
+environment could not be installed.
+"""
+
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from benchmarks import corpora
 
+Command = list[object]
 PEERS = Path(__file__).parent / "peers"
 
 
@@ -20,9 +29,18 @@ class Bench:
     work: Path
     threads: int
     repeats: int
+    most_images: int = sys.maxsize
+    by_cpu: bool = False
 
-    def corpus(self, name: str) -> Path:
-        folder = corpora.build(name, self.photos, self.work)
+    @property
+    def out(self) -> Path:
+        """Where commands write. `scratch` empties it."""
+        return self.work / "out"
+
+    def corpus(self, name: str, count: int | None = None) -> Path:
+        """A folder with the corpus's usual number of samples, or with `count`."""
+        count = min(count or corpora.CORPORA[name].count, self.most_images)
+        folder = corpora.build(name, count, self.photos, self.work)
         for path in folder.iterdir():  # Every contestant gets a warm page cache.
             path.read_bytes()
         return folder
@@ -34,27 +52,40 @@ class Bench:
             return sys.executable
         return str(folder / "bin" / "python") if (folder / "installed").exists() else None
 
-    def pipeprep(self, *arguments: object, environment: str = "plain") -> list[object] | None:
+    def pipeprep(self, *arguments: object, environment: str = "plain") -> Command | None:
         python = self.python(environment)
         return [Path(python).with_name("pipeprep"), *arguments] if python else None
 
+    def script(self, environment: str, name: str, *arguments: object) -> Command | None:
+        """The command that runs one of the scripts in `peers`."""
+        python = self.python(environment)
+        return [python, PEERS / name, *arguments] if python else None
+
     def scratch(self) -> Path:
         """An empty folder, with the disk done freeing what was in it."""
-        folder = self.work / "out"
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
+        shutil.rmtree(self.out, ignore_errors=True)
+        self.out.mkdir(parents=True)
         os.sync()
-        return folder
+        return self.out
 
-    def race(self, commands: dict[str, list[object] | None]) -> dict[str, float]:
+    def seconds(self, done: "Run") -> float:
+        return done.cpu_seconds if self.by_cpu else done.seconds
+
+    def race(
+        self, commands: dict[str, Command | None], turns: int | None = None
+    ) -> dict[str, float]:
         """Best seconds of each whole process. They take turns, so that drift falls on all alike."""
         best: dict[str, float] = {}
-        for _ in range(self.repeats):
+        for _ in range(self.repeats if turns is None else turns):
             for name, command in commands.items():
                 if command:
                     self.scratch()
-                    best[name] = min(run(command).seconds, best.get(name, float("inf")))
+                    keep_best(best, name, self.seconds(run(command)))
         return best
+
+
+def keep_best(best: dict[Any, float], name: object, seconds: float) -> None:
+    best[name] = min(seconds, best.get(name, seconds))
 
 
 @dataclass(frozen=True)
@@ -64,8 +95,13 @@ class Run:
     cpu_seconds: float
     output: str
 
+    @property
+    def figures(self) -> dict[str, Any]:
+        """What a script measured itself. Its last line is JSON; libraries may print before it."""
+        return json.loads(self.output.splitlines()[-1])
 
-def run(command: list[object]) -> Run:
+
+def run(command: Command) -> Run:
     environment = {
         name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"
     }
@@ -83,7 +119,7 @@ def run(command: list[object]) -> Run:
         seconds = time.perf_counter() - started
         if status:
             errors.seek(0)
-            raise SystemExit(f"failed: {' '.join(map(str, command))}\n{errors.read()[-2000:]}")
+            raise RuntimeError(f"failed: {' '.join(map(str, command))}\n{errors.read()[-2000:]}")
     return Run(
         seconds,
         usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
@@ -92,6 +128,13 @@ def run(command: list[object]) -> Run:
     )
 
 
-def table(header: list[str], rows: list[list[object]]) -> str:
+def flags(options: dict[str, object]) -> Command:
+    """The shell's spelling of a call's keywords."""
+    return [
+        word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)
+    ]
+
+
+def table(header: list[str], rows: Iterable[list[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -59,7 +59,7 @@ def main_job(bench: Bench) -> str:
             "the same, Pillow-SIMD": peer_command(
                 bench, "pillow-draft", source, size, "raw", "simd"
             ),
-            "decoding alone": peer_command(bench, "decoder", source, size, "raw", "plain"),
+            "decoding alone": bench.script("plain", "decode.py", source, size, bench.threads),
         }
         for encoding in ("raw", "JPEG"):
             commands |= {
@@ -88,7 +88,7 @@ def other_sources(bench: Bench) -> str:
         source = bench.corpus(name)
         channels = ["--channels", "red,green,blue,yellow"] * (name == "stains")
         commands = {peer: peer_command(bench, peer, source, size, "raw") for peer in _RIVALS}
-        commands["decoder"] = peer_command(bench, "decoder", source, size, "raw", "plain")
+        commands["decoder"] = bench.script("plain", "decode.py", source, size, bench.threads)
         commands["ours"] = our_command(bench, "s.h5", source, size, *channels)
         if name == "png":
             commands["extra"] = our_command(bench, "s.h5", source, size, environment="dev")

@@ -97,26 +97,6 @@ def pillow(draft):
     return ThreadPoolExecutor(threads).map(one, paths)
 
 
-def decoder():
-    """The floor: pipeprep's decoders at the scale it uses, with nothing resized or written."""
-    import simplejpeg
-    from PIL import Image
-
-    def one(path):
-        if path.endswith(".png"):
-            Image.open(path).load()
-            return
-        with open(path, "rb") as file:
-            data = file.read()
-        height, width, *_ = simplejpeg.decode_jpeg_header(data)
-        shrink = next(k for k in (8, 4, 2, 1) if k == 1 or min(height, width) >= k * size)
-        simplejpeg.decode_jpeg(data, min_height=-(-height // shrink))
-
-    chunks = [paths[start : start + 16] for start in range(0, len(paths), 16)]
-    list(ThreadPoolExecutor(threads).map(lambda chunk: list(map(one, chunk)), chunks))
-    return []
-
-
 results = {
     "opencv": lambda: opencv(tuned=False),
     "opencv-tuned": lambda: opencv(tuned=True),
@@ -124,7 +104,6 @@ results = {
     "dali": dali,
     "pillow": lambda: pillow(draft=False),
     "pillow-draft": lambda: pillow(draft=True),
-    "decoder": decoder,
 }[peer]()
 if raw:
     with open(output, "wb") as file:
