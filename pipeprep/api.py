@@ -1,6 +1,6 @@
 """The public functions. Each command of the shell is one of them, with `_` for `-` in its options.
 
-The options and their help are declared in `config/settings.py`; `help(pipeprep.pack)` shows them.
+The options and their help are declared in `config`; `help(pipeprep.pack)` shows them.
 Each function imports its work when it is called, so that `pipeprep --help` does not wait for NumPy.
 """
 
@@ -8,15 +8,13 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeprep.config.keywords import documented, keywords_of
-from pipeprep.config.option import Location
+from pipeprep.config.option import Images, Location, Tables
 from pipeprep.config.resolve import resolve
 from pipeprep.config.settings import (
     BenchSettings,
-    Images,
     InfoSettings,
     PackSettings,
     ResizeSettings,
-    Tables,
     VerifySettings,
 )
 
@@ -29,11 +27,15 @@ if TYPE_CHECKING:
 
 
 def open(path: Location) -> "Store":
-    """Open a store of any format, from a path or a URL.
+    """Open a store of any format. No image is read until you ask for it.
 
         train, val = pipeprep.open("train.h5").split(fold=0)
 
-    Raises StoreError if it is not whole.
+    Raises StoreError if the store is missing or incomplete. Its files stay open until
+    `store.close()`, or the end of a `with` block.
+
+    Arguments:
+        path: A path or a URL. A store at a URL is downloaded once, into the cache.
     """
     from pipeprep.reader.store import open
 
@@ -47,6 +49,9 @@ def concat(stores: Iterable["Store"]) -> "Store":
 
     Classes and columns are matched by name, and the first store's classes keep their numbers.
     Raises UsageError if the images or the targets cannot be joined.
+
+    Arguments:
+        stores: A list of one or more open stores or views.
     """
     from pipeprep.reader.store import concat
 
@@ -68,9 +73,11 @@ def pack(settings: PackSettings) -> "BuildReport":
     The source may also be another store or some of its rows, a list of paths, or a DataFrame,
     whose column `id` holds the paths and whose other columns are the table.
 
-    A list gives an option several values, and a tuple as `size` is (height, width). Raises
-    UsageError, DataError (whose `faults` name every bad image) or StoreError. Finished work is
-    kept, and the same call resumes it.
+    The keywords are the command's options, with `_` for `-`. To repeat one, give a list. A tuple
+    as `size` is (height, width), and `transform` and `decode` take the function itself too.
+
+    Raises UsageError, DataError (whose `faults` name every bad image) or StoreError. Finished work
+    is kept, and the same call resumes it.
     """
     from pipeprep.build.pack import pack
 
@@ -79,7 +86,7 @@ def pack(settings: PackSettings) -> "BuildReport":
 
 @keywords_of(ResizeSettings)
 def resize(settings: ResizeSettings) -> "BuildReport":
-    """Write a smaller copy of each image into a folder, with the same tree and stems.
+    """Write a smaller copy of each image into a folder, with the same names and sub-folders.
 
         pipeprep.resize("jpeg/train", "train_256", size=256)
 
@@ -122,31 +129,37 @@ def verify(
 def info(settings: InfoSettings) -> "Overview":
     """Describe a store. This reads every image, for the mean and std.
 
-    print(pipeprep.info("train.h5", preview="sheet.png"))
+        print(pipeprep.info("train.h5", preview="sheet.png"))
+
+    Raises StoreError if the store is missing or damaged.
     """
     from pipeprep.inspect.info import info
 
     return info(settings)
 
 
-def to_rle(mask: Any, order: str) -> str:
-    """One (H, W) mask of yes and no as `start length` pairs, counted from 1, for a submission.
-
-        pipeprep.to_rle(test.restore(i, probabilities > 0.5), order="columns")
-
-    `order` is "columns" to count down the columns, or "rows" to count along the rows.
-    """
-    from pipeprep.model.run_lengths import to_rle
-
-    return to_rle(mask, order)
-
-
 @keywords_of(BenchSettings)
 def bench(settings: BenchSettings) -> "BenchReport":
     """Time shuffled reading of a store, or of a folder as an ImageFolder loader would read it.
 
-    print(pipeprep.bench("train.h5"))
+        print(pipeprep.bench("train.h5"))
+
+    On Linux this drops the files from the page cache, so the next read of them is slower.
     """
     from pipeprep.inspect.bench import bench
 
     return bench(settings)
+
+
+def to_rle(mask: Any, order: str) -> str:
+    """Write a mask as `start length` pairs, with pixels counted from 1, for a submission.
+
+        pipeprep.to_rle(test.restore(i, probabilities > 0.5), order="columns")
+
+    Arguments:
+        mask: An (H, W) array of True and False. Class numbers and probabilities raise UsageError.
+        order: "columns" counts pixels down the columns, and "rows" along the rows.
+    """
+    from pipeprep.model.run_lengths import to_rle
+
+    return to_rle(mask, order)

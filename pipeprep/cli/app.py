@@ -1,6 +1,5 @@
 """Typer commands, generated from the one declaration of each option."""
 
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,19 +7,26 @@ from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 import pipeprep
 from pipeprep.cli import help as texts
-from pipeprep.config.option import Argument, Option, flag, switch
+from pipeprep.cli.calling import call_and_print, print_as_json
+from pipeprep.config.option import Argument, Option
 from pipeprep.config.settings import COMMANDS
-from pipeprep.model.errors import PipeprepError, UsageError
-
-_GENERAL = ("config", "quiet", "jobs", "text_encoding")
-_JSON = switch("Print the report as JSON.")
+from pipeprep.model.errors import UsageError
 
 
-class _Commands(TyperGroup):
+class _Command(TyperCommand):
+    """Lists its options under headings. typer would need rich for that, which is slow to load."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for heading, rows in texts.option_rows(COMMANDS[str(self.name)]).items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+class _App(TyperGroup):
     """Gives the parser's own complaints as JSON too."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -39,20 +45,14 @@ def _usage_errors_as_json() -> Iterator[None]:
     except Exception as error:
         # typer does not export the class of its usage errors.
         if "--json" in sys.argv and hasattr(error, "format_message"):
-            _print_json(UsageError(error.format_message()))
+            print_as_json(UsageError(error.format_message()))
         raise
-
-
-def _print_json(error: PipeprepError) -> None:
-    faults = [vars(fault) for fault in error.faults]
-    details = {"error": error.headline, "faults": faults, "advice": error.advice}
-    print(json.dumps({"ok": False} | details))
 
 
 def build_app(first_word: list[str]) -> typer.Typer:
     """Only the command that was asked for gets its options, as building them takes time."""
     app = typer.Typer(
-        cls=_Commands,
+        cls=_App,
         help=texts.APP,
         no_args_is_help=True,
         add_completion=False,
@@ -61,7 +61,8 @@ def build_app(first_word: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in COMMANDS:
-        app.command(name, help=texts.COMMANDS[name])(_command(name, [name] == first_word))
+        function = _function(name, in_use=[name] == first_word)
+        app.command(name, cls=_Command, help=texts.COMMANDS[name])(function)
 
     @app.callback(invoke_without_command=True)
     def options(
@@ -74,7 +75,7 @@ def build_app(first_word: list[str]) -> typer.Typer:
     return app
 
 
-def _command(name: str, in_use: bool) -> Any:
+def _function(name: str, in_use: bool) -> Any:
     options = COMMANDS[name].options()
     positional = [key for key, option in options.items() if isinstance(option, Argument)]
 
@@ -82,13 +83,12 @@ def _command(name: str, in_use: bool) -> Any:
         as_json = values.pop("json")
         given = {key: value for key, value in values.items() if value not in (None, False)}
         arguments = [given.pop(key, [] if options[key].repeats else None) for key in positional]
-        raise typer.Exit(_report(name, arguments, given, as_json))
+        raise typer.Exit(call_and_print(name, arguments, given, as_json))
 
     hints = {}
     if in_use:
-        general_last = sorted(options, key=lambda key: key in _GENERAL)
-        hints = {key: _hint(key, options[key]) for key in general_last}
-        hints["json"] = _hint("json", _JSON)
+        hints = {key: _hint(option) for key, option in options.items()}
+        hints["json"] = Annotated[bool | None, typer.Option("--json")]
     # typer reads a command's options from its signature.
     run.__annotations__ = hints
     run.__signature__ = Signature(  # type: ignore[attr-defined]
@@ -100,39 +100,14 @@ def _command(name: str, in_use: bool) -> Any:
     return run
 
 
-def _hint(name: str, option: Option[Any, Any]) -> Any:
+def _hint(option: Option[Any, Any]) -> Any:
     """Values stay text, so that flags, TOML and Python keywords are all checked by one parser."""
     metavar = option.kind.metavar
     kind: Any = list[str] if option.repeats else str
     if metavar is None:
         kind = bool
     if isinstance(option, Argument):
-        declared = typer.Argument(help=option.help, metavar=metavar, show_default=False)
+        declared = typer.Argument(metavar=metavar)
     else:
-        declared = typer.Option(flag(name), help=option.help, metavar=metavar, show_default=False)
+        declared = typer.Option(option.label)
     return Annotated[kind | None, declared]
-
-
-def _run(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
-    try:
-        return getattr(pipeprep, name)(*arguments, **options)
-    except OSError as error:
-        raise PipeprepError(str(error)) from None
-    except MemoryError:
-        raise PipeprepError("out of memory") from None
-
-
-def _report(name: str, arguments: list[Any], options: dict[str, Any], as_json: bool) -> int:
-    try:
-        report = _run(name, arguments, options)
-    except PipeprepError as error:
-        print(f"error: {error}", file=sys.stderr)
-        if as_json:
-            _print_json(error)
-        return error.exit_status
-    except KeyboardInterrupt:
-        advice = "; run the same command to resume" if name in ("resize", "pack") else ""
-        print(f"\ninterrupted{advice}", file=sys.stderr)
-        return 130
-    print(json.dumps(report.to_dict()) if as_json else report)
-    return 0 if report.ok else 1

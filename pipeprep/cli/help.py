@@ -1,5 +1,9 @@
-"""What `--help` says of each command. The options' help is in `config/settings.py`."""
+"""What `--help` says of each command. Each option's help is declared with it, in `config`."""
 
+from pipeprep.config.option import Argument, Heading
+from pipeprep.config.settings import Settings
+
+# A paragraph that starts with \b keeps its line breaks.
 APP = """Resize and pack image datasets once, into stores that keep a GPU busy.
 
 \b
@@ -8,34 +12,32 @@ Example:
   pipeprep pack jpeg/test test.h5 --like train.h5
   pipeprep verify train.h5 test.h5
 
-Exit status: 0 done, 1 the data or store is at fault, 2 wrong usage, 130 interrupted.
+`pipeprep pack --help` lists a command's options. The exit status is 0 when done, 1 if the data or
+the store is at fault, 2 for wrong usage and 130 when interrupted.
 """
 
 COMMANDS = {
-    "resize": """Write smaller images, with the same tree and stems.
+    "pack": """Resize images and write them, with their labels, into one store.
+
+Run the same command again to resume, update or repair the store. Read it in Python with
+pipeprep.open(STORE).
+
+\b
+Examples:
+  pipeprep pack flowers flowers.h5 --size 224
+  pipeprep pack jpeg/train train.h5 --size 256 --labels train.csv --folds 5
+  pipeprep pack jpeg/test test.h5 --like train.h5
+  pipeprep pack images seg.h5 --size 256 --masks masks --mask-threshold 128
+  pipeprep pack dicom ct.h5 --size 512 --mode gray --window 40:400
+""",
+    "resize": """Write a folder of smaller images, with the same names and sub-folders.
 
 \b
 Examples:
   pipeprep resize jpeg/train train_256 --size 256
   pipeprep resize photos 'photos_{size}' --size 224 --size 384 --fit shorter
 """,
-    "pack": """Write images and labels into one store.
-
-Without --labels, the source's sub-folders are the classes. Run it again to resume, update or
-repair.
-
-\b
-Examples:
-  pipeprep pack flowers flowers.npy --size 96
-  pipeprep pack jpeg/train train.h5 --size 256 --labels train.csv \\
-      --folds 5 --group patient_id
-  pipeprep pack jpeg/test test.h5 --like train.h5 \\
-      --labels sample_submission.csv
-  pipeprep pack data.zip/train train.tfrec --size 512 \\
-      --labels data.zip/train.csv
-  pipeprep pack train.h5 train_128.npy --size 128
-""",
-    "verify": """Prove stores or resized folders whole.
+    "verify": """Check every byte of stores or resized folders.
 
 \b
 Examples:
@@ -57,3 +59,19 @@ Examples:
   pipeprep bench train.h5
 """,
 }
+
+
+def option_rows(kind: type[Settings]) -> dict[Heading, list[tuple[str, str]]]:
+    """Under each heading, how each option is typed and what it does."""
+    rows: dict[Heading, list[tuple[str, str]]] = {}
+    for heading, options in kind.sections().items():
+        for option in options:
+            typed = option.label
+            if option.kind.metavar and not isinstance(option, Argument):
+                typed += f" {option.kind.metavar}"
+            rows.setdefault(heading, []).append((typed, option.help))
+    rows[Heading.GENERAL] += [
+        ("--json", "Print the report, or the error, as JSON."),
+        ("-h, --help", "Show this message."),
+    ]
+    return rows

@@ -5,13 +5,11 @@ mypy and editors take the signature from the settings class. `help()` and notebo
 """
 
 import inspect
-import textwrap
 from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, cast, get_args
 
-from pipeprep.config.option import Argument
 from pipeprep.config.resolve import refuse_unknown, resolve
 from pipeprep.config.settings import Settings
 
@@ -45,8 +43,10 @@ def keywords_of(settings_class: Callable[P, S]) -> Callable[[Callable[[S], R]], 
 def documented(kind: type[Settings]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Add each option's help to the docstring, and answer a mistyped keyword with the nearest."""
     options = kind.options()
-    arguments_first = sorted(options.values(), key=lambda option: not isinstance(option, Argument))
-    lines = "\n".join(f"{option.name}: {option.help}" for option in arguments_first)
+    sections = [
+        f"{heading}:" + "".join(f"\n    {option.name}: {option.help}" for option in listed)
+        for heading, listed in kind.sections().items()
+    ]
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
@@ -54,7 +54,7 @@ def documented(kind: type[Settings]) -> Callable[[Callable[P, R]], Callable[P, R
             refuse_unknown(keywords, options, f"{kind.command} has no option")
             return function(*arguments, **keywords)
 
-        checked.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:\n{textwrap.indent(lines, '    ')}"
+        checked.__doc__ = "\n\n".join([inspect.getdoc(function) or "", *sections])
         return checked
 
     return decorate

@@ -12,7 +12,9 @@ from pipeprep.model.errors import UsageError
 
 S = TypeVar("S", bound=Settings)
 # What a test store takes from the job, since --like does not carry it.
-_PASSED_TO_TEST = "quiet jobs text_encoding transform decode skip_bad lenient overwrite scheduler"
+_PASSED_TO_TEST = (
+    "quiet jobs text_encoding transform decode skip_bad lenient overwrite scheduler".split()
+)
 
 
 def resolve(kind: type[S], given: Mapping[str, Any]) -> S:
@@ -21,7 +23,6 @@ def resolve(kind: type[S], given: Mapping[str, Any]) -> S:
     values = {name: value for name, value in given.items() if value is not None}
     if "config" in values:
         values = _from_config(options["config"].parsed(values["config"]), kind.command) | values
-    refuse_unknown(values, options, f"{kind.command} has no option")
     for name, option in options.items():
         if isinstance(option, Argument) and name not in values:
             raise UsageError(
@@ -32,14 +33,10 @@ def resolve(kind: type[S], given: Mapping[str, Any]) -> S:
 
 def settings_for_test(settings: PackSettings) -> list[PackSettings]:
     """The jobs of the config file's [test] table: one like each of the stores."""
-    test = _test_table(settings, sized_paths(settings.store, settings.size))
-    passed = {
-        name: value for name, value in vars(settings).items() if name in _PASSED_TO_TEST.split()
-    }
     jobs = []
-    for like, values in test:
-        own = resolve(PackSettings, values | {"like": like})
-        jobs.append(own.changed(**{name: passed[name] for name in passed.keys() - values.keys()}))
+    for like, values in _test_table(settings, sized_paths(settings.store, settings.size)):
+        passed = {name: getattr(settings, name) for name in _PASSED_TO_TEST if name not in values}
+        jobs.append(resolve(PackSettings, values | {"like": like}).changed(**passed))
     return jobs
 
 

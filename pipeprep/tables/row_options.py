@@ -6,7 +6,7 @@ from string import Formatter
 
 import numpy as np
 
-from pipeprep.config.option import CONDITION_PARTS
+from pipeprep.config.kinds import CONDITION_PARTS
 from pipeprep.model.arrays import Array, is_text
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import find_column, named_column

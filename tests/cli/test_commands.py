@@ -1,7 +1,10 @@
+import inspect
 import json
 import os
+import re
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -131,3 +134,20 @@ def test_a_path_that_the_system_refuses_is_a_plain_error():
 def test_a_store_in_the_wrong_place_is_explained(dataset, arguments, words):
     done = cli(*arguments, "--size", 8)
     assert done.returncode == 2 and words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "first"),
+    [
+        ("pack", "size labels folds group like"),
+        ("resize", "size fit encoding quality"),
+        ("verify", "source labels masks strict"),
+    ],
+)
+def test_help_lists_each_option_once_and_the_main_ones_first(command, first):
+    _, _, options = cli(command, "--help").stdout.partition("\nMain options:\n")
+    sections = [re.findall(r"^  --([\w-]+)", text, re.MULTILINE) for text in options.split("\n\n")]
+    assert sections[0] == first.split() and max(map(len, sections)) <= 12
+    parameters = inspect.signature(getattr(pipeprep, command)).parameters.values()
+    keywords = [one.name.replace("_", "-") for one in parameters if one.kind is one.KEYWORD_ONLY]
+    assert sorted(chain(*sections)) == sorted([*keywords, "json"])

@@ -1,0 +1,138 @@
+"""The options that decide what is stored for each image and its mask.
+
+They read as None when they were not given, since `--like` or a resized folder then supplies them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
+from typing import Any
+
+from pipeprep.config.kinds import BANDS, FUNCTION, NAMES, SIZE, WINDOW, one_of, path, text, whole
+from pipeprep.config.option import Group, Heading, Location, Option, frozen, switch
+from pipeprep.model.recipe import CHOICES, Recipe
+
+Size = int | str | tuple[int, int]
+Function = str | Callable[[Any], Any]
+
+
+@frozen
+class PixelOptions(Group):
+    heading = Heading.PIXELS
+
+    _: KW_ONLY
+    size: Option[Size | Sequence[Size], tuple[tuple[int, int], ...]] = Option(
+        "Resize each image to N by N pixels, or to HEIGHTxWIDTH, as in 192x256. For several "
+        "sizes, repeat it and put {size} in the output's name.",
+        SIZE,
+        repeats=True,
+    )
+    fit: Option[str, str | None] = Option(
+        "How an image of another shape gets the size: crop keeps its centre, pad adds black, and "
+        "stretch distorts it. shorter and longer set that side only, and keep the shape. "
+        "Default: crop, or stretch with masks.",
+        one_of(CHOICES["fit"]),
+    )
+    filter: Option[str, str | None] = Option(
+        "Resample with bicubic (the default), bilinear, lanczos, nearest or box. The last two "
+        "turn on --exact.",
+        one_of(CHOICES["filter"]),
+    )
+    exact: Option[bool, bool] = switch("Give exactly the pixels that Pillow would. This is slower.")
+    enlarge: Option[bool, bool] = switch(
+        "Allow a larger size than the source's, where that is a resized folder or a store."
+    )
+    mode: Option[str, str | None] = Option(
+        "Store images as rgb (the default), gray or rgba.", one_of(CHOICES["mode"])
+    )
+    dtype: Option[str, str | None] = Option(
+        "Store values as uint8 or uint16, or from 0 to 1 as float16 or float32. Default: uint8, "
+        "or uint16 if every image has 16 bits.",
+        one_of(CHOICES["dtype"]),
+    )
+    no_exif: Option[bool, bool] = switch("Do not turn photos upright by their EXIF tag.")
+    no_icc: Option[bool, bool] = switch("Do not convert colour profiles to sRGB.")
+    transform: Option[Function, Function | None] = Option(
+        "Call your own function, given as module:function, on each resized array.", FUNCTION
+    )
+
+
+@frozen
+class StorageOptions(Group):
+    heading = Heading.STORAGE
+
+    _: KW_ONLY
+    encoding: Option[str, str | None] = Option(
+        "Store images as raw (fastest to read), jpeg (small) or png (lossless). resize writes "
+        "jpeg, png or webp. Default: raw in .h5 and .npy; otherwise jpeg, or png where JPEG "
+        "cannot hold the pixels.",
+        one_of(CHOICES["encoding"]),
+    )
+    quality: Option[int, int | None] = Option(
+        f"The quality of jpeg and webp, from 1 to 100. Default: {Recipe.quality}.", whole(1, 100)
+    )
+
+
+@frozen
+class MaskOptions(Group):
+    heading = Heading.MASKS
+
+    _: KW_ONLY
+    masks: Option[Location, str | None] = Option(
+        "The folder with a mask file for each image, named like the image.", path("DIR")
+    )
+    mask_suffix: Option[str, str | None] = Option(
+        "How the masks' names end, as in _mask. Without --masks, they are looked for among the "
+        "images.",
+        text("TEXT"),
+    )
+    mask_threshold: Option[int, int | None] = Option(
+        "Make mask values from N up 1, and the rest 0. For masks of 0 and 255, give 128.",
+        whole(1, 65535),
+    )
+    mask_colors: Option[Location, str | None] = Option(
+        "Turn colour masks into class numbers. The file has a line `R G B name` for each class, "
+        "from class 0.",
+        path("FILE"),
+    )
+    mask_pad: Option[int, int | None] = Option(
+        "The mask's value where --fit pad adds a border. Default: 0.", whole(0, 65535)
+    )
+    mask_frame: Option[str, str | None] = Option(
+        "For photos that an EXIF tag turns: whether their masks were drawn on the stored or the "
+        "upright picture.",
+        one_of(("stored", "upright")),
+    )
+    rle: Option[str, str | None] = Option(
+        "Take run-length masks from this column of the table. It needs --rle-order.", text("COL")
+    )
+    rle_order: Option[str, str | None] = Option(
+        "Whether the runs count pixels down the columns or along the rows.",
+        one_of(("columns", "rows")),
+    )
+    rle_class: Option[str, str | None] = Option(
+        "The column with each run's class. Each class gets a mask plane of its own.", text("COL")
+    )
+
+
+@frozen
+class ScanOptions(Group):
+    heading = Heading.SCANS
+
+    _: KW_ONLY
+    window: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        "The range of values to show from black to white, as in 40:400, or minmax for each "
+        "image's own range. Repeat it to get a channel for each. Default for DICOM: the file's "
+        "own window.",
+        WINDOW,
+        repeats=True,
+    )
+    bands: Option[int | str | Sequence[int], tuple[int, ...] | str | None] = Option(
+        "Keep these bands or channel pages of a TIFF, counted from 1, as in 4,3,2; or all.", BANDS
+    )
+    channels: Option[str | Sequence[str], tuple[str, ...] | None] = Option(
+        "Make one image from several files: red,green stacks ID_red.png and ID_green.png.", NAMES
+    )
+    decode: Option[Function, Function | None] = Option(
+        "Read any other format with your own module:function, from a file's bytes to an array.",
+        FUNCTION,
+    )
