@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
 
@@ -27,8 +27,7 @@ class Transform:
 
     def __call__(self, pixels: Array) -> Array:
         """For an image with no mask, such as a test set's, a function of both returns None too."""
-        needs_mask = not self._accepts() and self._accepts(mask=None)
-        result = self._result(pixels, mask=None) if needs_mask else self._result(pixels)
+        result = self._result(pixels, mask=None) if self._needs_mask else self._result(pixels)
         if isinstance(result, tuple) and len(result) == 2 and result[1] is None:
             result = result[0]
         return self._checked(result, pixels, "")
@@ -40,19 +39,11 @@ class Transform:
         return self._checked(result[0], pixels, ""), self._checked(result[1], mask, "a mask of ")
 
     def check_takes_mask(self) -> None:
-        if not self._accepts(mask=None):
-            raise UsageError(
-                f"there are masks, and {self.name} takes only the image, so it could move the "
-                "image and leave the mask",
-                advice="Give a function of (image, mask=None) that returns both.",
-            )
+        check_takes_mask(self.name, self.function, "image")
 
-    def _accepts(self, **keywords: None) -> bool:
-        try:
-            inspect.signature(self.function).bind(None, **keywords)
-        except (TypeError, ValueError):
-            return False
-        return True
+    @cached_property
+    def _needs_mask(self) -> bool:
+        return not _accepts(self.function, "image") and _accepts(self.function, "image", mask=None)
 
     def _result(self, pixels: Array, **keywords: Array | None) -> Any:
         try:
@@ -73,6 +64,26 @@ class Transform:
                 f"it must keep {given.dtype} {given.shape}"
             )
         return result
+
+
+def check_takes_mask(name: str, function: Function, *arguments: str, way_out: str = "") -> None:
+    """`arguments` name what the function gets before the mask. `way_out` is further advice."""
+    if not _accepts(function, *arguments, mask=None):
+        raise UsageError(
+            f"there are masks, and {name} takes only the image, so it could move the image and "
+            "leave the mask",
+            advice=f"Give a function of ({', '.join(arguments)}, mask=None) that returns both. "
+            f"{way_out}".strip(),
+        )
+
+
+def _accepts(function: Function, *arguments: str, **keywords: None) -> bool:
+    try:
+        # A torch module's own signature takes anything.
+        inspect.signature(getattr(function, "forward", function)).bind(*arguments, **keywords)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def load_transform(given: str | Function | None) -> Transform | None:

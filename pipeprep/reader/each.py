@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.imaging.transform import check_takes_mask
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import printable
 from pipeprep.reader.store import Store
-from pipeprep.reader.transforming import check_takes_mask, checked_pair, is_albumentations
+from pipeprep.reader.transforming import WITHOUT_MASKS, checked_pair, is_albumentations
 
 SampleFunction = Callable[..., Any]  # of (image, rng), and beside masks (image, rng, mask)
 
@@ -27,7 +28,7 @@ class Each:
         self._store = store
 
     def check_takes_mask(self) -> None:
-        check_takes_mask("each=", self._function, "image", "rng")
+        check_takes_mask("each=", self._function, "image", "rng", way_out=WITHOUT_MASKS)
 
     def apply(self, images: Array, masks: Array | None, keys: Array, rows: Array) -> None:
         """Replace each (H, W, C) image of a batch, and its mask, with what the function returns."""

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack
 import numpy as np
 
 from pipeprep.config.option import Location
+from pipeprep.imaging.transform import check_takes_mask
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.masks import MASK
@@ -39,7 +40,7 @@ from pipeprep.reader.sampling import checked_order
 from pipeprep.reader.scaling import Factors, Normalize, Scaler, Scaling
 from pipeprep.reader.stages import Stages
 from pipeprep.reader.store import Store, open
-from pipeprep.reader.transforming import check_takes_mask, is_albumentations
+from pipeprep.reader.transforming import WITHOUT_MASKS, is_albumentations
 
 R = TypeVar("R")
 # Handing work to a thread costs about as much as copying this much. So small batches go several
@@ -129,7 +130,7 @@ class Feed:
         self.keys = check_keys(options.get("keys"), bool(names))
         if gives_masks(store, self.keys):
             if self.transform is not None:
-                check_takes_mask("transform", self.transform, "images")
+                check_takes_mask("transform", self.transform, "images", way_out=WITHOUT_MASKS)
             if self.stages.each:
                 self.stages.each.check_takes_mask()
         self._largest = largest = min(self.order.batch_size, len(store))

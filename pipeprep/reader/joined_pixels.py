@@ -9,8 +9,9 @@ import numpy as np
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.schema import INDEX_ENTRY, Field
-from pipeprep.model.wording import dimensions, listed
+from pipeprep.model.wording import dimensions
 from pipeprep.reader.decoded import SMALL_ROW_BYTES, Decoded, PixelSource
+from pipeprep.reader.planes import Meaning, are_at_odds
 from pipeprep.store.formats.contract import Stored
 
 
@@ -99,22 +100,19 @@ def _common_field(sources: list[PixelSource]) -> Field:
     fields = [source.field for source in sources]
     sizes = {field.size for field in fields}
     stored = [source.files[0].stored for source in sources]
-    recipes = [one.contents.recipe for one in stored]
-    planes = [recipe.channels or recipe.bands or recipe.window for recipe in recipes]
+    meanings = [Meaning.of(one) for one in stored]
     if (
         len({(field.dtype, field.depth) for field in fields}) > 1
         or (len(sizes) > 1 and None not in sizes)
-        or len({recipe.channels for recipe in recipes} - {()}) > 1
-        # Another sensor may number its bands otherwise, so only another order is surely wrong.
-        or len(set(planes)) > len(set(map(frozenset, planes)))
+        or are_at_odds(meanings)
     ):
         faults = []
-        for one, field, names in zip(stored, fields, planes, strict=True):
-            named = f" ({listed(names)})" if names else ""
+        for one, field, meaning in zip(stored, fields, meanings, strict=True):
+            named = f" ({meaning})" if any(meaning) else ""
             faults.append(Fault(one.path.name, f"{dimensions(field.shape)} {field.dtype}{named}"))
         raise UsageError(
-            f"these stores cannot be joined: their {fields[0].name}s differ in size, channels "
-            f"or dtype",
+            f"these stores cannot be joined: their {fields[0].name}s differ in size, channels, "
+            f"window or dtype",
             faults,
             "Pack the others with --like the first, or with the same options.",
         )

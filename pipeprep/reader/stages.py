@@ -21,6 +21,7 @@ from pipeprep.reader.each import Each
 from pipeprep.reader.framing import frame_into, turned
 from pipeprep.reader.jitter import jitter_each
 from pipeprep.reader.opencv import opencv
+from pipeprep.reader.planes import planes_of
 from pipeprep.reader.store import Store
 
 # The views are the first so many turns: as it is, mirrored, upside down, both, and those swapped.
@@ -43,12 +44,12 @@ class Stages:
                 f"{'rot90' if augment.rot90 else 'd4'} needs square images, and these are "
                 f"{height}x{width}"
             )
-        depth, planes = store.image_shape[2], store.recipe.channels
+        depth, planes = store.image_shape[2], planes_of(store.all_stored)
         self.is_color = depth >= 3 and not planes
         if (augment.saturation or augment.hue) and not self.is_color:
             raise UsageError(
                 "saturation and hue mix red, green and blue, and this store "
-                + (f"has the separate planes {listed(planes)}" if planes else "is grey"),
+                + (f"has separate planes ({planes})" if planes else "is grey"),
                 advice="Leave those two out; brightness and contrast work on any channels.",
             )
         self.resizes = self.size != store.pixels.field.size

@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeprep.config.option import Location
 from pipeprep.imaging.pixels import as_image
+from pipeprep.imaging.transform import check_takes_mask
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import dimensions
@@ -15,10 +16,11 @@ from pipeprep.reader.feed import as_store
 from pipeprep.reader.keys import Keys, check_keys, keyed
 from pipeprep.reader.mask_stages import gives_masks
 from pipeprep.reader.metadata import Fill, feature_matrix
+from pipeprep.reader.planes import planes_of
 from pipeprep.reader.scaling import Normalize, Scaling, check_transformed
 from pipeprep.reader.store import Store
 from pipeprep.reader.torch_ops import Values, signed, torch
-from pipeprep.reader.transforming import check_takes_mask, is_albumentations, transformed
+from pipeprep.reader.transforming import WITHOUT_MASKS, is_albumentations, transformed
 
 
 class Dataset(torch.utils.data.Dataset[Any]):
@@ -54,7 +56,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         self._has_masks = gives_masks(self.store, self._keys)
         _check_form(image, self.store, normalize, self._has_masks)
         if self._has_masks and transform is not None:
-            check_takes_mask("transform", transform, "image")
+            check_takes_mask("transform", transform, "image", way_out=WITHOUT_MASKS)
         self._seeded_with: int | None = None
         # `transform` may be set or cleared later, so both ways to scale are kept.
         self._plain, self._around_transform = (
@@ -159,7 +161,7 @@ def _check_form(form: str, store: Store, normalize: Normalize, has_masks: bool) 
         raise UsageError('a PIL image cannot hold the planes of these masks; use image="numpy"')
     depth = store.image_shape[2]
     # Pillow would take the last of two or four channels or bands for transparency.
-    is_color = depth == 3 or (depth == 4 and not store.recipe.planes)
+    is_color = depth == 3 or (depth == 4 and not planes_of(store.all_stored))
     if not (store.dtype == np.uint8 and is_color) and not (
         depth == 1 and store.dtype != np.float16
     ):

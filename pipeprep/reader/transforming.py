@@ -1,29 +1,16 @@
 """Calling the user's functions. Beside masks, one also gets `mask=` and returns both."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from pipeprep.model.errors import UsageError
 
+WITHOUT_MASKS = "Or give keys= that name no mask."
+
 
 def is_albumentations(transform: Any) -> bool:
     """Its transforms take keywords alone, and return a dict."""
     return any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__)
-
-
-def check_takes_mask(name: str, function: Callable[..., Any], *arguments: str) -> None:
-    """`arguments` name what the function gets before the mask."""
-    try:
-        # A torch module's own signature takes anything.
-        inspect.signature(getattr(function, "forward", function)).bind(*arguments, mask=None)
-    except (TypeError, ValueError):
-        raise UsageError(
-            f"this store has masks, and {name} takes only the image, so it could move the image "
-            f"and leave the mask",
-            advice=f"Give a function of ({', '.join(arguments)}, mask) that returns both, or keys= "
-            f"that name no mask.",
-        ) from None
 
 
 def checked_pair(name: str, result: Any) -> tuple[Any, Any]:

@@ -230,6 +230,26 @@ def test_hue_says_why_it_needs_colour(kind, words):
         Loader(store_of([smooth(8, 8)], **KINDS[kind]), 1, augment=Augment(hue=0.1))
 
 
+@pytest.mark.parametrize("kind", ["saturation", "hue"])
+@pytest.mark.parametrize("options", [{"bands": "3,2,1"}, {"window": ["40:80", "80:200", "99:50"]}])
+def test_bands_and_windows_are_not_colours(kind, options):
+    planes, colours = store_of([smooth(8, 8)], **options), store_of([smooth(8, 8)])
+    for store in (planes, pipeprep.concat([colours, planes])):
+        with pytest.raises(pipeprep.UsageError, match="separate planes"):
+            Loader(store, 1, augment=Augment(**{kind: 0.1}))
+
+
+def test_contrast_is_about_the_mean_of_each_band():
+    store = store_of([smooth(40, 40) // np.uint8([1, 2, 4])], bands="1,2,3")
+    found = read(store.subset([0] * 8), augment=Augment(contrast=0.3))
+    assert np.abs(found.mean(axis=(1, 2)) - store[0].mean(axis=(0, 1))).max() < 0.5
+
+
+def test_one_window_leaves_colours_as_colours():
+    store = store_of([smooth(8, 8)], window="128:200")
+    assert (read(store, augment=Augment(hue=0.4)) != store[:]).any()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_pillow_crops_alike_where_it_is_the_only_resizer(monkeypatch, kind):
     store = store_of([smooth(40, 50, seed) for seed in range(3)], **KINDS[kind])

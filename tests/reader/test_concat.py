@@ -115,6 +115,29 @@ def test_channels_in_another_order_are_refused():
         concat([first, second])
 
 
+@pytest.mark.parametrize("options", [{}, {"bands": "1,2,3"}])
+def test_other_windows_are_refused_also_after_a_resize(options):
+    put("in/a.png", noise(8, 8))
+    brain = packed("in", "brain.h5", window="40:80", **options)
+    pipeprep.resize("in", "small", size=8, window="100:200", quiet=True, **options)
+    wide = packed("in", "wide.h5", window="100.0:200", **options)
+    resized = packed("small", "resized.h5")
+    for other in (wide, resized):
+        with pytest.raises(UsageError, match=r"(?s)--window 40:80.*--window 100:200"):
+            concat([brain, other])
+    assert len(concat([wide, resized, packed("in", "plain.h5")])) == 3
+
+
+def test_bands_keep_their_order_through_a_resize():
+    put("in/a.png", noise(8, 8))
+    pipeprep.resize("in", "small", size=8, bands="3,2,1", quiet=True)
+    resized = packed("small", "resized.h5")
+    first, second = concat([resized, packed("in", "same.h5", bands="3,2,1")])
+    assert (first == second).all()
+    with pytest.raises(UsageError, match=r"\(3, 2, 1\)"):
+        concat([resized, packed("in", "other.h5", bands="1,2,3")])
+
+
 @pytest.mark.parametrize("cache", [None, "ram"])
 def test_a_loader_resizes_each_row_as_its_own_store_would(cache):
     from pipeprep.reader.torch import Loader

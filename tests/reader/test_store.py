@@ -1,3 +1,4 @@
+import inspect
 import pickle
 
 import numpy as np
@@ -74,3 +75,16 @@ def test_more_shards_than_can_be_kept_open(tmp_path):
     data = draw_dataset(tmp_path, 200)
     store = packed(data.images, "s.tfrec", shards=200, **data.options)
     assert list(map(number_in, store[:])) == data.numbers
+
+
+def test_a_transform_is_inspected_once_and_not_for_each_image(textured, monkeypatch):
+    def both(image, mask):
+        return 255 - image, mask
+
+    inspected, signature = [], inspect.signature
+    monkeypatch.setattr(
+        inspect, "signature", lambda f, **k: inspected.append(f) or signature(f, **k)
+    )
+    store = packed(textured.images, "inverted.h5", transform=both, jobs=1, **textured.options)
+    assert (store[:] == 255 - packed(textured.images, **textured.options)[:]).all()
+    assert 0 < inspected.count(both) <= 2
