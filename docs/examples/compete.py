@@ -26,7 +26,7 @@ torch.manual_seed(0)
 
 
 def fit(store):
-    """The loss takes class numbers and soft labels alike."""
+    """Train a small network. The loss accepts both class numbers and soft labels."""
     blocks = [
         nn.Sequential(
             nn.LazyConv2d(width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU(), nn.MaxPool2d(2)
@@ -36,7 +36,8 @@ def fit(store):
     head = nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(64, len(classes))
     model = nn.Sequential(*blocks, *head).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
-    batches = Loader(store, 16, True, drop_last=True, augment=["hflip", "rot90"], **settings)
+    augment = ["hflip", "rot90"]
+    batches = Loader(store, 16, shuffle=True, drop_last=True, augment=augment, **settings)
     for _epoch in range(25):
         for images, targets in batches:
             optimizer.zero_grad()
@@ -47,22 +48,22 @@ def fit(store):
 
 @torch.no_grad()
 def predict(model, store):
-    """The chance of each class, in the order of store.ids."""
+    """The probability of each class, in the order of store.ids."""
     scores = [model(images) for images, _ in Loader(store, 64, **settings)]
     return torch.cat(scores).softmax(1).cpu().numpy()
 
 
-out_of_fold, chances = {}, np.zeros((len(test), len(classes)))
+out_of_fold, probabilities = {}, np.zeros((len(test), len(classes)))
 for fold in range(FOLDS):
     train, val = data.split(fold)
     model = fit(train)
     out_of_fold.update(zip(val.ids, classes[predict(model, val).argmax(1)], strict=True))
-    chances += predict(model, test) / FOLDS
+    probabilities += predict(model, test) / FOLDS
 frame["predicted"] = frame.path.map(out_of_fold)
 frame.to_csv("out_of_fold.csv", index=False)
 
-# The test images that the folds' models are sure of join the training data, with soft labels.
-pseudo = test.with_targets(chances).subset(chances.max(axis=1) > 0.8)
+# Add the test images with confident predictions to the training data, with soft labels.
+pseudo = test.with_targets(probabilities).subset(probabilities.max(axis=1) > 0.8)
 model = fit(pipeprep.concat([data, pseudo]))
 submission["label"] = classes[predict(model, test).argmax(1)]
 submission.to_csv("submission.csv", index=False)

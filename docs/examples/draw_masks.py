@@ -1,4 +1,4 @@
-"""Draw a small segmentation task: find the ovals, and pass over the scratches.
+"""Draw a small segmentation task: find the ovals, and ignore the scratches.
 
 It writes train/, masks/, test/, and the test images' answers in solution/.
 """

@@ -45,7 +45,7 @@ model.fit(batches, epochs=12, verbose=0)
 
 
 def predict(store):
-    """(N, H, W) in the order of store.ids, above 0 where class 1 is the likelier."""
+    """Scores (N, H, W) in the order of store.ids. Above 0 means that class 1 is more likely."""
     scores = model.predict(Batches(store, 64, normalize=normalize), verbose=0)
     return scores[..., 1] - scores[..., 0]
 

@@ -60,7 +60,7 @@ for _epoch in range(12):
 
 @torch.no_grad()
 def predict(store):
-    """(N, H, W) in the order of store.ids, above 0 where class 1 is the likelier."""
+    """Scores (N, H, W) in the order of store.ids. Above 0 means that class 1 is more likely."""
     model.eval()
     scores = torch.cat([model(images) for images, _ in Loader(store, 64, **settings)])
     return (scores[:, 1] - scores[:, 0]).cpu().numpy()
