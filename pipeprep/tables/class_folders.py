@@ -14,14 +14,17 @@ from pipeprep.tables.doubts import doubt_about_names
 from pipeprep.tables.folder_roles import (
     is_split,
     leftovers_among,
-    may_name_a_thing,
-    names_images,
-    names_masks,
     parts_among,
     split_in,
     splits_among,
 )
 from pipeprep.tables.merge import Table
+from pipeprep.tables.paired_folders import (
+    MOST_PAIRED_FOLDERS,
+    Files,
+    images_and_masks,
+    versions_among,
+)
 from pipeprep.tables.targets import encode_classes, encode_targets
 
 _AS_WRITTEN = "If each folder really is a class, add --target-type class."
@@ -31,10 +34,7 @@ _OCCASION = re.compile(
     r"|scan|batch|run|trial|view|shot|rec|recording|plate)[-_ ]?([0-9]+|[-_ ][a-z])"
     r"|(19|20)[0-9]{2}([-_.]?[0-9]{2}){0,2}|[0-9]+x"
 )
-# Every class may number its images like this, so equal names of this kind pair nothing.
-_COUNTED = re.compile(r"(?i)(im|img|image|pic|photo)?[-_ (]*[0-9]+\)?")
-_NEGATION = re.compile(r"(?i)(no|non|not|un|without)[-_ ]?(wearing[-_ ]?)?mask")
-_FEW_FOLDERS = 6
+_MOST_COMMANDS = 6
 
 
 def folder_labels(tree: Tree, ids: list[str], as_written: bool, like: Target | None) -> Labels:
@@ -54,7 +54,7 @@ def folder_labels(tree: Tree, ids: list[str], as_written: bool, like: Target | N
         )
     # With --like, a folder that is not among its classes is a fault in any case.
     if not settled and not like:
-        _refuse_masks(tree, names, ids)
+        _refuse_pairs(tree, names, ids)
         _refuse_inner_classes(tree, names, ids)
         _refuse_wrappers(tree, names, ids)
         _refuse_odd_names(tree, names, Counter(folders))
@@ -78,7 +78,7 @@ def _refuse_splits(tree: Tree, names: list[str]) -> None:
 def _commands(tree: Tree, splits: list[str]) -> list[str]:
     first = next((name for name in splits if split_in(name) == "train"), splits[0])
     commands = [[tree.path_of(first), f"{first}.h5", "--size", "256"]]
-    for name in splits[:_FEW_FOLDERS]:
+    for name in splits[:_MOST_COMMANDS]:
         if name != first:
             commands.append([tree.path_of(name), f"{name}.h5", "--like", f"{first}.h5"])
     # Double quotes are the kind that every shell takes.
@@ -86,45 +86,31 @@ def _commands(tree: Tree, splits: list[str]) -> list[str]:
     return [printable("  pipeprep pack " + " ".join(words)) for words in quoted]
 
 
-def _refuse_masks(tree: Tree, names: list[str], ids: list[str]) -> None:
-    """Names alone are not enough, nor files alone: every class may number its images from 0."""
-    if not 1 < len(names) <= _FEW_FOLDERS:
+def _refuse_pairs(tree: Tree, names: list[str], ids: list[str]) -> None:
+    if not 1 < len(names) <= MOST_PAIRED_FOLDERS:
         return
-    masks = [] if any(map(_NEGATION.search, names)) else list(filter(names_masks, names))
-    stems: dict[str, set[str]] = {name: set() for name in names}
+    files: Files = {name: set() for name in names}
     for path in ids:
         folder, _, rest = path.partition("/")
-        stems[folder].add(rest)
-
-    def go_together(name: str, other: str, may_be_classes: bool) -> bool:
-        by_chance = may_be_classes and all(map(_COUNTED.fullmatch, stems[other]))
-        return name != other and not by_chance and _are_paired(stems[name], stems[other])
-
-    images = list(filter(names_images, names))
-    # The parts of a page are classes: image, table and text.
-    is_a_class = [name.lower() for name in images] == ["image"] and len(names) > 2 and not masks
-    if is_a_class and not any(go_together(images[0], name, may_be_classes=True) for name in names):
-        return
-    images = images or [
-        name
-        for name in names
-        if name not in masks
-        and any(go_together(name, mask, may_name_a_thing(mask, name)) for mask in masks)
-    ]
-    if images:
-        beside = masks or [name for name in names if name not in images] or images[1:]
+        files[folder].add(rest)
+    if found := images_and_masks(files):
+        images, masks = found
         raise DataError(
-            f"{tree.label} holds {listed(images[:1])} beside {listed(beside)}, which look like "
+            f"{tree.label} holds {printable(images)} beside {listed(masks)}, which look like "
             "images and their masks, not classes",
-            advice=f"Pack {printable(tree.path_of(images[0]))} on its own, with any masks as "
+            advice=f"Pack {printable(tree.path_of(images))} on its own, with any masks as "
             f"--masks. {_AS_WRITTEN}",
         )
-
-
-def _are_paired(images: set[str], masks: set[str]) -> bool:
-    """Whether most masks are named after an image, with or without an ending such as _mask."""
-    paired = sum(mask in images or re.sub(r"[-_.][^-_.]*$", "", mask) in images for mask in masks)
-    return 2 * paired > len(masks)
+    if versions := versions_among(files):
+        one, other, pairs = versions
+        raise DataError(
+            f"{tree.label} holds {printable(one)} beside {printable(other)}, whose files pair up "
+            "by name, so they may be two versions of each image and not classes",
+            [Fault(f"{one}/{first}", f"goes with {other}/{second}") for first, second in pairs],
+            "Pack each folder on its own or, if one holds masks, name it with --masks. "
+            f"{_AS_WRITTEN}",
+            shown=3,
+        )
 
 
 def _refuse_inner_classes(tree: Tree, names: list[str], ids: list[str]) -> None:

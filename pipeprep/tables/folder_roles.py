@@ -29,14 +29,14 @@ _LEFTOVERS = re.compile(
 _BACKUPS = re.compile(r"(?i)_?(back[-_ ]?ups?([-_ ]?[0-9][-_0-9]*)?|recycle[-_ ]?bin|recycler)")
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """In lower case, with a space where a capital began a word: `trainImgs` is two."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
 def split_in(name: str) -> str | None:
     """`train` for train, seg_train, trainset and TrainData; likewise val, test and so on."""
-    found = _SPLIT_WORD.search(_words(name))
+    found = _SPLIT_WORD.search(words_of(name))
     return found[found.lastindex or 0] if found else None
 
 
@@ -59,21 +59,21 @@ def splits_among(folders: list[str]) -> list[str]:
 
 def parts_among(folders: list[str]) -> list[str]:
     """`images_001` and `images_002`, or `trainA` and `trainB`: pieces of one set."""
-    parts = [name for name in folders if _PART.fullmatch(_words(name))]
+    parts = [name for name in folders if _PART.fullmatch(words_of(name))]
     return parts if len(parts) > 1 else []
 
 
 def names_masks(name: str) -> bool:
     """A hint only: `gas mask` and `with_mask` are classes."""
-    return _MASKS.search(_words(name)) is not None
+    return _MASKS.search(words_of(name)) is not None
 
 
 def may_name_a_thing(name: str, beside: str) -> bool:
     """`Audi GT` beside `BMW`; but not `gt`, `train_gt`, or `cell_gt` beside `cell` or `imgs`."""
-    words = re.findall("[a-z]+", _words(name))
+    words = re.findall("[a-z]+", words_of(name))
     return (
         len(words) > 1
-        and all(word in _EVERYDAY_WORDS for word in _MASKS.findall(_words(name)))
+        and all(word in _EVERYDAY_WORDS for word in _MASKS.findall(words_of(name)))
         and not (split_in(name) or name.startswith(beside) or _IMAGES.search(beside))
     )
 

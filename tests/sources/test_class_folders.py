@@ -112,6 +112,92 @@ def test_files_with_the_same_names_of_their_own_are_pairs(folders):
         packed("in", size=8)
 
 
+NUMBERS = ["0", "1", "2"]
+OWN_NAMES = "baby bird bridge coast comic face lenna zebra".split()
+
+
+def draw_files(folders):
+    paths = [f"{folder}/{name}" for folder, names in folders.items() for name in names]
+    for number, path in enumerate(paths):
+        put(f"in/{path}.jpg", number)
+    return len(paths)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        *(
+            dict.fromkeys(names.split(), NUMBERS)
+            for names in [
+                "input target",
+                "Inputs Outputs",
+                "input target depth",
+                "x y",
+                "train_X train_Y",
+                "noisy clean",
+                "lr hr",
+                "low_res high_res",
+                "lowRes highRes",
+                "blur sharp",
+                "left right",
+                "train train_cleaned",
+            ]
+        ),
+        {"input": NUMBERS, "target": [*NUMBERS, "3", "4", "5"]},
+        {"DIV2K_LR_bicubic": ["X4/0001x4", "X4/0002x4"], "DIV2K_HR": ["0001", "0002"]},
+        {"hazy": ["1_hazy", "2_hazy"], "clear": ["1_GT", "2_GT"]},
+        {"rain": ["rain-001", "rain-002"], "norain": ["norain-001", "norain-002"]},
+        {"real": OWN_NAMES, "fake": OWN_NAMES},
+        dict.fromkeys(["A", "B"], tuple(f"scan_{7_000_000 + 913 * k}" for k in range(8))),
+    ],
+    ids=lambda folders: "+".join(folders),
+)
+def test_two_versions_of_each_image_stop_until_told(folders):
+    count = draw_files(folders)
+    with pytest.raises(pipeprep.DataError, match=r"(?s)versions.*goes with.*--target-type class"):
+        packed("in", size=8)
+    store = packed("in", size=8, target_type="class")
+    assert classes_of_rows(store) == top_folders(store) and len(store) == count
+    assert packed("in", "val.h5", like="s.h5").targets.tolist() == store.targets.tolist()
+    assert packed("in", "plain.h5", size=8, no_target=True).targets is None
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        *(
+            dict.fromkeys(names.split(), NUMBERS)
+            for names in [
+                "cat dog",
+                "real fake",
+                "a b",
+                "x o",
+                "x y z",
+                "low medium high",
+                "low_risk high_risk",
+                "clean dirty",
+                "blur noise",
+                "target nontarget",
+                "left right forward",
+                "0 x",
+            ]
+        ),
+        {"noisy": NUMBERS, "clean": [*NUMBERS, "3", "4"]},
+        {"input": ["mouse", "keyboard"], "output": ["screen", "printer"]},
+        {"left": ["left_0", "left_1"], "right": ["right_2", "right_3"]},
+        dict.fromkeys(["cat", "dog"], tuple("abcdefghij")),
+        dict.fromkeys(["cat", "dog"], tuple(f"Image ({977 * k})" for k in range(10))),
+        dict.fromkeys(["fig", "kiwi"], tuple(f"{r}{k}_100" for r in ("", "r_") for k in range(5))),
+        dict.fromkeys("ABCD", OWN_NAMES),
+    ],
+    ids=lambda folders: "+".join(folders),
+)
+def test_classes_may_repeat_their_file_names(folders):
+    count = draw_files(folders)
+    store = packed("in", size=8)
+    assert classes_of_rows(store) == top_folders(store) and len(store) == count
+
+
 @pytest.mark.parametrize("kind", [None, "zip", "gztar"])
 def test_recycle_bins_hidden_files_and_backups_are_passed_over(kind):
     draw(["cat", "dog", "#recycle/dog", "@Recycle", "#snapshot/cat"])
