@@ -5,14 +5,15 @@ Each check looks at the distinct cells, and gives a `Doubt` or None. None of the
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import pairwise
 
 from pipeprep.tables.cell_types import number_and_unit
+from pipeprep.tables.combinations import SPACES, combined_cells
 from pipeprep.tables.list_cells import holds_numbers, inside_brackets, quoted_items
-from pipeprep.tables.spelling import is_missing_marker, means_unknown, plain
+from pipeprep.tables.spelling import is_missing_marker, means_unknown, plain, sharing
 
 _ONE_CLASS = "--target-type class if each cell is one class, as written"
 _CLASSES = "--target-type multi-label (or --multi-label) if each cell lists classes"
@@ -21,7 +22,6 @@ _REAL = "--target-type real if each cell is a quantity"
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 _MISTYPED_NUMBER = re.compile(r"[0-9OoIl]+|[`'][0-9]+|[0-9]+[.,`'?*]")
 _GRADE = re.compile(r"(?i)[0-9]+([+a-e]|-[0-9]+)|[<>≤≥]=? ?[0-9]+")  # 3+, 4a, 5-9, >10
-_GLEASON_SCORE = re.compile(r"[3-5] ?\+ ?[3-5]")  # 3+4 and 4+3 are two grades of cancer
 _YES = frozenset(["true", "yes", "y", "1", "1.0"])
 _NO = frozenset(["false", "no", "n", "0", "0.0"])
 _MOST_GRADES = 20
@@ -49,14 +49,14 @@ def doubt_about_names(uses: Counter[str]) -> Doubt | None:
 def _yes_and_no(names: Collection[str]) -> Doubt | None:
     """`TRUE` beside `1`, where there is at most one class besides yes and no."""
     answers = [name for name in names if name.lower() in _YES or name.lower() in _NO]
-    alike = _sharing(answers, lambda name: name.lower() in _YES)
+    alike = sharing(answers, lambda name: name.lower() in _YES)
     if alike and len(names) - len(answers) <= 1:
         return Doubt("one class spelt in several ways?", alike)
     return None
 
 
 def _spellings(names: Collection[str], way_out: str) -> Doubt | None:
-    alike = _sharing(names, _bare_spelling)
+    alike = sharing(names, _bare_spelling)
     # Where many letters come in both cases, the classes are an alphabet.
     letters = {bare for bare in map(_bare_spelling, alike) if len(bare) == 1 and bare.isalpha()}
     if len(letters) >= _FEWEST_LETTERS:
@@ -72,14 +72,6 @@ def _bare_spelling(name: str) -> str:
     """Without case, spacing and stray punctuation. Signs stay: A+ is not A-, nor 1-2 twelve."""
     text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=\w)", "", plain(name).strip(" .,;:!?'\"`*_"))
     return (text.lstrip("0") or "0") if text.isdigit() else text or name
-
-
-def _sharing(cells: Collection[str], key: Callable[[str], Hashable]) -> list[str]:
-    """The cells whose key another has too, with those of one key together."""
-    groups: dict[Hashable, list[str]] = {}
-    for cell in cells:
-        groups.setdefault(key(cell), []).append(cell)
-    return [cell for group in groups.values() if len(group) > 1 for cell in group]
 
 
 def _text_among_numbers(uses: Counter[str]) -> Doubt | None:
@@ -141,31 +133,14 @@ def _lists(cells: list[str]) -> Doubt | None:
 
 
 def _combinations(cells: list[str]) -> Doubt | None:
-    """`scab rust` beside `scab` and `rust`; but not `bull terrier` beside `terrier` alone."""
-    whole = set(cells)
-    for mark in (r"\s*[,;+/&]\s*", r"\s+"):
-        parts = {cell: frozenset(re.split(mark, cell)) - {""} for cell in cells}
-        joined = [
-            cell for cell in cells if len(parts[cell]) > 1 and not _GLEASON_SCORE.fullmatch(cell)
-        ]
-        uses = Counter(part for found in parts.values() for part in found)
-        sets = set(parts.values())
-        # Tags make more combinations than there are tags, and some only add a tag to another.
-        tag_like = len(sets) > len(uses)
-        found = _sharing(joined, parts.__getitem__) if len(sets) < len(cells) else []
-        found += [
-            cell
-            for cell in joined
-            if parts[cell] <= whole
-            or (tag_like and any(parts[cell] - {part} in sets for part in parts[cell]))
-            or ("," in cell and "," in mark and not parts[cell].isdisjoint(whole))
-            # In a name, a comma has a space after it, or an underscore that stands for one.
-            or (re.search(r";|,[^\s_0-9]", cell) and any(uses[part] > 1 for part in parts[cell]))
-        ]
-        # Among hundreds of names with spaces, `ski mask` beside `ski` and `mask` is chance.
-        if found and 10 * len(found) >= len(joined):
-            return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS))
-    return None
+    if found := combined_cells(cells, r"\s*[,;+/&]\s*"):
+        if not any(re.search("[,;]", cell) for cell in found):
+            # --multi-label does not split at these marks, since `C++` and `b/w` are single tags.
+            correction = "If a cell lists several classes, put | between them"
+            return Doubt("one class, or several?", found, correction=correction)
+    else:
+        found = combined_cells(cells, SPACES)
+    return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS)) if found else None
 
 
 def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt | None:
@@ -179,7 +154,7 @@ def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt
     ]
     twins = {cell.rstrip("0") for cell in padded}.intersection(cells)
     short = [cell for cell in twins if not cell.endswith(".")]
-    if codes := _sharing([*sorted(short), *padded], Decimal):
+    if codes := sharing([*sorted(short), *padded], Decimal):
         return Doubt("equal as numbers, but different as codes", codes, (_REAL, _ONE_CLASS))
     return None
 

@@ -6,6 +6,7 @@ words such as `unknown` and `none`, which can be classes, but are never a number
 """
 
 import unicodedata
+from collections.abc import Callable, Collection, Hashable
 
 from pipeprep.tables.cell_types import MISSING_NUMBERS
 
@@ -36,3 +37,11 @@ def is_missing_marker(cell: str) -> bool:
 def means_unknown(cell: str) -> bool:
     text = plain(cell)
     return text in _MARKERS or text in _UNKNOWN or not text.strip(_PLACEHOLDERS)
+
+
+def sharing(cells: Collection[str], key: Callable[[str], Hashable]) -> list[str]:
+    """The cells whose key another has too, with those of one key together."""
+    groups: dict[Hashable, list[str]] = {}
+    for cell in cells:
+        groups.setdefault(key(cell), []).append(cell)
+    return [cell for group in groups.values() if len(group) > 1 for cell in group]
