@@ -1,7 +1,9 @@
 """Every format of table gives the store that a clean CSV of the same data gives."""
 
 import gzip
+import re
 import sys
+import zipfile
 from datetime import date
 from pathlib import Path
 
@@ -313,3 +315,28 @@ def test_a_workbooks_merged_cells_and_formulas_are_not_blanks():
     assert store.table["patient"].tolist() == list("ppq") and store.targets.tolist() == [2, 2, 1]
     with pytest.raises(pipeprep.DataError, match="formula in B3 has never been calculated"):
         with_table(saved(table.assign(label=[2, "=1+1", 1]), "xlsx"), "f.h5", fill_target=0)
+
+
+@pytest.mark.parametrize(
+    ("formula", "to_be_calculated", "value"),
+    [
+        ('<f t="shared" ref="B3" si="0">1+1</f><v/>', False, None),
+        ('<f t="shared" si="0"/>', False, None),
+        ("<f>1+1</f><v>0</v>", True, None),  # as XlsxWriter saves any formula
+        ("<f>1-1</f><v>0</v>", False, 0),
+        ("<f>1+1</f><v>2</v>", True, 2),
+    ],
+)
+def test_a_formula_counts_only_once_it_is_calculated(formula, to_be_calculated, value):
+    plain = saved(pd.DataFrame({"id": IDS, "label": [2, "=1+1", 1]}), "xlsx")
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile("f.xlsx", "w") as new:
+        for name in old.namelist():
+            data = re.sub(rb"<f>1\+1</f>.*?(?=</c>)", formula.encode(), old.read(name))
+            new.writestr(
+                name, data if to_be_calculated else data.replace(b' fullCalcOnLoad="1"', b"")
+            )
+    if value is None:
+        with pytest.raises(pipeprep.DataError, match="formula in B3 has never been calculated"):
+            with_table("f.xlsx", fill_target=0)
+    else:
+        assert with_table("f.xlsx").targets.tolist() == [2, value, 1]

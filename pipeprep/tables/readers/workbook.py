@@ -16,9 +16,14 @@ from pipeprep.tables.readers.headers import split_header
 from pipeprep.tables.readers.values import cell_text
 
 Rows = list[tuple[int, list[str]]]
-# In its read-only mode openpyxl tells neither of these, and shows both as blank cells.
+# openpyxl's read-only mode shows merged cells and formulas that were never calculated as blanks,
+# and its other mode keeps an object for every cell. So both are looked for in the sheet's XML.
 _MERGED = re.compile(rb'[<:]mergeCell ref="([A-Z]+)([0-9]+):[A-Z]+([0-9]+)"')
-_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?: s="[0-9]+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_FORMULA = rb'<c r="(\w+)"(?: s="[0-9]+")?(?: t="n")?>(?:<f(?: [^>]*)?>[^<]*</f>|<f [^>]*/>)'
+_WITHOUT_VALUE = re.compile(_FORMULA + rb"(?:<v ?/>|<v></v>)?</c>")
+# XlsxWriter saves 0 for every formula, and marks the workbook as one to be calculated when opened.
+_WITHOUT_VALUE_OR_ZERO = re.compile(_FORMULA + rb"(?:<v ?/>|<v>0?</v>)?</c>")
+_TO_BE_CALCULATED = b'fullCalcOnLoad="1"'
 
 
 def claims(file: TableFile) -> bool:
@@ -45,10 +50,13 @@ def _only_worksheet(file: TableFile) -> Rows:
     openpyxl = require("openpyxl", "tables", f"reading {file.label}")
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about styles that it drops.
-            book = openpyxl.load_workbook(io.BytesIO(file.data), read_only=True, data_only=True)
+            # This is what `load_workbook` runs. It also knows where each sheet's XML lies.
+            data = io.BytesIO(file.data)
+            reader = openpyxl.reader.excel.ExcelReader(data, read_only=True, data_only=True)
+            reader.read()
             found = {
-                sheet.title: _rows(sheet, file.label)
-                for sheet in book.worksheets
+                sheet.title: _completed(_rows(sheet, file.label), reader, sheet.title, file.label)
+                for sheet in reader.wb.worksheets
                 if sheet.title == file.worksheet
                 or (not file.worksheet and sheet.sheet_state == "visible")
             }
@@ -57,7 +65,9 @@ def _only_worksheet(file: TableFile) -> Rows:
     except Exception as error:  # Damage surfaces as almost any exception.
         raise DataError(f"{file.label} is a damaged workbook: {printable(str(error))}") from None
     if file.worksheet and not found:
-        raise UsageError(f"{file.label} does not exist; the sheets are {listed(book.sheetnames)}")
+        raise UsageError(
+            f"{file.label} does not exist; the sheets are {listed(reader.wb.sheetnames)}"
+        )
     filled = [title for title, rows in found.items() if rows]
     if len(filled) > 1:
         raise DataError(
@@ -77,9 +87,16 @@ def _rows(sheet: Any, label: str) -> Rows:
         if row:
             rows.append((line, row))
             check_size(label, len(rows), len(row))
-    with sheet._get_source() as source:
-        xml = source.read()
-    if formula := _UNCALCULATED.search(xml):
+    return rows
+
+
+def _completed(rows: Rows, reader: Any, title: str, label: str) -> Rows:
+    """The rows with their merged cells filled in. Stops at a formula that has no value."""
+    paths = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+    xml = reader.archive.read(paths[title])
+    zeros_are_stale = _TO_BE_CALCULATED in reader.archive.read(reader.parser.workbook_part_name)
+    uncalculated = _WITHOUT_VALUE_OR_ZERO if zeros_are_stale else _WITHOUT_VALUE
+    if formula := uncalculated.search(xml):
         raise DataError(
             f"{label}: the formula in {formula[1].decode()} has never been calculated",
             advice="Open the workbook in a spreadsheet program, and save it.",
