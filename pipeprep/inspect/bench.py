@@ -1,11 +1,9 @@
 """`bench`: how fast a store or a folder can feed a model here, and what holds it back."""
 
 import io
-import os
-import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +15,25 @@ from pipeprep.files import urls
 from pipeprep.files.folder import Folder
 from pipeprep.files.listing import Listing, read_image
 from pipeprep.files.locations import open_tree
+from pipeprep.files.names import to_system
 from pipeprep.files.scan import list_images
 from pipeprep.imaging import codecs
 from pipeprep.imaging.sample import Sample
+from pipeprep.inspect.timing import CAN_EVICT, evict, fits_in_memory, rate_of, repeated_rate
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.report import Report, entry
-from pipeprep.model.wording import byte_size, counted, duration
-from pipeprep.reader.feed import Feed
+from pipeprep.model.wording import byte_size, counted, duration, printable
+from pipeprep.reader.feed import Batch, Feed
 from pipeprep.reader.prefetch import prefetched
 from pipeprep.reader.store import Store, open
 from pipeprep.store.opening import is_store_name
 from pipeprep.system.executor import core_count
-from pipeprep.system.memory import physical_memory
 from pipeprep.system.progress import Progress
 
-_SECONDS = 1.0  # for each measurement
 _SAMPLE_BYTES = 256_000_000
 _MODEL_SIZE = 224
-_CAN_EVICT = hasattr(os, "posix_fadvise")
 
 
 @dataclass(frozen=True)
@@ -51,13 +48,15 @@ class BenchReport(Report):
     cached_images_per_second: float  # from the page cache, decoding included
     fits_in_memory: bool
     advice: str
+    masks: bool = False  # whether each image was read with its mask
 
     def __str__(self) -> str:
-        cold = "" if _CAN_EVICT else " (this system's cache cannot be emptied, so at best)"
+        cold = "" if CAN_EVICT else " (this system's cache cannot be emptied, so at best)"
         when = "first epoch only, as the data fits in RAM" if self.fits_in_memory else "every epoch"
+        images = counted(self.images, "image") + (" with masks" if self.masks else "")
         return "\n".join(
             [
-                f"{self.path}: {counted(self.images, 'image')}, {counted(self.threads, 'thread')}",
+                f"{self.path}: {images}, {counted(self.threads, 'thread')}",
                 entry("speed", f"{self.images_per_second:,.0f} images/s"),
                 entry("epoch", f"{duration(self.epoch_seconds)} of input; any more is the model"),
                 entry("from disk", f"{self.disk_images_per_second:,.0f} images/s{cold}; {when}"),
@@ -73,69 +72,85 @@ class BenchReport(Report):
 def bench(settings: BenchSettings) -> BenchReport:
     """Time shuffled reading of a store, or of a folder as an ImageFolder loader would read it."""
     location, threads = settings.store, core_count(settings.jobs)
-    if is_store_name(Path(urls.redacted(location))):
-        return _bench_store(
-            open(location),
-            urls.redacted(location),
-            threads,
-            settings.batch_size,
-        )
+    label = urls.redacted(location)
+    if is_store_name(Path(label)):
+        return _bench_store(open(location), label, threads, settings.batch_size)
     with Progress(settings.quiet).bar("scanning") as advance:
         listing = list_images(open_tree(location, settings.text_encoding), advance)
     return _bench_folder(listing, threads)
 
 
 def _bench_store(store: Store, label: str, threads: int, batch_size: int) -> BenchReport:
-    rows = store.stored.contents.rows
+    fields = [store.field(name).pixels for name in store.fields]
+    row_bytes, size = sum(field.row_bytes for field in fields), store.stored.size
+    decodes = any(field.decodes for field in fields)
     shuffled = np.random.default_rng(0).permutation(len(store))
-    sample = shuffled[: max(batch_size, _SAMPLE_BYTES // store.pixels.row_bytes)]
-
-    def read_rows(chosen: Array) -> int:
-        for row in rows[chosen]:
-            with store.stored.parts[row["part"]].open("rb", buffering=0) as file:
-                file.seek(int(row["offset"]))
-                file.read(int(row["length"]))
-        return len(chosen)
-
-    def cold(order: Array) -> float:
-        _evict(store.stored.parts)
-        return _rate(read_rows, np.array_split(order, -(-len(order) // 8)), threads)
-
-    def warm(view: Store) -> float:
-        # Rows of their own shapes cannot be stacked, so they are timed as `store[rows]` gives them.
-        if view.pixels.field.size is None:
-            order = np.random.default_rng(0).permutation(len(view))
-            batches = np.array_split(order, -(-len(view) // batch_size))
-            return _repeated(lambda: sum(map(len, prefetched(view.__getitem__, batches, threads))))
-        feed = Feed(view, batch_size, True, 0, False, None, threads=threads)
-        return _repeated(lambda: sum(map(len, feed.stream(feed.images, 0))))
-
-    disk, in_order = cold(shuffled), cold(np.arange(len(store)))
-    cached, size = warm(store.subset(sample)), store.stored.size
-    raw, decoded = store.recipe.encoding == "raw", len(store) * store.pixels.row_bytes
-    if not _fits(size) and disk < cached:
+    sample = store.subset(shuffled[: max(batch_size, _SAMPLE_BYTES // row_bytes)])
+    disk = _from_disk(store, shuffled, threads)
+    in_order = _from_disk(store, np.arange(len(store)), threads)
+    cached = _from_memory(sample, batch_size, threads)
+    if _waits_for_disk(size, disk, cached):
         if in_order > 2 * disk:
             advice = f'Give the reader shuffle="blocks": about {in_order:,.0f} images/s.'
-        elif raw:
+        elif store.recipe.encoding == "raw":
             advice = (
                 "Pack it with --encoding jpeg, several times smaller, or move it to a faster disk."
             )
         else:
             advice = "Move it to a faster disk, or pack it at a smaller --size."
-    elif raw:
-        advice = "None needed: batches are copied straight from memory."
-    else:
-        change = 'Give the reader cache="ram"' if _fits(decoded) else "Pack it with --encoding raw"
-        rate = warm(store.subset(sample).load())
-        rate = rate if _fits(decoded) else min(rate, in_order * size / decoded)
-        advice = f"{change} ({byte_size(decoded)}): about {rate:,.0f} images/s."
-        if rate < 1.2 * cached:
+    elif decodes:
+        raw_size = len(store) * row_bytes
+        raw_rate = _from_memory(sample.load(), batch_size, threads)
+        change = 'Give the reader cache="ram"'
+        if not fits_in_memory(raw_size):
+            # The masks of a TFRecord store are always compressed.
+            change = f"Pack it {'as .h5 ' if store.masks else ''}with --encoding raw"
+            raw_rate = min(raw_rate, in_order * size / raw_size)
+        advice = f"{change} ({byte_size(raw_size)}): about {raw_rate:,.0f} images/s."
+        if raw_rate < 1.2 * cached:
             advice = (
                 "Pack it at a smaller --size, or use more cores; raw rows would be no faster here."
             )
-    return _report(
-        label, len(store), threads, size, (disk, cached), "memory" if raw else "decode", advice
-    )
+    else:
+        advice = "None needed: batches are copied straight from memory."
+    work = "decode" if decodes else "memory"
+    report = _report(label, len(store), threads, size, (disk, cached), work, advice)
+    return replace(report, masks=store.masks is not None)
+
+
+def _from_disk(store: Store, order: Array, threads: int) -> float:
+    """Rows a second in this order, with every field read and none decoded."""
+    stored = store.stored
+
+    def read_rows(rows: Array) -> int:
+        for payload in stored.contents.index[rows].ravel():
+            with stored.parts[payload["part"]].open("rb", buffering=0) as file:
+                file.seek(int(payload["offset"]))
+                file.read(int(payload["length"]))
+        return len(rows)
+
+    evict(stored.parts)
+    return rate_of(read_rows, np.array_split(order, math.ceil(len(order) / 8)), threads)
+
+
+def _from_memory(view: Store, batch_size: int, threads: int) -> float:
+    """Rows a second as shuffled batches, masks included, from the page cache."""
+    # Rows of their own shapes cannot be stacked, so they are timed as `store[rows]` gives them.
+    if view.pixels.field.size is None:
+        order = np.random.default_rng(0).permutation(len(view))
+        batches = np.array_split(order, math.ceil(len(view) / batch_size))
+        fields = [view.field(name) for name in view.fields]
+
+        def read_rows(rows: Array) -> int:
+            return min(len(field[rows]) for field in fields)
+
+        return repeated_rate(lambda: sum(prefetched(read_rows, batches, threads)))
+    feed = Feed(view, batch_size, True, 0, False, None, threads=threads)
+
+    def read_batch(batch: Batch) -> int:
+        return len(feed.images(batch, feed.masks(batch)))
+
+    return repeated_rate(lambda: sum(feed.stream(read_batch, 0)))
 
 
 def _bench_folder(listing: Listing, threads: int) -> BenchReport:
@@ -151,8 +166,8 @@ def _bench_folder(listing: Listing, threads: int) -> BenchReport:
         return 1
 
     if isinstance(tree, Folder):
-        _evict(Path(tree.root, file.name) for file in files if not file.place)
-    disk = _rate(read, files, threads)
+        evict(Path(tree.root, to_system(file.name)) for file in files if not file.place)
+    disk = rate_of(read, files, threads)
     recipe, images = Recipe(size=(_MODEL_SIZE, _MODEL_SIZE)), []
 
     def as_pack_does(data: bytes) -> int:
@@ -167,17 +182,17 @@ def _bench_folder(listing: Listing, threads: int) -> BenchReport:
             ImageOps.fit(image, (_MODEL_SIZE, _MODEL_SIZE), Image.Resampling.BILINEAR)
         return 1
 
-    packing = _rate(as_pack_does, contents, threads)
+    packing = rate_of(as_pack_does, contents, threads)
     if not images:
         raise DataError(f"there are no readable images in {tree.label}")
-    cached = _rate(as_imagefolder_does, images, threads)
+    cached = rate_of(as_imagefolder_does, images, threads)
     stored = count * codecs.typical_bytes(recipe, (_MODEL_SIZE, _MODEL_SIZE, 3))
-    command = f"pipeprep pack {tree.label} train.h5 --size {_MODEL_SIZE}"
-    size = f"of {byte_size(stored)}, which needs no decoding" if _fits(stored) else "of small JPEGs"
-    advice = (
-        f"Decode once: `{command}{'' if _fits(stored) else ' --encoding jpeg'}` takes about "
-        f"{duration(count / min(disk, packing))} and makes a store {size}."
-    )
+    command = f"pipeprep pack {printable(tree.label)} train.h5 --size {_MODEL_SIZE}"
+    result = f"a store of {byte_size(stored)}, which needs no decoding"
+    if not fits_in_memory(stored):
+        command, result = f"{command} --encoding jpeg", "a store of small JPEGs"
+    seconds = count / min(disk, packing)
+    advice = f"Decode once: `{command}` takes about {duration(seconds)} and makes {result}."
     return _report(tree.label, count, threads, sum(listing.sizes), (disk, cached), "decode", advice)
 
 
@@ -191,37 +206,20 @@ def _report(
     advice: str,
 ) -> BenchReport:
     disk, cached = rates
-    speed, limit = (disk, "disk") if not _fits(size) and disk < cached else (cached, work)
+    speed, limit = (disk, "disk") if _waits_for_disk(size, disk, cached) else (cached, work)
     return BenchReport(
-        label, count, threads, speed, count / speed, limit, disk, cached, _fits(size), advice
+        label,
+        count,
+        threads,
+        speed,
+        count / speed,
+        limit,
+        disk,
+        cached,
+        fits_in_memory(size),
+        advice,
     )
 
 
-def _fits(size: int) -> bool:
-    """Whether the page cache can keep this much beside a training process."""
-    return size < 0.6 * physical_memory()
-
-
-def _evict(paths: Iterable[Path]) -> None:
-    for path in paths if _CAN_EVICT else ():
-        with suppress(OSError), path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _rate(action: Callable[[Any], int], items: Sequence[Any], threads: int) -> float:
-    """Images a second, over as many items as the time allows; `action` returns how many it did."""
-    started, done = time.perf_counter(), 0
-    with closing(prefetched(action, items, threads)) as counts:
-        for count in counts:
-            done += count
-            if time.perf_counter() - started > _SECONDS:
-                break
-        return done / (time.perf_counter() - started)
-
-
-def _repeated(epoch: Callable[[], int]) -> float:
-    epoch()  # Fills the page cache, and checks each row's checksum once.
-    started, done = time.perf_counter(), 0
-    while time.perf_counter() - started < _SECONDS / 2:
-        done += epoch()
-    return done / (time.perf_counter() - started)
+def _waits_for_disk(size: int, disk: float, cached: float) -> bool:
+    return not fits_in_memory(size) and disk < cached

@@ -9,7 +9,7 @@ from PIL import Image
 
 import pipeprep
 from tests.drawing import color_of, put
-from tests.helpers import packed
+from tests.helpers import flip, packed
 
 
 def test_info_says_what_is_inside(dataset, path):
@@ -78,3 +78,24 @@ def test_bench_gives_a_rate_a_limit_and_advice(dataset):
             12 / report.images_per_second
         )
     assert "pipeprep pack images" in folder.advice and store.advice in " ".join(str(store).split())
+
+
+@pytest.mark.parametrize(
+    ("name", "fit", "limit"),
+    [
+        ("s.h5", "stretch", "memory"),
+        ("s.h5", "shorter", "memory"),
+        ("s.tfrec", "stretch", "decode"),
+    ],
+)
+def test_bench_reads_the_masks_too(name, fit, limit):
+    for number in range(3):
+        put(f"in/{number}.png", number)
+        put(f"masks/{number}.png", Image.fromarray(np.eye(36, 48, number, np.uint8)))
+    stored = packed("in", name, size=8, fit=fit, masks="masks", encoding="raw").stored
+    report = pipeprep.bench(name)
+    assert report.limit == limit and "3 images with masks" in str(report)
+    mask = stored.contents.index[1, 1]
+    flip(stored.parts[mask["part"]], int(mask["offset"]))
+    with pytest.raises(pipeprep.StoreError, match="damaged"):
+        pipeprep.bench(name)
