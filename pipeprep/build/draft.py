@@ -15,9 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeprep.build.job import Output
-from pipeprep.build.journal import Journal
+from pipeprep.build.journal import Journal, row_entry
 from pipeprep.model.arrays import Array, checksum
-from pipeprep.model.schema import INDEX_ENTRY
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import frame_checksum
@@ -34,13 +33,6 @@ class DraftKey(NamedTuple):
     def of(cls, contents: Contents) -> "DraftKey":
         facts = (contents.steps, contents.schema), contents.libraries
         return cls(*(checksum(ascii(fact).encode()) for fact in facts))
-
-
-def journal_entry(fields: int) -> np.dtype[np.void]:
-    """The digest of a row's id, and for each field its source's token and its index entry."""
-    return np.dtype(
-        [("id", "<u8"), ("tokens", "<u8", (fields,)), ("index", INDEX_ENTRY, (fields,))]
-    )
 
 
 class Draft:
@@ -67,7 +59,7 @@ class Draft:
         return draft
 
     def journal(self, fields: int) -> Journal:
-        return Journal(self.folder / "journal", journal_entry(fields))
+        return Journal(self.folder / "journal", row_entry(fields))
 
     def has_rows(self) -> bool:
         path = self.journal(0).path
@@ -83,16 +75,19 @@ class Draft:
 class DraftWriter:
     """Appends rows to a draft, and syncs behind itself. Close it when done."""
 
-    def __init__(self, output: Output, draft: Draft, layout: Layout, kept: Array) -> None:
+    def __init__(self, draft: Draft, layout: Layout, kept: Array) -> None:
         """`kept` are the journal's first entries; whatever follows them is dropped."""
         self.draft, self._layout = draft, layout
         self._journal = draft.journal(kept["index"].shape[1])
         self._entries, self._count = [kept], len(kept)
         self._ends: dict[int, int] = {}  # of each part that exists
         self._unsynced: set[str] = set()
-        self._many_files = output.format.in_place
         self._syncing = disk.Background()
         self._cut_back(kept)
+
+    @classmethod
+    def of_new(cls, draft: Draft, layout: Layout, fields: int) -> "DraftWriter":
+        return cls(draft, layout, np.zeros(0, row_entry(fields)))
 
     def _cut_back(self, kept: Array) -> None:
         self.draft.parts.mkdir(exist_ok=True)
@@ -155,7 +150,7 @@ class DraftWriter:
         return [*paths, str(self._journal.path)]
 
     def _sync(self, paths: list[str]) -> None:
-        if self._many_files:
+        if self._layout.has_many_parts:
             disk.sync_many(self.draft.parts, paths)
         else:
             for path in paths:

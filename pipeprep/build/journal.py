@@ -8,14 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model.arrays import Array, raw_bytes
+from pipeprep.model.schema import INDEX_ENTRY
 
 
 class Journal:
     """Entries are records of uint64 fields. On disk each is followed by a check of its own."""
 
     def __init__(self, path: Path, entry: np.dtype[np.void]) -> None:
-        self.path, self._entry = path, entry
+        self.path, self.entry = path, entry
         self._fields = entry.itemsize // 8
 
     def read(self) -> Array:
@@ -24,7 +26,7 @@ class Journal:
         width = self._fields + 1
         words = np.frombuffer(data, "<u8", len(data) // (8 * width) * width).reshape(-1, width)
         whole = np.logical_and.accumulate(_checks(words[:, :-1]) == words[:, -1])
-        return np.ascontiguousarray(words[whole, :-1]).view(self._entry).reshape(-1)
+        return np.ascontiguousarray(words[whole, :-1]).view(self.entry).reshape(-1)
 
     def append(self, entries: Array) -> None:
         words = entries.view("<u8").reshape(len(entries), self._fields)
@@ -34,6 +36,19 @@ class Journal:
     def keep_first(self, count: int) -> None:
         self.path.touch()
         os.truncate(self.path, count * 8 * (self._fields + 1))
+
+
+def row_entry(fields: int) -> np.dtype[np.void]:
+    """The digest of a row's id, and for each field its source's token and its index entry."""
+    return np.dtype(
+        [("id", "<u8"), ("tokens", "<u8", (fields,)), ("index", INDEX_ENTRY, (fields,))]
+    )
+
+
+def signature_journal(folder: Path) -> Journal:
+    """Each image's signature, by its payload's checksum, so it holds wherever the payload goes."""
+    entry = np.dtype([("checksum", "<u8"), ("signature", "u1", (SIGNATURE_BYTES,))])
+    return Journal(folder / "signatures", entry)
 
 
 def _checks(words: Array) -> Array:

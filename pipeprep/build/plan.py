@@ -8,7 +8,7 @@ import numpy as np
 from pipeprep.build import guards
 from pipeprep.build.chain import Chain, fit_notes, plan_chains
 from pipeprep.build.dispatch import Dispatcher
-from pipeprep.build.draft import DraftKey
+from pipeprep.build.draft import Draft, DraftKey
 from pipeprep.build.existing import Existing, open_existing
 from pipeprep.build.job import Job, Output
 from pipeprep.build.probe import Probe
@@ -19,7 +19,7 @@ from pipeprep.build.repack.steps import other_fields
 from pipeprep.build.reuse import Donor, Supply, find_donors, find_supply
 from pipeprep.build.sources import Sources
 from pipeprep.imaging.libraries import library_versions
-from pipeprep.model.arrays import Array, digests, locate
+from pipeprep.model.arrays import Array, locate
 from pipeprep.model.masks import mask_field
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import INDEX_ENTRY, Field
@@ -43,6 +43,9 @@ class OutputPlan:
     @property
     def draft_key(self) -> DraftKey:
         return DraftKey.of(self.contents)
+
+    def begin_draft(self, layout: Layout) -> Draft:
+        return Draft.begin(self.output, self.draft_key, layout)
 
     @property
     def is_whole(self) -> bool:
@@ -78,7 +81,6 @@ class _Outline(NamedTuple):
 class Plan:
     job: Job
     dispatcher: Dispatcher
-    ids: Array  # the digest of each row's id
     hashes: Array  # of the sources, as far as they are known
     outputs: list[OutputPlan]
     notes: list[str]
@@ -86,6 +88,11 @@ class Plan:
     @property
     def sources(self) -> Sources:
         return self.dispatcher.sources
+
+    @property
+    def row_bytes(self) -> int:
+        """What a typical row comes to in all the outputs together."""
+        return sum(output.contents.typical_row_bytes for output in self.outputs)
 
 
 def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
@@ -125,19 +132,16 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
         donors = find_donors(old, chain.todo, contents, settings.overwrite, locked)
         outlines.append(_Outline(old, chain.todo, contents, provisional, donors))
 
-    ids = digests(images.labels.ids.tolist())
     dispatcher = Dispatcher(sources, job.progress, settings.jobs, settings.scheduler)
     if not store:
         donors = [donor for outline in outlines for donor in outline.donors]
-        hashes = _hashes_to_compare(dispatcher, ids, hashes, donors, settings.overwrite)
-    outputs = [_completed(outline, job, sources, ids, hashes) for outline in outlines]
-    return Plan(job, dispatcher, ids, hashes, outputs, notes)
+        hashes = _hashes_to_compare(dispatcher, hashes, donors, settings.overwrite)
+    outputs = [_completed(outline, job, sources, hashes) for outline in outlines]
+    return Plan(job, dispatcher, hashes, outputs, notes)
 
 
-def _completed(
-    outline: _Outline, job: Job, sources: Sources, ids: Array, hashes: Array
-) -> OutputPlan:
-    contents, donors = outline.contents, outline.donors
+def _completed(outline: _Outline, job: Job, sources: Sources, hashes: Array) -> OutputPlan:
+    contents, donors, ids = outline.contents, outline.donors, sources.ids
     if store := job.source_store:
         places = sources.images.files[:, 0]
         if not outline.steps:  # Its rows can be copied as they are.
@@ -187,12 +191,12 @@ def _from_store(new: Contents, job: Job, old: Contents, places: Array, chain: Ch
 
 
 def _hashes_to_compare(
-    dispatcher: Dispatcher, ids: Array, hashes: Array, donors: list[Donor], overwrite: bool
+    dispatcher: Dispatcher, hashes: Array, donors: list[Donor], overwrite: bool
 ) -> Array:
     """`hashes`, completed for every row that a donor offers."""
-    offered = np.zeros(len(ids), bool)
+    offered = np.zeros(len(hashes), bool)
     for donor in donors:
-        offered |= locate(ids, donor.ids) >= 0
+        offered |= locate(dispatcher.sources.ids, donor.ids) >= 0
         if donor.entries is not None and not overwrite:
             hashes = dispatcher.sources.recalled(
                 hashes, donor.entries["tokens"], donor.index["source"]

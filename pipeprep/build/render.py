@@ -10,14 +10,29 @@ import numpy as np
 from pipeprep.build.plan import Plan
 from pipeprep.build.repack.rows import refitted_batches
 from pipeprep.build.sources import combined_hash
-from pipeprep.build.worker import Made, Request, Results
+from pipeprep.build.worker import Made, Request, Results, Work
 from pipeprep.files.resize_record import ResizeRecord
+from pipeprep.model.arrays import Array
 from pipeprep.tables.catalog import Catalog
 
 
-def render(plan: Plan) -> Generator[Results, None, None]:
-    job, outputs, images = plan.job, plan.outputs, plan.sources.images
-    work = replace(
+def render(plan: Plan, needs: Array) -> Generator[Results, None, None]:
+    """`needs` says which outputs want each planned row."""
+    job, images, work = plan.job, plan.sources.images, work_for(plan)
+    if store := job.source_store:
+        yield from refitted_batches(job, store, images.files[:, 0], work.requests, needs)
+        return
+    batches = plan.dispatcher.batches(
+        work, np.asarray(needs.any(axis=1)), needs, plan.row_bytes, "resizing"
+    )
+    with closing(batches):
+        for batch in batches:
+            yield held_to_record(batch, images)
+
+
+def work_for(plan: Plan) -> Work:
+    job, outputs = plan.job, plan.outputs
+    return replace(
         plan.dispatcher.plain_work,
         requests=[Request(one.steps, one.contents.schema, one.wants_signatures) for one in outputs],
         transform=job.transform,
@@ -25,21 +40,13 @@ def render(plan: Plan) -> Generator[Results, None, None]:
         lenient=job.settings.lenient,
         skips_bad=job.settings.skip_bad,
     )
-    needs = np.column_stack([~one.supply.present for one in outputs])
-    if store := job.source_store:
-        yield from refitted_batches(job, store, images.files[:, 0], work.requests, needs)
-        return
-    row_bytes = sum(one.contents.typical_row_bytes for one in outputs)
-    batches = plan.dispatcher.batches(
-        work, np.asarray(needs.any(axis=1)), needs, row_bytes, "resizing"
-    )
-    with closing(batches):
-        for batch in batches:
-            if record := images.listing.resized:
-                batch = batch._replace(
-                    made=[_as_resized(one, images, record) for one in batch.made]
-                )
-            yield batch
+
+
+def held_to_record(batch: Results, images: Catalog) -> Results:
+    """The batch as it is, unless its images come from a resized folder."""
+    if record := images.listing.resized:
+        return batch._replace(made=[_as_resized(one, images, record) for one in batch.made])
+    return batch
 
 
 def _as_resized(made: Made, images: Catalog, record: ResizeRecord) -> Made:

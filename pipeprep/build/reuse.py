@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeprep.build.draft import Draft, DraftKey
+from pipeprep.build.draft import Draft, DraftKey, DraftWriter
 from pipeprep.build.existing import Existing
 from pipeprep.imaging.libraries import versions_for
 from pipeprep.model import conversions
@@ -18,6 +18,7 @@ from pipeprep.model.arrays import Array, digests, locate
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import INDEX_ENTRY
 from pipeprep.store.contents import Contents
+from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import damaged_payloads
 
 _NOWHERE = -1
@@ -36,6 +37,15 @@ class Donor:
     @classmethod
     def of_draft(cls, draft: Draft, entries: Array, intact: Array) -> "Donor":
         return cls(entries["id"], entries["index"], intact, draft.part_path, False, draft, entries)
+
+    def can_go_on_under(self, layout: Layout) -> bool:
+        """Whether it is a draft that rows can be appended to in this layout."""
+        return self.draft is not None and self.draft.layout_key == layout.key
+
+    def writer_after(self, count: int, layout: Layout) -> DraftWriter:
+        """For going on in its draft after that many rows. Any later ones are dropped."""
+        assert self.draft is not None and self.entries is not None
+        return DraftWriter(self.draft, layout, self.entries[:count])
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pipeprep.build.render import render
 from pipeprep.build.settle import settle
 from pipeprep.build.sources import Sources, scan
 from pipeprep.build.summary import BuildReport, announce, summarize
-from pipeprep.build.write import check_space, write
+from pipeprep.build.write import Written, check_space, write
 from pipeprep.system import disk
 
 
@@ -44,8 +44,9 @@ def _steps(job: Job, sources: Sources, locks: Locks, started: float) -> BuildRep
         before_changing()
         check_space(plan)
         announce(plan)
-    with closing(render(plan)) as batches:
-        written = write(plan, batches, before_changing)
+    written = Written.nothing(plan)
+    with closing(render(plan, written.needs())) as batches:
+        written = write(plan, written, batches, before_changing)
     settled = settle(plan, written)
     if not all(output.up_to_date for output in settled):
         before_changing()

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeprep.build import guards
+from pipeprep.build.journal import signature_journal
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.provisional import ProvisionalFolds
 from pipeprep.build.reuse import Supply
 from pipeprep.build.strata import rarest_classes, stratified_by
-from pipeprep.build.write import Written, WrittenOutput, signature_journal
+from pipeprep.build.write import Written, WrittenOutput
 from pipeprep.imaging.libraries import versions_for
 from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model import conversions
@@ -128,7 +129,7 @@ def _signatures(
     planned: OutputPlan, contents: Contents, supply: Supply, needed: bool
 ) -> Array | None:
     """From the workers and the old store. Any others come from the stored pixels, if `needed`."""
-    noted, old = signature_journal(planned).read(), planned.existing.contents
+    noted, old = signature_journal(planned.output.workspace).read(), planned.existing.contents
     known = [(noted["checksum"], noted["signature"])]
     if old and old.signatures is not None and planned.existing.has_intact("rows", "signatures"):
         known.insert(0, (old.rows["checksum"], old.signatures))

@@ -15,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from pipeprep.build.fields import FieldKind
 from pipeprep.build.job import Job, Output
+from pipeprep.build.journal import row_entry
 from pipeprep.build.masks import masks_for
 from pipeprep.build.origin import list_origin
 from pipeprep.build.repack.labels import stored_catalog
@@ -22,7 +23,7 @@ from pipeprep.files.folder import Folder
 from pipeprep.files.listing import Listing, group_samples, read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
-from pipeprep.model.arrays import Array, locate
+from pipeprep.model.arrays import Array, digests, locate
 from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, Schema
@@ -48,6 +49,11 @@ class Sources:
         return self.catalogs[0]
 
     @cached_property
+    def ids(self) -> Array:
+        """The digest of each row's id."""
+        return digests(self.images.labels.ids.tolist())
+
+    @cached_property
     def tokens(self) -> Array:
         return np.column_stack([catalog.tokens() for catalog in self.catalogs])
 
@@ -62,6 +68,12 @@ class Sources:
         names = [IMAGE, *(kind.name for kind in self.kinds)]
         # A store's fields all come from its one row.
         return [names.index(field.kind) if self.kinds else 0 for field in schema]
+
+    def journal_entries(self, schema: Schema, rows: Array, index: Array) -> Array:
+        entries = np.zeros(len(rows), row_entry(len(schema)))
+        entries["id"], entries["index"] = self.ids[rows], index
+        entries["tokens"] = self.tokens[rows][:, self.columns_for(schema)]
+        return entries
 
     def recalled(self, hashes: Array, noted_tokens: Array, noted_hashes: Array) -> Array:
         """`hashes`, with the unknown ones filled in from those noted beside tokens."""

@@ -5,30 +5,31 @@ A fresh build leaves the draft exactly as the output will be. Anything else is p
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from pipeprep.build.draft import Draft, DraftWriter, journal_entry
-from pipeprep.build.journal import Journal
+from pipeprep.build.draft import DraftWriter
+from pipeprep.build.journal import Journal, signature_journal
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.reuse import Donor, Supply
+from pipeprep.build.sources import Sources
 from pipeprep.build.worker import Made, Results
-from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
+from pipeprep.model.schema import Schema
 from pipeprep.model.wording import dimensions, printable
 from pipeprep.system import disk
 
-_SIGNATURE = np.dtype([("checksum", "<u8"), ("signature", "u1", (SIGNATURE_BYTES,))])
 _LEAST_ENCODED_BYTES = 60
 
 
 @dataclass(frozen=True)
 class WrittenOutput:
     supply: Supply  # the plan's, with the new rows
-    faults: dict[int, str]  # by row, why it could not be made
-    decoded: int
+    faults: dict[int, str] = field(default_factory=dict)  # by row, why it could not be made
+    decoded: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,27 @@ class Written:
     hashes: Array  # of every source that could be read
     outputs: list[WrittenOutput]
 
+    @classmethod
+    def nothing(cls, plan: Plan) -> Self:
+        return cls(plan.hashes, [WrittenOutput(output.supply) for output in plan.outputs])
 
-def write(plan: Plan, batches: Iterable[Results], before_changing: Callable[[], None]) -> Written:
-    hashes = plan.hashes.copy()
+    def needs(self) -> Array:
+        """For each row and output, whether it is still to be tried."""
+        needs = np.column_stack([~output.supply.present for output in self.outputs])
+        for number, output in enumerate(self.outputs):
+            needs[list(output.faults), number] = False
+        return needs
+
+
+def write(
+    plan: Plan, so_far: Written, batches: Iterable[Results], before_changing: Callable[[], None]
+) -> Written:
+    hashes = so_far.hashes.copy()
     with ExitStack() as stack:
-        writers = [_OutputWriter(plan, output, stack) for output in plan.outputs]
+        writers = [
+            _OutputWriter(plan.sources, planned, written, stack)
+            for planned, written in zip(plan.outputs, so_far.outputs, strict=True)
+        ]
         for batch in batches:
             hashes[batch.rows] = batch.hashes
             for writer, made in zip(writers, batch.made, strict=True):
@@ -51,18 +68,31 @@ def write(plan: Plan, batches: Iterable[Results], before_changing: Callable[[], 
         return Written(hashes, [writer.finish() for writer in writers])
 
 
-def signature_journal(output: OutputPlan) -> Journal:
-    """Each image's signature, by its payload's checksum, whichever draft the payload is in."""
-    return Journal(output.output.workspace / "signatures", _SIGNATURE)
+def append_made(
+    writer: DraftWriter, signatures: Journal, sources: Sources, schema: Schema, made: Made
+) -> None:
+    """Journal and append a batch's new rows, on this machine or on a cluster's worker."""
+    _refuse_other_sizes(sources, schema[0].size, made)
+    if made.signatures is not None:
+        noted = np.zeros(len(made.rows), signatures.entry)
+        noted["checksum"], noted["signature"] = made.index["checksum"][:, 0], made.signatures
+        signatures.append(noted)
+    writer.append(made.rows, sources.journal_entries(schema, made.rows, made.index), made.payloads)
 
 
-def new_entries(plan: Plan, output: OutputPlan, rows: Array, index: Array) -> Array:
-    """Journal entries for these rows."""
-    schema = output.contents.schema
-    entries = np.zeros(len(rows), journal_entry(len(schema)))
-    entries["id"], entries["index"] = plan.ids[rows], index
-    entries["tokens"] = plan.sources.tokens[rows][:, plan.sources.columns_for(schema)]
-    return entries
+def _refuse_other_sizes(sources: Sources, size: tuple[int, int] | None, made: Made) -> None:
+    if size is None:
+        return
+    images = made.index[:, 0]
+    odd = np.flatnonzero((images["height"] != size[0]) | (images["width"] != size[1]))
+    if len(odd):
+        found = images[["height", "width"]][odd[0]].tolist()
+        name = sources.images.name_of(made.rows[odd[0]])
+        raise DataError(
+            f"the images are not all of one size: {printable(name)} is "
+            f"{dimensions(found)}, not {dimensions(size)}",
+            advice="Give --size.",
+        )
 
 
 def check_space(plan: Plan) -> None:
@@ -84,61 +114,45 @@ def check_space(plan: Plan) -> None:
 
 
 class _OutputWriter:
-    def __init__(self, plan: Plan, output: OutputPlan, stack: ExitStack) -> None:
-        self._plan, self._output, self._stack = plan, output, stack
+    """Opens an output's draft when its first new row arrives."""
+
+    def __init__(
+        self, sources: Sources, planned: OutputPlan, so_far: WrittenOutput, stack: ExitStack
+    ) -> None:
+        self._sources, self._planned, self._so_far, self._stack = sources, planned, so_far, stack
         self._writer: DraftWriter | None = None
+        self._signatures = signature_journal(planned.output.workspace)
         self._intact = np.zeros(0, bool)  # of the rows that the draft had already
         self._rows: list[Array] = []
-        self.faults: dict[int, str] = {}
+        self.faults = dict(so_far.faults)
 
     def add(self, made: Made) -> None:
-        self._refuse_other_sizes(made)
         self._writer = self._writer or self._open()
-        if made.signatures is not None:
-            noted = np.zeros(len(made.rows), _SIGNATURE)
-            noted["checksum"], noted["signature"] = made.index["checksum"][:, 0], made.signatures
-            signature_journal(self._output).append(noted)
-        entries = new_entries(self._plan, self._output, made.rows, made.index)
-        self._writer.append(made.rows, entries, made.payloads)
+        schema = self._planned.contents.schema
+        append_made(self._writer, self._signatures, self._sources, schema, made)
         self._rows.append(made.rows)
 
     def _open(self) -> DraftWriter:
         """Go on in the newest draft if it has the same layout; otherwise begin one."""
-        planned, output = self._output, self._output.output
+        planned, output, donors = self._planned, self._planned.output, self._so_far.supply.donors
         output.format.begin(output.path, planned.contents)
-        signatures = signature_journal(planned)
-        signatures.keep_first(len(signatures.read()))
-        newest = planned.supply.donors[-1] if planned.supply.donors else None
-        if newest and newest.draft and newest.draft.layout_key == planned.layout.key:
+        self._signatures.keep_first(len(self._signatures.read()))
+        if donors and donors[-1].can_go_on_under(planned.layout):
             # Damaged rows at its end are cut off, so that their new copies take the same places.
-            self._intact = np.trim_zeros(newest.intact, "b")
-            draft, kept = newest.draft, np.asarray(newest.entries)[: len(self._intact)]
+            self._intact = np.trim_zeros(donors[-1].intact, "b")
+            writer = donors[-1].writer_after(len(self._intact), planned.layout)
         else:
-            draft = Draft.begin(output, planned.draft_key, planned.layout)
-            kept = np.zeros(0, journal_entry(len(planned.contents.schema)))
-        writer = DraftWriter(output, draft, planned.layout, kept)
+            draft = planned.begin_draft(planned.layout)
+            writer = DraftWriter.of_new(draft, planned.layout, len(planned.contents.schema))
         self._stack.callback(writer.close)
         return writer
 
-    def _refuse_other_sizes(self, made: Made) -> None:
-        size, images = self._output.contents.schema[0].size, made.index[:, 0]
-        if size is None:
-            return
-        odd = np.flatnonzero((images["height"] != size[0]) | (images["width"] != size[1]))
-        if len(odd):
-            found = images[["height", "width"]][odd[0]].tolist()
-            name = self._plan.sources.images.name_of(made.rows[odd[0]])
-            raise DataError(
-                f"the images are not all of one size: {printable(name)} is "
-                f"{dimensions(found)}, not {dimensions(size)}",
-                advice="Give --size.",
-            )
-
     def finish(self) -> WrittenOutput:
+        supply, decoded = self._so_far.supply, self._so_far.decoded
         if self._writer is None:
-            return WrittenOutput(self._output.supply, self.faults, 0)
+            return WrittenOutput(supply, self.faults, decoded)
         self._writer.sync()
         rows = np.concatenate(self._rows)
         intact = np.append(self._intact, np.ones(len(rows), bool))
         draft = Donor.of_draft(self._writer.draft, self._writer.entries(), intact)
-        return WrittenOutput(self._output.supply.with_new_rows(draft, rows), self.faults, len(rows))
+        return WrittenOutput(supply.with_new_rows(draft, rows), self.faults, decoded + len(rows))

@@ -9,6 +9,7 @@ import pytest
 from distributed import Client
 
 import pipeprep
+from tests.conftest import ROOT
 from tests.drawing import encoded, photo, put
 from tests.helpers import PIPEPREP, bytes_of, cli
 from tests.servers import free_ports, has_journalled, start, stop, wait_until
@@ -71,7 +72,7 @@ def test_a_lost_worker_costs_only_its_batch(cluster):
 def test_an_unfit_worker_is_reported_at_the_start(cluster, dataset, difference, words):
     address, add_workers = cluster
     put("site/sitecustomize.py", difference)
-    add_workers(1, env=os.environ | {"PYTHONPATH": os.path.abspath("site")})
+    add_workers(1, env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}site"})
     done = cli("pack", "images", "s.h5", "--size", 8, "--scheduler", address)
     assert done.returncode == 1 and words in done.stderr and not Path("s.h5").exists()
 

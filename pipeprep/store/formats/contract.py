@@ -30,6 +30,7 @@ class Layout(ABC):
     """Where the payloads of one build go."""
 
     head_bytes = 0  # kept free at the start of part 0
+    has_many_parts = False  # too many to sync one by one
     # Payloads written under one key are valid, where they lie, under an equal one.
     key = "0"
 

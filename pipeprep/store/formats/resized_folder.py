@@ -39,6 +39,8 @@ _MOVES, _NEW_RECORD = "moves.json", "record.json"
 
 
 class _PartPerPayload(Layout):
+    has_many_parts = True
+
     def __init__(self, fields: int) -> None:
         self._fields = fields
 

@@ -1,0 +1,93 @@
+"""For the commit: a draft that holds exactly the output's rows, in their order and layout."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from pipeprep.build.draft import Draft, DraftWriter
+from pipeprep.build.settle import Settled
+from pipeprep.build.sources import Sources
+from pipeprep.model.arrays import Array
+from pipeprep.model.schema import PLACE
+from pipeprep.store.formats.contract import IN_PLACE
+from pipeprep.store.payloads import read_payloads, runs_of
+
+# For each donor, the path of a part from its number.
+PartPaths = Sequence[Callable[[int], str | Path]]
+
+
+class DamagedDonor(Exception):
+    """A payload differs from its checksum, though the plan took it for intact."""
+
+
+def arranged(sources: Sources, settled: Settled) -> tuple[Draft, Array]:
+    """The synced draft, and the rows' index in it. Rows that are not in position are copied."""
+    rows, index, supply = settled.rows, settled.contents.index, settled.supply
+    if ready := _rows_in_position(settled):
+        writer = supply.donors[-1].writer_after(ready, settled.layout)
+    else:
+        draft = settled.plan.begin_draft(settled.layout)
+        writer = DraftWriter.of_new(draft, settled.layout, index.shape[1])
+    with closing(writer):
+        rest = rows[ready:]
+        entries = sources.journal_entries(settled.contents.schema, rest, index[ready:])
+        paths = [donor.part_path for donor in supply.donors]
+        copy_rows(writer, rest, entries, supply.donor_of[rest], paths)
+        writer.sync()
+    return writer.draft, writer.entries()["index"] if len(rest) else index
+
+
+def staged_changes(settled: Settled) -> tuple[Draft, Array]:
+    """The same for an output that is updated in place. Its one draft holds only what changes."""
+    donors, index = settled.supply.donors, settled.contents.index.copy()
+    for number, donor in enumerate(donors):
+        if not donor.draft:
+            index["part"][settled.supply.donor_of[settled.rows] == number] = IN_PLACE
+    newest = donors[-1]
+    if newest.draft and not settled.decoded:  # A killed run may not have synced it.
+        with closing(newest.writer_after(len(newest.ids), settled.layout)) as writer:
+            writer.sync()
+    return newest.draft or settled.plan.begin_draft(settled.layout), index
+
+
+def copy_rows(
+    writer: DraftWriter, rows: Array, entries: Array, donor_of: Array, paths: PartPaths
+) -> None:
+    """Append these planned rows, whose journal entries say where their donors have them."""
+    for run in runs_of(entries["index"]["length"].sum(axis=1)):
+        own = entries[run]
+        payloads = _payloads(own["index"], donor_of[run], paths)
+        for name in PLACE:
+            own["index"][name] = 0
+        writer.append(rows[run], own, payloads)
+
+
+def _payloads(index: Array, donor_of_row: Array, paths: PartPaths) -> list[bytes]:
+    donor_of = np.repeat(donor_of_row, index.shape[1])
+    payloads = [b""] * index.size
+    for number in np.unique(donor_of).tolist():
+        theirs = np.flatnonzero(donor_of == number)
+        found = read_payloads(paths[number], index.ravel()[theirs])
+        for position, payload in zip(theirs.tolist(), found, strict=True):
+            if payload is None:
+                raise DamagedDonor
+            payloads[position] = payload
+    return payloads
+
+
+def _rows_in_position(settled: Settled) -> int:
+    """How many rows the newest draft has, if they are the output's first, in its layout."""
+    supply, rows = settled.supply, settled.rows
+    theirs = supply.donor_of[rows] == len(supply.donors) - 1
+    count = int(np.count_nonzero(theirs))
+    is_a_beginning = (
+        supply.donors[-1].can_go_on_under(settled.layout)
+        and theirs[:count].all()
+        and np.array_equal(supply.position[rows[:count]], np.arange(count))
+        and np.array_equal(
+            settled.contents.index["part"][:count], settled.layout.parts(rows[:count], 0)
+        )
+    )
+    return count if is_a_beginning else 0

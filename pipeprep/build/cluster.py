@@ -1,0 +1,134 @@
+"""A Dask cluster: connecting to it, making sure of its workers, and its failures in plain words."""
+
+import secrets
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from pipeprep.build.sources import read_sample, source_hash
+from pipeprep.files import urls
+from pipeprep.files.tree import File, Tree
+from pipeprep.imaging.libraries import versions_for
+from pipeprep.imaging.registry import image_kind, optional_decoders
+from pipeprep.model import conversions
+from pipeprep.model.errors import BadImage, DataError, Fault, UsageError, require
+from pipeprep.system.executor import map_in_order
+from pipeprep.tables.catalog import Catalog
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CONNECT_S = 10
+_WHAT_WORKERS_NEED = "Each needs the same pipeprep and libraries, and the source at the same path."
+_inspections_passed: set[str] = set()  # on a worker, by their names
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What a worker must have in common with this machine, to make the same rows."""
+
+    decoders: int  # the optional ones that the job needs, as bits of `conversions`
+    versions: dict[str, str]
+    tree: Tree
+    file: File | None  # one of the sources
+    file_hash: int
+    name: str = field(default_factory=secrets.token_hex)
+
+    @classmethod
+    def of(cls, images: Catalog, reads_bands: bool) -> Self:
+        file, data = _first_readable(images)
+        decoders = optional_decoders(data, images.listing.names)
+        if reads_bands and image_kind(data) == "TIFF":
+            decoders |= conversions.BY_TIFFFILE
+        return cls(decoders, versions_for(decoders), images.listing.tree, file, source_hash([data]))
+
+    def objection(self) -> str | None:
+        """Run on a worker: why it is unfit, if it is."""
+        if self.name in _inspections_passed:
+            return None
+        for name, version in versions_for(self.decoders).items():
+            if self.versions.get(name) != version:
+                return f"has {name} {version}, not {self.versions.get(name)}"
+        if self.file:
+            try:
+                content = read_sample(self.tree, [self.file], any_kind=True)
+            except DataError:
+                return f"cannot read {self.tree.label}"
+            if source_hash(content) != self.file_hash:
+                return f"sees other content at {self.tree.path_of(self.file.name)}"
+        _inspections_passed.add(self.name)
+        return None
+
+
+def _first_readable(images: Catalog) -> tuple[File | None, bytes]:
+    for row in images.reading_order():
+        for file in filter(None, images.files_of(row)):
+            with suppress(BadImage):
+                return file, read_sample(images.listing.tree, [file], any_kind=True)[0]
+    return None, b""
+
+
+@contextmanager
+def connected(address: str, inspection: Inspection) -> Iterator["Cluster"]:
+    """The cluster, once it has a worker and all of its workers have passed the inspection."""
+    distributed = require("distributed", "dask", "--scheduler")
+    label = urls.redacted(address)
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_S)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot reach the Dask scheduler at {label}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_S)
+        except TimeoutError:
+            raise UsageError(f"the Dask cluster at {label} has no workers") from None
+        cluster = Cluster(client, label, inspection, max(2, sum(client.nthreads().values())))
+        answers = cluster.ask_each(inspection.objection)
+        if unfit := [Fault(worker, str(cause)) for worker, cause in answers.items() if cause]:
+            raise DataError(
+                f"{len(unfit)} of the {len(answers)} workers at {label} cannot run this job",
+                unfit,
+                _WHAT_WORKERS_NEED,
+            )
+        yield cluster
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Any
+    label: str
+    inspection: Inspection
+    threads: int  # of all its workers
+
+    def ask_each(self, question: Callable[[], object]) -> dict[str, object]:
+        """Each worker's answer, or the exception that it raised, by its address."""
+        with self._plain_errors():
+            return dict(self.client.run(question, on_error="return"))
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+        """Results in order. Dask may run `function` on one item several times, even at once."""
+        task = partial(_run_if_fit, self.inspection, function)
+        with self._plain_errors():
+            executor = self.client.get_executor(pure=False)
+            yield from map_in_order(task, items, executor, 2 * self.threads + 2)
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        from distributed import KilledWorker
+
+        try:
+            yield
+        except (KilledWorker, CancelledError, OSError, RuntimeError) as error:
+            raise DataError(
+                f"Dask at {self.label} failed or lost its workers: {type(error).__name__}",
+                advice="The finished work is kept; run the same command again.",
+            ) from None
+
+
+def _run_if_fit(inspection: Inspection, function: Callable[[T], R], item: T) -> R:
+    if cause := inspection.objection():
+        raise DataError(f"a worker that joined during the run {cause}", advice=_WHAT_WORKERS_NEED)
+    return function(item)
