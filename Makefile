@@ -7,16 +7,17 @@ SIMD := $(HERE)/.venv-simd
 VISION := $(HERE)/.venv-vision
 BENCH := $(HERE)/.bench/envs
 PIPEPREP := $(RUN)/bin/pipeprep
-# The environment that `make simd` changes, and the photos that `make bench` copies.
+# The environment that `make simd` changes.
 VENV ?= $(RUN)
-PHOTOS ?= $(HERE)/../shared/data/photos
+# A process for each core, up to four, as each imports every framework. ARGS=-n0 runs only one.
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # The other tests need POSIX or a framework, replace stores that are open, or are slow under Wine.
 WINDOWS_TESTS := tests/windows tests/cli tests/stores/test_version_1.py \
 	tests/jobs/test_resize.py tests/jobs/test_verify.py tests/jobs/test_info.py \
 	tests/sources/test_archives.py tests/imaging/test_resizing.py \
 	tests/imaging/test_own_decoder.py
 
-.PHONY: demo resize pack verify test test-simd test-vision test-windows lint simd bench
+.PHONY: demo resize pack verify test test-long test-simd test-vision test-windows lint simd bench
 .DELETE_ON_ERROR:
 
 demo: $(RUN)/installed
@@ -35,10 +36,14 @@ resize pack verify: $(RUN)/installed
 	$(PIPEPREP) $@ --config "$(CONFIG)" $(ARGS)
 
 test: $(DEV)/installed
-	cd $(HERE) && $(DEV)/bin/python -m pytest $(ARGS)
+	cd $(HERE) && $(DEV)/bin/python $(PYTEST) $(ARGS)
+
+# The tests marked `long`, which `make test` leaves out.
+test-long: $(DEV)/installed
+	cd $(HERE) && $(DEV)/bin/python $(PYTEST) -m long $(ARGS)
 
 test-simd: $(SIMD)/installed
-	cd $(HERE) && EXPECT_PILLOW_SIMD=1 $(SIMD)/bin/python -m pytest tests/imaging
+	cd $(HERE) && EXPECT_PILLOW_SIMD=1 $(SIMD)/bin/python $(PYTEST) tests/imaging
 
 # The recipes that need torchvision, which comes with a PyTorch of its own (about 6 GB).
 test-vision: $(VISION)/installed
@@ -54,13 +59,18 @@ lint: $(DEV)/installed
 simd: $(if $(filter $(RUN),$(VENV)),$(RUN)/installed)
 	sh $(HERE)/.ci/pillow-simd $(VENV)
 
+# Asked here, so that nobody waits for the peers to be installed first.
+ifeq ($(filter bench,$(MAKECMDGOALS))$(PHOTOS),bench)
+$(error name your photos: make bench PHOTOS=path/to/photos. docs/benchmarks.md says which it needs)
+endif
+
 bench: $(DEV)/installed $(addprefix $(BENCH)/,plain/installed peers/installed)
 	-$(MAKE) -k -f $(HERE)/Makefile $(BENCH)/simd/installed $(BENCH)/ffcv/installed
-	cd $(HERE) && $(DEV)/bin/python -m benchmarks $(PHOTOS) $(ARGS)
+	photos=$$(cd "$(PHOTOS)" && pwd) && cd $(HERE) && $(DEV)/bin/python -m benchmarks "$$photos" $(ARGS)
 
 $(RUN)/installed $(BENCH)/plain/installed: PACKAGES = -e $(HERE)
 $(DEV)/installed: PACKAGES = -e "$(HERE)[dev]"
-$(SIMD)/installed $(BENCH)/simd/installed: PACKAGES = -e "$(HERE)[dicom,heif,tiff]" pytest pyvips pyvips-binary
+$(SIMD)/installed $(BENCH)/simd/installed: PACKAGES = -e "$(HERE)[dicom,heif,tiff]" pytest pytest-xdist pyvips pyvips-binary
 $(SIMD)/installed $(BENCH)/simd/installed: THEN = sh $(HERE)/.ci/pillow-simd $(@D)
 $(VISION)/installed: PACKAGES = -e $(HERE) pytest torch==2.14.1 torchvision==0.29.1 timm fastai
 $(BENCH)/peers/installed: PACKAGES = imagecodecs joblib nvidia-dali-cuda120 opencv-python-headless pillow pydicom pyvips pyvips-binary

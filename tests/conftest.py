@@ -1,3 +1,4 @@
+import compileall
 import os
 from pathlib import Path
 
@@ -19,6 +20,11 @@ ROOT = Path(__file__).parent.parent
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Or importing albumentations would ask the internet for its latest version.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+
+
+def pytest_sessionstart():
+    """Where Python is told to write no bytecode, each process of a test would compile it anew."""
+    compileall.compile_dir(ROOT / "pipeprep", quiet=2)
 
 
 @pytest.fixture(autouse=True)

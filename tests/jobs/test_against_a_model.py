@@ -13,7 +13,6 @@ from pipeprep.files import tree
 from tests.drawing import number_in, put
 from tests.helpers import bytes_of, flip
 
-STEPS = int(os.environ.get("PIPEPREP_MODEL_STEPS", 60))
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate")
 
 
@@ -129,12 +128,14 @@ class World:
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="kills a forked child")
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("seed", range(3))
-def test_the_store_follows_the_model(path, seed, monkeypatch):
+@pytest.mark.parametrize(
+    ("seed", "steps"), [(0, 60), (1, 60), (2, 60), pytest.param(3, 600, marks=pytest.mark.long)]
+)
+def test_the_store_follows_the_model(path, seed, steps, monkeypatch):
     monkeypatch.setattr(tree, "_SETTLED_NS", 0)  # So that the cache of file times is in play.
     world = World(path, seed)
     actions = ["add", "change", "swap", "remove", "relabel", "damage", "kill", "pack"]
-    for action in world.random.choices(actions, [3, 2, 2, 1, 2, 1, 3, 4], k=STEPS):
+    for action in world.random.choices(actions, [3, 2, 2, 1, 2, 1, 3, 4], k=steps):
         getattr(world, action)()
     world.pack()
     assert sorted(entry.name for entry in Path().iterdir()) == ["in", "t.csv", path.name]

@@ -1,4 +1,4 @@
-"""Kills, Ctrl-C, full disks and second writers. PIPEPREP_KILLS sets the kills for each output."""
+"""Kills, Ctrl-C, full disks and second writers."""
 
 import os
 import shutil
@@ -18,7 +18,6 @@ from tests.helpers import PIPEPREP, bytes_of, cli, flip, packed
 from tests.servers import has_journalled, start, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
-KILLS = int(os.environ.get("PIPEPREP_KILLS", 3))
 OUTPUTS = ["s.h5", "s.npy", "s.tfrec", "small"]
 COUNT = 400
 
@@ -115,13 +114,14 @@ def test_a_kill_before_each_step_on_disk(name, kind):
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
-def test_kills_at_random_moments(photos, name):
+@pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.long)])
+def test_kills_at_random_moments(photos, name, kills):
     job(name, "old", size=20)
     job(name, "clean")
     random, killed = np.random.default_rng(OUTPUTS.index(name)), 0
     working = Path("out/small/.pipeprep-work" if name == "small" else f"out/.{name}.pipeprep")
     span = 0.8
-    while killed < KILLS:
+    while killed < kills:
         had_old = bool(killed % 2)
         shutil.rmtree("out", ignore_errors=True)
         if had_old:
