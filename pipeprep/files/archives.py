@@ -28,7 +28,7 @@ class Archive(Tree):
         self.path, self.label = os.path.abspath(path), label
         self.prefix = inner + "/" if inner else ""
         self.root_names = tuple(filter(None, inner.split("/")))
-        self._outside: dict[str, File] = {}  # the dot-files beyond the prefix
+        self._outside: dict[str, File] = {}  # the records of `resize` that lie outside the prefix
 
     def above(self, name: str) -> list[File]:
         depths = range(1, len(self.root_names) + 1)

@@ -1,4 +1,4 @@
-"""A folder on a local disk."""
+"""A folder on a local disk. A file's `place` is None, or says why it cannot be read."""
 
 import errno
 import os
@@ -12,9 +12,9 @@ from pipeprep.files.names import from_system, to_system
 from pipeprep.files.tree import UNKNOWN, File, Tree, Unreachable, file_token
 from pipeprep.model.errors import DataError
 from pipeprep.model.wording import printable
+from pipeprep.system.disk import BINARY
 
 _NOT_A_FILE = "not a regular file"
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Folder(Tree):
@@ -43,10 +43,8 @@ class Folder(Tree):
                     status = entry.stat()
                 except OSError as error:
                     dangling = error.errno == errno.ENOENT and os.path.islink(entry.path)
-                    yield (
-                        File(name, 0, "a link to nothing" if dangling else str(error.strerror)),
-                        UNKNOWN,
-                    )
+                    cause = "a link to nothing" if dangling else str(error.strerror)
+                    yield File(name, 0, cause), UNKNOWN
                     continue
                 if stat.S_ISREG(status.st_mode):
                     if not own.startswith("._"):
@@ -78,8 +76,8 @@ class Folder(Tree):
 
     @staticmethod
     def read_path(path: str, size: int, most: int | None) -> bytes:
-        # Three system calls, where open().read() makes seven, each a hand-over of the GIL.
-        descriptor = os.open(path, _READ_ONLY)
+        # This makes three system calls and open().read() seven. Each must win the GIL back.
+        descriptor = os.open(path, os.O_RDONLY | BINARY)
         try:
             data = os.read(descriptor, size + 1 if most is None else most)
             while most is None and len(data) < size and (more := os.read(descriptor, size)):

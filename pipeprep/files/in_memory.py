@@ -1,4 +1,4 @@
-"""Files that carry their own content, as their `place`."""
+"""Files that are in memory already. The `place` of each holds its bytes."""
 
 from collections.abc import Iterator
 

@@ -66,7 +66,7 @@ class Paths(Tree):
         return os.path.join(self._working_folder, os.path.expanduser(to_system(name)))
 
     def _resize_record(self) -> ResizeRecord | None:
-        """That of the resized folders which hold the files, with the names as they were given."""
+        """One record for the files that lie in resized folders, under the names given here."""
 
         @cache
         def nearest(folder: str) -> tuple[str, ResizeRecord] | None:
@@ -77,7 +77,10 @@ class Paths(Tree):
                 return "", ResizeRecord.parse(Path(path).read_bytes(), printable(path))
             parent, own = os.path.split(folder)
             found = nearest(parent) if own else None
-            return found and (f"{found[0]}{from_system(own)}/", found[1])
+            if found is None:
+                return None
+            prefix, record = found
+            return f"{prefix}{from_system(own)}/", record
 
         first, files = None, {}
         for name in self._names:

@@ -1,7 +1,6 @@
 """Whether `pipeprep resize` made a source, in whole or as part of a larger folder."""
 
 import posixpath
-from bisect import bisect
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,19 +9,19 @@ from functools import cached_property
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRecord, unfinished
-from pipeprep.files.tree import File, Tree
+from pipeprep.files.tree import File, Tree, span_under
 from pipeprep.imaging.registry import split_suffix
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError
 from pipeprep.model.wording import printable
 
-_SAMPLED = 16  # files read to tell a folder's sources from strangers of the same names
+_SAMPLED = 16  # how many files are hashed, to tell a folder's sources from others of their names
 
 
 def read_records(
     tree: Tree, files: list[File], images: Iterable[File]
 ) -> tuple[ResizeRecord | None, tuple[str, ...]]:
-    """(the records as one, with names relative to the tree; the folders to pass over).
+    """Returns the records as one, with names relative to the tree, and the folders to pass over.
 
     `files` are the records and unfinished marks found in the tree and above it.
     """
@@ -37,10 +36,13 @@ def read_records(
             continue
         if name == UNFINISHED_NAME:
             raise unfinished(printable(posixpath.normpath(tree.path_of(folder))))
+        # A record above the tree has longer names than the tree does, and one inside has shorter.
         strip = "".join(part + "/" for part in tree.root_names[len(tree.root_names) - depth :])
-        add = "" if depth or not folder else folder + "/"
+        add = folder + "/" if folder and not depth else ""
         ours = {
-            add + n[len(strip) :]: made for n, made in record.files.items() if n.startswith(strip)
+            add + path.removeprefix(strip): made
+            for path, made in record.files.items()
+            if path.startswith(strip)
         }
         if not ours:
             continue
@@ -58,12 +60,13 @@ class _Sources:
         self._hashes: dict[str, int | None] = {}
 
     def lie_around(self, folder: str, record: ResizeRecord) -> bool:
-        """Whether a folder that was written inside its source is still there, as a mere copy.
+        """Whether a folder that was written inside its source still has that source around it.
 
-        One that was moved away from its source is data like any other. The record cannot know.
+        Then it only holds copies, and is passed over. If it has been moved since, it is data like
+        any other. Its record cannot say which, so the images around it are looked at.
         """
-        start, end = bisect(self._names, folder + "/"), bisect(self._names, folder + "0")
-        copies = [name[len(folder) + 1 :] for name in self._names[start:end]]
+        inside = span_under(folder, self._names)
+        copies = [name.removeprefix(folder + "/") for name in self._names[inside]]
         namesakes = self._namesakes(folder, copies)
         mostly_there = 2 * len(namesakes) >= len(copies)
         # An unfinished folder lists no hashes, and those of channels are not of single files.
@@ -71,7 +74,7 @@ class _Sources:
         made_from = {file.source for file in record.files.values()}
         if mostly_there and (not copies or by_name_alone or self._any_is(namesakes, made_from)):
             return True
-        others = self._names[:start] + self._names[end:]
+        others = self._names[: inside.start] + self._names[inside.stop :]
         if not namesakes and not self._any_is(others, made_from):
             return False
         raise DataError(

@@ -16,7 +16,7 @@ UNFINISHED_NAME = ".pipeprep-unfinished"
 
 
 class ResizedFile(NamedTuple):
-    """These are members of an index entry."""
+    """What the record keeps of each file. The names are those of `INDEX_ENTRY`."""
 
     checksum: int
     source: int  # the hash of what it was made from

@@ -1,4 +1,7 @@
-"""A folder inside a tar file, plain or compressed."""
+"""A folder inside a tar file, plain or compressed.
+
+A file's `place` is its offset, or -1 for a broken link, and its first bytes if those were kept.
+"""
 
 import bz2
 import errno
@@ -6,12 +9,11 @@ import lzma
 import posixpath
 import tarfile
 import threading
-from bisect import bisect
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from pipeprep.files.archives import Archive, normal_name
-from pipeprep.files.tree import File, Unreachable
+from pipeprep.files.tree import File, Unreachable, span_under
 from pipeprep.imaging.registry import HEAD_BYTES, IMAGE_SUFFIXES, split_suffix
 from pipeprep.system.accelerated import gzip
 
@@ -78,11 +80,12 @@ def _through_links(files: dict[str, File], links: dict[str, str]) -> Iterator[Fi
             return
         names, pending, links = sorted(files), links, {}
         for name, target in pending.items():
-            inside = names[bisect(names, target + "/") : bisect(names, target + "0")]
+            inside = names[span_under(target, names)]
+            # A link that leads to or through another link is left for the next round.
             waits = target in pending or (
                 inside and any(other.startswith(target + "/") for other in pending)
             )
-            if name.startswith(target + "/") or target == ".":
+            if name.startswith(target + "/") or target == ".":  # It leads to its own parent.
                 continue
             if waits or not (inside or target in files):
                 links[name] = target

@@ -1,8 +1,14 @@
-"""The contract between a place that holds files and everything that reads them."""
+"""The contract between a place that holds files and everything that reads them.
+
+Each file comes with a *token*: a number made from its name, size and times, which changes whenever
+its content may have. A file with the token that it had in the last run need not be read again. The
+token is UNKNOWN where no such promise can be made.
+"""
 
 import os
 import time
 from abc import ABC, abstractmethod
+from bisect import bisect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -17,13 +23,13 @@ _SETTLED_NS = 2_000_000_000
 
 
 class File(NamedTuple):
-    name: str  # relative, with forward slashes, and spelled as `names` describes
+    name: str  # relative, with forward slashes, and spelled as files/names.py describes
     size: int
     place: Any = None  # what else its tree needs to read it; small and picklable
 
 
 class Unreachable(OSError):
-    """A name that leads nowhere, so that it may stand for a file or for a whole folder."""
+    """A name that leads nowhere, such as a broken link. It may have been a whole folder."""
 
 
 class Tree(ABC):
@@ -36,7 +42,7 @@ class Tree(ABC):
 
     @abstractmethod
     def walk(self) -> Iterator[tuple[File, int]]:
-        """Each file that is not litter, with a token that changes whenever its content may have."""
+        """Each file that is not litter, with its token."""
 
     @abstractmethod
     def read(self, file: File, most: int | None = None) -> bytes:
@@ -68,3 +74,8 @@ def file_token(path: str, status: os.stat_result) -> int:
     # or pointing a link elsewhere, changes none of their times. A listing on Windows lacks it.
     inode = status.st_ino or os.stat(path).st_ino
     return token(f"{path} {inode} {status.st_size} {status.st_mtime_ns} {changed}")
+
+
+def span_under(folder: str, sorted_names: list[str]) -> slice:
+    """Where the names inside a folder lie. "0" is the character that follows "/"."""
+    return slice(bisect(sorted_names, folder + "/"), bisect(sorted_names, folder + "0"))

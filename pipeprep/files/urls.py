@@ -74,7 +74,7 @@ def files_under(filesystem: Any, folder: str, url: str) -> dict[str, Info]:
 
 
 def _walked(filesystem: Any, folder: str, url: str) -> list[Info]:
-    """fsspec's own walk passes over a folder that fails to answer, as if it were empty."""
+    """Not fsspec's own walk, which takes a folder that fails to answer for an empty one."""
     files = []
     for info in retried(partial(filesystem.ls, folder, detail=True), url):
         name = info["name"].removeprefix(folder).removesuffix("/")
@@ -126,7 +126,7 @@ def version(info: Info) -> str:
 
 
 def retried(request: Callable[[], T], url: str) -> T:
-    """Ride out an outage. FileNotFoundError passes through, since it is an answer."""
+    """Ride out an outage. A missing file is not tried again, and raises FileNotFoundError."""
     pauses = iter(_PAUSES_S)
     while True:
         try:

@@ -72,6 +72,7 @@ class Zip(Archive):
             raise OSError(errno.EIO, "encrypted, or compressed by a method other than deflate")
         wanted = file.size if most is None else min(most, file.size)
         with open(self.path, "rb", buffering=0) as archive:
+            # The member's header ends in the lengths of its name and extra field, which follow it.
             archive.seek(offset + 26)
             archive.seek(sum(struct.unpack("<HH", archive.read(4).ljust(4))), os.SEEK_CUR)
             data = archive.read(min(packed_size, 2 * wanted + 4096))

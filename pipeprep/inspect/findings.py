@@ -23,7 +23,9 @@ class Checked:
             states.append("damaged" if self.recognised else "failed")
         if self.changes:
             states.append("differs from its inputs")
-        lines = [f"{self.path}: {', and '.join(states) or 'ok, ' + counted(self.images, 'image')}"]
+        if not states:
+            states.append(f"ok, {counted(self.images, 'image')}")
+        lines = [f"{self.path}: {', and '.join(states)}"]
         lines += fault_lines(self.faults + self.changes)
         return "\n".join(lines + [paragraph(note, "  ") for note in self.notes])
 
@@ -34,7 +36,7 @@ class VerifyReport(Report):
     notes: list[str]  # how the stores relate; never a failure
     shared: list[dict[str, Any]]
     seconds: float
-    failures: list[str] = field(default_factory=list)  # what --strict does not let pass as a note
+    failures: list[str] = field(default_factory=list)  # the notes that --strict makes failures
 
     @property
     def ok(self) -> bool:

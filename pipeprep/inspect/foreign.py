@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from pipeprep.imaging.registry import IMAGE_SUFFIXES, image_kind, open_picture
 from pipeprep.model import limits
 from pipeprep.model.errors import BadImage, Fault
 from pipeprep.store.formats.tf_example import byte_features, masked_crc
+from pipeprep.system.progress import Advance
 
 _COUNT_IN_NAME = re.compile(r"-([0-9]+)\.tfrec")
 # a.tfrec, a.tfrecords.gz, a.record-00000-of-00002 and train-00000-of-00002, but no a.tfrec.idx
@@ -45,7 +46,7 @@ def record_files(path: Path) -> list[Path]:
     ]
 
 
-def check_records(files: list[Path], advance: Callable[[int], object]) -> ForeignCheck:
+def check_records(files: list[Path], advance: Advance) -> ForeignCheck:
     check = ForeignCheck()
     for file in files:
         count = 0

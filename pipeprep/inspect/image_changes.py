@@ -27,7 +27,7 @@ def source_changes(
     progress: Progress,
     masks: str | None,
 ) -> list[Fault]:
-    """Every file is read: this is the check that does not trust file times."""
+    """Every file is read and hashed, since unlike an update this does not trust file times."""
     tree = open_origin(source, contents.options.get("id", contents.labels.id_column), text_encoding)
     if isinstance(tree, StoreRows):
         return _store_changes(contents, tree)
@@ -51,7 +51,8 @@ def source_changes(
     rows, left_out = len(contents), contents.left_out
     changed = np.zeros(len(ids), bool)
     changed[:rows] = hashes[:rows] != contents.rows["source"]
-    if len(left_out):  # A store lists its skipped sources' hashes there; a resized folder does not.
+    # The ids past `rows` were skipped as bad. A store, unlike a resized folder, keeps their hashes.
+    if len(left_out):
         changed[rows:] = (found[rows:] >= 0) & ~np.isin(hashes[rows:], left_out)
     changes = _changed_or_removed(ids, changed, found)
     if folder:
@@ -69,7 +70,7 @@ def source_changes(
 
 
 def _store_changes(contents: Contents, source: StoreRows) -> list[Fault]:
-    """Rows carry the hashes of their originals. Those that were copied have equal checksums too."""
+    """Compare the hashes of the rows' originals and, for rows that were copied, their checksums."""
     theirs, (_, samples) = source.contents, source.samples()
     kinds = [[field.name for field in one.schema] for one in (contents, theirs)]
     if contents.steps[: len(theirs.steps)] != theirs.steps or kinds[0] != kinds[1]:

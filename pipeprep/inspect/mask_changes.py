@@ -78,7 +78,7 @@ def run_changes(contents: Contents, rows: FieldRows) -> tuple[list[Fault], Table
         changes = [Fault(f"column {name}", "was removed from the table") for name in lost]
         return changes, *without_columns(rows, [n for n in columns if n not in lost], False)
     changes = []
-    if columns and "masks" not in recorded:  # Otherwise a resized folder lies in between.
+    if columns and "masks" not in recorded:  # With both, it came from a resized folder's files.
         ids, listed_now = texts(contents.labels.ids), set(rows.table.ids)
         hashes = run_files(rows, ids, recorded["rle"], recorded["rle_class"]).tokens
         changes = [

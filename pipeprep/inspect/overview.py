@@ -77,14 +77,7 @@ class Overview(Report):
             lines.append(entry("folds", f"{len(self.folds)}{grouped} ({sizes})"))
         if self.columns:
             lines.append(entry("columns", str(len(self.columns))))
-            kinds = [
-                (
-                    c["name"],
-                    c["type"] + (f", {counted(c['blanks'], 'blank')}" if c["blanks"] else ""),
-                )
-                for c in self.columns
-            ]
-            lines += _aligned(kinds, 60)
+            lines += _aligned([(one["name"], _type_and_blanks(one)) for one in self.columns], 60)
         lines.append(entry("converted", tally_text(self.conversions) or "nothing"))
         lines.append(entry("skipped", f"{len(self.skipped):,}"))
         lines += ["  " + line for line in fault_lines(self.skipped, _MOST_LINES)]
@@ -92,10 +85,8 @@ class Overview(Report):
 
     def _duplicate_lines(self) -> list[str]:
         sets = self.duplicates
-        identical, conflicts = (
-            sum(one.identical for one in sets),
-            sum(one.conflicting for one in sets),
-        )
+        identical = sum(one.identical for one in sets)
+        conflicts = sum(one.conflicting for one in sets)
         counts = []
         if identical:
             counts.append(f"{counted(identical, 'set')} of identical images")
@@ -104,14 +95,15 @@ class Overview(Report):
         if conflicts:
             counts.append(f"{conflicts:,} with conflicting labels")
         lines = [entry("duplicates", ", ".join(counts) or "0")]
-        for found in self.duplicates[:_MOST_LINES]:
-            pairs = zip(found.ids, found.labels, strict=True)
-            names = (
-                [f"{name} ({label})" for name, label in pairs] if found.conflicting else found.ids
-            )
+        for found in sets[:_MOST_LINES]:
+            names = found.ids
+            if found.conflicting:
+                names = [
+                    f"{name} ({label})" for name, label in zip(names, found.labels, strict=True)
+                ]
             lines.append(entry("", listed(names, 6) + ("" if found.identical else " (near)")))
-        if len(self.duplicates) > _MOST_LINES:
-            lines.append(entry("", f"and {len(self.duplicates) - _MOST_LINES:,} more (see --json)"))
+        if len(sets) > _MOST_LINES:
+            lines.append(_and_more(len(sets) - _MOST_LINES))
         return lines
 
 
@@ -166,6 +158,12 @@ def _with_signatures(stored: Stored) -> Stored:
     return stored
 
 
+def _type_and_blanks(column: dict[str, Any]) -> str:
+    if column["blanks"]:
+        return f"{column['type']}, {counted(column['blanks'], 'blank')}"
+    return str(column["type"])
+
+
 def _column_type(cells: Array) -> str:
     if is_text(cells):
         return "text"
@@ -195,7 +193,10 @@ def _class_counts(labels: Labels) -> dict[str, int]:
         return dict(zip(classes, counts.tolist(), strict=False))
     _, rows, counts = np.unique(np.asarray(labels.targets), return_index=True, return_counts=True)
     present = dict(zip(map(labels.name_of_target, rows), counts.tolist(), strict=True))
-    return dict.fromkeys(classes if len(classes) <= 2 * len(present) + 10 else [], 0) | present
+    # Empty classes are listed too, unless they are most of a long list, as with sparse integers.
+    if len(classes) > 2 * len(present) + 10:
+        return present
+    return dict.fromkeys(classes, 0) | present
 
 
 def _aligned(pairs: list[tuple[str, str]], most: int) -> list[str]:
@@ -205,8 +206,12 @@ def _aligned(pairs: list[tuple[str, str]], most: int) -> list[str]:
         f"{'':14}{name:<{width}}  {text}" for name, (_, text) in zip(names, pairs, strict=False)
     ]
     if len(pairs) > most:
-        lines.append(entry("", f"and {len(pairs) - most:,} more (see --json)"))
+        lines.append(_and_more(len(pairs) - most))
     return lines
+
+
+def _and_more(count: int) -> str:
+    return entry("", f"and {count:,} more (see --json)")
 
 
 def _flags(step: Recipe) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pipeprep.imaging.pixels import as_image, full_scale, on_white, to_dtype
-from pipeprep.model.arrays import Array, texts
+from pipeprep.model.arrays import Array, split_by, texts
 from pipeprep.model.masks import MaskRules
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.wording import printable
@@ -45,14 +45,16 @@ def contact_sheet(store: Store) -> Image.Image:
         if store.masks:
             tile = _with_mask(tile, store.masks[row], store.masks.rules)
         sheet.paste(tile, (left, top + _TILE - tile.height))
-        captions = (store.labels.name_of_target(row), "black"), (name, (90, 90, 90))
-        for line, (text, color) in enumerate(captions[not captions[0][0] :]):
+        captions = [(name, "#5a5a5a")]
+        if target := store.labels.name_of_target(row):
+            captions.insert(0, (target, "black"))
+        for line, (text, color) in enumerate(captions):
             pen.text((left, top + _TILE + 2 + 14 * line), _shortened(text, font), color, font)
     return sheet
 
 
 def _chosen_rows(store: Store) -> list[int]:
-    """Spread evenly through each class, class by class."""
+    """A few rows of each class, spread evenly through it."""
     labels = store.labels
     classes: Array | None
     if sets := labels.label_sets():
@@ -60,9 +62,9 @@ def _chosen_rows(store: Store) -> list[int]:
     else:
         rows, classes = np.arange(len(store)), labels.class_of_rows()
     members = []
-    if classes is not None and len(classes):
+    if classes is not None:
         order = np.argsort(classes, kind="stable")
-        members = np.split(rows[order], np.flatnonzero(np.diff(classes[order])) + 1)
+        members = split_by(rows[order], classes[order])
     each = math.ceil(_TILES / max(1, len(members)))
     chosen: dict[int, None] = {}
     for rows in members[:_MOST_TILES] or [np.arange(len(store))]:
@@ -71,7 +73,7 @@ def _chosen_rows(store: Store) -> list[int]:
 
 
 def _plane_names(recipe: Recipe) -> tuple[str, ...]:
-    """Three bands or windows are shown as red, green and blue, and other numbers as stains."""
+    """A name for each channel that gets a tint. Three bands or windows need none: they are RGB."""
     if recipe.channels or recipe.planes == 3:
         return recipe.channels
     return ("",) * recipe.planes
@@ -97,20 +99,17 @@ def _viewable(image: Array, channels: tuple[str, ...]) -> Image.Image:
 
 
 def _shortened(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> str:
-    """Ids differ at either end, so the middle goes."""
+    """Cut to the width of a tile. Ids differ at either end, so the middle is what goes."""
     # Pillow's own font has only ASCII.
     letters = (
         char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char)
     )
     text = printable("".join(letters)).encode("ascii", "backslashreplace").decode()
-    kept = min(len(text), 40)
-    while True:
-        shown = (
-            text if kept == len(text) else f"{text[: kept // 2]}..{text[len(text) - kept // 2 :]}"
-        )
-        if font.getlength(shown) <= _TILE:
-            return shown
-        kept -= 1
+    shown, half = text, min(len(text) // 2, 20)
+    while len(shown) > 42 or font.getlength(shown) > _TILE:
+        shown = f"{text[:half]}..{text[len(text) - half :]}"
+        half -= 1
+    return shown
 
 
 def _with_mask(tile: Image.Image, mask: Array, rules: MaskRules) -> Image.Image:

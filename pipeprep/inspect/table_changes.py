@@ -37,17 +37,17 @@ def label_changes(
     changes, table, is_chosen = run_changes(contents, whole)
     chosen = np.flatnonzero(is_chosen)
     table_ids = text_array(table.ids)[chosen]
+    # Each stored id's row in the table, or -1.
     rows = np.append(chosen, -1)[locate(labels.ids, table_ids)]
     changes += [Fault(name, "was removed from the table") for name in texts(labels.ids[rows < 0])]
     skipped = {fault.name for fault in contents.skipped}
-    others = [
-        name for name in texts(table_ids[locate(table_ids, labels.ids) < 0]) if name not in skipped
-    ]
+    in_store = locate(table_ids, labels.ids)
+    others = [name for name in texts(table_ids[in_store < 0]) if name not in skipped]
     changes += [
         Fault(name, "was added to the table")
         for name in not_left_out(others, contents.left_out, LEFT_OUT_ID)
     ]
-    uses = np.bincount(locate(table_ids, labels.ids) + 1, minlength=len(labels) + 1)[1:]
+    uses = np.bincount(in_store[in_store >= 0], minlength=len(labels))
     changes += [Fault(name, "is in the table twice") for name in texts(labels.ids[uses > 1])]
     stored = [
         name

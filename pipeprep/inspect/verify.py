@@ -1,4 +1,4 @@
-"""`verify`: prove outputs whole and, if asked, still true to their inputs."""
+"""`verify`: check every byte of an output and, if asked, compare it with its inputs."""
 
 import os
 import time

@@ -33,11 +33,10 @@ def text_array(texts: Sequence[str]) -> Array:
 
 def without_padding(column: Array) -> Array:
     """As Python objects, if it is text that is mostly padding."""
-    if column.dtype.kind == "S" and column.nbytes > 2 * np.char.str_len(column).sum() + 8 * len(
-        column
-    ):
-        return column.astype(object)
-    return column
+    if column.dtype.kind != "S":
+        return column
+    as_objects = 2 * np.char.str_len(column).sum() + 8 * len(column)  # a generous estimate
+    return column.astype(object) if column.nbytes > as_objects else column
 
 
 def texts(array: Array) -> list[str]:
@@ -79,6 +78,11 @@ def locate(wanted: Array, among: Array) -> Array:
     order = np.argsort(among, kind="stable")
     found = order[np.searchsorted(among[order], wanted, side="right") - 1]
     return np.where(among[found] == wanted, found, -1)
+
+
+def split_by(values: Array, keys: Array) -> list[Array]:
+    """`values` in pieces, with a new piece wherever `keys` changes. No values give no pieces."""
+    return np.split(values, np.flatnonzero(np.diff(keys)) + 1) if len(values) else []
 
 
 def check_stored_size(size: int) -> None:

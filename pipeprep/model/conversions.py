@@ -38,7 +38,7 @@ _WORDS = {
 
 
 def acceptable(bits: Array, lenient: bool) -> Array:
-    """A mask of the rows that a run may reuse: without --lenient, not those that it let in."""
+    """A mask of the rows that a run may reuse. Damaged sources are reused only with --lenient."""
     mask: Array = (bits & DAMAGED == 0) | lenient
     return mask
 

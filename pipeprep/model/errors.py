@@ -23,6 +23,11 @@ def fault_lines(faults: Sequence[Fault], shown: int | None = None) -> list[str]:
     return lines
 
 
+def of_both_kinds(first: list[Fault], second: list[Fault]) -> list[Fault]:
+    """Two lists as one, in an order that puts some of each among the ten that an error shows."""
+    return first[:5] + second[:5] + first[5:] + second[5:]
+
+
 class PipeprepError(Exception):
     """The base of every error that pipeprep raises on purpose.
 

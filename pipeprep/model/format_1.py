@@ -32,7 +32,7 @@ def upgraded_index(rows: Array, manifest: dict[str, Any]) -> Array:
 
 
 def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
-    """The record of a resized folder. Where the files' sizes vary, they stand as 0."""
+    """The record of a resized folder. Where the files' sizes vary, they are given as 0."""
     recipe = Recipe.chain_from_json(record["steps"])[-1]
     image = Field.of_image(recipe, recipe.size)
     height, width = image.size or (0, 0)

@@ -61,7 +61,9 @@ def geometry_for(stored_size: Size, orientation: int, size: Size | None, fit: st
         left, top = (width - used_width) * 0.5, (height - used_height) * 0.5
         box = (left, top, left + used_width, top + used_height)
         return Geometry(orientation, source_size, box, size, size)
-    if wide == (fit == "shorter"):
+    # "shorter" gives the size to the shorter side; "longer" and "pad" give it to the longer one.
+    height_is_set = wide if fit == "shorter" else not wide
+    if height_is_set:
         out_width = max(1, round(aspect * out_height))
     else:
         out_height = max(1, round(height / width * out_width))

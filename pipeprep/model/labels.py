@@ -36,6 +36,7 @@ class Target:
 
     @property
     def meaning(self) -> tuple[str, list[str]]:
+        """What must be equal for two stores to have the same target."""
         return self.kind, [name.casefold() for name in self.columns]
 
     def __str__(self) -> str:
@@ -90,6 +91,14 @@ class Labels:
             for name, values in self.categories.items()
         }
 
+    def check_names(self) -> None:
+        """For labels read from JSON. Raises ValueError unless each list of names is one."""
+        lists = list(self.categories.values())
+        if self.target:
+            lists += [self.target.columns, self.target.classes or []]
+        if not all(type(names) is list and set(map(type, names)) <= {str} for names in lists):
+            raise ValueError("its labels do not agree")
+
     def label_sets(self) -> MultiHot | None:
         """The targets as lists of classes, if they are rows of zeros and ones."""
         targets = self.targets
@@ -103,7 +112,11 @@ class Labels:
         )
 
     def class_of_rows(self) -> Array | None:
-        """One class a row: its own, likeliest or rarest (-1 for none). None for real values."""
+        """One class for each row, or None if the targets are real values.
+
+        For soft labels it is the likeliest class. For multi-label targets it is the row's rarest
+        class, or -1 if the row has none.
+        """
         if self.target and self.target.kind == "class":
             return np.asarray(self.targets)
         if self.target and self.target.kind == "soft":
@@ -129,7 +142,7 @@ class Labels:
         return " ".join(f"{number:.4g}" for number in value)
 
     def beside(self, own: dict[str, Array], reserved: Iterable[str] = ()) -> dict[str, Array]:
-        """A format's own fields and the columns in one namespace; clashes get a prefix."""
+        """A format's `own` arrays, then the columns, with `column_` before a name that is taken."""
         fields = dict(own)
         for name, values in self.columns.items():
             if name in own and np.array_equal(own[name], values):

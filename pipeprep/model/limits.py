@@ -10,11 +10,11 @@ TABLE_COLUMNS = 2_000
 TABLE_CELLS = 50_000_000
 # Past this, text is kept without padding, and a multi-label target as lists of class numbers.
 LARGE_ARRAY_BYTES = 64_000_000
-# The padded table of an NPY store, whose size the table file's does not bound.
+# An NPY store pads its text, so its table can be far larger than the file that it came from.
 TABLE_STORED_BYTES = 2_000_000_000
 # A text column with more values than this cannot be a one-hot feature.
 CATEGORIES = 256
-# Larger integers are quantities or codes; a list that named each number up to them would be absurd.
+# Integer targets get a class list with every number up to the largest, unless that is past this.
 NUMBERED_CLASSES = 2**18
 MANIFEST_BYTES = 512_000_000
 SHARDS = 4_096

@@ -13,7 +13,7 @@ MASK = "mask"
 
 @dataclass(frozen=True)
 class MaskRules:
-    """Those that begin with `mask_` or `rle_` are the options of these names."""
+    """The members that begin with `mask_` or `rle_` hold the options of the same names."""
 
     mask_threshold: int | None = None
     mask_colors: list[list[int]] | None = None

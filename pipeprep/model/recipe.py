@@ -40,7 +40,7 @@ class Recipe:
     from_rows: bool = False  # the step starts from a store's rows, and not from files
     window: tuple[str, ...] = ()  # each as `parse_window` gives it
     bands: tuple[int, ...] = ()  # counted from 1
-    all_bands: bool = False  # whether a file with more than `bands` is a fault
+    all_bands: bool = False  # --bands all: a file with more bands than `bands` lists is a fault
     decode: str | None = None
     decode_hash: str | None = None
 
@@ -107,7 +107,10 @@ class Recipe:
         return replace(recipe, mode=Recipe.mode) if self.planes else recipe
 
     def to_json(self) -> dict[str, Any]:
-        """Later options are written only where they are used, so older stores compare equal."""
+        """The members after `transform_hash` are left out at their defaults.
+
+        Stores of format version 1 lack them, and must still compare equal to the same recipe.
+        """
         names = list(vars(self))
         later = names[names.index("transform_hash") + 1 :]
         return {
@@ -126,7 +129,7 @@ class Recipe:
 
 
 def parse_window(text: str) -> str:
-    """In one spelling, so that equal windows compare equal. Raises ValueError or TypeError."""
+    """A --window in one spelling, so that equal ones compare equal. Raises if it is not one."""
     if str.lower(text).strip() == MINMAX:
         return MINMAX
     center, width = map(float, text.split(":"))

@@ -23,10 +23,15 @@ class Report:
 
 
 def paragraph(text: str, opening: str = "") -> str:
-    """Text wrapped for a terminal, under the end of its opening."""
-    wrapper = textwrap.TextWrapper(_WIDTH, opening, " " * len(opening), break_on_hyphens=False)
-    wrapper.break_long_words = False
-    return wrapper.fill(text)
+    """`opening` and then `text`, wrapped for a terminal, with later lines indented to match."""
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=opening,
+        subsequent_indent=" " * len(opening),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def entry(name: str, text: str) -> str:

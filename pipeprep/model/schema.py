@@ -65,7 +65,7 @@ class Field:
 
     @property
     def array_shape(self) -> tuple[int | None, ...]:
-        """A row as its users see it: a kind may record that its one channel needs no axis."""
+        """The shape of a row as users get it. A mask with one channel has no axis for it."""
         return self.shape if self.options.get("channel_axis", True) else self.shape[:2]
 
     @property

@@ -15,7 +15,7 @@ _OPENING = re.compile(re.escape(MARK) + rb'([0-9]{1,6}), "checksum": "([0-9a-f]{
 
 
 class NewerFormat(StoreError):
-    """Whole, but written by a later release."""
+    """The store is not damaged, but was written by a later release."""
 
 
 def seal(document: dict[str, Any]) -> bytes:
@@ -37,7 +37,10 @@ def unseal(data: bytes, label: str) -> dict[str, Any]:
 
 @contextmanager
 def well_formed(label: str) -> Iterator[None]:
-    """Anyone can compute a checksum, so the code that reads a manifest validates it, in this."""
+    """Turn the errors of code that reads a manifest's content into a StoreError.
+
+    Anyone can compute a checksum, so that code validates the content as well.
+    """
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError) as e:

@@ -4,20 +4,23 @@ from collections.abc import Iterable
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def byte_size(count: float) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
         if count >= scale:
-            return f"{count / scale:.{int(count < 10 * scale)}f} {unit}"
+            decimals = 1 if count < 10 * scale else 0
+            return f"{count / scale:.{decimals}f} {unit}"
     return f"{count:.0f} bytes"
 
 
 def duration(seconds: float) -> str:
     if seconds >= 120:
         return f"{seconds / 60:.1f} min"
-    return f"{seconds:.{2 if seconds < 1 else 1}f} s"
+    return f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
 
 
 def dimensions(shape: Iterable[int | None]) -> str:
@@ -27,7 +30,8 @@ def dimensions(shape: Iterable[int | None]) -> str:
 
 def listed(names: Iterable[object], most: int = 12) -> str:
     words = [printable(str(name)) for name in names]
-    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if words[most:] else "")
+    shown = ", ".join(words[:most])
+    return f"{shown} and {len(words) - most:,} more" if len(words) > most else shown
 
 
 def printable(text: str) -> str:

@@ -19,9 +19,10 @@ _TYPICAL_ASPECTS = {"shorter": 4 / 3, "longer": 3 / 4}
 
 
 class Identity(NamedTuple):
-    """Digests that are kept apart from the manifest.
+    """Digests of a store's contents, which are kept outside its manifest.
 
-    When that is lost, a repair can still be told from another job that would replace the store.
+    If the manifest is damaged, they still show whether a pack would repair this store or replace
+    it with a different one.
     """
 
     job: str  # of the recipe, the ids, and the meaning of the labels
@@ -33,7 +34,7 @@ class Identity(NamedTuple):
     @classmethod
     def parse(cls, data: bytes) -> "Identity | None":
         found = re.match(rb"([0-9a-f]{16}) ([0-9a-f]{16})", data)
-        return found and cls(found[1].decode(), found[2].decode())
+        return cls(found[1].decode(), found[2].decode()) if found else None
 
 
 @dataclass(frozen=True)

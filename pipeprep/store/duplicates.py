@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.signature import SIGNATURE_BYTES, SignatureCollector
-from pipeprep.model.arrays import Array, locate, texts
+from pipeprep.model.arrays import Array, locate, split_by, texts
 from pipeprep.model.errors import StoreError
 from pipeprep.model.labels import Labels
 from pipeprep.model.schema import Field
@@ -47,7 +47,7 @@ def duplicate_sets(entries: Array, labels: Labels, signatures: Array) -> list[Du
     repeated = np.flatnonzero(np.bincount(sets)[sets] > 1)
     repeated = repeated[np.argsort(sets[repeated], kind="stable")]
     found = []
-    for rows in filter(len, np.split(repeated, np.flatnonzero(np.diff(sets[repeated])) + 1)):
+    for rows in split_by(repeated, sets[repeated]):
         found.append(
             Duplicates(
                 texts(labels.ids[rows]),

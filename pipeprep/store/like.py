@@ -46,33 +46,30 @@ def read_like(location: str) -> Contents:
     label = urls.redacted(location)
     if is_store_name(Path(label)):
         return _described(description_of(open_whole(local_store(location)).contents))
-    try:
-        if Path(location).is_dir():
-            raise ValueError
-        return _described(json.loads(read_file(location, limits.MANIFEST_BYTES))["like"])
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        if isinstance(error, UsageError):
+    if not Path(location).is_dir():
+        data = read_file(location, limits.MANIFEST_BYTES)
+        try:
+            return _described(json.loads(data)["like"])
+        except UsageError:  # Its recipe is not valid, and this error says why.
             raise
-        raise UsageError(
-            f"--like {label} is neither a store nor what `pipeprep info --json` prints",
-            advice="Make the file with: pipeprep info train.h5 --json > train.json",
-        ) from None
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            pass
+    raise UsageError(
+        f"--like {label} is neither a store nor what `pipeprep info --json` prints",
+        advice="Make the file with: pipeprep info train.h5 --json > train.json",
+    )
 
 
 def _described(given: dict[str, Any]) -> Contents:
     steps = Recipe.chain_from_json(given["steps"])
     schema = tuple(map(Field.from_json, given["fields"]))
     target = Target(**given["target"]) if given["target"] else None
-    lists = [*given["categories"].values()]
-    if target:
-        lists += [target.columns, target.classes or []]
-    if (target and not (target.kind in _TARGET_KINDS and target.columns)) or not all(
-        type(names) is list and set(map(type, names)) <= {str} for names in lists
-    ):
+    if target and not (target.kind in _TARGET_KINDS and target.columns):
         raise ValueError("its labels do not agree")
     steps[-1].check_shape((*(schema[0].size or (1, 1)), schema[0].depth))
-    # One blank row carries the types.
+    # The result has one blank row, so that its arrays have the store's types and shapes.
     columns = {name: np.zeros(1, _COLUMN_TYPES[kind]) for name, kind in given["columns"].items()}
     targets = np.zeros((1, *given["target_shape"])) if target else None
     labels = Labels(np.zeros(1, "S1"), columns, None, target, targets, given["categories"])
+    labels.check_names()
     return Contents(steps, schema, labels, np.zeros((1, len(schema)), INDEX_ENTRY))

@@ -20,7 +20,7 @@ from pipeprep.store.contents import Contents
 
 REPAIR = "Run the same `pipeprep pack` again to repair it."
 COLUMN_PREFIX = "labels/"
-# An array with a partner of this prefix is flat, and the partner says where each row starts in it.
+# Rows of different lengths lie end to end in the array `x`, and `starts/x` says where each begins.
 STARTS_PREFIX = "starts/"
 _RECORD_TYPES = {"index": INDEX_ENTRY, "row": format_1.ROW}
 _PLAIN_TYPES = re.compile(r"<[iu]8|<f[48]|\|u1|\|S[1-9][0-9]{0,8}")
@@ -82,7 +82,7 @@ def manifest_of(
 def read_arrays(
     manifest: dict[str, Any], path: Path, base: int, leave_out: tuple[str, ...]
 ) -> tuple[dict[str, Array], list[str]]:
-    """The arrays, and the names of the damaged ones, which stand as zeros."""
+    """The arrays, and the names of the damaged ones, which are filled with zeros."""
     room = path.stat().st_size if path.is_file() else 0
     arrays, damaged = {}, []
     for name, entry in manifest["arrays"].items():
@@ -112,7 +112,7 @@ def read_arrays(
 
 
 def contents_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Contents:
-    """Raises ValueError and its kin on anything that pipeprep would not have written."""
+    """Run this under `well_formed`: it raises on anything that pipeprep would not have written."""
     signatures = arrays.get("signatures")
     contents = Contents(
         Recipe.chain_from_json(manifest["steps"]),
@@ -157,17 +157,16 @@ def _labels_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Labels:
         targets = MultiHot(indices, starts, len(manifest["target"]["classes"]))
         if indices.dtype != np.int64 or not ((indices >= 0) & (indices < targets.width)).all():
             raise ValueError("a target names no class")
-    lists = [*manifest["categories"].values()]
-    lists += [target.columns, target.classes or []] if target else []
     if not (
         is_text(ids)
         and all(c.shape == (len(ids),) and c.dtype.kind != "V" for c in [ids, *columns.values()])
         and (targets is None) == (target is None)
         and (targets is None or (len(targets) == len(ids) and targets.dtype.kind in "if"))
-        and all(type(names) is list and set(map(type, names)) <= {str} for names in lists)
     ):
         raise ValueError("its labels do not agree")
-    return Labels(ids, columns, manifest["id_column"], target, targets, manifest["categories"])
+    labels = Labels(ids, columns, manifest["id_column"], target, targets, manifest["categories"])
+    labels.check_names()
+    return labels
 
 
 def _cells(name: str, arrays: dict[str, Array]) -> Array:
@@ -191,7 +190,7 @@ def check_bounds(contents: Contents, part_sizes: list[int]) -> None:
     sizes, index = np.array(part_sizes, np.uint64), contents.index
     offset, length, lead, trail = (index[name] for name in ("offset", "length", "lead", "trail"))
     if (
-        (offset | length).max() >= 2**56
+        max(offset.max(), length.max()) >= 2**56  # so that the sums below cannot overflow
         or (lead > offset).any()
         or (offset + length + trail > sizes[index["part"]]).any()
         or (lead + length + trail).sum(dtype=float) > sizes.sum(dtype=float)
@@ -202,10 +201,8 @@ def check_bounds(contents: Contents, part_sizes: list[int]) -> None:
         decoded = height * width * field.pixel_bytes
         stored = entries["length"].astype(np.int64)
         if (
-            not 0
-            < min(height.min(), width.min())
-            <= max(height.max(), width.max())
-            <= limits.OUTPUT_SIDE
+            min(height.min(), width.min()) < 1
+            or max(height.max(), width.max()) > limits.OUTPUT_SIDE
             or decoded.max() > limits.ROW_BYTES
             or (field.size and ((height != field.size[0]) | (width != field.size[1])).any())
             or (stored != decoded if field.encoding == "raw" else stored == 0).any()

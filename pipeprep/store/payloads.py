@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.model.arrays import Array
+from pipeprep.model.arrays import Array, split_by
+from pipeprep.system.progress import Advance
 
 # Small enough to be hashed while still in the processor's cache.
 _SPAN_BYTES = 1 << 19
@@ -22,14 +23,14 @@ def frame_checksum(before: bytes, after: bytes) -> int:
 def damaged_payloads(
     part_path: Callable[[int], str | Path],
     index: Array,
-    advance: Callable[[int], object] | None = None,
+    advance: Advance | None = None,
 ) -> Array:
     """A mask, of the shape of `index`, of the payloads that are missing or altered."""
     damaged = np.ones(index.shape, bool)
     for field, entries in enumerate(index.T):
         order = np.lexsort((entries["offset"], entries["part"]))
-        for members in np.split(order, np.flatnonzero(np.diff(entries["part"][order])) + 1):
-            path = part_path(int(entries["part"][members[0]])) if len(members) else ""
+        for members in split_by(order, entries["part"][order]):
+            path = part_path(int(entries["part"][members[0]]))
             if os.path.isfile(path):
                 ends = sum(entries[name][members] for name in ("offset", "length", "trail"))
                 present = members[ends <= os.path.getsize(path)]
@@ -39,8 +40,9 @@ def damaged_payloads(
 
 
 def _damaged_in_file(
-    path: str | Path, rows: Array, members: Array, advance: Callable[[int], object] | None
+    path: str | Path, rows: Array, members: Array, advance: Advance | None
 ) -> Array:
+    """`members` are in the order of the file, and are read a span of neighbours at a time."""
     offsets, lengths, leads, trails = (
         rows[name][members].astype(np.int64) for name in ("offset", "length", "lead", "trail")
     )
@@ -78,8 +80,7 @@ def _damaged_in_file(
 
 def runs_of(lengths: Array) -> list[Array]:
     """The positions of these payloads, in runs that are small enough to hold in memory."""
-    run_of = np.cumsum(lengths) // _RUN_BYTES
-    return list(filter(len, np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(run_of)) + 1)))
+    return split_by(np.arange(len(lengths)), np.cumsum(lengths) // _RUN_BYTES)
 
 
 def read_payloads(part_path: Callable[[int], str | Path], entries: Array) -> list[bytes | None]:

@@ -37,7 +37,7 @@ def sync(path: Path | str) -> None:
 
 
 def sync_many(folder: Path, paths: Iterable[str]) -> None:
-    """Linux flushes a thousand small files with one call, where a call each would stall a disk."""
+    """Flush many files under `folder`. Linux can do it in one call, which is much quicker."""
     if sys.platform != "linux":
         for path in paths:
             sync(path)
@@ -53,13 +53,13 @@ def sync_many(folder: Path, paths: Iterable[str]) -> None:
 
 
 def rename(source: Path | str, target: Path | str) -> None:
-    """`os.replace`, patient with whatever holds either of the two open."""
+    """`os.replace`, which waits a few seconds if a program has either of the two open."""
     if not _once_free(lambda: os.replace(source, target)):
         raise _held_open(target if os.path.exists(target) else source)
 
 
 def remove(path: Path) -> None:
-    """Delete a file or a whole folder if it is there, with the same patience."""
+    """Delete a file or a whole folder if it is there, waiting as `rename` does."""
     if not _once_free(
         lambda: shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     ):

@@ -1,4 +1,4 @@
-"""Memory: how much there is, reusing it, and taking turns where an image each would not fit."""
+"""Memory: how much there is, reusing it, and making threads take turns at very large images."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ def physical_memory() -> int:
     if sys.platform == "win32":
         import ctypes
 
-        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, then the total
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, then the total RAM
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
         return int(status[1])
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -53,9 +53,10 @@ def container_limits(root: Path) -> Iterator[int]:
 
 @cache
 def reuse_large_blocks() -> None:
-    """Have glibc recycle image-sized blocks, where it would map and fault in new pages for each.
+    """Make glibc reuse image-sized blocks of memory, which is faster than mapping new ones.
 
-    It does so for any size up to that of the largest block, under 32 MiB, that has been freed.
+    It reuses blocks up to the size of the largest that has been freed, if that was under 32 MiB.
+    So allocate such a block, and drop it.
     """
     np.empty(31 << 20, np.uint8)
 

@@ -18,13 +18,13 @@ def copy_permissions(old: Path | str, new: Path | str) -> None:
         os.chown(new, -1, status.st_gid)
         os.chown(new, status.st_uid, -1)  # Only root may.
     with suppress(OSError):
-        shutil.copystat(old, new)  # It copies the times as well, which make would believe.
-        os.utime(new)
+        shutil.copystat(old, new)  # the mode and the access list, but also the times
+        os.utime(new)  # Otherwise `make` would take the new file for the old one.
 
 
 @contextmanager
 def permissions_kept(path: Path, staged: Path) -> Iterator[None]:
-    """Around the replacing of `path` by `staged`, which is never more open than `path` was."""
+    """Replace `path` by `staged` inside this. `staged` gets the permissions of `path` first."""
     if sys.platform == "win32" or not path.exists():
         yield
         return

@@ -34,12 +34,12 @@ class ForgivingStream:
         return len(text)
 
     def flush(self) -> None:
-        """`write` has done it."""
+        """Nothing to do, since `write` flushes."""
 
     def isatty(self) -> bool:
         try:
             return self._stream is not None and self._stream.isatty()
-        except (AttributeError, OSError, ValueError):  # Loggers stand in with only `write`.
+        except (AttributeError, OSError, ValueError):  # A logger may have only `write`.
             return False
 
     def __getattr__(self, name: str) -> Any:

@@ -1,8 +1,9 @@
 """Spreading bundles of rows over folds, evenly by size and by stratum.
 
-A *stratum* is the class that a row counts as. The *cost* of a placement is the weighted sum of the
-squares of how many rows each fold has of each stratum, and in all. It is least when the folds are
-even. All arithmetic is on integers, so every machine finds the same one.
+A *bundle* is rows that must share a fold. A *stratum* is the class that a row counts as. The *cost*
+of a placement is the weighted sum of the squares of how many rows each fold has of each stratum,
+and in all. It is least when the folds are even. All arithmetic is on integers, so every machine
+finds the same placement.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ import numpy as np
 from pipeprep.model.arrays import Array
 
 UNASSIGNED = -1
-# So many of the heaviest bundles, and of the lightest, are placed one by one; the rest are dealt.
+# This many of the heaviest bundles, and of the lightest, are each put in the best fold for them.
+# Those in between go to the folds in turn, which is much quicker.
 _ONE_BY_ONE = 5_000
 _BATCH = 2_048
 # The weights of rarer strata stop growing here, which keeps every cost within 64 bits.
@@ -35,7 +37,8 @@ class Placement:
         self._bundle, self._stratum = np.divmod(keys, width)
         self._rows = rows
         self._starts = np.searchsorted(self._bundle, np.arange(len(pinned) + 1))
-        # A row of a rare stratum is a larger share of it. Size weighs least: any bundle mends it.
+        # Rare strata weigh most, since one row is a larger share of them. A fold's size weighs
+        # least, since any bundle can even that out.
         rarity = np.minimum(totals.max() ** 2 // totals**2, _MOST_RARITY**2)
         self._weights = np.append(4 * min(len(totals), 64) * rarity, 1)
         self._weighted = self._weights[self._stratum] * rows

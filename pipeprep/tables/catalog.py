@@ -37,8 +37,10 @@ from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.row_options import chosen_rows
 
-# Seeds that keep a row which had no image apart from the image of that name, once it arrives.
+# Ids and file names are hashed with different seeds. Otherwise a row that was left out for lack of
+# an image would hide that image from `verify` when it arrives.
 LEFT_OUT_ID, LEFT_OUT_FILE = 0, 1
+_NO_NEEDS = FieldNeeds()
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ def read_catalog(
     channels: tuple[str, ...],
     settings: TableSettings,
     like: Labels | None = None,
-    needs: FieldNeeds = FieldNeeds(),  # noqa: B008
+    needs: FieldNeeds = _NO_NEEDS,
 ) -> Catalog:
     if not listing.names:
         raise DataError(f"there are no images in {listing.tree.label}")
@@ -113,7 +115,7 @@ def read_catalog(
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
     if settings.target_type not in (None, "class"):
         raise UsageError(f"--target-type {settings.target_type} needs a table: add --labels FILE")
-    # Where another field is what is learnt, one folder such as images/ is no class.
+    # With masks as the target, a single folder such as images/ is not a class.
     if needs.give_target and len({name.partition("/")[0] for name in samples.names}) == 1:
         settings = settings.changed(no_target=True)
     return _from_folders(listing, samples, settings, like)
@@ -155,7 +157,7 @@ def from_tables(
     sheets: list[Sheet],
     settings: TableSettings,
     like: Labels | None,
-    needs: FieldNeeds = FieldNeeds(),  # noqa: B008
+    needs: FieldNeeds = _NO_NEEDS,
 ) -> Catalog:
     matcher = Matcher(samples, listing.tree)
     tables = choose_id_columns(sheets, settings, samples, matcher)
@@ -166,7 +168,7 @@ def from_tables(
     table, chosen = without_columns(whole, needs.columns, compare_others=not settings.no_target)
     table.needs_target = not needs.give_target
     rows, matched = join(table, samples, matcher, settings.subset, chosen)
-    del matcher
+    del matcher  # Its index of the names is large.
     ids = text_array([table.ids[row] for row in rows.tolist()])
     notes = []
     if settings.no_target:
@@ -193,7 +195,7 @@ def from_tables(
 
 
 def _submissions_first(tables: list[tuple[Sheet, str]]) -> list[tuple[Sheet, str]]:
-    """A submission gives ids and their order; its other cells are placeholders."""
+    """A sample submission gives only the ids and their order. Its other cells are placeholders."""
     submissions, others = [], []
     for sheet, id_column in tables:
         if sheet.is_submission:
@@ -205,7 +207,7 @@ def _submissions_first(tables: list[tuple[Sheet, str]]) -> list[tuple[Sheet, str
 
 
 def _similar_classes(target: Target | None) -> list[str]:
-    """A reminder of what --target-type took as written."""
+    """A note on classes that differ only in case or a full stop, which --target-type allows."""
     spellings: dict[str, list[str]] = {}
     for name in (target and target.classes) or ():
         spellings.setdefault(name.casefold().rstrip("."), []).append(name)

@@ -54,7 +54,7 @@ def typed(name: str, cells: Sequence[str], decimal_comma: bool, like: Array | No
 
 
 def numbers_from(cells: Sequence[str], like: Array | None = None) -> Array:
-    """What `typed` gives, sooner, for cells that are known to be numbers as Python writes them."""
+    """A quicker `typed`, for cells that are known to be numbers as Python writes them."""
     if like is None or not is_text(like):
         reals = np.array([float(cell) if cell else np.nan for cell in cells])
         if not (np.abs(reals) >= _EXACT_IN_FLOAT).any():
@@ -90,9 +90,12 @@ def has_decimal_point(cells: Sequence[str]) -> bool:
 def _plain_numbers(name: str, cells: list[str], decimal_comma: bool) -> list[str] | None:
     """The cells as Python spells numbers, or None unless all are numbers in one convention."""
     readings = {point: _read_with(point, cells) for point in ".,"}
-    if readings["."] is None or readings[","] is None or readings["."] == readings[","]:
-        return readings["."] if readings[","] is None else readings[","]
-    # Thousands are never inferred: the decimal commas of another column may be a list of tags.
+    if readings[","] is None:
+        return readings["."]
+    if readings["."] in (None, readings[","]):
+        return readings[","]
+    # The two readings differ, as for 1,234. The table's usual mark may be read as a decimal one,
+    # but the other mark is never taken for a thousands separator: that evidence is too weak.
     point, other = (",", ".") if decimal_comma else (".", ",")
     unclear = next((cell for cell in cells if other in cell), None)
     if unclear is None:

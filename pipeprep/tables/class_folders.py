@@ -38,7 +38,7 @@ _MOST_COMMANDS = 6
 
 
 def folder_labels(tree: Tree, ids: list[str], as_written: bool, like: Target | None) -> Labels:
-    """`as_written` is the user's word that every top folder is a class."""
+    """`as_written` means that --target-type class was given, so every top folder is a class."""
     folders = [name.partition("/")[0] if "/" in name else "" for name in ids]
     names = sorted(set(folders) - {""})
     known = set(like.classes or ()) if like else set()
@@ -140,7 +140,7 @@ def _refuse_inner_classes(tree: Tree, names: list[str], ids: list[str]) -> None:
 
 
 def _refuse_wrappers(tree: Tree, names: list[str], ids: list[str]) -> None:
-    """Top folders that hold the classes: a split, a second unpacking, or an index by letter."""
+    """Stop if the classes lie a level down: in a split, a second copy, or folders by letter."""
     below: dict[str, set[str]] = {name: set() for name in names}
     for path in {name.rpartition("/")[0] for name in ids}:
         top, *inner = path.split("/")

@@ -32,14 +32,14 @@ _MEASURES = re.compile(r"(?i).*[%$€£¥°].*|[mkµ]?g|[cmkµ]?m|ml|lbs?|y|yrs?
 @dataclass(frozen=True)
 class Doubt:
     problem: str
-    cells: list[str]  # those that show it
+    cells: list[str]  # the cells that show the problem
     ways_out: tuple[str, ...] = (_ONE_CLASS,)
     correction: str = "Correct them"  # what to do if none of the ways out is right
 
 
 def doubt_about_names(uses: Counter[str]) -> Doubt | None:
     """For class names, from cells or folders, with the number of rows that each has."""
-    # Beside `+` or `=`, a `-` or `?` is one more symbol.
+    # Where `+` or `=` is a class, so are `-` and `?`.
     symbols = {"-", "?"} if {"+", "=", "!"}.intersection(uses) else set()
     if markers := [name for name in uses if is_missing_marker(name) and name not in symbols]:
         return Doubt("a class, or a missing label?", markers, correction="Fill them in")
@@ -184,7 +184,7 @@ def doubt_about_number_lists(lists: dict[str, list[int]]) -> Doubt | None:
 
 
 def _have_a_class_in_common(lists: list[list[int]]) -> bool:
-    """Sorted sets that all share a number. Run lengths count from 1, and a vector's parts vary."""
+    """Whether they are sorted sets that share a number, as neither runs nor vectors would be."""
     return (
         len(lists) > 4
         and any(numbers[0] == 0 for numbers in lists)

@@ -1,4 +1,4 @@
-"""Columns that feed a field, such as run lengths. They are no labels, and their rows may repeat."""
+"""Columns that feed a field, such as run lengths. They are not labels, and ids may repeat."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,8 +17,8 @@ from pipeprep.tables.merge import Table
 class FieldNeeds(NamedTuple):
     """What a job's other fields mean for its table."""
 
-    columns: tuple[str, ...] = ()
-    give_target: bool = False
+    columns: tuple[str, ...] = ()  # those that they read
+    give_target: bool = False  # whether one of them is what is learnt, so that no column need be
 
 
 class FieldRows(NamedTuple):

@@ -21,7 +21,7 @@ _REAL_BINS = 10
 # How many moves are tried to even out a draw, and to mend one.
 _DRAW_TRIES = 20_000
 _SETTLE_TRIES = 200_000
-# Look-alikes may add this many rows to a bundle however small the folds are.
+# Near-duplicates may add this many rows to a bundle, however small the folds are.
 _FEW_ROWS = 8
 
 

@@ -1,7 +1,6 @@
 """Which column is the target, and its type, where the cells have only one reading."""
 
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import replace
 
@@ -16,18 +15,20 @@ from pipeprep.tables.doubts import Doubt
 from pipeprep.tables.list_cells import classes_in, holds_numbers, quoted_items, separator_of
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
+from pipeprep.tables.spelling import composed
 
 _LISTED_INTEGERS = re.compile(r"[0-9]{1,18}(\s+[0-9]{1,18})*|[0-9]{1,18}(\s*\|\s*[0-9]{1,18})*")
-# No list of classes has a sign, grouped thousands, a leading zero or one class twice.
+# A cell with a comma that must be one number: it has a sign, grouped thousands, a zero after the
+# comma, or the same digits on both sides. No list of classes has these.
 _ONE_NUMBER = re.compile(r".*[^0-9].*,.*|[0-9]+,0[0-9]+|([0-9]+),\1")
 
 
 def choose_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
     if settings.target:
         given = [named_column(name, table.columns, "--target") for name in settings.target]
-        in_order = list(
-            filter(None, (find_column(name, given) for name in (like.columns if like else ())))
-        )
+        # The same columns in another order must still give the --like store's positions.
+        twins = [find_column(name, given) for name in like.columns] if like else []
+        in_order = list(filter(None, twins))
         return in_order if len(in_order) == len(given) else given
     if like:
         inherited = [find_column(name, table.columns) for name in like.columns]
@@ -50,7 +51,7 @@ def infer_type(table: Table, name: str) -> str:
     """`class`, `real` or `multi-label`, from the whole column. Stops where there is a doubt."""
     uses: Counter[str] = Counter()
     for cell, count in Counter(table.columns[name]).items():
-        uses[unicodedata.normalize("NFC", cell)] += count
+        uses[composed(cell)] += count
     del uses[""]
     kind, doubt = _reading(table, name, uses)
     if doubt is None:
@@ -125,7 +126,7 @@ def _rows_that_show(table: Table, name: str, cells: list[str]) -> list[Fault]:
     """The first row of each cell comes first, so that a short message shows every spelling."""
     rows: dict[str, list[int]] = {cell: [] for cell in cells}
     for row, cell in enumerate(table.columns[name]):
-        if (found := rows.get(unicodedata.normalize("NFC", cell))) is not None:
+        if (found := rows.get(composed(cell))) is not None:
             found.append(row)
     firsts = [found[0] for found in rows.values()]
     others = sorted(row for found in rows.values() for row in found[1:])

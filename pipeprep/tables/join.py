@@ -10,7 +10,7 @@ from pipeprep.config.settings import TableSettings
 from pipeprep.files.listing import Samples
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.errors import DataError, Fault, of_both_kinds
 from pipeprep.model.labels import TARGET_NAMES, find_column
 from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.matching import NO_FILE, SEVERAL_FILES, Matcher
@@ -55,7 +55,7 @@ def choose_id_columns(
 def join(
     table: Table, samples: Samples, matcher: Matcher, subset: bool, chosen: Array
 ) -> tuple[Array, Array]:
-    """(the table's rows that are kept, the sample of each).
+    """Returns the table's rows that are kept, and the sample of each.
 
     A row that is not `chosen` needs no image, and its image needs no other row.
     """
@@ -92,7 +92,7 @@ def join(
         raise DataError(
             f"the table and the images do not match: {counted(len(no_image), 'row')} without an "
             f"image, {counted(len(no_row), 'image')} without a row",
-            no_image[:5] + no_row[:5] + no_image[5:] + no_row[5:],
+            of_both_kinds(no_image, no_row),
             f"Add --subset to keep the {len(rows):,} that match." if len(rows) else "",
         )
     return rows, found[rows]
@@ -106,34 +106,41 @@ def _find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> s
         for name, cells in sheet.columns.items()
         if sheet.kinds.get(name) not in never_ids
     }
-    named = {name: len(np.unique(found[found >= 0])) for name, found in matches.items()}
-    for name, found in matches.items():
-        named[name] += int(np.count_nonzero(found == SEVERAL_FILES))
-    # Where files are called 0.jpg, 1.jpg and so on, any column of small numbers names some.
-    unlikely = {name for name in named if find_column(name, [*TARGET_NAMES, *targets])}
-    unlikely |= {sheet.row_numbers or ""}
-    filenames = [
-        n for n, cells in sheet.columns.items() if split_suffix(cells[0])[1] in IMAGE_SUFFIXES
-    ]
-    likely = [n for n in named if n not in unlikely and (n in filenames or _ID_NAME.fullmatch(n))]
-    best = max(
-        [n for n in named if not (likely and n in unlikely)],
-        key=lambda n: (named[n], n not in unlikely),
-        default="",
-    )
-    if not named.get(best):
-        return None
-    numbers = all(map(str.isdigit, sheet.columns[best]))
-    rivals = [
-        name
+    files_named = {
+        name: len(np.unique(found[found >= 0])) + int(np.count_nonzero(found == SEVERAL_FILES))
         for name, found in matches.items()
-        if name not in unlikely
-        and not np.array_equal(found, matches[best])
-        and (
-            2 * named[name] >= max(named[best], int(np.count_nonzero(found != NO_FILE)))
-            or (numbers and name in (filenames if best in likely else likely))
-        )
+    }
+    # Where files are called 0.jpg, 1.jpg and so on, any column of small numbers names some. So the
+    # columns' names count too: targets and row numbers are unlikely, and `id` or `file` is likely.
+    unlikely = {name for name in matches if find_column(name, [*TARGET_NAMES, *targets])}
+    unlikely |= {sheet.row_numbers or ""}
+    with_extension = [
+        name for name, cells in sheet.columns.items() if split_suffix(cells[0])[1] in IMAGE_SUFFIXES
     ]
+    likely = [
+        name
+        for name in matches
+        if name not in unlikely and (name in with_extension or _ID_NAME.fullmatch(name))
+    ]
+    candidates = [name for name in matches if not (likely and name in unlikely)]
+    best = max(candidates, key=lambda name: (files_named[name], name not in unlikely), default="")
+    if not files_named.get(best):
+        return None
+    # If the best column holds bare numbers, it may be a counter. Then one that looks more like ids
+    # is a rival, however few files it names.
+    more_like_ids = []
+    if all(map(str.isdigit, sheet.columns[best])):
+        more_like_ids = with_extension if best in likely else likely
+
+    def is_rival(name: str) -> bool:
+        if name in unlikely or np.array_equal(matches[name], matches[best]):
+            return False
+        rows_matched = int(np.count_nonzero(matches[name] != NO_FILE))
+        return name in more_like_ids or 2 * files_named[name] >= max(
+            files_named[best], rows_matched
+        )
+
+    rivals = list(filter(is_rival, matches))
     if rivals:
         raise DataError(
             f"{sheet.label}: any of the columns {listed([best, *rivals])} could hold the ids",

@@ -19,7 +19,7 @@ def table_labels(
 ) -> Labels:
     like_target = like.target if like else None
     names = choose_columns(table, settings, like_target)
-    only_ids = like and not table.columns  # a submission
+    only_ids = like and not table.columns  # as a sample submission has
     asked = "multi-label" if settings.multi_label else settings.target_type
     if asked and not (names or only_ids):
         option = "--multi-label" if settings.multi_label else "--target-type"
@@ -43,7 +43,7 @@ def table_labels(
             columns[name] = _column(table, name, as_written, like)[rows]
             if (found := _categories(table, name, columns[name], like)) is not None:
                 categories[name] = found
-            # Many columns that are each just short of large would add up to as much.
+            # `text_array` judges each column alone, and many padded ones could fill the memory.
             if sum(cells.nbytes for cells in columns.values()) > 4 * limits.LARGE_ARRAY_BYTES:
                 columns[name] = without_padding(columns[name])
     return Labels(ids, columns, table.id_column, target, targets, categories)

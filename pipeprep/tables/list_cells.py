@@ -3,9 +3,10 @@
 import ast
 import json
 import re
-import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
+
+from pipeprep.tables.spelling import composed
 
 # As Python, NumPy, JSON and R write a sequence.
 _BRACKETED = re.compile(r"\[(.*)\]|c?\((.*)\)|\{(.*)\}", re.DOTALL)
@@ -62,7 +63,7 @@ def classes_in(cell: str, separator: str) -> list[str]:
         # Brackets hold commas, so a space in them is part of a name, except among numbers.
         marks = r"[\s,;|]" if holds_numbers(cell) else "[,;|]"
         pieces = [piece.strip().strip("'\"") for piece in re.split(marks, inside)]
-    return [unicodedata.normalize("NFC", piece) for piece in map(str.strip, pieces) if piece]
+    return [composed(piece) for piece in map(str.strip, pieces) if piece]
 
 
 def numbers_in(cell: str) -> list[float] | None:

@@ -6,7 +6,6 @@ in the source or whose id is that key; failing those, to the one whose path ends
 
 import os
 import posixpath
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,8 +20,9 @@ from pipeprep.files.names import from_system, to_system
 from pipeprep.files.paths import Paths
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.errors import DataError, Fault, of_both_kinds
 from pipeprep.model.wording import counted, listed
+from pipeprep.tables.spelling import composed
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,6 @@ class MaskFolder:
     @cached_property
     def way_from_source(self) -> str | None:
         return relative_location(self.location, self.source)
-
-    @cached_property
-    def _prefixes(self) -> tuple[str | None, str | None]:
-        """Where the masks lie in the source, and the source among the masks, if either does."""
-        ways = self.way_from_source, relative_location(self.source, self.location)
-        first, second = (
-            None if way is None or way.split("/")[0] == ".." else from_system(way) + "/"
-            for way in ways
-        )
-        return first, second
 
     @property
     def is_source(self) -> bool:
@@ -59,7 +49,7 @@ class MaskFolder:
     def images_among(self, listing: Listing) -> Listing:
         if self.is_source:
             return listing.only(lambda name: self.key_of(name) is None)
-        if inside := self._prefixes[0]:
+        if inside := _as_prefix(self.way_from_source):
             return listing.only(lambda name: not name.startswith(inside))
         return listing
 
@@ -71,7 +61,8 @@ class MaskFolder:
             listing = self._beside(source.names)
         else:
             listing = source
-        images = self._prefixes[1] or ()
+        # The source may lie inside the masks' folder.
+        images = _as_prefix(relative_location(self.source, self.location)) or ()
         return listing.only(
             lambda name: not name.startswith(images) and self.key_of(name) is not None
         )
@@ -91,15 +82,15 @@ class MaskFolder:
         """For each sample its mask's place in `masks`, or MISSING. `ids` are by sample."""
         by_key, by_name = defaultdict(list), defaultdict(list)
         for index, name in enumerate(masks.names):
-            key = _composed(self.key_of(name) or "")
+            key = _comparable(self.key_of(name) or "")
             by_key[key].append(index)
             by_name[posixpath.basename(key)].append(index)
-        stems = list(map(_composed, samples.stems))
+        stems = list(map(_comparable, samples.stems))
         uses = Counter(map(posixpath.basename, stems))
         found, doubts = np.full(len(stems), MISSING), []
         for sample, stem in enumerate(stems):
-            own_name, row_id = posixpath.basename(stem), _composed(ids.get(sample, stem))
-            candidates = by_key.get(_composed(samples.names[sample])) or by_key.get(stem)
+            own_name, row_id = posixpath.basename(stem), _comparable(ids.get(sample, stem))
+            candidates = by_key.get(_comparable(samples.names[sample])) or by_key.get(stem)
             # The image's path may begin with folders that the masks do not repeat.
             tails = (stem.split("/", cut)[-1] for cut in range(1, stem.count("/")))
             candidates = candidates or next(filter(None, map(by_key.get, [row_id, *tails])), None)
@@ -126,7 +117,7 @@ class MaskFolder:
 
 
 def spare_masks(masks: Listing, paired: Array, source: Listing) -> list[str]:
-    """Those without an image. Paths that are given one by one may well be only some images."""
+    """The masks without an image. A list of paths may name only some images, so it has none."""
     if isinstance(source.tree, Paths):
         return []
     return sorted(masks.names[k] for k in np.setdiff1d(np.arange(len(masks.names)), paired))
@@ -142,10 +133,17 @@ def unmatched(masks: Listing, lacking: list[str], spare: list[str], matched: int
     return DataError(
         f"the masks and the images do not match: {counted(len(no_mask), 'image')} without a "
         f"mask, {counted(len(no_image), 'mask')} without an image",
-        no_mask[:5] + no_image[:5] + no_mask[5:] + no_image[5:],
+        of_both_kinds(no_mask, no_image),
         advice,
     )
 
 
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace(os.sep, "/")
+def _comparable(name: str) -> str:
+    return composed(name).replace(os.sep, "/")
+
+
+def _as_prefix(way: str | None) -> str | None:
+    """How the names in a folder begin, given the way to it; None if that way leads outside."""
+    if way is None or way.split("/")[0] == "..":
+        return None
+    return from_system(way) + "/"

@@ -1,6 +1,5 @@
 """Which file each id names."""
 
-import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import PurePath
@@ -12,6 +11,7 @@ from pipeprep.files.tree import Tree
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.tables.folder_roles import names_masks, split_in
+from pipeprep.tables.spelling import composed
 
 NO_FILE, SEVERAL_FILES = -1, -2
 _SYNONYMS = {".jpeg": ".jpg", ".jpe": ".jpg", ".jfif": ".jpg", ".tiff": ".tif"}
@@ -24,13 +24,14 @@ class Matcher:
         self._stems, self._names = samples.stems, samples.names
         self._root_names = {*tree.root_names[-1:], PurePath(tree.label).name}
         self._index: dict[str, int] = {}
+        # Each way of naming a file, the fullest last, so that it replaces the others.
         levels = [samples.stems, samples.names]
         if any("/" in name for name in samples.names):
             levels[:0] = [[name.rpartition("/")[2] for name in names] for names in levels]
         for names in levels:
             level: dict[str, int] = {}
             for sample, name in enumerate(names):
-                key = name if name.isascii() else _composed(name)
+                key = name if name.isascii() else composed(name)
                 level[key] = SEVERAL_FILES if key in level else sample
             self._index.update(level)
 
@@ -40,21 +41,28 @@ class Matcher:
         found = np.fromiter((get(name, NO_FILE) for name in ids), np.int64, len(ids))
         misses = np.flatnonzero(found == NO_FILE).tolist()
         loose = {name: self._match_loosely(name) for name in {ids[row] for row in misses}}
-        folders = {folder for sample, folder in loose.values() if sample != NO_FILE}
-        trusted = {"", *(name for name in folders if PurePath(name).name in self._root_names)}
-        # The bare name of an image that is not here may fit several that are.
-        folders = {folder for sample, folder in loose.values() if sample >= 0} or folders
-        # A table may be from another machine or from before `resize`, but not of another split.
-        if len(folders) == 1 and len(misses) == len(ids):
-            splits = {split_in(name) for name in (*self._root_names, PurePath(*folders).name)}
-            trusted |= folders if len(splits - {None}) <= 1 else set()
+        trusted = self._trusted_folders(list(loose.values()), len(misses) == len(ids))
         matches = (loose[ids[row]] for row in misses)
         found[misses] = [sample if folder in trusted else NO_FILE for sample, folder in matches]
         return found
 
+    def _trusted_folders(self, loose: list[tuple[int, str]], none_is_exact: bool) -> set[str]:
+        """Which of the leading folders that `_match_loosely` dropped may stand for the source."""
+        folders = {folder for sample, folder in loose if sample != NO_FILE}
+        trusted = {"", *(name for name in folders if PurePath(name).name in self._root_names)}
+        # The bare name of an image that is not here may fit several that are, so those come second.
+        folders = {folder for sample, folder in loose if sample >= 0} or folders
+        # If all ids start with one other folder, the table is from another machine or from before
+        # `resize`. That is allowed, unless the folder is named for another split than the source.
+        if len(folders) == 1 and none_is_exact:
+            splits = {split_in(name) for name in (*self._root_names, PurePath(*folders).name)}
+            if len(splits - {None}) <= 1:
+                trusted |= folders
+        return trusted
+
     def _match_loosely(self, name: str) -> tuple[int, str]:
-        """Allow an extension that was changed; returns too the leading folders left over."""
-        path, dropped = _composed(name).replace("\\", "/").removeprefix("./"), ""
+        """The sample, allowing another extension, and the leading folders dropped to find it."""
+        path, dropped = composed(name).replace("\\", "/").removeprefix("./"), ""
         while True:
             stem, suffix = split_suffix(path)
             for key in (path, stem) if suffix in IMAGE_SUFFIXES else (path,):
@@ -73,7 +81,7 @@ class Matcher:
     def _may_stand_for(self, sample: int, suffix: str, nested: bool) -> bool:
         """Whether a file with another extension than the id's is that image, converted.
 
-        While any file has the id's extension, none was converted: this is a mask or the like.
+        If other files have the id's extension, nothing was converted, and this is probably a mask.
         """
         name = self._names[sample]
         if _usual(split_suffix(name)[1]) == _usual(suffix):
@@ -91,8 +99,3 @@ class Matcher:
 
 def _usual(suffix: str) -> str:
     return _SYNONYMS.get(suffix, suffix)
-
-
-def _composed(name: str) -> str:
-    # macOS stores é as two code points, and tables hold it as one.
-    return unicodedata.normalize("NFC", name)

@@ -17,10 +17,12 @@ class Table:
     columns: dict[str, list[str]]  # all but the ids
     order: list[str] = field(default_factory=list)  # all, the ids among them
     sheets: Sequence[Sheet] = ()
-    decimal_commas: frozenset[str] = frozenset()  # the columns that show them
+    decimal_commas: frozenset[str] = frozenset()  # the columns that certainly have decimal commas
     comma_is_decimal: bool = False  # so that the point in 1.200 may separate thousands
-    needs_target: bool = True  # so that its only other column is taken for one
-    kinds: dict[str, CellKind] = field(default_factory=dict)  # where every file has the same
+    needs_target: bool = True  # if so, a lone column beside the ids is taken for the target
+    kinds: dict[str, CellKind] = field(
+        default_factory=dict
+    )  # for the columns where all files agree
 
     def where(self, row: int) -> str:
         """The file and line of a row."""
@@ -48,25 +50,12 @@ class Table:
 
 
 def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
-    """Rows follow each other; a column that a file lacks is blank there.
+    """The files' rows, one file after another. A column that a file lacks is blank there.
 
-    But a file with the first one's ids and only new columns goes beside it.
+    But files that all have the same ids, and no other column in common, are put side by side.
     """
-    first, ids = sheets[0], sheets[0].columns[id_columns[0]]
-    for sheet, id_column in zip(sheets[1:], id_columns[1:], strict=True):
-        place = {name: row for row, name in enumerate(sheet.columns[id_column])}
-        extra = {
-            n: cells
-            for n, cells in sheet.columns.items()
-            if n not in (id_column, sheet.row_numbers)
-        }
-        same_ids = len(sheet.lines) == len(place) and place.keys() == set(ids)
-        if not same_ids or not extra or any(find_column(name, first.columns) for name in extra):
-            break
-        beside = {name: [cells[place[key]] for key in ids] for name, cells in extra.items()}
-        first = replace(first, columns=first.columns | beside, kinds=sheet.kinds | first.kinds)
-    else:
-        sheets, id_columns = [first], id_columns[:1]
+    if widened := _side_by_side(sheets, id_columns):
+        sheets, id_columns = [widened], id_columns[:1]
     table = Table(id_columns[0], [], {}, sheets=sheets)
     for sheet, id_column in zip(sheets, id_columns, strict=True):
         before = len(table.ids)
@@ -100,3 +89,21 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
         semicolons and not any(map(has_decimal_point, table.columns.values()))
     )
     return table
+
+
+def _side_by_side(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Sheet | None:
+    """The first sheet with the columns of the others, if all have its ids and only new columns."""
+    first, ids = sheets[0], sheets[0].columns[id_columns[0]]
+    for sheet, id_column in zip(sheets[1:], id_columns[1:], strict=True):
+        place = {name: row for row, name in enumerate(sheet.columns[id_column])}
+        extra = {
+            name: cells
+            for name, cells in sheet.columns.items()
+            if name not in (id_column, sheet.row_numbers)
+        }
+        same_ids = len(sheet.lines) == len(place) and place.keys() == set(ids)
+        if not same_ids or not extra or any(find_column(name, first.columns) for name in extra):
+            return None
+        beside = {name: [cells[place[key]] for key in ids] for name, cells in extra.items()}
+        first = replace(first, columns=first.columns | beside, kinds=sheet.kinds | first.kinds)
+    return first

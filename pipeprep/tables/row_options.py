@@ -82,11 +82,13 @@ def column_of(condition: str) -> str:
 def narrowed(first: Sequence[str], then: Sequence[str]) -> list[str]:
     """One list of conditions for the rows that `then` chose among those of `first`."""
 
-    def required(condition: str) -> str | None:
-        return None if CONDITION_PARTS.findall(condition)[0][1] == "!=" else column_of(condition)
+    def is_equality(condition: str) -> bool:
+        return bool(CONDITION_PARTS.findall(condition)[0][1] != "!=")
 
-    replaced = set(map(required, then)) - {None}
-    return [*(one for one in first if required(one) not in replaced), *then]
+    # Two `=` on one column would be alternatives, so the later one replaces the earlier.
+    replaced = {column_of(one) for one in then if is_equality(one)}
+    kept = [one for one in first if not (is_equality(one) and column_of(one) in replaced)]
+    return [*kept, *then]
 
 
 def _equal_to(value: str, table: Table, name: str) -> Array:

@@ -1,8 +1,9 @@
-"""What a reader overlooks in a cell, and the ways of writing that a value is missing.
+"""Comparing cells as a person would, and the ways of writing that a value is missing.
 
-There are three circles of markers, each holding the one before. `MISSING_NUMBERS` are blanks among
-numbers. `is_missing_marker` adds what programs write, which is hardly a class. `means_unknown` adds
-words such as `unknown` and `none`, which can be classes, but are never a number or a patient.
+There are three lists of markers, and each includes the one before. `MISSING_NUMBERS` are blanks
+among numbers. `is_missing_marker` adds what programs write, which is hardly ever a class.
+`means_unknown` adds words such as `unknown` and `none`, which can be classes, but are never a
+number or a patient.
 """
 
 import unicodedata
@@ -20,6 +21,11 @@ _UNKNOWN = {
     *("not available", "not applicable", "not known"),
 }
 _PLACEHOLDERS = "-?._ \N{EN DASH}\N{EM DASH}"
+
+
+def composed(text: str) -> str:
+    """In one Unicode form. macOS stores é as two code points, and tables hold it as one."""
+    return unicodedata.normalize("NFC", text)
 
 
 def plain(text: str) -> str:

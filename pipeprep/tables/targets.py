@@ -4,7 +4,6 @@ Classes come from the whole table, so that they do not depend on which images ar
 """
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -21,7 +20,7 @@ from pipeprep.tables.inference import infer_type
 from pipeprep.tables.list_cells import classes_in, numbers_in, separator_of
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
-from pipeprep.tables.spelling import is_missing_marker
+from pipeprep.tables.spelling import composed, is_missing_marker
 
 _CLASS_NUMBER = re.compile(r"0|[1-9][0-9]{0,5}")
 _FLAGS = {"true": "1", "false": "0"}
@@ -60,7 +59,10 @@ def encode_targets(
 def encode_classes(
     table: Table, name: str, rows: Array, as_written: bool, like: Target | None
 ) -> tuple[Target, Array]:
-    """Integers are their own targets. With `as_written`, only those that can index a list are."""
+    """A class is numbered by its place in the sorted names, but an integer keeps its value.
+
+    With `as_written`, integers keep their values only if none is negative or very large.
+    """
     known = like.classes if like else None
     cells = _class_names(table.columns[name], known or ())
     distinct = set(cells) - {""}
@@ -75,7 +77,7 @@ def encode_classes(
     _refuse_blanks(table, name, rows[[not cells[row] for row in rows.tolist()]])
     if integers_like:
         odd = rows[[not INTEGER.fullmatch(cells[row]) for row in rows.tolist()]]
-        _refuse(table, name, odd, "a target that is no integer", "The --like store's are integers.")
+        _refuse_non_integers(table, name, odd)
         return Target("class", [name]), np.array([int(cells[row]) for row in rows], np.int64)
     classes = known or _class_list(distinct)
     numbers = _numbers(table, rows, [[cells[row]] for row in rows.tolist()], classes)
@@ -87,10 +89,7 @@ def _integers(
 ) -> tuple[Target, Array]:
     absent = blanks(values)
     _refuse_blanks(table, name, rows[absent[rows]])
-    fractions = rows[values[rows] != np.floor(values[rows])]
-    _refuse(
-        table, name, fractions, "a target that is no integer", "The --like store's are integers."
-    )
+    _refuse_non_integers(table, name, rows[values[rows] != np.floor(values[rows])])
     least, most = values[~absent].min(), values[~absent].max()
     numbered = not unnamed and least >= 0 and most < limits.NUMBERED_CLASSES
     classes = list(map(str, range(int(most) + 1))) if numbered else None
@@ -106,13 +105,13 @@ def _class_names(cells: list[str], known: Collection[str]) -> list[str]:
 
     def spelled(cell: str) -> str:
         whole = cell.removesuffix(".0")
-        return whole if whole in numbers else unicodedata.normalize("NFC", cell)
+        return whole if whole in numbers else composed(cell)
 
     return list(map({cell: spelled(cell) for cell in distinct}.__getitem__, cells))
 
 
 def _class_list(names: Collection[str]) -> list[str]:
-    """Sorted, except that a class called 10 is class 10 where all are called so."""
+    """The names, sorted. If all are numbers, every number up to the largest, so 10 is class 10."""
     if all(_CLASS_NUMBER.fullmatch(name) and int(name) < limits.NUMBERED_CLASSES for name in names):
         return list(map(str, range(max(map(int, names)) + 1)))
     return sorted(names)
@@ -146,10 +145,9 @@ def _multi_hot(
     ones = np.unique(owners * len(classes) + _numbers(table, rows, per_row, classes))
     starts = np.searchsorted(ones, np.arange(len(rows) + 1) * len(classes))
     targets = MultiHot(ones % len(classes), starts, len(classes))
+    target = Target("multi-label", [name], classes, separator)
     is_large = 4 * len(rows) * len(classes) > limits.LARGE_ARRAY_BYTES
-    return Target("multi-label", [name], classes, separator), targets if is_large else np.asarray(
-        targets
-    )
+    return target, (targets if is_large else np.asarray(targets))
 
 
 def _numbers(
@@ -193,7 +191,7 @@ def _reals(table: Table, name: str, rows: Array) -> Array:
 
 
 def _quantities(table: Table, name: str, rows: Array) -> Array:
-    """Cells that only a target takes for numbers: True, 007, 12 500, 35% and 12 kg."""
+    """Numbers from cells that in any other column stay text: True, 007, 12 500, 35% and 12 kg."""
     cells = [table.columns[name][row] for row in rows.tolist()]
     _refuse_blanks(table, name, rows[[cell in MISSING_NUMBERS for cell in cells]])
     # People tick a box with an X. Among other numbers than 0 it means something else.
@@ -230,6 +228,11 @@ def _refuse_blanks(table: Table, name: str, rows: Array) -> None:
         f"with --where '{printable(name)}!='."
     )
     _refuse(table, name, rows, "a blank target", advice)
+
+
+def _refuse_non_integers(table: Table, name: str, rows: Array) -> None:
+    advice = "The --like store's targets are integers."
+    _refuse(table, name, rows, "a target that is no integer", advice)
 
 
 def _refuse(table: Table, name: str, rows: Array, problem: str, advice: str) -> None:

@@ -7,7 +7,7 @@ parts into the output, and `Format.read` gives that back as a `Stored`.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,9 +20,9 @@ from pipeprep.model.errors import Fault
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import Field, Schema
 from pipeprep.store.contents import Contents, Identity
+from pipeprep.system.progress import Advance
 
-Advance = Callable[[int], object]
-# As a payload's part in `commit`, for a format that updates in place: it is in the output already.
+# The part number of a payload that is in the output already, for a format that updates in place.
 IN_PLACE = 2**32 - 1
 
 
@@ -31,7 +31,7 @@ class Layout(ABC):
 
     head_bytes = 0  # kept free at the start of part 0
     has_many_parts = False  # too many to sync one by one
-    # Payloads written under one key are valid, where they lie, under an equal one.
+    # Two layouts with equal keys put payloads alike, so a draft of one can go on under the other.
     key = "0"
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Stored:
 
     path: Path
     format: "Format"
-    contents: Contents  # a damaged array stands as zeros
+    contents: Contents  # a damaged array is filled with zeros
     manifest: dict[str, Any] = field(default_factory=dict)
     parts: list[Path] = field(default_factory=list)
     damaged_arrays: list[str] = field(default_factory=list)
@@ -115,25 +115,26 @@ class Format(ABC):
 
     @abstractmethod
     def read(self, path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
-        """All but the payloads and the arrays left out. Raises StoreError without a manifest."""
+        """Open the output, but read no payloads. Raises StoreError if it has no manifest."""
 
     def as_recorded(self, contents: Contents) -> Contents:
         """`contents` less what this format does not keep, as `read` would give it back."""
         return contents
 
     def identity(self, path: Path) -> Identity | None:
-        """That of the output's contents, even if its manifest or arrays are damaged."""
+        """The output's `Identity`, which can be read even if its manifest is damaged."""
         return None
 
     @abstractmethod
-    def files(self, path: Path, contents: Contents | None) -> Sequence[str | Path]: ...
+    def files(self, path: Path, contents: Contents | None) -> Sequence[str | Path]:
+        """The files that make up the output."""
 
     @abstractmethod
     def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
         """A (rows, fields) mask of the payloads that are missing or differ from their checksums."""
 
     def payload_faults(self, stored: Stored, damaged: Array) -> list[Fault]:
-        """That mask in words."""
+        """The faults that a mask from `damaged` stands for."""
         rows, fields = np.nonzero(damaged)
         names = texts(stored.contents.labels.ids[rows])
         if "ids" in stored.damaged_arrays:

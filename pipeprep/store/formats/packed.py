@@ -14,9 +14,10 @@ from pipeprep.model.arrays import Array, raw_bytes
 from pipeprep.model.errors import Fault, NoStore, StoreError
 from pipeprep.model.sealed import well_formed
 from pipeprep.store.contents import Contents
-from pipeprep.store.formats.contract import Advance, Format, Stored
+from pipeprep.store.formats.contract import Format, Stored
 from pipeprep.store.manifest import COLUMN_PREFIX, check_bounds, contents_from, read_arrays
 from pipeprep.store.payloads import damaged_payloads
+from pipeprep.system.progress import Advance
 
 
 class Located(NamedTuple):
@@ -100,7 +101,7 @@ def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     header = buffer.getvalue()
     if not shape:
         return header[: -dtype.itemsize]
-    # NumPy pads the header so that the first dimension can grow in place.
+    # NumPy pads the header with spaces, so the real length can replace the 0 and take some of them.
     before, mark, after = header.rpartition(b"'shape': (0")
     grown = before + mark[:-1] + str(shape[0]).encode() + after
     return grown[: len(header) - 1] + b"\n"

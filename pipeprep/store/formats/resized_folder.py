@@ -28,10 +28,11 @@ from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
 from pipeprep.model.sealed import NewerFormat, well_formed
 from pipeprep.model.wording import listed
 from pipeprep.store.contents import Contents
-from pipeprep.store.formats.contract import IN_PLACE, Advance, Format, Layout, Stored
+from pipeprep.store.formats.contract import IN_PLACE, Format, Layout, Stored
 from pipeprep.store.formats.ownership import WORKSPACE, content_of, refuse_users_files, survey
 from pipeprep.system import disk
 from pipeprep.system.permissions import copy_permissions, permissions_kept
+from pipeprep.system.progress import Advance
 
 # Two files in the workspace. The first says which part becomes which file. Once the second is there
 # too, the commit counts as made, and `recover` will finish it.

@@ -6,6 +6,7 @@ writes a number as Python does, a list as JSON, and a missing value as "", and g
 `CellKind`, so that nothing is guessed which the type has settled. `values` does both.
 """
 
+import io
 import json
 import re
 from collections.abc import Sequence
@@ -44,7 +45,7 @@ class TableFile:
 
     @cached_property
     def text(self) -> str:
-        """Unicode is read as Unicode, so `text_encoding` garbles no other table of the job."""
+        """`text_encoding` applies only if the file is not Unicode, as a job may have both kinds."""
         encoding = json.detect_encoding(self.data)  # UTF-8, unless it starts as UTF-16 or 32 does
         try:
             return self._decoded(encoding)
@@ -129,3 +130,9 @@ def check_size(label: str, rows: int, columns: int) -> None:
         raise DataError(f"{label} is past the limit of {limits.TABLE_COLUMNS:,} columns")
     if rows * columns > limits.TABLE_CELLS:
         raise DataError(f"{label} is past the limit of {limits.TABLE_CELLS:,} cells")
+
+
+def filled_lines(text: str) -> list[tuple[int, str]]:
+    """Each line that is not blank, stripped, with its number."""
+    lines = map(str.strip, io.StringIO(text, newline=None))
+    return [(number, line) for number, line in enumerate(lines, 1) if line]

@@ -14,7 +14,7 @@ LABEL = "the DataFrame"
 def read(frame: Any) -> Sheet:
     check_size(LABEL, *frame.shape)
     header, columns = [], []
-    # Beside targets alone, the index is all that can be the ids.
+    # If every column is a target, only the index can hold the ids.
     only_targets = all(str(name).casefold() in TARGET_NAMES for name in frame.columns)
     for level, name in enumerate(frame.index.names):
         index = frame.index.get_level_values(level)

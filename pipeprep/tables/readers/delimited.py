@@ -72,6 +72,7 @@ def _rows(text: str, delimiter: str, label: str) -> Iterator[tuple[int, list[str
 
 
 def _holds_rows(cell: str, delimiter: str, row: list[str]) -> bool:
+    """Whether a cell of several lines looks like the rest of the table, and not like text."""
     later = [line for line in cell.split("\n")[1:] if line]
     runs_to_the_end = cell is row[-1] and cell.endswith("\n")
     least = max(1, len(row) - 1)

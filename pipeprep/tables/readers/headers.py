@@ -32,7 +32,7 @@ def split_header(rows: Rows, file: TableFile) -> tuple[list[str], Rows]:
 
 
 def refuse_own_header(first: list[str], file: TableFile) -> None:
-    """Under --names it would be read as a row, and its word for the target as a class."""
+    """With --names, a header would be read as a row, and the word `label` would be a class."""
     if _HEADER_WORD.fullmatch(first[0]) or all(map(_HEADER_WORD.fullmatch, first[1:] or [""])):
         raise DataError(
             f"{file.label} has a header of its own: {listed(first)}", advice="Leave out --names."

@@ -4,7 +4,7 @@ import json
 import re
 
 from pipeprep.model.errors import DataError
-from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
+from pipeprep.tables.readers.contract import Sheet, TableFile, check_size, filled_lines
 from pipeprep.tables.readers.values import typed_sheet
 
 _ADVICE = "Write one object on each line, as to_json(orient='records', lines=True) does."
@@ -17,9 +17,7 @@ def claims(file: TableFile) -> bool:
 def read(file: TableFile) -> Sheet:
     file.refuse_names()
     rows, lines = [], []
-    for number, line in enumerate(re.split(r"\r\n?|\n", file.text), 1):
-        if not line.strip():
-            continue
+    for number, line in filled_lines(file.text):
         try:
             row = json.loads(line)
         except (ValueError, RecursionError) as error:

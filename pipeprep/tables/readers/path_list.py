@@ -9,7 +9,7 @@ import re
 from pipeprep.imaging.registry import IMAGE_SUFFIXES
 from pipeprep.model.errors import DataError
 from pipeprep.model.labels import TARGET_NAMES
-from pipeprep.tables.readers.contract import Sheet, TableFile
+from pipeprep.tables.readers.contract import Sheet, TableFile, filled_lines
 from pipeprep.tables.readers.headers import refuse_own_header
 
 _EXTENSION = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
@@ -20,7 +20,7 @@ _PREVIEW_CHARACTERS = 20_000
 
 
 def claims(file: TableFile) -> bool:
-    preview = [line for _, line in _lines(file.text[:_PREVIEW_CHARACTERS])][:20]
+    preview = [line for _, line in filled_lines(file.text[:_PREVIEW_CHARACTERS])][:20]
     if not preview:
         return False
     if all(map(_starts_with_path, preview[1:] or preview)):
@@ -32,7 +32,7 @@ def claims(file: TableFile) -> bool:
 
 
 def read(file: TableFile) -> Sheet:
-    lines = _lines(file.text)
+    lines = filled_lines(file.text)
     header = list(file.names or ("path", "label"))
     first = lines[0][1]
     if not _starts_with_path(first):
@@ -57,11 +57,6 @@ def read(file: TableFile) -> Sheet:
         rows.append(row)
     columns = [[row[k] for row in rows] for k in range(len(header))]
     return Sheet.from_columns(file.label, header, columns, [number for number, _ in lines])
-
-
-def _lines(text: str) -> list[tuple[int, str]]:
-    stripped = map(str.strip, re.split(r"\r\n?|\n", text))
-    return [(number, line) for number, line in enumerate(stripped, 1) if line]
 
 
 def _starts_with_path(line: str) -> bool:
