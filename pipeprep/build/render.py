@@ -15,6 +15,8 @@ from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.model.arrays import Array
 from pipeprep.tables.catalog import Catalog
 
+_LONG_JOB_BYTES = 100_000_000
+
 
 def render(plan: Plan, needs: Array) -> Generator[Results, None, None]:
     """`needs` says which outputs want each planned row."""
@@ -32,6 +34,7 @@ def render(plan: Plan, needs: Array) -> Generator[Results, None, None]:
 
 def work_for(plan: Plan) -> Work:
     job, outputs = plan.job, plan.outputs
+    done = np.all([one.supply.present for one in outputs], axis=0)
     return replace(
         plan.dispatcher.plain_work,
         requests=[Request(one.steps, one.contents.schema, one.wants_signatures) for one in outputs],
@@ -39,6 +42,7 @@ def work_for(plan: Plan) -> Work:
         decoder=job.decoder,
         lenient=job.settings.lenient,
         skips_bad=job.settings.skip_bad,
+        is_long=bool(plan.sources.sizes[~done].sum() >= _LONG_JOB_BYTES),
     )
 
 

@@ -55,6 +55,7 @@ class Work:
     any_kind: bool = False  # as in `Listing`
     lenient: bool = False
     skips_bad: bool = False
+    is_long: bool = False  # enough so to repay starting child processes
     # Lets many threads wait on a network while only a few use the processor.
     turn: AbstractContextManager[Any] = nullcontext()  # noqa: RUF009
     is_cancelled: Callable[[], bool] = _never
@@ -127,7 +128,7 @@ def _render(
     work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[_Maker]"
 ) -> None:
     """The image is decoded once for all the sizes that its scale serves."""
-    sample = Sample(files[0], work.requests[0].steps[0], work.lenient, work.decoder)
+    sample = Sample(files[0], work.requests[0].steps[0], work.lenient, work.decoder, work.is_long)
     needed = max(sample.working_bytes(work.requests[output].steps[0]) for output in task.outputs)
     with _PIXEL_MEMORY.reserve(needed):
         others = _decode_others(work, task, files, sample) if work.kinds else []

@@ -64,6 +64,10 @@ CAMERA_RAW_SUFFIXES = frozenset(_CAMERA_RAW.split())
 # TGA and SVG have no signature that sets them apart from other files.
 IMAGE_SUFFIXES = {".tga", ".svg"} | {suffix for one in FORMATS for suffix in one.suffixes.split()}
 
+# Eight bits of grey, RGB or RGBA, and not interlaced.
+_PLAIN_PNG = re.compile(rb"\x89PNG.{20}\x08[\x00\x02\x06]\0\0\0", re.DOTALL)
+_LEAST_ISOLATED_PNG_BYTES = 100_000
+
 _IMPOSTORS = {
     rb"\Z": "the file is empty",
     rb"\0{16}": "the file starts with zeros (an unfinished download or copy?)",
@@ -106,6 +110,11 @@ def needs_isolation(data: bytes, wanted: Wanted = Wanted.VIEW) -> bool:
     if found.extra:
         require_extra(found.extra, found.name)
     return bool(found.isolated) or (found.name == "TIFF" and wanted is not Wanted.VIEW)
+
+
+def is_faster_isolated(data: bytes) -> bool:
+    """Whether it is a PNG that kornia-rs would decode, and large enough to repay the trip there."""
+    return len(data) >= _LEAST_ISOLATED_PNG_BYTES and bool(_PLAIN_PNG.match(data))
 
 
 def optional_decoders(head: bytes, names: Iterable[str]) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 
 from pipeprep.imaging import codecs, pixels
 from pipeprep.imaging.refit import refitted, row_values
-from pipeprep.imaging.registry import needs_isolation
+from pipeprep.imaging.registry import is_faster_isolated, needs_isolation
 from pipeprep.imaging.source import Bands, Source
 from pipeprep.imaging.transform import Function
 from pipeprep.imaging.user_decoder import UserDecoder
@@ -38,7 +38,10 @@ class Rendered(NamedTuple):
 
 
 class Sample:
-    """The files of one row. `recipe` is the first step of any chain that will be rendered."""
+    """The files of one row. `recipe` is the first step of any chain that will be rendered.
+
+    `one_of_many` says that the job is long enough to repay starting child processes for speed.
+    """
 
     def __init__(
         self,
@@ -46,12 +49,14 @@ class Sample:
         recipe: Recipe,
         lenient: bool = False,
         decoder: UserDecoder | None = None,
+        one_of_many: bool = False,
     ) -> None:
         decoder = decoder if recipe.decode else None
         if decoder:
             isolated = bool(decoder.pickled)
         else:
             isolated = any(needs_isolation(data, wanted_by(recipe)) for data in files)
+            isolated |= one_of_many and is_faster_isolated(files[0])
         opener = _InChild if isolated else _opened
         self._source = opener(files, recipe, lenient, decoder)
 
