@@ -10,19 +10,18 @@ from fractions import Fraction
 import numpy as np
 from PIL import Image
 
+from pipeprep.imaging.pixels import padded
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Geometry
 
 
 def fitted(values: Array, geometry: Geometry, pad: int, dtype: str) -> Array:
     """Upright (H, W, K) values on the geometry's canvas."""
-    (top, left), (height, width) = geometry.offset, geometry.scaled_size
-    canvas = np.full((*geometry.canvas_size, values.shape[2]), pad, dtype)
+    size, nearest = geometry.scaled_size[::-1], Image.Resampling.NEAREST
+    scaled = np.empty((*geometry.scaled_size, values.shape[2]), dtype)
     for plane in range(values.shape[2]):
-        image = Image.fromarray(values[..., plane])
-        scaled = image.resize((width, height), Image.Resampling.NEAREST, geometry.box)
-        canvas[top : top + height, left : left + width, plane] = scaled
-    return canvas
+        scaled[..., plane] = Image.fromarray(values[..., plane]).resize(size, nearest, geometry.box)
+    return padded(scaled, geometry, pad)
 
 
 def restored(values: Array, geometries: Sequence[Geometry]) -> Array:

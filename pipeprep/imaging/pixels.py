@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 from pipeprep.model.arrays import Array
+from pipeprep.model.geometry import Geometry
 
 # An (H, W, C) array of uint8 or uint16 that is grey, grey and alpha, RGB or RGBA by its C; or a
 # Pillow image in one of those modes, which can be resized without first being copied out.
@@ -105,6 +106,16 @@ def to_depth(pixels: Array, depth: int) -> Array:
     if has_alpha(pixels):
         wider[..., 3] = pixels[..., -1]
     return wider
+
+
+def padded(pixels: Array, geometry: Geometry, fill: int = 0) -> Array:
+    """Scaled pixels in their place on the geometry's canvas."""
+    if geometry.canvas_size == geometry.scaled_size:
+        return pixels
+    (top, left), (height, width, depth) = geometry.offset, pixels.shape
+    canvas = np.full((*geometry.canvas_size, depth), fill, pixels.dtype)
+    canvas[top : top + height, left : left + width] = pixels
+    return canvas
 
 
 def to_dtype(pixels: Array, dtype: str) -> Array:

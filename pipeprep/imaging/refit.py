@@ -40,9 +40,7 @@ def refitted(
     if before.dtype.startswith("float"):
         values = values.astype(recipe.dtype)
     values = pixels.to_depth(pixels.to_dtype(values, recipe.dtype), recipe.depth)
-    (top, left), (height, width) = geometry.offset, geometry.scaled_size
-    row = np.zeros((*geometry.canvas_size, recipe.depth), recipe.dtype)
-    row[top : top + height, left : left + width] = values
+    row = pixels.padded(values, geometry)
     return transform(row) if recipe.transform and transform else row, geometry, done
 
 

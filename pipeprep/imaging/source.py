@@ -121,7 +121,7 @@ class Source:
                 self._conversions |= conversions.WIDENED
             small = pixels.to_dtype(small, recipe.dtype)
         small = pixels.to_depth(small, self._depth())
-        return small if geometry.canvas_size == geometry.scaled_size else _padded(small, geometry)
+        return pixels.padded(small, geometry)
 
     def made(self, recipe: Recipe) -> tuple[Array, int]:
         """The fitted image, and the conversions that it took."""
@@ -208,10 +208,3 @@ class Bands(Source):
         return np.dstack(
             [resampled(plane, box, size, recipe) for plane in np.dsplit(planes, planes.shape[2])]
         )
-
-
-def _padded(image: Array, geometry: Geometry) -> Array:
-    (top, left), (height, width, depth) = geometry.offset, image.shape
-    canvas = np.zeros((*geometry.canvas_size, depth), image.dtype)
-    canvas[top : top + height, left : left + width] = image
-    return canvas

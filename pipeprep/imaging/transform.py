@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.imaging.fingerprint import fingerprint
+from pipeprep.imaging.function_hash import function_hash
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.recipe import Steps
@@ -100,7 +100,7 @@ def load_function(given: str | Callable[..., Any], flag: str) -> tuple[str, str,
     if not hasattr(named, "__qualname__"):
         named = type(named)
     name = f"{named.__module__}:{named.__qualname__}"
-    return name, fingerprint(function, named), function
+    return name, function_hash(function, named), function
 
 
 def check_given_again(steps: Steps, transform: Transform | None, how: str) -> None:

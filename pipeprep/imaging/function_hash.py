@@ -19,7 +19,7 @@ from pipeprep.model.arrays import checksum
 _DEPTH = 5  # of the settings that are followed, which may refer to each other
 
 
-def fingerprint(function: Any, named: Any) -> str:
+def function_hash(function: Any, named: Any) -> str:
     """The function's source and settings, and its whole module's source for the helpers it calls.
 
     A script or notebook is left out of that, as it changes for many other reasons.
