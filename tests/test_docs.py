@@ -2,8 +2,9 @@
 
 import csv
 import re
-import shlex
+import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,22 @@ from PIL import Image
 import pipeprep
 from tests.conftest import ROOT
 from tests.drawing import photo, put
-from tests.helpers import cli, python
+from tests.imaging.scans import dicom, ramp
+from tests.manual import BLOCK, run_blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-RUN_SCRIPT = "import runpy, sys; sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
 
 
-@pytest.fixture
-def competition():
+@pytest.fixture(scope="module")
+def drawn(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("competition"))
+        patch.setenv("PIPEPREP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        draw_competition()
+        return Path.cwd()
+
+
+def draw_competition():
     for number in [*range(30), 100, 101]:
         put(f"jpeg/{'train' if number < 100 else 'test'}/ISIC_{number}.jpg", photo(seed=number))
     rows = [f"ISIC_{n},p{n // 2},{'fm'[n % 2]},{n or ''},{int(n % 3 == 0)}\n" for n in range(30)]
@@ -35,48 +43,62 @@ def competition():
     runs = [f"ISIC_{n},{organ},{n + 1} 500\n" for n in range(30) for organ in ("liver", "lung")]
     put("runs.csv", "id,organ,pixels\n" + "".join(runs))
     shutil.make_archive("data", "zip", ".")
+    for number in range(30):
+        put(f"dicom/ISIC_{number}.dcm", dicom(ramp(-1000 + number)))
     for name in ("train.h5", "train.npy", "train.tfrec"):
         pipeprep.pack("jpeg/train", name, size=256, labels="train.csv", folds=5, group="patient_id")
 
 
-# The recipes need other libraries, and run one by one in test_recipes.py.
-RUN_WHOLE = [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.name != "recipes.md"]
+# These two run a section at a time, in test_recipes.py and test_how_to.py.
+BY_SECTION = ("recipes.md", "how-to.md")
+RUN_WHOLE = [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.name not in BY_SECTION]
 
 
 @pytest.mark.parametrize("page", RUN_WHOLE, ids=lambda p: p.name)
-def test_the_pages_blocks_run(competition, page):
-    code = []
-    for language, text in BLOCK.findall(page.read_text("utf-8")):
-        if language == "toml":
-            put("job.toml", text)
-        elif language == "python":
-            code.append(text)
-        else:
-            for line in text.splitlines():
-                done = cli(*shlex.split(line)[1:])
-                assert done.returncode == 0, line + done.stdout + done.stderr
-    python(RUN_SCRIPT, put("page.py", "\n".join(code)))
+def test_the_pages_blocks_run(drawn, page):
+    shutil.copytree(drawn, ".", dirs_exist_ok=True)
+    run_blocks(page.read_text("utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
-        for name, _, anchor in (
-            link.partition("#") for link in re.findall(r"\]\((.*?)\)", page.read_text("utf-8"))
-        ):
+    broken = []
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for link in re.findall(r"\]\((.*?)\)", page.read_text("utf-8")):
+            name, _, anchor = link.partition("#")
             target = page.parent / name if name else page
-            assert target.exists(), (page.name, name)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (
-                    page.name,
-                    anchor,
-                )
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert not broken
+
+
+def test_the_readme_leads_to_every_page_and_the_changelog_has_this_version():
+    readme, changelog = ((ROOT / name).read_text("utf-8") for name in ("README.md", "CHANGELOG.md"))
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert re.search(r"^## (.*)", changelog, re.MULTILINE)[1] == pipeprep.__version__
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    """Runs a script of docs/examples, and gives what it printed."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(ROOT / f"docs/examples/{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
 @pytest.mark.parametrize("script", ["train_torch", "train_keras", "compete"])
-def test_the_scripts_go_from_folders_to_a_submission(script):
-    python(RUN_SCRIPT, ROOT / "docs/examples/draw_demo.py", ".")
-    printed = python(RUN_SCRIPT, ROOT / f"docs/examples/{script}.py")
+def test_the_scripts_go_from_folders_to_a_submission(example, script):
+    example("draw_demo", ".")
+    printed = example(script)
     assert float(printed.split()[-1]) > 0.8
     written, sample = (
         list(csv.reader(Path(name).read_text().splitlines()))
@@ -91,9 +113,9 @@ def test_the_scripts_go_from_folders_to_a_submission(script):
 
 
 @pytest.mark.parametrize("script", ["segment_torch", "segment_keras"])
-def test_a_u_net_goes_from_folders_to_a_submission(script):
-    python(RUN_SCRIPT, ROOT / "docs/examples/draw_masks.py", ".")
-    assert float(python(RUN_SCRIPT, ROOT / f"docs/examples/{script}.py").split()[-1]) > 0.9
+def test_a_u_net_goes_from_folders_to_a_submission(example, script):
+    example("draw_masks", ".")
+    assert float(example(script).split()[-1]) > 0.9
     scores = []
     for row in csv.DictReader(Path("submission.csv").read_text().splitlines()):
         true = np.array(Image.open(f"solution/{row['id']}.png")).ravel("F") > 0

@@ -9,7 +9,7 @@ from PIL import Image
 from tests.conftest import ROOT
 from tests.drawing import put
 from tests.helpers import packed, python
-from tests.test_docs import BLOCK, RUN_SCRIPT
+from tests.manual import BLOCK, RUN_SCRIPT
 
 LEARNT = "assert scores.argmax(1).tolist() == val.targets.tolist()"
 # A class is a colour, so the strongest channel of an image says which target belongs to it.

@@ -28,7 +28,7 @@ Examples:
   pipeprep pack jpeg/train train.h5 --size 256 --labels train.csv --folds 5
   pipeprep pack jpeg/test test.h5 --like train.h5
   pipeprep pack images seg.h5 --size 256 --masks masks --mask-threshold 128
-  pipeprep pack dicom ct.h5 --size 512 --mode gray --window 40:400
+  pipeprep pack dicom ct.h5 --size 512 --labels train.csv --window 40:400
 """,
     "resize": """Write a folder of smaller images, with the same names and sub-folders.
 

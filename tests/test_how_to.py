@@ -1,0 +1,254 @@
+"""Each task of the how-to page runs as written, and gives the right pixels and labels."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pipeprep
+from tests.drawing import encoded, number_in, photo, put
+from tests.helpers import bytes_of, packed
+from tests.imaging.scans import dicom, windowed
+from tests.manual import BLOCK, command, run_blocks, sections
+
+TASKS = sections("how-to.md")
+STOPS = TASKS["When a pack stops"]
+
+
+def table(rows, header="image_name,target", path="train.csv"):
+    return put(path, "\n".join([header, *rows, ""]))
+
+
+def draw_competition(count=30):
+    """Each image shows its number, and its target is that modulo 3. The table runs backwards."""
+    for number in range(count):
+        put(f"jpeg/train/ISIC_{number}.jpg", number, quality=95)
+    for number in (100, 101):
+        put(f"jpeg/test/ISIC_{number}.jpg", number, quality=95)
+    table(f"ISIC_{n},{n % 3}" for n in reversed(range(count)))
+    table(["ISIC_101,0", "ISIC_100,0"], path="sample_submission.csv")
+
+
+def numbers(images):
+    return [number_in(image) for image in images]
+
+
+def is_labelled_right(store):
+    return store.targets.tolist() == [number % 3 for number in numbers(store)]
+
+
+def run_with_read_only(folder, code):
+    """Under a read-only mount, as on Kaggle. Where there can be none, without write permission."""
+    mount = f'mount -o bind,ro {folder} {folder} && exec "$@"'
+    prefix = ["unshare", "-rm", "sh", "-c", mount, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        prefix = []
+        subprocess.run(["chmod", "-R", "a-w", folder], check=True)
+        if os.access(folder, os.W_OK):
+            pytest.skip("cannot make a folder read-only here")
+    code = f"import os; assert not os.access({folder!r}, os.W_OK)\n{code}"
+    subprocess.run([*prefix, sys.executable, "-c", code], check=True, timeout=120)
+
+
+def test_a_notebook_with_read_only_input():
+    draw_competition()
+    for name in ("jpeg", "train.csv", "sample_submission.csv"):
+        os.renames(name, f"kaggle/input/melanoma/{name}")
+    os.mkdir("kaggle/working")
+    text = TASKS["Work in a Kaggle or Colab notebook"].replace('"/kaggle', '"kaggle')
+    first, second = (code for _, code in BLOCK.findall(text))
+    os.mkdir("kaggle/input/packed")
+    # The store is saved as a dataset, and a second notebook gets it as input.
+    run_with_read_only("kaggle/input/melanoma", f"{first}assert '<img' in store._repr_html_()")
+    shutil.copy("kaggle/working/train.h5", "kaggle/input/packed")
+    run_with_read_only("kaggle/input", f"{first}{second}assert pipeprep.verify(trained_on).ok")
+    train, test = pipeprep.open("kaggle/working/train.h5"), pipeprep.open("kaggle/working/test.h5")
+    assert train.shape == (30, 256, 256, 3) and is_labelled_right(train)
+    assert numbers(test) == [101, 100] and test.recipe == train.recipe and test.targets is None
+
+
+def test_class_folders():
+    for number, folder in enumerate(["train/daisy", "train/rose", "train/tulip", "val/tulip"]):
+        put(f"flowers/{folder}/{number}.png", number)
+    result = run_blocks(TASKS["Pack class folders"])
+    val = result["val"]
+    assert (result["names"], val.targets.tolist(), numbers(val)) == (["tulip"], [2], [3])
+    assert val.shape == (1, 224, 224, 3)
+
+
+def test_a_csv():
+    draw_competition()
+    text, names = TASKS["Pack with a CSV"], ["nevus", "melanoma"]
+    rows = [f"ISIC_{n},p{n // 2},{45 + n // 2},{names[n % 2]}" for n in range(30)]
+    csv = table(rows, "image_name,patient_id,age,diagnosis").read_text()
+    assert csv.startswith(re.search(r"```text\n(.*?)```", text, re.DOTALL)[1])
+    result = run_blocks(text)
+    number = number_in(result["image"])
+    assert (result["diagnosis"], result["age"]) == (names[number % 2], 45 + number // 2)
+    train, val = (set(result[name].table["patient_id"]) for name in ("train", "val"))
+    assert (len(train), len(val)) == (12, 3) and not train & val
+
+
+def test_augmentation():
+    for number in range(10):
+        put(f"jpeg/train/ISIC_{number}.jpg", photo(seed=number))
+    table(f"ISIC_{n},{n % 2}" for n in range(10))
+    result = run_blocks(TASKS["Augment while you train"])
+    assert result["train"][0].shape == (256, 341, 3)
+
+    def epoch(name):
+        ((images, _),) = result[name]
+        assert images.shape[1:] == (3, 224, 224) and images.min() < 0
+        return sorted(images.mean((1, 2, 3)).tolist())
+
+    assert epoch("training") != epoch("training") and epoch("validation") == epoch("validation")
+
+
+def test_segmentation():
+    def white_on_the_left(columns):
+        pixels = np.zeros((64, 256), np.uint8)
+        pixels[:, :columns] = 255
+        return Image.fromarray(pixels)
+
+    for number in range(8):
+        put(f"jpeg/train/{number}.jpg", white_on_the_left(64 + 16 * number))
+        put(f"masks/{number}.png", white_on_the_left(64 + 16 * number))
+    put("jpeg/test/a.jpg", white_on_the_left(96))
+    result = run_blocks(TASKS["Segment images"])
+    images, masks = result["images"], result["masks"]
+    assert masks.unique().tolist() == [0, 1]
+    assert ((images[:, 0] > 0.5) == masks).float().mean() > 0.99
+    assert result["cell"] == f"1 {64 * 96}" and Path("seg.png").exists()
+
+
+def test_dicom():
+    units = {"p2/1": 60, "p1/1": 20, "p1/2": 150}
+    for name, value in units.items():
+        stored = np.full((32, 32), value + 1000, "int16")
+        tags = {
+            "RescaleSlope": 1,
+            "RescaleIntercept": -1000,
+            "WindowCenter": 40,
+            "WindowWidth": 400,
+        }
+        put(f"dicom/{name}.dcm", dicom(stored, **tags))
+    table(["p2,1,1", "p1,1,0", "p1,2,1"], "patient_id,image_id,label", "scans.csv")
+    run_blocks(TASKS["Pack DICOM"])
+    gray, ct = pipeprep.open("gray.h5"), pipeprep.open("ct.h5").select(units)
+    values = np.array(list(units.values()))[:, None]
+    assert gray.ids.tolist() == list(units) and gray.targets.tolist() == [1, 0, 1]
+    assert gray[:][:, 9, 9] == pytest.approx(windowed(values, 40, 400), abs=1)
+    expected = windowed(values, np.array([40, 80, 600]), np.array([80, 200, 2800]))
+    assert ct[:][:, 9, 9] == pytest.approx(expected, abs=1) and ct.targets is None
+
+
+def test_more_data():
+    draw_competition(28)
+    before = packed("jpeg/train", "train.h5", size=256, labels="train.csv", folds=5)
+    draw_competition(30)
+    put("last_year/old.png", 200)
+    table(["old,2"], path="last_year.csv")
+    result = run_blocks(TASKS["Add more data"])
+    assert "28; decoded 2" in result["printed"]
+    assert (result["both"].select(before.ids).table["fold"] == before.table["fold"]).all()
+    assert len(result["both"]) == 31 and is_labelled_right(result["both"])
+    assert "old" in result["train"].ids
+
+
+def test_tpu_shards():
+    draw_competition()
+    result = run_blocks(TASKS["Write shards for a TPU"])
+    assert len(list(Path("train.tfrec").glob("*.tfrec"))) == 15
+    seen = []
+    for images, targets in result["dataset"].as_numpy_iterator():
+        seen += numbers(images * 255)
+        assert targets.tolist() == [number % 3 for number in seen[-8:]]
+    assert sorted(seen) == sorted(numbers(result["train"]))
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_a_makefile():
+    draw_competition()
+    text = TASKS["Run it from a Makefile in CI"]
+    put("Makefile", re.search(r"```make\n(.*?)```", text, re.DOTALL)[1])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    def make():
+        environment = os.environ | {"PATH": path}
+        return subprocess.run(["make"], capture_output=True, text=True, env=environment)
+
+    assert make().returncode == 0 and is_labelled_right(pipeprep.open("train.h5"))
+    shutil.copy("jpeg/train/ISIC_0.jpg", "jpeg/test/leak.jpg")
+    done = make()
+    assert "train.h5: up to date" in done.stdout and "test.h5: updated" in done.stdout
+    assert done.returncode != 0 and "share 1 image" in done.stdout
+
+
+def test_the_stop_that_is_shown():
+    draw_competition()
+    put("jpeg/train/ISIC_3.jpg", encoded(photo())[:3000])
+    put("jpeg/train/ISIC_4.jpg", b"")
+    table(f"ISIC_{n},{n % 3}" for n in range(30))
+    line, shown = re.search(r"```console\n\$ (.*?)\n(.*?)```", STOPS, re.DOTALL).groups()
+    assert command(line) == (1, shown)
+
+
+# For each message: what causes it, the options of the job, and the way out.
+SIZE, LABELS = "--size 8", "--size 8 --labels train.csv"
+CAUSES = {
+    "cannot be used": (lambda: put("in/c.png", b""), SIZE, "--skip-bad"),
+    "the table and the images do not match": (lambda: table(["a,0", "b,1", "c,0"]), LABELS, "--subset"),
+    "is unclear": (lambda: table(["a,benign", "b,Benign"]), LABELS, "--target-type class"),
+    "with a blank target": (lambda: table(["a,", "b,1"]), LABELS, "--fill-target 0"),
+    "the text is not utf-8": (lambda: put("train.csv", b"id,label\na,caf\xe9\nb,tea\n"), LABELS, "--text-encoding cp1252"),
+    "not classes": (lambda: (os.renames("in/a.png", "in/train/a.png"), os.renames("in/b.png", "in/val/b.png")), SIZE, "--target-type class"),
+    "not all of one size": (lambda: Image.open("in/b.png").resize((9, 9)).save("in/b.png"), "", "--size 8"),
+    "was made with another recipe": (lambda: packed("in", size=4), SIZE, "--overwrite"),
+    "would lose": (lambda: packed("in", size=8, folds=2), SIZE, "--overwrite"),
+}  # fmt: skip
+OTHER_CAUSES = {"extra: pip install", "pipeprep did not write it", "not enough disk space"}
+ADVICE = dict(re.findall(r"^\| `(.*?)` \|.*\|(.*)\|$", STOPS, re.MULTILINE))
+
+
+@pytest.fixture
+def two_images():
+    put("in/a.png", 1)
+    put("in/b.png", 2)
+
+
+def stops_with(words, options=SIZE):
+    status, output = command(f"pipeprep pack in s.h5 {options}")
+    return status != 0 and words in output and words in ADVICE
+
+
+@pytest.mark.parametrize("words", sorted(ADVICE.keys() - OTHER_CAUSES))
+def test_a_stop_and_the_option_that_gets_past_it(two_images, words):
+    cause, options, way_out = CAUSES[words]
+    cause()
+    assert stops_with(words, options) and way_out.split()[0] in ADVICE[words]
+    assert command(f"pipeprep pack in s.h5 {options} {way_out}")[0] == 0
+    assert numbers(pipeprep.open("s.h5")) == [1, 2]
+
+
+def test_a_stop_for_a_missing_extra(monkeypatch):
+    put("in/a.dcm", dicom(np.zeros((8, 8), "int16")))
+    monkeypatch.setitem(sys.modules, "pydicom", None)
+    assert stops_with("extra: pip install")
+
+
+def test_a_stop_for_another_programs_file(two_images):
+    put("s.h5", "mine")
+    assert stops_with("pipeprep did not write it") and bytes_of("s.h5") == b"mine"
+
+
+def test_a_stop_for_disk_space(two_images, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=10**5))
+    assert stops_with("not enough disk space", "--size 256")
+    assert command("pipeprep pack in s.h5 --size 256 --encoding jpeg")[0] == 0
