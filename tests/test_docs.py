@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import pipeprep
@@ -92,7 +93,11 @@ def example(monkeypatch, capsys):
         runpy.run_path(str(ROOT / f"docs/examples/{name}.py"), run_name="__main__")
         return capsys.readouterr().out
 
-    return run
+    # Beside other tests, PyTorch's threads spend most of their time waiting for each other.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield run
+    torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("script", ["train_torch", "train_keras", "compete"])
