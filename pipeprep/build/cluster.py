@@ -1,10 +1,11 @@
 """A Dask cluster: connecting to it, making sure of its workers, and its failures in plain words."""
 
 import secrets
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -16,12 +17,15 @@ from pipeprep.imaging.registry import image_kind, optional_decoders
 from pipeprep.model import conversions
 from pipeprep.model.errors import BadImage, DataError, Fault, UsageError, require
 from pipeprep.system.executor import map_in_order
+from pipeprep.system.progress import Advance
 from pipeprep.tables.catalog import Catalog
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _CONNECT_S = 10
+_PROGRESS_TOPIC = "pipeprep-progress"
+_REPORTS_A_SECOND = 50  # from all workers together
 _WHAT_WORKERS_NEED = "Each needs the same pipeprep and libraries, and the source at the same path."
 _inspections_passed: set[str] = set()  # on a worker, by their names
 
@@ -96,6 +100,26 @@ def connected(address: str, inspection: Inspection) -> Iterator["Cluster"]:
         yield cluster
 
 
+@dataclass
+class Tally:
+    """Lets a long task on a worker tell the coordinator how far it has come."""
+
+    run: str
+    pause: float  # seconds between reports
+    task: int = 0
+    due: float = 0
+
+    def for_task(self, number: int) -> Self:
+        return replace(self, task=number)
+
+    def report(self, done: int, total: int) -> None:
+        from distributed import get_worker
+
+        if done == total or time.monotonic() > self.due:
+            self.due = time.monotonic() + self.pause
+            get_worker().log_event(_PROGRESS_TOPIC, (self.run, self.task, done))
+
+
 @dataclass(frozen=True)
 class Cluster:
     client: Any
@@ -114,6 +138,20 @@ class Cluster:
         with self._plain_errors():
             executor = self.client.get_executor(pure=False)
             yield from map_in_order(task, items, executor, 2 * self.threads + 2)
+
+    def tally(self, advance: Advance) -> Tally:
+        """Its reports reach `advance` on another thread. A task that is run again counts once."""
+        tally = Tally(secrets.token_hex(8), max(0.5, self.threads / _REPORTS_A_SECOND))
+        counted: dict[int, int] = {}
+
+        def receive(event: tuple[float, tuple[str, int, int]]) -> None:
+            _, (run, task, done) = event
+            if run == tally.run and done > counted.get(task, 0):
+                advance(done - counted.get(task, 0))
+                counted[task] = done
+
+        self.client.subscribe_topic(_PROGRESS_TOPIC, receive)
+        return tally
 
     @contextmanager
     def _plain_errors(self) -> Iterator[None]:

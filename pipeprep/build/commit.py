@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pipeprep.build.arrange import DamagedDonor, arranged, staged_changes
+from pipeprep.build.assemble import assembled
 from pipeprep.build.draft import Draft
 from pipeprep.build.existing import stamp_of
 from pipeprep.build.plan import Plan
@@ -37,7 +38,10 @@ def _final_draft(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
     output = settled.plan.output
     if output.format.in_place:
         return staged_changes(settled)
+    has_pieces = any(donor.in_pieces for donor in settled.supply.donors)
     try:
+        if plan.job.can_delegate or has_pieces:
+            return assembled(plan, settled)
         return arranged(plan.sources, settled)
     except DamagedDonor:  # A failing disk can change bytes and leave the file's times.
         settled.plan.existing.cache.distrust_output()

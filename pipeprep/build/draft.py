@@ -2,10 +2,13 @@
 
 Its folder is named `<generation>-<recipe key>-<libraries key>-<layout key>`. Rows of equal recipe
 and libraries can be copied from it; with an equal layout too, writing can go on in it.
+
+A cluster's draft has no rows of its own. It holds a smaller draft for each task, as `pieces` tells.
 """
 
 import os
 import re
+import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -63,13 +66,37 @@ class Draft:
 
     def has_rows(self) -> bool:
         path = self.journal(0).path
-        return path.exists() and path.stat().st_size > 0
+        return (path.exists() and path.stat().st_size > 0) or any(
+            map(Draft.has_rows, self.pieces())
+        )
 
     def part_path(self, number: int) -> str:
         return f"{self.parts}{os.sep}{number}"
 
     def remove(self) -> None:
         disk.remove(self.folder)
+
+    def open_inbox(self) -> Path:
+        inbox = self.folder / f"inbox-{secrets.token_hex(16)}"
+        inbox.mkdir(0o700)  # A worker's umask may be looser than the user's.
+        return inbox
+
+    def close_inbox(self) -> None:
+        for inbox in self.folder.glob("inbox-*"):
+            disk.rename(inbox, self.folder / "pieces")
+
+    def pieces(self) -> list["Draft"]:
+        """Those of its closed inbox, with the finished ones last."""
+        return sorted(Draft.all_in(self.folder / "pieces"), key=Draft.is_finished)
+
+    def piece(self, name: str) -> "Draft":
+        return Draft(self.folder / "pieces" / name)
+
+    def mark_finished(self) -> None:
+        (self.folder / "finished").touch()
+
+    def is_finished(self) -> bool:
+        return (self.folder / "finished").exists()
 
 
 class DraftWriter:

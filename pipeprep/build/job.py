@@ -60,6 +60,11 @@ class Job:
         return self.outputs[0].format
 
     @property
+    def can_delegate(self) -> bool:
+        """Whether there are workers that might write shards themselves."""
+        return bool(self.settings.scheduler) and self.format.sharded
+
+    @property
     def source_store(self) -> StoreRows | None:
         return self.tree if isinstance(self.tree, StoreRows) else None
 

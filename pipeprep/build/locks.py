@@ -36,6 +36,8 @@ class Locks:
                 notice = self._job.progress.notice
                 taking.enter_context(workspace.locked(output.workspace, output.label, notice))
                 output.format.recover(output.path)
+                for draft in Draft.all_in(output.workspace):  # A killed run's workers may live on.
+                    draft.close_inbox()
             self._stack.enter_context(taking.pop_all())
         self.held = True
         if any(old.has_changed() or Draft.all_in(old.output.workspace) for old in planned_on):

@@ -5,7 +5,7 @@ the ids match, its sources' hashes are today's, and its bytes match their checks
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,14 +32,46 @@ class Donor:
     part_path: Callable[[int], str | Path]
     is_whole: bool = False  # for the old output: whether nothing in it is damaged
     draft: Draft | None = None  # None for the old output
-    entries: Array | None = None  # those of the draft's journal
+    entries: Array | None = None  # those of the draft's journal, or of its pieces'
+    in_pieces: bool = False
+    unfinished_parts: frozenset[int] = frozenset()  # A late worker may still append to these.
 
     @classmethod
-    def of_draft(cls, draft: Draft, entries: Array, intact: Array) -> "Donor":
+    def of_draft(cls, draft: Draft, entries: Array) -> "Donor":
+        """With all its rows taken as intact."""
+        intact = np.ones(len(entries), bool)
         return cls(entries["id"], entries["index"], intact, draft.part_path, False, draft, entries)
+
+    @classmethod
+    def of_pieces(cls, draft: Draft, pieces: Sequence[Draft], fields: int) -> "Donor":
+        """Their rows end to end, with their parts numbered through, and all taken as intact."""
+        paths: list[str] = []
+        unfinished: set[int] = set()
+        journals = [piece.journal(fields).read() for piece in pieces]
+        for piece, entries in zip(pieces, journals, strict=True):
+            parts = entries["index"]["part"]
+            numbers = np.unique(parts)
+            parts[:] = np.searchsorted(numbers, parts) + len(paths)
+            if not piece.is_finished():
+                unfinished.update(range(len(paths), len(paths) + len(numbers)))
+            paths += map(piece.part_path, numbers.tolist())
+        entries = np.concatenate(journals)
+        return replace(
+            cls.of_draft(draft, entries),
+            part_path=paths.__getitem__,
+            in_pieces=True,
+            unfinished_parts=frozenset(unfinished),
+        )
 
     def can_go_on_under(self, layout: Layout) -> bool:
         """Whether it is a draft that rows can be appended to in this layout."""
+        return self._is_draft_under(layout) and not self.in_pieces
+
+    def can_give_away(self, part: int, layout: Layout) -> bool:
+        """Whether that file may become one of an output in this layout."""
+        return self._is_draft_under(layout) and part not in self.unfinished_parts
+
+    def _is_draft_under(self, layout: Layout) -> bool:
         return self.draft is not None and self.draft.layout_key == layout.key
 
     def writer_after(self, count: int, layout: Layout) -> DraftWriter:
@@ -95,13 +127,20 @@ def find_donors(
     for draft in Draft.all_in(output.workspace) if locked else ():
         if draft.key == DraftKey.of(planned):
             output.format.reopen(draft.parts, output.path)
-            entries = draft.journal(len(planned.schema)).read()
-            intact = _intact_rows(damaged_payloads(draft.part_path, entries["index"]))
-            if intact.any():
-                donors.append(Donor.of_draft(draft, entries, intact))
+            donor = _checked_draft(draft, len(planned.schema))
+            if donor.intact.any():
+                donors.append(donor)
             else:
                 draft.remove()
     return donors
+
+
+def _checked_draft(draft: Draft, fields: int) -> Donor:
+    if pieces := draft.pieces():
+        donor = Donor.of_pieces(draft, pieces, fields)
+    else:
+        donor = Donor.of_draft(draft, draft.journal(fields).read())
+    return replace(donor, intact=_intact_rows(damaged_payloads(donor.part_path, donor.index)))
 
 
 def _intact_rows(damaged_fields: Array) -> Array:

@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 
 from pipeprep.build.commit import commit
+from pipeprep.build.delegate import write_on_workers
 from pipeprep.build.job import Job
 from pipeprep.build.locks import Locks, Overtaken
 from pipeprep.build.plan import make_plan
@@ -40,11 +41,13 @@ def _steps(job: Job, sources: Sources, locks: Locks, started: float) -> BuildRep
     def before_changing() -> None:
         locks.take(planned_on=[output.existing for output in plan.outputs])
 
+    written = Written.nothing(plan)
     if any(output.new_rows for output in plan.outputs):
         before_changing()
         check_space(plan)
         announce(plan)
-    written = Written.nothing(plan)
+        if job.can_delegate:
+            written = write_on_workers(plan)
     with closing(render(plan, written.needs())) as batches:
         written = write(plan, written, batches, before_changing)
     settled = settle(plan, written)

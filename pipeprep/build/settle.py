@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeprep.build import guards
+from pipeprep.build.draft import Draft
 from pipeprep.build.journal import signature_journal
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.provisional import ProvisionalFolds
@@ -129,7 +130,9 @@ def _signatures(
     planned: OutputPlan, contents: Contents, supply: Supply, needed: bool
 ) -> Array | None:
     """From the workers and the old store. Any others come from the stored pixels, if `needed`."""
-    noted, old = signature_journal(planned.output.workspace).read(), planned.existing.contents
+    workspace, old = planned.output.workspace, planned.existing.contents
+    pieces = [piece.folder for draft in Draft.all_in(workspace) for piece in draft.pieces()]
+    noted = np.concatenate([signature_journal(folder).read() for folder in (workspace, *pieces)])
     known = [(noted["checksum"], noted["signature"])]
     if old and old.signatures is not None and planned.existing.has_intact("rows", "signatures"):
         known.insert(0, (old.rows["checksum"], old.signatures))

@@ -6,6 +6,7 @@ the token does. In both, 0 means not known.
 """
 
 import os
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,11 +21,12 @@ from pipeprep.build.masks import masks_for
 from pipeprep.build.origin import list_origin
 from pipeprep.build.repack.labels import stored_catalog
 from pipeprep.files.folder import Folder
-from pipeprep.files.listing import Listing, group_samples, read_image
+from pipeprep.files.listing import MISSING, Listing, group_samples, read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
 from pipeprep.model.arrays import Array, digests, locate
 from pipeprep.model.errors import BadImage, UsageError
+from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, Schema
 from pipeprep.tables.catalog import Catalog, read_catalog
@@ -69,6 +71,10 @@ class Sources:
         # A store's fields all come from its one row.
         return [names.index(field.kind) if self.kinds else 0 for field in schema]
 
+    def excerpt(self, rows: Array) -> "Sources":
+        """These rows alone, with no more than a cluster's worker needs to make them."""
+        return Sources(tuple(_excerpt(catalog, rows) for catalog in self.catalogs), self.kinds)
+
     def journal_entries(self, schema: Schema, rows: Array, index: Array) -> Array:
         entries = np.zeros(len(rows), row_entry(len(schema)))
         entries["id"], entries["index"] = self.ids[rows], index
@@ -82,6 +88,25 @@ class Sources:
         filled = hashes.copy()
         filled[known] = noted_hashes.ravel()[found[known]]
         return filled
+
+
+def _excerpt(catalog: Catalog, rows: Array) -> Catalog:
+    whole, files = catalog.listing, catalog.files[rows]
+    present = files != MISSING
+    chosen = files[present]
+    indices = chosen.tolist()
+    listing = replace(
+        whole,
+        names=[whole.names[index] for index in indices],
+        sizes=array("q", np.asarray(whole.sizes)[chosen].tobytes()),
+        tokens=array("Q", np.asarray(whole.tokens)[chosen].tobytes()),
+        places=[whole.places[index] for index in indices],
+    )
+    if record := whole.resized:
+        own = {name: record.files[name] for name in listing.names if name in record.files}
+        listing.resized = replace(record, files=own, skipped=[], left_out=[])
+    files[present] = np.arange(len(chosen))
+    return Catalog(listing, files, Labels(catalog.labels.ids[rows]))
 
 
 def scan(job: Job) -> Sources:

@@ -122,7 +122,6 @@ class _OutputWriter:
         self._sources, self._planned, self._so_far, self._stack = sources, planned, so_far, stack
         self._writer: DraftWriter | None = None
         self._signatures = signature_journal(planned.output.workspace)
-        self._intact = np.zeros(0, bool)  # of the rows that the draft had already
         self._rows: list[Array] = []
         self.faults = dict(so_far.faults)
 
@@ -139,8 +138,8 @@ class _OutputWriter:
         self._signatures.keep_first(len(self._signatures.read()))
         if donors and donors[-1].can_go_on_under(planned.layout):
             # Damaged rows at its end are cut off, so that their new copies take the same places.
-            self._intact = np.trim_zeros(donors[-1].intact, "b")
-            writer = donors[-1].writer_after(len(self._intact), planned.layout)
+            kept = len(np.trim_zeros(donors[-1].intact, "b"))
+            writer = donors[-1].writer_after(kept, planned.layout)
         else:
             draft = planned.begin_draft(planned.layout)
             writer = DraftWriter.of_new(draft, planned.layout, len(planned.contents.schema))
@@ -153,6 +152,5 @@ class _OutputWriter:
             return WrittenOutput(supply, self.faults, decoded)
         self._writer.sync()
         rows = np.concatenate(self._rows)
-        intact = np.append(self._intact, np.ones(len(rows), bool))
-        draft = Donor.of_draft(self._writer.draft, self._writer.entries(), intact)
+        draft = Donor.of_draft(self._writer.draft, self._writer.entries())
         return WrittenOutput(supply.with_new_rows(draft, rows), self.faults, decoded + len(rows))

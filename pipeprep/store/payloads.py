@@ -78,6 +78,13 @@ def _damaged_in_file(
     return wrong
 
 
+def members_by_part(parts: Array) -> list[tuple[int, Array]]:
+    """Each number among `parts`, from the lowest, with its positions there in order."""
+    order = np.argsort(parts, kind="stable")
+    numbers, starts = np.unique(parts[order], return_index=True)
+    return list(zip(numbers.tolist(), np.split(order, starts)[1:], strict=True))
+
+
 def runs_of(lengths: Array) -> list[Array]:
     """The positions of these payloads, in runs that are small enough to hold in memory."""
     return split_by(np.arange(len(lengths)), np.cumsum(lengths) // _RUN_BYTES)
@@ -86,8 +93,7 @@ def runs_of(lengths: Array) -> list[Array]:
 def read_payloads(part_path: Callable[[int], str | Path], entries: Array) -> list[bytes | None]:
     """The payload of each index entry, or None for one that differs from its checksum."""
     payloads: list[bytes | None] = [None] * len(entries)
-    for part in np.unique(entries["part"]).tolist():
-        members = np.flatnonzero(entries["part"] == part)
+    for part, members in members_by_part(entries["part"]):
         places = entries[["offset", "length", "checksum"]][members].tolist()
         with open(part_path(part), "rb", buffering=0) as file:
             for member, (offset, length, checksum) in zip(members.tolist(), places, strict=True):

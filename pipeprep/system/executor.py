@@ -44,13 +44,20 @@ def map_in_order(
         for item in items:
             pending.append(executor.submit(function, item))
             if len(pending) > ahead:
-                yield pending.popleft().result()
+                yield _take_result(pending)
         while pending:
-            yield pending.popleft().result()
+            yield _take_result(pending)
     finally:
         for task in pending:
             task.cancel()
         executor.shutdown()
+
+
+def _take_result(pending: deque[Pending]) -> Any:
+    """The task stays in the queue until it is done, so that Ctrl-C cancels it with the others."""
+    result = pending[0].result()
+    pending.popleft()
+    return result
 
 
 def core_count(jobs: int | None = None) -> int:

@@ -2,39 +2,22 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from distributed import Client
 
 import pipeprep
 from tests.conftest import ROOT
 from tests.drawing import encoded, photo, put
 from tests.helpers import PIPEPREP, bytes_of, cli
-from tests.servers import free_ports, has_journalled, start, stop, wait_until
-
-DASK = [sys.executable, "-m", "dask"]
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+from tests.jobs.dask_cluster import dask_cluster
+from tests.servers import has_journalled, start, stop, wait_until
 
 
 @pytest.fixture
 def cluster():
-    (port,) = free_ports(1)
-    address, processes = (
-        f"tcp://127.0.0.1:{port}",
-        [start([*DASK, "scheduler", "--port", port, *LOOPBACK])],
-    )
-
-    def add_workers(count, **settings):
-        command = [*DASK, "worker", address, "--nthreads", 1, "--no-nanny", *LOOPBACK]
-        processes.extend(start(command, **settings) for _ in range(count))
-        with Client(address, timeout=60) as client:
-            client.wait_for_workers(len(processes) - 1, timeout=60)
-        return processes[-count:]
-
-    yield address, add_workers
-    stop(*processes)
+    with dask_cluster() as started:
+        yield started
 
 
 def test_a_lost_worker_costs_only_its_batch(cluster):

@@ -38,6 +38,10 @@ class Layout(ABC):
     def parts(self, rows: Array, written: int) -> Array:
         """The part for each of these rows and each field, when `written` rows came before."""
 
+    def excerpt(self, rows: Array) -> "Layout":
+        """The layout of these rows alone, numbered from 0, for a cluster's worker."""
+        return self
+
     def frames(
         self, rows: Array, index: Array, payloads: Sequence[bytes]
     ) -> list[tuple[bytes, bytes]] | None:

@@ -4,7 +4,6 @@ import io
 import os
 import re
 import stat
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -13,76 +12,22 @@ from typing import Any
 import numpy as np
 
 from pipeprep.model import limits
-from pipeprep.model.arrays import Array, checksum
-from pipeprep.model.errors import Fault, StoreError, UsageError
-from pipeprep.model.multi_hot import MultiHot
-from pipeprep.model.schema import row_shapes
+from pipeprep.model.arrays import checksum
+from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.sealed import MARK, seal, unseal, well_formed
 from pipeprep.store.contents import Contents, Identity
 from pipeprep.store.formats.contract import Layout, Stored
 from pipeprep.store.formats.packed import Located, PackedFormat, write_arrays
-from pipeprep.store.formats.tf_example import feature_entries, features_of, frame_record
-from pipeprep.store.manifest import arrays_of, label_arrays, manifest_of
+from pipeprep.store.formats.tf_layout import Records
+from pipeprep.store.manifest import arrays_of, manifest_of
+from pipeprep.store.payloads import members_by_part
 from pipeprep.system import disk
 from pipeprep.system.permissions import copy_permissions, permissions_kept
 
 MANIFEST = "manifest.json"
 ARRAYS = "index/pipeprep.npy"
 _IDENTITY = "index/identity.txt"
-_SHARD_BYTES = 128_000_000
 _REPLACED = "replaced"
-
-
-class _Records(Layout):
-    """A record for each row, with its labels and then its payloads, in the shard of its fold."""
-
-    def __init__(self, plan: Contents) -> None:
-        self._shard_of, self._schema = _shard_of_rows(plan), plan.schema
-        self._features = features_of(plan.labels, plan.schema)
-        # Records hold their labels, so a corrected table means writing them again.
-        self.key = checksum(
-            ascii([(name, checksum(a)) for name, a in label_arrays(plan.labels).items()]).encode()
-        )
-
-    def parts(self, rows: Array, written: int) -> Array:
-        return np.repeat(self._shard_of[rows, None], len(self._schema), axis=1)
-
-    def frames(
-        self, rows: Array, index: Array, payloads: Sequence[bytes]
-    ) -> list[tuple[bytes, bytes]]:
-        columns = [
-            feature_entries(name, cells.take(rows) if isinstance(cells, MultiHot) else cells[rows])
-            for name, cells in self._features.items()
-        ]
-        for field, entries in zip(self._schema, index.T, strict=True):
-            if field.size is None:
-                columns.append(feature_entries(f"{field.name}/shape", row_shapes(field, entries)))
-        names, frames = [field.name for field in self._schema], []
-        for row, features in enumerate(zip(*columns, strict=True)):
-            own = payloads[row * len(names) : (row + 1) * len(names)]
-            frames += frame_record(features, names, own)
-        return frames
-
-
-def _shard_of_rows(plan: Contents) -> Array:
-    """Each fold's rows are dealt, in order and in equal runs, to shards of its own."""
-    folds = plan.labels.folds
-    values, fold_of = np.unique(
-        np.zeros(len(plan)) if folds is None else folds, return_inverse=True
-    )
-    if len(values) > limits.SHARDS:
-        raise UsageError(f"the fold column has {len(values):,} values, too many for a shard each")
-    if plan.shards and plan.shards % len(values):
-        raise UsageError(
-            f"--shards must be a multiple of the {len(values)} folds, so that none mixes them"
-        )
-    wanted = plan.shards or min(len(plan) * plan.typical_row_bytes / _SHARD_BYTES, limits.SHARDS)
-    each = max(1, round(wanted / len(values)))
-    shard_of = np.empty(len(plan), np.int64)
-    for fold in range(len(values)):
-        rows = np.flatnonzero(fold_of == fold)
-        shard_of[rows] = fold * each + np.arange(len(rows)) * min(each, len(rows)) // len(rows)
-    return shard_of
 
 
 class TFRecord(PackedFormat):
@@ -92,7 +37,7 @@ class TFRecord(PackedFormat):
     sharded = True
 
     def layout(self, plan: Contents) -> Layout:
-        return _Records(plan)
+        return Records.of(plan)
 
     def commit(self, parts: Path, path: Path, contents: Contents) -> None:
         _name_and_describe_shards(parts, path.stem, contents)
@@ -230,16 +175,15 @@ def _name_and_describe_shards(folder: Path, stem: str, contents: Contents) -> No
     starts = rows["offset"] - rows["lead"]
     index = contents.index
     sizes = (index["lead"] + index["length"] + index["trail"]).sum(axis=1)
-    numbers = np.unique(rows["part"]).tolist()
-    digits = max(2, len(str(numbers[-1])))
+    members = dict(members_by_part(rows["part"]))
+    digits = max(2, len(str(max(members))))
     # A shard all of whose images were skipped keeps its number, and has no file.
-    shards: list[dict[str, Any] | None] = [None] * (numbers[-1] + 1)
+    shards: list[dict[str, Any] | None] = [None] * (max(members) + 1)
     files = {_IDENTITY: contents.identity().to_bytes()}
-    for number in numbers:
-        inside = np.flatnonzero(rows["part"] == number)
+    for number, inside in members.items():
         name = f"{stem}{number:0{digits}}-{len(inside)}"
-        records = zip(starts[inside].tolist(), sizes[inside].tolist(), strict=True)
-        files[f"index/{name}.idx"] = b"".join(b"%d %d\n" % record for record in records)
+        places = np.column_stack([starts[inside], sizes[inside]]).ravel().tolist()
+        files[f"index/{name}.idx"] = b"%d %d\n" * len(inside) % tuple(places)
         shards[number] = {
             "name": f"{name}.tfrec",
             "size": int(sizes[inside].sum()),
