@@ -33,7 +33,7 @@ def shared_cluster():
 @pytest.fixture
 def cluster(shared_cluster):
     """The address, two live workers, and the function that starts more."""
-    address, workers, add_workers = shared_cluster
+    _, workers, add_workers = shared_cluster
     workers[:] = [worker for worker in workers if worker.poll() is None]
     if len(workers) < 2:
         workers += add_workers(2 - len(workers))
@@ -73,7 +73,11 @@ def fail_on_workers(address, event, ending, number):
     inside = str(Path("out").resolve())
 
     def hook(name, arguments):
-        if name == event and (path := str(arguments[0])).startswith(inside) and path.endswith(ending):
+        if (
+            name == event
+            and (path := str(arguments[0])).startswith(inside)
+            and path.endswith(ending)
+        ):
             raise OSError(number, os.strerror(number))
 
     with Client(address) as client:
