@@ -340,3 +340,18 @@ def test_a_formula_counts_only_once_it_is_calculated(formula, to_be_calculated, 
             with_table("f.xlsx", fill_target=0)
     else:
         assert with_table("f.xlsx").targets.tolist() == [2, value, 1]
+
+
+def test_thousands_points_in_a_workbooks_text_are_not_read_as_fractions():
+    table = pd.DataFrame({"id": IDS, "label": ["12.000", "5", "7"], "size": ["1,5", "2", "3"]})
+    with pytest.raises(pipeprep.DataError, match=r"12\.000 could be 12000 or 12\.000"):
+        with_table(saved(table, "xlsx"))
+    numbers = with_table(saved(table.assign(label=[1.125, 5, 7]), "xlsx"))
+    assert numbers.targets.tolist() == [1.125, 5, 7]
+    points = with_table(saved(table.assign(size=1.5), "xlsx"), "points.h5")
+    assert points.targets.tolist() == [12, 5, 7]
+
+
+def test_a_stray_first_line_in_json_lines_is_named():
+    with pytest.raises(pipeprep.DataError, match=r"(?s)t\.jsonl, line 1.*one object on each line"):
+        with_table(put("t.jsonl", '// labels\n{"id": "b", "label": 0}\n'))

@@ -11,6 +11,8 @@ _ADVICE = "Write one object on each line, as to_json(orient='records', lines=Tru
 
 
 def claims(file: TableFile) -> bool:
+    if file.label.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+        return bool(file.text.strip())
     return re.match(r'\s*(\[\s*)?\{\s*"', file.text) is not None
 
 

@@ -15,7 +15,8 @@ from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
 from pipeprep.tables.readers.headers import split_header
 from pipeprep.tables.readers.values import cell_text
 
-Rows = list[tuple[int, list[str]]]
+Rows = list[tuple[int, list[Any]]]  # the values of each row that is not blank, with its number
+_WITH_THOUSANDS_POINT = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}\.[0-9]{3}\s*")
 # openpyxl's read-only mode shows merged cells and formulas that were never calculated as blanks,
 # and its other mode keeps an object for every cell. So both are looked for in the sheet's XML.
 _MERGED = re.compile(rb'[<:]mergeCell ref="([A-Z]+)([0-9]+):[A-Z]+([0-9]+)"')
@@ -36,14 +37,18 @@ def read(file: TableFile) -> Sheet:
             f"{file.label} is an archive, or a workbook that is not xlsx",
             advice="Save it as xlsx or CSV. A table in a zip is named as in data.zip/train.csv.",
         )
-    header, body = split_header(iter(_only_worksheet(file)), file)
+    values = _only_worksheet(file)
+    header, body = split_header(((line, list(map(_shown, row))) for line, row in values), file)
     rows = [(line, row) for line, row in body if row != header]
     width = max([len(header), *(len(row) for _, row in rows)])
     check_size(file.label, len(rows), width)
     header += [""] * (width - len(header))
     columns = [[row[k] if k < len(row) else "" for _, row in rows] for k in range(width)]
     sheet = Sheet.from_columns(file.label, header, columns, [line for line, _ in rows])
-    return replace(sheet, unit="row")
+    # A cell that holds 12.000 as text may mean twelve thousand, if other cells have decimal commas.
+    texts = (value for _, row in values for value in row if isinstance(value, str))
+    delimiter = "" if any(map(_WITH_THOUSANDS_POINT.fullmatch, texts)) else ","
+    return replace(sheet, unit="row", delimiter=delimiter)
 
 
 def _only_worksheet(file: TableFile) -> Rows:
@@ -70,9 +75,10 @@ def _only_worksheet(file: TableFile) -> Rows:
         )
     filled = [title for title, rows in found.items() if rows]
     if len(filled) > 1:
+        longest = max(filled, key=lambda title: len(found[title]))
         raise DataError(
             f"{file.label} has several sheets: {listed(filled)}",
-            advice=f"Say which, as in --labels '{file.label}/{printable(filled[0])}'.",
+            advice=f"Say which, as in --labels '{file.label}/{printable(longest)}'.",
         )
     return found[filled[0]] if filled else []
 
@@ -81,8 +87,8 @@ def _rows(sheet: Any, label: str) -> Rows:
     sheet.reset_dimensions()  # Some programs record too few rows, and the rest would be lost.
     rows = []
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        row = list(map(_shown, values))
-        while row and not row[-1]:
+        row = list(values)
+        while row and not _shown(row[-1]):
             row.pop()
         if row:
             rows.append((line, row))
