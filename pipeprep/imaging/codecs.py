@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import simplejpeg
 
+from pipeprep.imaging.decoders.jpeg_header import read_header
 from pipeprep.imaging.pixels import as_array, as_image
 from pipeprep.imaging.png_chunks import SIGNATURE, chunk, read_chunks
 from pipeprep.model.arrays import Array
@@ -14,6 +15,7 @@ from pipeprep.model.recipe import Recipe, Shape
 from pipeprep.system.accelerated import inflater, zlib
 
 SUFFIXES = {"jpeg": ".jpg", "png": ".png", "webp": ".webp"}
+JPEG_STRIP = 16  # lines that are coded together
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 
 
@@ -45,24 +47,14 @@ def encode(pixels: Array, encoding: str, quality: int, is_mask: bool = False) ->
     return jpeg
 
 
-def decode_into(
-    out: Array, payload: bytes | memoryview, encoding: str, shrunk: bool = False
-) -> None:
-    """Fill a contiguous (H, W, C) array. Raises ValueError unless the payload is of that shape.
-
-    With `shrunk`, a JPEG is decoded at the scale that gives that shape.
-    """
+def decode_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:
+    """Fill a contiguous (H, W, C) array. Raises ValueError unless the payload is of that shape."""
     out = _for_png(out) if encoding == "png" else out
     height, width, depth = out.shape
     if encoding == "raw":
         out[:] = np.frombuffer(payload, out.dtype).reshape(out.shape)
     elif encoding == "jpeg":
-        # simplejpeg refuses a buffer that is too small, so a false header allocates nothing.
-        least = {"min_height": height, "min_width": width} if shrunk else {}
-        space = "GRAY" if depth == 1 else "RGB"
-        decoded = simplejpeg.decode_jpeg(payload, space, buffer=out, **least)
-        if decoded.shape != out.shape:
-            raise ValueError("its size is not the store's")
+        decode_jpeg_into(out, payload)
     elif bytes(payload[16:26]) != _png_header(height, width, depth, out.itemsize)[:10]:
         raise ValueError("its size is not the store's")
     elif out.itemsize == 2 and depth > 1:
@@ -72,6 +64,43 @@ def decode_into(
         from PIL.PngImagePlugin import PngImageFile
 
         out[:] = as_array(PngImageFile(io.BytesIO(payload)))
+
+
+def decode_jpeg_into(
+    out: Array,
+    payload: bytes | memoryview,
+    shrunk: bool = False,
+    stop: int = 0,
+    rough: bool = False,
+) -> None:
+    """As `decode_into`, with three ways to do less.
+
+    `shrunk` decodes at the scale that gives the shape of `out`. `stop` is a line to stop at, a
+    multiple of JPEG_STRIP; damage then goes unnoticed, so the payload must be known to be sound.
+    `rough` repeats the colour samples, which are otherwise interpolated.
+    """
+    height, width, depth = out.shape
+    if stop:
+        payload = memoryview(_with_height(bytes(payload), stop))
+    # simplejpeg refuses a buffer that is too small, so a false header allocates nothing.
+    decoded = simplejpeg.decode_jpeg(
+        payload,
+        "GRAY" if depth == 1 else "RGB",
+        fastupsample=rough,
+        min_height=height if shrunk else 0,
+        min_width=width if shrunk else 0,
+        buffer=out,
+        strict=not stop,  # The lines after `stop` look like junk to the decoder.
+    )
+    if decoded.shape != out.shape:
+        raise ValueError("its size is not the store's")
+
+
+def _with_height(jpeg: bytes, height: int) -> bytearray:
+    header, changed = read_header(jpeg), bytearray(jpeg)
+    start = next(start for marker, start, _ in header.segments if marker == header.frame)
+    struct.pack_into(">H", changed, start + 1, height)
+    return changed
 
 
 def decode_mask_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:

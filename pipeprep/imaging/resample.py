@@ -31,6 +31,8 @@ else:
     RESIZER = "pillow"
 
 _CYKOOZ_FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
+# With fewer lines than this, a second call to the resizer costs more than it saves.
+_LEAST_LINES_APART = 100
 _per_thread = threading.local()
 
 
@@ -41,7 +43,7 @@ def resample(pixels: Pixels, box: Box, size: Size, filter_name: str, exact: bool
     if one_to_one and not left % 1 and not top % 1:
         return as_array(pixels)[int(top) : int(bottom), int(left) : int(right)]
     if RESIZER == "cykooz.resizer" and not exact:
-        return _with_cykooz(pixels, box, size, filter_name)
+        return _cykooz().picture(pixels, box, size, filter_name)
     return _with_pillow(pixels, box, size, filter_name)
 
 
@@ -59,7 +61,7 @@ def resample_planes(pixels: Array, box: Box, size: Size) -> Array:
     if pixels.dtype == np.float16:
         pixels = pixels.astype(np.float32)
     if RESIZER == "cykooz.resizer" and depth <= 4:
-        return _with_cykooz(pixels, box, size, "bilinear", alpha=False)
+        return _cykooz().planes(pixels, box, size)
     if depth == 1 or (depth == 3 and pixels.dtype == np.uint8):
         return _with_pillow(pixels, box, size, "bilinear")
     return np.dstack([resample_planes(plane, box, size) for plane in np.dsplit(pixels, depth)])
@@ -79,36 +81,70 @@ def _with_pillow(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Arra
     return unpremultiplied(stacked) if weighted else stacked
 
 
-def _with_cykooz(
-    pixels: Pixels, box: Box, size: Size, filter_name: str, alpha: bool = True
-) -> Array:
-    try:
-        resizer = _per_thread.resizer
-    except AttributeError:
-        resizer = _per_thread.resizer = cykooz.Resizer()
-    options = _options(box, filter_name, alpha)
-    out_height, out_width = size
-    if isinstance(pixels, Image.Image) and pixels.mode in ("L", "RGB") and not pixels.readonly:
-        image = Image.new(pixels.mode, (out_width, out_height))
-        resizer.resize_pil(pixels, image, options)
-        return as_array(image)
-    array = as_array(pixels)
-    height, width, depth = array.shape
-    kind = _pixel_type(array.itemsize, depth)
-    result = cykooz.ImageData(out_width, out_height, kind)
-    resizer.resize(cykooz.ImageData(width, height, kind, array.tobytes()), result, options)
-    return np.ndarray((out_height, out_width, depth), array.dtype, result.get_buffer())
+class _Cykooz:
+    """One thread's resizer."""
+
+    def __init__(self) -> None:
+        self._resizer = cykooz.Resizer()
+        self._bilinear = cykooz.ResizeOptions(_algorithm("bilinear"), use_alpha=False)
+
+    def picture(self, pixels: Pixels, box: Box, size: Size, filter_name: str) -> Array:
+        options = _options(box, filter_name)
+        if isinstance(pixels, Image.Image) and pixels.mode in ("L", "RGB") and not pixels.readonly:
+            image = Image.new(pixels.mode, size[::-1])
+            self._resizer.resize_pil(pixels, image, options)
+            return as_array(image)
+        array = as_array(pixels)
+        source, kind = _image_data(array)
+        result = cykooz.ImageData(size[1], size[0], kind)
+        self._resizer.resize(source, result, options)
+        return np.ndarray((*size, array.shape[2]), array.dtype, result.get_buffer())
+
+    def planes(self, pixels: Array, box: Box, size: Size) -> Array:
+        (height, width), lines = size, len(pixels)
+        image, kind = _image_data(pixels)
+        if pixels.itemsize == 1 and _LEAST_LINES_APART < lines < height:
+            # It would resize down first, but across costs more, and here there are fewer lines.
+            left, top, right, bottom = box
+            image = self._resized(image, kind, (left, 0, right, lines), lines, width)
+            box = 0, top, width, bottom
+        image = self._resized(image, kind, box, height, width)
+        return np.ndarray((height, width, pixels.shape[2]), pixels.dtype, image.get_buffer())
+
+    def _resized(self, image: Any, kind: Any, box: Box, height: int, width: int) -> Any:
+        result = cykooz.ImageData(width, height, kind)
+        self._bilinear.crop_box = _crop_box(box)
+        self._resizer.resize(image, result, self._bilinear)
+        return result
+
+
+def _cykooz() -> _Cykooz:
+    if not hasattr(_per_thread, "cykooz"):
+        _per_thread.cykooz = _Cykooz()
+    own: _Cykooz = _per_thread.cykooz
+    return own
+
+
+def _image_data(pixels: Array) -> tuple[Any, Any]:
+    """A copy for the resizer, and its type of pixel."""
+    height, width, depth = pixels.shape
+    kind = _pixel_type(pixels.itemsize, depth)
+    return cykooz.ImageData(width, height, kind, pixels.tobytes()), kind
 
 
 @lru_cache(maxsize=256)
-def _options(box: Box, filter_name: str, alpha: bool) -> Any:
+def _options(box: Box, filter_name: str) -> Any:
+    return cykooz.ResizeOptions(_algorithm(filter_name), use_alpha=True, crop_box=_crop_box(box))
+
+
+def _algorithm(filter_name: str) -> Any:
+    return cykooz.ResizeAlg.convolution(cykooz.FilterType[_CYKOOZ_FILTERS[filter_name]])
+
+
+def _crop_box(box: Box) -> Any:
     # Multiples of 2^-16 add up exactly, so rounding cannot push the box past the image's edge.
-    left, top, right, bottom = (round(edge * 65536) / 65536 for edge in box)
-    return cykooz.ResizeOptions(
-        cykooz.ResizeAlg.convolution(cykooz.FilterType[_CYKOOZ_FILTERS[filter_name]]),
-        use_alpha=alpha,
-        crop_box=cykooz.CropBox(left, top, right - left, bottom - top),
-    )
+    left, top, right, bottom = [round(edge * 65536) / 65536 for edge in box]
+    return cykooz.CropBox(left, top, right - left, bottom - top)
 
 
 @lru_cache

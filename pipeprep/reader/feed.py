@@ -27,8 +27,8 @@ from pipeprep.reader.arguments import (
     check_whole,
 )
 from pipeprep.reader.augment import Augmentation
-from pipeprep.reader.buffers import Buffers
-from pipeprep.reader.decoded import CachedPixels
+from pipeprep.reader.buffers import Buffers, keep_freed_memory
+from pipeprep.reader.cached_pixels import CachedPixels
 from pipeprep.reader.draws import Draw, part_of, sample_keys
 from pipeprep.reader.each import SampleFunction
 from pipeprep.reader.keys import Keys, check_keys
@@ -159,6 +159,7 @@ class Feed:
         return default_threads() if self.batch_bytes >= _HANDOVER_BYTES else 0
 
     def _take_memory(self) -> None:
+        keep_freed_memory()
         self.pixels = self.store.pixels
         if self.cache == "ram":
             self.pixels = CachedPixels(self.pixels, self.store.rows)

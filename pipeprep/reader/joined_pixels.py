@@ -10,8 +10,9 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.schema import INDEX_ENTRY, Field
 from pipeprep.model.wording import dimensions
-from pipeprep.reader.decoded import SMALL_ROW_BYTES, Decoded, PixelSource
+from pipeprep.reader.pixel_source import Decoded, Needs, PixelSource
 from pipeprep.reader.planes import Meaning, are_at_odds
+from pipeprep.reader.stored_pixels import SMALL_ROW_BYTES
 from pipeprep.store.formats.contract import Stored
 
 
@@ -83,11 +84,10 @@ class JoinedPixels(PixelSource):
         for source, places, inside in shares:
             source.read_to_places(out, places, inside)
 
-    def one_by_one(self, rows: Array, shrinks: Sequence[int] | None = None) -> Iterator[Decoded]:
+    def one_by_one(self, rows: Array, needs: Needs | None = None) -> Iterator[Decoded]:
         readers = np.empty(len(rows), object)
         for source, places, inside in self.shares(rows):
-            factors = None if shrinks is None else [shrinks[place] for place in places.tolist()]
-            readers[places] = source.one_by_one(inside, factors)
+            readers[places] = source.one_by_one(inside, needs and needs.of(places))
         return map(next, readers)
 
     def read_ahead(self, rows: Array) -> None:

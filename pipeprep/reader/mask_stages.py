@@ -15,12 +15,12 @@ from pipeprep.model.masks import MASK, MaskRules, mask_field
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import listed
 from pipeprep.reader.buffers import Buffers
-from pipeprep.reader.decoded import CachedPixels
+from pipeprep.reader.cached_pixels import CachedPixels
 from pipeprep.reader.draws import Draw, Framing
-from pipeprep.reader.framing import turn_each, turned
 from pipeprep.reader.opencv import apply_into, opencv
 from pipeprep.reader.stages import Stages
 from pipeprep.reader.store import Store
+from pipeprep.reader.turning import turn_each, turned
 
 # A centre that lies on the edge between two pixels takes the later one, however it was rounded.
 TIE = 1e-6

@@ -12,7 +12,7 @@ from pipeprep.model.geometry import geometry_for
 from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed
-from pipeprep.reader.decoded import PixelSource
+from pipeprep.reader.pixel_source import PixelSource
 from pipeprep.store.formats.contract import Stored
 
 

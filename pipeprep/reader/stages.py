@@ -15,14 +15,15 @@ from pipeprep.model.masks import MASK
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import check_size
 from pipeprep.reader.augment import Augment, Augmentation
-from pipeprep.reader.decoded import PixelSource
 from pipeprep.reader.draws import Draw, Framing, draw_framing, draw_jitter, draw_turns
 from pipeprep.reader.each import Each
-from pipeprep.reader.framing import frame_into, turned
+from pipeprep.reader.framing import frame_into
 from pipeprep.reader.jitter import jitter_each
 from pipeprep.reader.opencv import opencv
+from pipeprep.reader.pixel_source import PixelSource
 from pipeprep.reader.planes import planes_of
 from pipeprep.reader.store import Store
+from pipeprep.reader.turning import turned
 
 # The views are the first so many turns: as it is, mirrored, upside down, both, and those swapped.
 _VIEW_COUNTS = {"hflip": 2, "flips": 4, "d4": 8}

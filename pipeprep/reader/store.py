@@ -21,7 +21,7 @@ from pipeprep.model.masks import MASK
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import counted, dimensions
-from pipeprep.reader.decoded import CachedPixels, PixelSource, StoredPixels
+from pipeprep.reader.cached_pixels import CachedPixels
 from pipeprep.reader.given_labels import with_columns, with_targets
 from pipeprep.reader.given_rows import for_each_row, places_of
 from pipeprep.reader.joined_labels import join_labels
@@ -29,8 +29,10 @@ from pipeprep.reader.joined_pixels import join_pixels
 from pipeprep.reader.mapped import MappedFiles
 from pipeprep.reader.masks import Masks, restore
 from pipeprep.reader.metadata import Table, as_frame, frozen, rows_with
+from pipeprep.reader.pixel_source import PixelSource
 from pipeprep.reader.prefetch import default_threads, prefetched
 from pipeprep.reader.stats import channel_sums, mean_and_std
+from pipeprep.reader.stored_pixels import StoredPixels
 from pipeprep.store.fetch import local_store
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.opening import open_whole

@@ -1,0 +1,110 @@
+"""Flips and quarter turns in NumPy, whose own loops are slow over the few channels of a pixel."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.reader.buffers import Buffers
+from pipeprep.reader.draws import FLIP_COLUMNS, FLIP_ROWS, SWAP_AXES
+
+# Smaller samples are gathered with those that turn alike, to take fewer steps of Python.
+ALONE_BYTES = 100_000
+# They are gathered this much at a time, to stay in the processor's cache.
+_GATHERED_BYTES = 800_000
+_LEAST_REUSED_BYTES = 128_000
+_SCRATCH = Buffers(_GATHERED_BYTES)
+
+
+def turn_each(images: Array, turns: Array) -> None:
+    """Turn each of (B, H, W, C) images in place."""
+    if images[:1].nbytes >= ALONE_BYTES:
+        for image, turn in zip(images, turns.tolist(), strict=True):
+            if turn:
+                image[:] = turned(image[None], turn)[0]
+        return
+    step = _GATHERED_BYTES // max(1, images[:1].nbytes)
+    for turn in set(turns.tolist()) - {0}:
+        alike = (turns == turn).nonzero()[0]
+        for start in range(0, len(alike), step):
+            chosen = alike[start : start + step]
+            some = _scratch((len(chosen), *images.shape[1:]), images.dtype)
+            images[chosen] = turned(images.take(chosen, axis=0, out=some, mode="clip"), turn)
+
+
+def turn_into(out: Array, image: Array, turn: int) -> None:
+    """Fill `out` with one image, turned. Both are (H, W, C), and `out` is contiguous."""
+    height, width, _ = image.shape
+    if turn == FLIP_COLUMNS and _is_three_bytes(image) and width % 8 == 0:
+        image = np.ascontiguousarray(image)
+        _reverse_bytes(out.reshape(height, -1), image.reshape(height, -1))
+        _swap_red_and_blue(out.reshape(-1))
+    else:
+        out[:] = turned(image[None], turn)[0] if turn else image
+
+
+def turned(images: Array, turn: int) -> Array:
+    """(B, H, W, C) images, all turned alike. It may be a view, but each line is contiguous."""
+    if turn & SWAP_AXES:
+        swapped = images.swapaxes(1, 2)
+        images = _copied(swapped[:, :, ::-1] if turn & FLIP_COLUMNS else swapped)
+    elif turn & FLIP_COLUMNS:
+        # Reversing every axis is one long run for NumPy, and undoing the other two costs nothing.
+        images = _reversed(images)[::-1, ::-1]
+    return images[:, ::-1] if turn & FLIP_ROWS else images
+
+
+def _reversed(images: Array) -> Array:
+    """A copy of `images[::-1, ::-1, ::-1]`."""
+    if not _is_three_bytes(images) or images.size % 8:
+        return _copied(images[::-1, ::-1, ::-1])
+    values = _scratch((images.size,), images.dtype)
+    _reverse_bytes(values, images.reshape(-1))
+    _swap_red_and_blue(values)
+    return values.reshape(images.shape)
+
+
+def _is_three_bytes(pixels: Array) -> bool:
+    return bool(pixels.shape[-1] == 3 and pixels.itemsize == 1)
+
+
+def _reverse_bytes(out: Array, values: Array) -> None:
+    """Along the last axis. NumPy uses SIMD to take words from the end in the other byte order."""
+    out.view("<u8")[:] = values.view(">u8")[..., ::-1]
+
+
+def _swap_red_and_blue(values: Array) -> None:
+    """An XOR swap of the first and last of every three bytes, which also runs on SIMD."""
+    firsts, lasts = values[:-2], values[2:]
+    difference = np.bitwise_xor(firsts, lasts, out=_scratch(firsts.shape, firsts.dtype))
+    difference &= _every_third_byte(len(firsts).bit_length())[: len(firsts)]
+    firsts ^= difference
+    lasts ^= difference
+
+
+@cache
+def _every_third_byte(bits: int) -> Array:
+    """A mask at least 2 ** bits long."""
+    return np.tile(np.array([255, 0, 0], np.uint8), 2**bits // 3 + 1)
+
+
+def _copied(view: Array) -> Array:
+    """A contiguous copy, made by whole pixels or else by whole channels."""
+    copy = _scratch(view.shape, view.dtype)
+    pixel_bytes = view.shape[3] * view.itemsize
+    if pixel_bytes in (1, 2, 4, 8):
+        copy.view(f"u{pixel_bytes}")[:] = view.view(f"u{pixel_bytes}")
+    else:
+        for channel in range(view.shape[3]):
+            copy[..., channel] = view[..., channel]
+    return copy
+
+
+def _scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """The allocator may give a large array fresh pages each time, which cost more than a flip."""
+    size = math.prod(shape) * dtype.itemsize
+    if _LEAST_REUSED_BYTES < size <= _GATHERED_BYTES:
+        return _SCRATCH.take(shape, dtype)
+    return np.empty(shape, dtype)

@@ -1,0 +1,112 @@
+"""The reader's ways to do less work give the pixels, and the errors, of doing it all."""
+
+import numpy as np
+import pytest
+import simplejpeg
+from PIL import Image
+
+import pipeprep
+from pipeprep.reader.augment import Augment
+from tests.drawing import noise, put
+from tests.helpers import damage_row, packed, psnr
+from tests.reader.samples import KINDS, read, smooth, store_of
+
+CROPS = Augment(crop=True, hflip=True, vflip=True, scale=(0.05, 1))
+
+
+@pytest.fixture
+def decoded_heights(monkeypatch):
+    """The height in the header of each JPEG that is decoded."""
+    heights, decode = [], simplejpeg.decode_jpeg
+
+    def noting(payload, *arguments, **keywords):
+        heights.append(simplejpeg.decode_jpeg_header(payload)[0])
+        return decode(payload, *arguments, **keywords)
+
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", noting)
+    return heights
+
+
+def jpegs(height, width, **options):
+    """One row of noise, to be drawn many times."""
+    image = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
+    return store_of([image], encoding="jpeg", **options)
+
+
+def first_and_later(path, **options):
+    """Each draw from a store that was just opened, and from one that has decoded its row before."""
+    known = pipeprep.open(path)
+    read(known, **options)
+    for epoch in range(25):
+        yield (read(one, epoch=epoch, **options) for one in (pipeprep.open(path), known))
+
+
+@pytest.mark.parametrize("size", [5, 24, 50, 130, 260])
+@pytest.mark.parametrize("options", [{}, {"quality": 99}, {"mode": "gray"}], ids=str)
+def test_a_decode_that_stops_below_the_crop_changes_no_pixel(decoded_heights, options, size):
+    store = jpegs(203, 181, **options)
+    for first, later in first_and_later(store.path, size=size, augment=CROPS):
+        assert np.array_equal(first, later)
+    assert min(decoded_heights) < 150
+
+
+@pytest.mark.parametrize("coding", [{"progressive": True}, {"restart_marker_rows": 1}], ids=str)
+def test_it_changes_none_in_other_codings(monkeypatch, decoded_heights, coding):
+    def encode(pixels, *_):
+        Image.fromarray(pixels).save("coded.jpg", **coding)
+        with open("coded.jpg", "rb") as file:
+            return file.read()
+
+    monkeypatch.setattr(simplejpeg, "encode_jpeg", encode)
+    for first, later in first_and_later(jpegs(203, 181).path, size=60, augment=CROPS):
+        assert np.array_equal(first, later)
+    assert min(decoded_heights) < 150
+
+
+def test_a_warp_still_gets_the_whole_row():
+    augment = Augment(crop=True, rotate=90, shift=0.3, scale=(0.05, 0.3), p=0.5)
+    for first, later in first_and_later(jpegs(203, 181).path, size=60, augment=augment):
+        assert np.array_equal(first, later)
+
+
+def test_a_jpeg_that_is_unsound_below_the_crop_is_an_error_each_time(monkeypatch):
+    encode = simplejpeg.encode_jpeg
+    monkeypatch.setattr(simplejpeg, "encode_jpeg", lambda *a: encode(*a)[:-400] + b"\xff\xd9")
+    store = jpegs(400, 64)
+    for _ in range(2):
+        with pytest.raises(pipeprep.StoreError, match="cannot be decoded"):
+            read(store, size=32)
+
+
+def test_damage_after_a_sound_decode_is_an_error():
+    put("in/a.png", noise(64, 400))
+    store = packed("in", encoding="jpeg")
+    read(store, size=32)
+    damage_row(store.path, 0)
+    with pytest.raises(pipeprep.StoreError, match="is damaged"):
+        read(store, size=32)
+
+
+@pytest.mark.parametrize("size", [100, 150, 200])
+def test_a_shrunk_jpeg_is_close_to_a_resize_of_its_full_decode(size):
+    store = store_of([smooth(250, 250)], encoding="jpeg")
+    expected = Image.fromarray(store[0]).resize((size, size), Image.BILINEAR)
+    assert psnr(read(store, size=size)[0], expected) > 40
+
+
+@pytest.mark.parametrize("size", [200, 203])
+@pytest.mark.parametrize("kind", ["colour", "rgba", "float16"])
+@pytest.mark.parametrize("stored", [150, 200, 260])
+def test_large_samples_are_turned_exactly(stored, kind, size):
+    view = store_of([smooth(stored, stored)], **KINDS[kind]).subset([0] * 50)
+    (plain,) = read(view.subset([0]), size=size)
+    turns = [np.rot90(image, k) for image in (plain, plain[:, ::-1]) for k in range(4)]
+    found = read(view, size=size, augment="hflip rot90")
+    assert {one.tobytes() for one in found} == {one.tobytes() for one in turns}
+
+
+def test_an_enlarged_crop_is_that_of_pillow():
+    """Its box lies between pixels, so it is never OpenCV's to resize."""
+    image = np.random.default_rng(0).integers(256, size=(191, 150, 3), dtype=np.uint8)
+    expected = Image.fromarray(image).resize((240, 240), Image.BILINEAR, (0, 20.5, 150, 170.5))
+    assert np.abs(read(store_of([image]), size=240)[0].astype(int) - expected).max() <= 2
