@@ -7,6 +7,7 @@ import numpy as np
 from pipeprep.imaging.resample import resample_planes
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Box
+from pipeprep.reader.augment import Augment
 from pipeprep.reader.draws import LEAST_ROUNDED_SIDE, Framing
 from pipeprep.reader.opencv import apply_into, has_opencv, opencv
 from pipeprep.reader.pixel_source import Needs, PixelSource
@@ -16,7 +17,9 @@ from pipeprep.reader.turning import ALONE_BYTES, turn_each, turn_into
 LARGEST_WARP_STEP = 1.25
 
 
-def frame_into(out: Array, source: PixelSource, rows: Array, framing: Framing, border: str) -> None:
+def frame_into(
+    out: Array, source: PixelSource, rows: Array, framing: Framing, augment: Augment
+) -> None:
     """Fill the (B, H, W, C) `out` with these rows of the source."""
     turns, boxes, warped, matrices, steps = framing
     if boxes is None or warped is None or matrices is None or steps is None:
@@ -26,7 +29,7 @@ def frame_into(out: Array, source: PixelSource, rows: Array, framing: Framing, b
     row_sizes = source.sizes(rows)
     # A resize reads past its box by a step, or by a pixel where it enlarges.
     lines = np.where(warped, 1, boxes[:, 3]) * row_sizes[:, 0] + np.maximum(steps[:, 0], 1)
-    needs, sizes = Needs(steps.min(axis=1), lines), row_sizes.tolist()
+    needs, sizes = Needs(steps.min(axis=1), lines, exact=not augment.crop), row_sizes.tolist()
     # A large sample is turned on its way into the batch, and small ones together afterwards.
     turns = np.where(warped, 0, turns)
     turns_now = turns if out[:1].nbytes >= ALONE_BYTES else np.zeros_like(turns)
@@ -37,7 +40,9 @@ def frame_into(out: Array, source: PixelSource, rows: Array, framing: Framing, b
             if max(down, across) > LARGEST_WARP_STEP:
                 size = math.ceil(height / max(1, down)), math.ceil(width / max(1, across))
                 pixels, (height, width) = resample_planes(pixels, (0, 0, width, height), size), size
-            _warp_into(out[index], pixels, matrices[index].tolist(), (height, width), border)
+            _warp_into(
+                out[index], pixels, matrices[index].tolist(), (height, width), augment.border
+            )
         else:
             left, top, right, bottom = boxes[index].tolist()
             box = left * width, top * height, right * width, bottom * height

@@ -26,9 +26,10 @@ class Needs(NamedTuple):
 
     steps: Array  # how many of the row's pixels become one of the output's, at least
     lines: Array  # how many of its lines are used, counted from the top
+    exact: bool  # whether other readers must give the same values, as for a centre crop
 
     def of(self, places: Array | slice) -> "Needs":
-        return Needs(self.steps[places], self.lines[places])
+        return Needs(self.steps[places], self.lines[places], self.exact)
 
 
 class Decoded(NamedTuple):

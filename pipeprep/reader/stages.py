@@ -90,7 +90,7 @@ class Stages:
         """Fill `out`, which has a sample of `self.shape` for each row. `each` gets `masks`."""
         images = np.empty((len(rows), *self.image_shape), out.dtype) if self.views else out
         if draw and draw.framing:
-            frame_into(images, source, self._store.rows[rows], draw.framing, self.augment.border)
+            frame_into(images, source, self._store.rows[rows], draw.framing, self.augment)
         else:
             source.read_into(images, self._store.rows[rows])
         if draw and draw.jitter:

@@ -115,7 +115,7 @@ class StoredPixels(PixelSource):
         # The smallest scale that still has a pixel for each of the output's.
         shrinks = _SHRINKS[np.searchsorted(_SHRINKS[1:], needs.steps + 1e-9)]
         shrinks[np.maximum(heights, widths) < _LEAST_SHRUNK_SIDE] = 1
-        rough = needs.steps / shrinks >= _SMOOTHING_STEP
+        rough = (needs.steps / shrinks >= _SMOOTHING_STEP) & (not needs.exact)
         # The last lines of a decode lack the colours from below, so two more are asked for.
         strips = np.ceil((needs.lines + 2 * shrinks) / JPEG_STRIP).astype(np.int64)
         stops = np.where(strips * JPEG_STRIP < heights, strips * JPEG_STRIP, 0)

@@ -87,11 +87,12 @@ def test_damage_after_a_sound_decode_is_an_error():
         read(store, size=32)
 
 
-@pytest.mark.parametrize("size", [100, 150, 200])
-def test_a_shrunk_jpeg_is_close_to_a_resize_of_its_full_decode(size):
-    store = store_of([smooth(250, 250)], encoding="jpeg")
-    expected = Image.fromarray(store[0]).resize((size, size), Image.BILINEAR)
-    assert psnr(read(store, size=size)[0], expected) > 40
+@pytest.mark.parametrize("size", [130, 150, 200])
+def test_only_a_random_crop_differs_from_that_of_a_full_decode_and_by_little(size):
+    view = store_of([smooth(250, 250)], encoding="jpeg").subset([0] * 20)
+    assert np.array_equal(read(view, size=size), read(view, size=size, cache="ram"))
+    found, expected = (read(view, size=size, augment="crop", cache=one) for one in (None, "ram"))
+    assert min(map(psnr, found, expected)) > 40
 
 
 @pytest.mark.parametrize("size", [200, 203])
