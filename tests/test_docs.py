@@ -100,6 +100,7 @@ def example(monkeypatch, capsys):
     torch.set_num_threads(threads)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("script", ["train_torch", "train_keras", "compete"])
 def test_the_scripts_go_from_folders_to_a_submission(example, script):
     example("draw_demo", ".")
@@ -117,6 +118,7 @@ def test_the_scripts_go_from_folders_to_a_submission(example, script):
         assert int(re.search(r"pseudo-labels: (\d+)", printed)[1]) > 10
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("script", ["segment_torch", "segment_keras"])
 def test_a_u_net_goes_from_folders_to_a_submission(example, script):
     example("draw_masks", ".")

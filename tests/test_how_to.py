@@ -205,6 +205,7 @@ SIZE, LABELS = "--size 8", "--size 8 --labels train.csv"
 CAUSES = {
     "cannot be used": (lambda: put("in/c.png", b""), SIZE, "--skip-bad"),
     "the table and the images do not match": (lambda: table(["a,0", "b,1", "c,0"]), LABELS, "--subset"),
+    "the masks and the images do not match": (lambda: [put(f"m/{name}_gt.png", Image.new("L", (48, 36))) for name in "ab"], "--size 8 --masks m", "--mask-suffix _gt"),
     "is unclear": (lambda: table(["a,benign", "b,Benign"]), LABELS, "--target-type class"),
     "with a blank target": (lambda: table(["a,", "b,1"]), LABELS, "--fill-target 0"),
     "the text is not utf-8": (lambda: put("train.csv", b"id,label\na,caf\xe9\nb,tea\n"), LABELS, "--text-encoding cp1252"),
