@@ -1,8 +1,10 @@
-"""python -m benchmarks PHOTOS [SUITE ...]: prints each suite's results as Markdown."""
+"""Runs the suites, prints each one's results as Markdown, and keeps them in WORK/results."""
 
 import argparse
 import os
 import sys
+import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -16,58 +18,91 @@ from benchmarks import (
     gpu,
     inputs,
     masks,
-    options,
     overheads,
     packing_options,
     quality,
     reading,
-    tuned,
+    reading_options,
     views,
     writing,
 )
 from benchmarks.harness import Bench
 
 SUITES = {
-    "main": writing.main_job,
-    "tuned": tuned.against_tuned,
-    "sources": writing.other_sources,
-    "packing_options": packing_options.packing_options,
-    "masks": masks.packing,
-    "mask_reading": masks.reading,
-    "dicom": dicom.dicom,
-    "quality": quality.quality,
+    "packing": writing.packing,
     "readers": reading.readers,
-    "concat": views.concatenation,
     "crops": augmenting.crops,
-    "recipe": augmenting.recipe,
-    "options": options.options,
-    "overheads": overheads.overheads,
-    "scale": overheads.scale,
-    "cluster": cluster.cluster,
+    "packing_options": packing_options.packing_options,
+    "sources": writing.other_sources,
+    "masks": masks.packing,
+    "dicom": dicom.dicom,
     "inputs": inputs.inputs,
+    "recipe": augmenting.recipe,
+    "mask_reading": masks.reading,
+    "reading_options": reading_options.reading_options,
+    "concat": views.concatenation,
+    "quality": quality.quality,
+    "overheads": overheads.overheads,
     "gil": gil.gil_share,
+    "cluster": cluster.cluster,
+    "scale": overheads.scale,
     "gpu": gpu.gpu_wait,
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("photos", type=Path, help="holds isic_1024, isic_large, flickr and cassava")
-parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
-parser.add_argument("--work", type=Path, default=Path(".bench"))
-parser.add_argument("--repeats", type=int, default=2)
-parser.add_argument("--images", type=int, default=sys.maxsize, help="at most so many in a corpus")
-parser.add_argument("--cpu", action="store_true", help="time packing by CPU, on a busy machine")
-arguments = parser.parse_args()
-bench = Bench(
-    arguments.photos,
-    arguments.work.absolute(),
-    joblib.cpu_count(),
-    arguments.repeats,
-    arguments.images,
-    arguments.cpu,
-)
-os.environ["PIPEPREP_CACHE"] = str(bench.work / "cache")
-# A process each, since Linux counts a parent's peak memory into that of its children.
-with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("photos", type=Path, help="holds isic_1024, isic_large, flickr and cassava")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
+    parser.add_argument("--work", type=Path, default=Path(".bench"), help="default: .bench")
+    parser.add_argument("--repeats", type=int, default=2, help="turns in a race; default: 2")
+    parser.add_argument(
+        "--images", type=int, default=sys.maxsize, help="at most so many, to try a suite"
+    )
+    parser.add_argument("--cpu", action="store_true", help="time races by CPU, on a busy machine")
+    arguments = parser.parse_args()
+    if not arguments.photos.is_dir():
+        parser.error(
+            f"{arguments.photos} is no folder; docs/benchmarks.md says which photos it needs"
+        )
+    if unknown := [name for name in arguments.suites if name not in SUITES]:
+        parser.error(f"there is no suite {unknown[0]}; choose from {', '.join(SUITES)}")
+    return arguments
+
+
+def run_suite(name: str, bench: Bench) -> None:
+    started = time.perf_counter()
+    # A process each, since Linux counts a parent's peak memory into that of its children.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        tables = pool.submit(SUITES[name], bench).result()
+    text = f"## {name} ({time.perf_counter() - started:.0f} s)\n\n{tables}\n"
+    (bench.results / f"{name}.md").write_text(text)
+    print(text, flush=True)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    bench = Bench(
+        photos=arguments.photos,
+        work=arguments.work.absolute(),
+        threads=joblib.cpu_count(),
+        repeats=arguments.repeats,
+        most_images=arguments.images,
+        by_cpu=arguments.cpu,
+    )
+    bench.results.mkdir(parents=True, exist_ok=True)
+    os.environ["PIPEPREP_CACHE"] = str(bench.work / "cache")
+    failed = []
     for name in arguments.suites or SUITES:
-        print(f"## {name}\n\n{pool.submit(SUITES[name], bench).result()}\n", flush=True)
-bench.scratch()
+        try:
+            run_suite(name, bench)
+        except Exception:  # One suite's failure need not cost the others' results.
+            traceback.print_exc()
+            failed.append(name)
+    bench.scratch()
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

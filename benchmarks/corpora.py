@@ -18,7 +18,7 @@ def _saved(image: Image.Image, kind: str, **settings: object) -> bytes:
     return buffer.getvalue()
 
 
-def _square(path: Path, side: int = 1024) -> Image.Image:
+def _square(path: Path, side: int) -> Image.Image:
     return ImageOps.fit(Image.open(path).convert("RGB"), (side, side), Image.Resampling.LANCZOS)
 
 
@@ -46,43 +46,36 @@ def _masked(name: str) -> Callable[[Path], dict[str, bytes]]:
     return lambda path: _with_mask(path, Image.open(path.parent / name.format(path.stem)))
 
 
+def _as_jpeg(side: int, **settings: object) -> Callable[[Path], dict[str, bytes]]:
+    return lambda path: {".jpg": _saved(_square(path, side), "JPEG", **settings)}
+
+
 @dataclass(frozen=True)
 class Corpus:
-    photos: str
-    count: int
-    size: int
+    photos: str  # the folder of its originals, within PHOTOS
+    # From an original to one sample's files, by the endings of their names.
     files: Callable[[Path], dict[str, bytes]] = lambda path: {".jpg": path.read_bytes()}
 
 
 CORPORA = {
-    "derm": Corpus("isic_1024", 6000, 256),
-    "photo": Corpus(
-        "flickr", 3000, 224, lambda p: {".jpg": _saved(_square(p), "JPEG", quality=92)}
-    ),
-    "leaf": Corpus("cassava", 4000, 224),
-    "camera": Corpus("isic_large", 600, 256),
-    "png": Corpus("flickr", 400, 224, lambda p: {".png": _saved(_square(p), "PNG")}),
-    "progressive": Corpus(
-        "flickr",
-        1000,
-        224,
-        lambda p: {".jpg": _saved(_square(p), "JPEG", quality=92, progressive=True)},
-    ),
-    "stains": Corpus("flickr", 1000, 256, _stains),
-    "lesion_masks": Corpus("isic_1024", 3000, 256, _lesion),
-    "car_masks": Corpus("../masks/carvana/images", 1000, 256, _masked("../masks/{}_mask.gif")),
-    "pet_masks": Corpus("../masks/oxford_pets/images", 6000, 224, _masked("../trimaps/{}.png")),
-    "ten": Corpus("isic_1024", 10, 256),
-    "derm33k": Corpus("isic_1024", 33_000, 256),
-    "tiny100k": Corpus("flickr", 100_000, 32, lambda p: {".jpg": _saved(_square(p, 64), "JPEG")}),
-    "tiny1m": Corpus("flickr", 1_000_000, 32, lambda p: {".jpg": _saved(_square(p, 64), "JPEG")}),
+    "derm": Corpus("isic_1024"),
+    "photo": Corpus("flickr", _as_jpeg(1024, quality=92)),
+    "leaf": Corpus("cassava"),
+    "camera": Corpus("isic_large"),
+    "png": Corpus("flickr", lambda path: {".png": _saved(_square(path, 1024), "PNG")}),
+    "progressive": Corpus("flickr", _as_jpeg(1024, quality=92, progressive=True)),
+    "stains": Corpus("flickr", _stains),
+    "lesion_masks": Corpus("isic_1024", _lesion),
+    "car_masks": Corpus("../masks/carvana/images", _masked("../masks/{}_mask.gif")),
+    "pet_masks": Corpus("../masks/oxford_pets/images", _masked("../trimaps/{}.png")),
+    "tiny": Corpus("flickr", _as_jpeg(64)),
 }
 
 
 def build(name: str, count: int, photos: Path, work: Path) -> Path:
     """The photos, repeated until there are `count` samples. A corpus is built only once."""
     corpus = CORPORA[name]
-    folder = work / "corpora" / (name if count == corpus.count else f"{name}_{count}")
+    folder = work / "corpora" / f"{name}_{count}"
     if folder.exists():
         return folder
     originals = sorted((photos / corpus.photos).glob("*"))[:count]
@@ -97,15 +90,11 @@ def build(name: str, count: int, photos: Path, work: Path) -> Path:
     return staged.rename(folder)
 
 
-def ids_in(folder: Path) -> list[str]:
-    """The ids of a corpus's samples, each of which may have several files."""
-    return sorted({name[:_DIGITS] for name in os.listdir(folder)})
-
-
-def write_labels(ids: list[str], path: Path) -> Path:
-    """A table with five classes and a column of numbers."""
-    lines = [f"{name},{row % 5},{row % 90 + 1}\n" for row, name in enumerate(ids)]
-    path.write_text("id,label,age\n" + "".join(lines))
+def write_labels(path: Path, rows: range) -> Path:
+    """A table for these samples of any corpus, with five classes and a column of numbers."""
+    with open(path, "w") as file:
+        file.write("id,label,age\n")
+        file.writelines(f"{row:0{_DIGITS}},{row % 5},{row % 90 + 1}\n" for row in rows)
     return path
 
 

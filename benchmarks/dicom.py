@@ -9,33 +9,36 @@ from pydicom import Dataset, dcmwrite, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 
-from benchmarks.harness import PEERS, Bench, table
+from benchmarks.harness import Bench, table
 
 _SIDE, _SIZE, _DISTINCT = 3000, 512, 2
 # The transfer syntax, its encoder, and how many files make a run of several seconds.
 _KINDS = {
-    "uncompressed": (uid.ExplicitVRLittleEndian, None, 300),
+    "uncompressed": (uid.ExplicitVRLittleEndian, None, 200),
     "lossless JPEG": (
         uid.JPEGLosslessSV1,
         lambda values: imagecodecs.jpeg8_encode(values, lossless=True, bitspersample=12),
-        150,
+        120,
     ),
-    "JPEG-LS": (uid.JPEGLSLossless, imagecodecs.jpegls_encode, 80),
+    "JPEG-LS": (uid.JPEGLSLossless, imagecodecs.jpegls_encode, 50),
     "JPEG 2000": (
         uid.JPEG2000Lossless,
         lambda values: imagecodecs.jpeg2k_encode(values, codecformat="j2k", bitspersample=12),
-        16,
+        8,
     ),
 }
 
 
 def dicom(bench: Bench) -> str:
-    rows, script = [], [bench.python("peers"), PEERS / "dicom_scripts.py"]
-    for name, (_, encode, count) in _KINDS.items():
-        source, store = _corpus(bench, name), bench.work / "out" / "s.npy"
+    rows = []
+    for name, (_, encode, usual_count) in _KINDS.items():
+        count = bench.capped(usual_count)
+        source, store = _corpus(bench, name, count), bench.out / "s.npy"
         options = ["--size", _SIZE, "--fit", "stretch", "--mode", "gray"]
         peer = "the decoder alone" if encode else "the usual script"
-        theirs = [*script, "decode" if encode else "usual", source, store, _SIZE]
+        theirs = bench.script(
+            "peers", "dicom_scripts.py", "decode" if encode else "usual", source, store, _SIZE
+        )
         seconds = bench.race(
             {
                 "ours": [bench.python("dev"), "-m", "pipeprep", "pack", source, store, *options],
@@ -48,10 +51,10 @@ def dicom(bench: Bench) -> str:
     return table([f"{_SIDE:,} px to {_SIZE}, images/s", "pipeprep", "peer", "speed"], rows)
 
 
-def _corpus(bench: Bench, name: str) -> Path:
+def _corpus(bench: Bench, name: str, count: int) -> Path:
     """Enlarged photos with a detector's noise, in 12 bits. Most are links, to spare the disk."""
-    syntax, encode, count = _KINDS[name]
-    folder = bench.work / "dicom" / syntax.keyword
+    syntax, encode, _ = _KINDS[name]
+    folder = bench.work / "corpora" / f"{syntax.keyword}_{count}"
     if (folder / f"{count - 1}.dcm").exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)

@@ -9,9 +9,9 @@ from itertools import islice, repeat
 
 import pipeprep
 from benchmarks.harness import Bench, table
+from benchmarks.peers.recipes import CROP_AREA
 
 _BATCH, _SIZE = 128, 224
-_SCALE = (0.35, 1.0)
 _MEAN, _STD = [123.7, 116.3, 103.5], [58.4, 57.1, 57.4]
 # The first batches fill the queues and drain what workers had read ahead. Nine copies of the
 # corpus make all of these one epoch.
@@ -22,18 +22,15 @@ def _ffcv(out, threads):
     import numpy as np
     import torch
     from ffcv import transforms
-    from ffcv.fields import IntField, RGBImageField
-    from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
+    from ffcv.fields.decoders import IntDecoder
     from ffcv.loader import Loader, OrderOption
-    from ffcv.writer import DatasetWriter
+
+    from benchmarks.peers.with_ffcv import crop_and_flip, write_beton
 
     store, path, device = pipeprep.open(out / "raw.h5"), str(out / "jpeg.beton"), torch.device(0)
-    fields = {"image": RGBImageField("jpg", jpeg_quality=95), "label": IntField()}
-    samples = list(zip(store, store.targets, strict=True))
-    DatasetWriter(path, fields, num_workers=threads).from_indexed_dataset(samples)
+    write_beton(path, store, store.targets, "jpeg", threads)
     image = [
-        RandomResizedCropRGBImageDecoder((_SIZE, _SIZE), scale=_SCALE),
-        transforms.RandomHorizontalFlip(),
+        *crop_and_flip(_SIZE, CROP_AREA),
         transforms.ToTensor(),
         transforms.ToDevice(device, non_blocking=True),
         transforms.ToTorchImage(),
@@ -53,7 +50,7 @@ def _dali(samples, threads):
     def pipeline():
         paths, numbers = map(list, zip(*samples, strict=True))
         files, labels = fn.readers.file(files=paths, labels=numbers, random_shuffle=True)
-        images = fn.decoders.image_random_crop(files, device="mixed", random_area=list(_SCALE))
+        images = fn.decoders.image_random_crop(files, device="mixed", random_area=list(CROP_AREA))
         images = fn.resize(images, size=[_SIZE, _SIZE])
         mirror = fn.random.coin_flip()
         return fn.crop_mirror_normalize(images, mean=_MEAN, std=_STD, mirror=mirror), labels
@@ -74,7 +71,7 @@ def gpu_wait(bench: Bench) -> str:
 
     from pipeprep.reader.torch import Loader
 
-    source, out = bench.corpus("photo"), bench.scratch()
+    source, out = bench.corpus("photo", 3000), bench.scratch()
     (out / "originals").mkdir()
     for copy in range(_COPIES):
         (out / "originals" / str(copy)).symlink_to(source.absolute())
@@ -82,7 +79,7 @@ def gpu_wait(bench: Bench) -> str:
         pipeprep.pack(out / "originals", out / f"{encoding}.h5", size=_SIZE, encoding=encoding)
     pipeprep.pack(out / "originals", out / "whole.h5", size=320, fit="shorter", encoding="jpeg")
     steps = [
-        v2.RandomResizedCrop(_SIZE, _SCALE),
+        v2.RandomResizedCrop(_SIZE, CROP_AREA),
         v2.RandomHorizontalFlip(),
         v2.ToImage(),
         v2.ToDtype(torch.float32, True),

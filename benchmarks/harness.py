@@ -20,7 +20,7 @@ from typing import Any
 from benchmarks import corpora
 
 Command = list[object]
-PEERS = Path(__file__).parent / "peers"
+_SCRIPTS = Path(__file__).parent / "peers"
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,25 @@ class Bench:
         """Where commands write. `scratch` empties it."""
         return self.work / "out"
 
-    def corpus(self, name: str, count: int | None = None) -> Path:
-        """A folder with the corpus's usual number of samples, or with `count`."""
-        count = min(count or corpora.CORPORA[name].count, self.most_images)
-        folder = corpora.build(name, count, self.photos, self.work)
-        for path in folder.iterdir():  # Every contestant gets a warm page cache.
-            path.read_bytes()
+    @property
+    def results(self) -> Path:
+        return self.work / "results"
+
+    def save(self, suite: str, rates: object) -> None:
+        """Keeps a suite's figures for the chart."""
+        saved = {"cores": self.threads, "rates": rates}
+        (self.results / f"{suite}.json").write_text(json.dumps(saved, indent=1))
+
+    def capped(self, count: int) -> int:
+        """How many samples a suite gets when it asks for `count`."""
+        return min(count, self.most_images)
+
+    def corpus(self, name: str, count: int = 6000) -> Path:
+        """A folder with so many samples."""
+        folder = corpora.build(name, self.capped(count), self.photos, self.work)
+        for entry in os.scandir(folder):  # Every contestant gets a warm page cache.
+            with open(entry, "rb", buffering=0) as file:
+                file.read()
         return folder
 
     def python(self, environment: str) -> str | None:
@@ -59,7 +72,7 @@ class Bench:
     def script(self, environment: str, name: str, *arguments: object) -> Command | None:
         """The command that runs one of the scripts in `peers`."""
         python = self.python(environment)
-        return [python, PEERS / name, *arguments] if python else None
+        return [python, _SCRIPTS / name, *arguments] if python else None
 
     def scratch(self) -> Path:
         """An empty folder, with the disk done freeing what was in it."""

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 import pipeprep
-from benchmarks.corpora import CORPORA
 from benchmarks.harness import Bench, table
 from pipeprep.config.settings import TableSettings
 from pipeprep.files.folder import Folder
@@ -14,27 +13,25 @@ from pipeprep.files.listing import Listing
 from pipeprep.files.tree import File
 from pipeprep.tables.catalog import read_catalog
 
-_ROWS = 1_000_000
-
 
 def inputs(bench: Bench) -> str:
-    return f"{table_join(bench.scratch())}\n\n{store_to_store(bench)}"
+    return f"{table_join(bench.scratch(), bench.capped(1_000_000))}\n\n{store_to_store(bench)}"
 
 
-def table_join(folder: Path) -> str:
+def table_join(folder: Path, count: int) -> str:
     """From the table's bytes to typed labels in the images' order. The listing is made up."""
     import pandas as pd
 
     rng = np.random.default_rng(0)
-    ids = [f"ISIC_{number:07}" for number in rng.permutation(_ROWS)]
+    ids = [f"ISIC_{number:07}" for number in rng.permutation(count)]
     frame = pd.DataFrame(
         {
             "image_name": ids,
-            "patient_id": [f"IP_{number}" for number in rng.integers(0, _ROWS // 10, _ROWS)],
-            "site": rng.choice(["torso", "head/neck", "palms/soles"], _ROWS),
-            "age": np.where(rng.random(_ROWS) < 0.02, np.nan, rng.integers(0, 90, _ROWS)),
-            "diameter": rng.random(_ROWS) * 20,
-            "target": rng.integers(0, 10, _ROWS),
+            "patient_id": [f"IP_{number}" for number in rng.integers(0, count // 10, count)],
+            "site": rng.choice(["torso", "head/neck", "palms/soles"], count),
+            "age": np.where(rng.random(count) < 0.02, np.nan, rng.integers(0, 90, count)),
+            "diameter": rng.random(count) * 20,
+            "target": rng.integers(0, 10, count),
         }
     )
     frame.to_parquet(folder / "t.parquet")
@@ -51,11 +48,11 @@ def table_join(folder: Path) -> str:
             [name, f"{time.perf_counter() - started:.1f}", f"{time.process_time() - cpu:.1f}"]
         )
         assert np.array_equal(catalog.labels.targets, frame["target"])
-    return table([f"{_ROWS:,} rows of 6 columns", "seconds", "CPU seconds"], rows)
+    return table([f"{count:,} rows of 6 columns", "seconds", "CPU seconds"], rows)
 
 
 def store_to_store(bench: Bench) -> str:
-    source, size, folder = bench.corpus("derm"), CORPORA["derm"].size, bench.scratch()
+    source, size, folder = bench.corpus("derm", 3000), 256, bench.scratch()
     jobs = [
         ("originals to raw .h5", source, "raw.h5", {"size": size}),
         ("raw .h5 to .npy", folder / "raw.h5", "raw.npy", {}),

@@ -8,7 +8,7 @@ import json
 import shutil
 from pathlib import Path
 
-from benchmarks.corpora import ids_in, write_labels, zipped
+from benchmarks.corpora import write_labels, zipped
 from benchmarks.harness import Bench, flags, keep_best, run, table
 
 _SIZES = (96, 256, 512)
@@ -41,7 +41,7 @@ def packing_options(bench: Bench) -> str:
 def _time_options(bench: Bench, size: int, ours: Times, decoding: Times) -> None:
     derm = bench.corpus("derm", _COUNT)
     stains, masked = bench.corpus("stains", _STAINS), bench.corpus("lesion_masks", _COUNT)
-    labels = write_labels(ids_in(derm), bench.work / "labels.csv")
+    labels = write_labels(bench.work / "labels.csv", range(bench.capped(_COUNT)))
     cases = {
         "no option": (derm, {}),
         "`--fit pad`": (derm, {"fit": "pad"}),

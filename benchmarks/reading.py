@@ -1,19 +1,16 @@
 """The readers beside FFCV and tf.data, and each format's size beside its speed."""
 
-import json
-import shutil
+from pathlib import Path
 
-from benchmarks.harness import PEERS, Bench, run, table
+import pipeprep
+from benchmarks.corpora import write_labels
+from benchmarks.harness import Bench, run, table
 
-_STORES = {
-    "raw.h5": [],
-    "raw.npy": [],
-    "raw.tfrec": ["--encoding", "raw"],
-    "jpeg.h5": ["--encoding", "jpeg"],
-    "jpeg.tfrec": [],
-    "png.h5": ["--encoding", "png"],
-}
-_RACES = {
+# The images at each size. Those at 512 px fill 1.2 GB, far more than a processor's cache.
+_COUNTS = {32: 3000, 96: 3000, 256: 3000, 512: 1500}
+_STORES = ("raw.h5", "raw.npy", "raw.tfrec", "jpeg.h5", "jpeg.tfrec", "png.h5")
+# Each contestant's environment, its name in read.py, and the store that it reads.
+_READERS = {
     "Loader, raw": ("dev", "Loader", "raw.h5"),
     "FFCV, raw": ("ffcv", "ffcv-raw", "raw.npy"),
     "Loader, JPEG": ("dev", "Loader", "jpeg.h5"),
@@ -36,58 +33,65 @@ _RATIOS = [
     ("Batches, raw", "tf.data, raw"),
     ("tf_dataset, raw", "tf.data, raw"),
 ]
-_SIZES = (32, 96, 256, 512)
+
+
+def photo_store(bench: Bench, name: str, size: int, count: int = 3000) -> Path:
+    """Labelled photos in the scratch folder, under a name that gives the format, as in `jpeg.h5`.
+
+    The originals are decoded once for each size, and the other stores are made from that one.
+    """
+    path = bench.out / str(size) / name
+    if path.exists():
+        return path
+    if name == "raw.h5":
+        labels = write_labels(bench.out / "labels.csv", range(bench.capped(count)))
+        options = {"size": size, "labels": labels, "target": "label"}
+        pipeprep.pack(bench.corpus("photo", count), path, quiet=True, **options)
+    else:
+        raw = photo_store(bench, "raw.h5", size, count)
+        pipeprep.pack(raw, path, encoding=path.stem, quiet=True)
+    return path
 
 
 def readers(bench: Bench) -> str:
-    source = bench.corpus("photo")
-    labels, folder = bench.work / "photo.csv", bench.work / "stores"
-    names = sorted(path.name for path in source.iterdir())
-    labels.write_text("id,label\n" + "".join(f"{name},{k % 5}\n" for k, name in enumerate(names)))
-
-    def rates(environment: str, reader: str, store: str) -> dict[str, float] | None:
-        if not (python := bench.python(environment)):
-            return None
-        path = folder / store
-        if not path.exists():
-            run(
-                bench.pipeprep(
-                    "pack", source, path, "--size", size, "--labels", labels, *_STORES[store]
-                )
-            )
-        return json.loads(
-            run([python, PEERS / "read.py", reader, path, bench.threads]).output.splitlines()[-1]
-        )
-
-    best: dict[str, dict[int, float]] = {name: {} for name in _RACES | _AT_256_ONLY}
-    formats = []
-    for size in _SIZES:
-        shutil.rmtree(folder, ignore_errors=True)
-        for name, race in (_RACES | (_AT_256_ONLY if size == 256 else {})).items():
-            if measured := rates(*race):
-                best[name][size] = measured["best"]
-        for store in _STORES if size == 256 else ():
-            measured, path = rates("dev", "Loader", store), folder / store
-            files = list(path.rglob("*")) if path.is_dir() else [path]
-            each = sum(file.stat().st_size for file in files) / len(names) / 1000
-            formats.append(
-                [store, f"{each:.0f}", f"{measured['first']:,.0f}", f"{measured['best']:,.0f}"]
-            )
-    shutil.rmtree(folder)
-    rows = [[name, *(f"{r[s]:,.0f}" if s in r else "" for s in _SIZES)] for name, r in best.items()]
+    best: dict[str, dict[int, float]] = {name: {} for name in _READERS | _AT_256_ONLY}
+    for size in _COUNTS:
+        bench.scratch()
+        contestants = _READERS | _AT_256_ONLY if size == 256 else _READERS
+        measured = {
+            contestant: _epochs(bench, size, *contestant)
+            for contestant in contestants.values()
+            if bench.python(contestant[0])
+        }
+        for name, contestant in contestants.items():
+            if contestant in measured:
+                best[name][size] = measured[contestant]["best"]
+        if size == 256:
+            formats = _formats(bench, measured)
+    bench.save("readers", best)
+    rows = [
+        [name, *(f"{rates[size]:,.0f}" if size in rates else "" for size in _COUNTS)]
+        for name, rates in best.items()
+    ]
     for ours, theirs in _RATIOS:
-        if best[theirs]:
-            rows.append(
-                [
-                    f"**{ours} / {theirs}**",
-                    *(f"**{best[ours][s] / best[theirs][s]:.1f}x**" for s in _SIZES),
-                ]
-            )
-    return "\n\n".join(
-        [
-            table(["images/s", *(f"{size} px" for size in _SIZES)], rows),
-            table(
-                ["store, 256 px", "KB an image", "first epoch, images/s", "later epochs"], formats
-            ),
-        ]
-    )
+        ratios = [f"**{best[ours][size] / rate:.1f}x**" for size, rate in best[theirs].items()]
+        if ratios:
+            rows.append([f"**{ours} / {theirs}**", *ratios])
+    return table(["images/s", *(f"{size} px" for size in _COUNTS)], rows) + "\n\n" + formats
+
+
+def _formats(bench: Bench, measured: dict[tuple[str, str, str], dict[str, float]]) -> str:
+    rows = []
+    for store in _STORES:
+        contestant = "dev", "Loader", store
+        rates = measured.get(contestant) or _epochs(bench, 256, *contestant)
+        path = photo_store(bench, store, 256)
+        files = path.rglob("*") if path.is_dir() else [path]
+        kilobytes = sum(file.stat().st_size for file in files) / bench.capped(_COUNTS[256]) / 1000
+        rows.append([store, f"{kilobytes:.0f}", f"{rates['first']:,.0f}", f"{rates['best']:,.0f}"])
+    return table(["store, 256 px", "KB an image", "first epoch, images/s", "later epochs"], rows)
+
+
+def _epochs(bench: Bench, size: int, environment: str, reader: str, store: str) -> dict[str, float]:
+    path = photo_store(bench, store, size, _COUNTS[size])
+    return run(bench.script(environment, "read.py", reader, path, bench.threads)).figures

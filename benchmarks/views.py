@@ -4,10 +4,11 @@ import statistics
 import time
 
 import pipeprep
+from benchmarks.corpora import write_labels
 from benchmarks.harness import Bench, table
 
 # The side, the corpus, how many of its images, and the batch size.
-_JOBS = (32, "tiny100k", 50_000, 256), (256, "derm", 3_000, 64)
+_JOBS = (32, "tiny", 50_000, 256), (256, "derm", 2_000, 64)
 _LEAST_SECONDS = 0.4
 
 
@@ -24,13 +25,12 @@ def concatenation(bench: Bench) -> str:
 
     rows = []
     for side, corpus, count, batch_size in _JOBS:
-        source = bench.corpus(corpus)
-        ids = sorted(path.stem for path in source.iterdir())[:count]
+        source, numbers = bench.corpus(corpus, count), range(bench.capped(count))
+        middle = len(numbers) // 2
         for encoding in ("raw", "jpeg"):
             folder, stores = bench.scratch(), []
-            for number, some in enumerate((ids, ids[: count // 2], ids[count // 2 :])):
-                labels, path = folder / f"{number}.csv", folder / f"{number}.h5"
-                labels.write_text("id,label\n" + "".join(f"{name},{name[-1]}\n" for name in some))
+            for number, some in enumerate((numbers, numbers[:middle], numbers[middle:])):
+                labels, path = write_labels(folder / "t.csv", some), folder / f"{number}.h5"
                 options = {"size": side, "encoding": encoding, "subset": True, "quiet": True}
                 pipeprep.pack(source, path, labels=labels, **options)
                 stores.append(pipeprep.open(path))

@@ -2,122 +2,57 @@
 
 Shuffled uint8 batches of 64. WORK is `crop` (and flip), `plain` for that without OpenCV, `recipe`,
 or `each` for the recipe through albumentations.
-Prints the rate of the best epoch after the first.
 """
 
-import os
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
+from recipes import CROP_AREA, FULL_RECIPE, albumentations_pipeline, data_loader, our_adapter
+from timing import time_epochs
 
 reader, work, path = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 size, threads = int(sys.argv[4]), int(sys.argv[5])
-BATCH, SCALE = 64, (0.35, 1.0)
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
-
-
-def albumentations_recipe():
-    import albumentations as A
-    import cv2
-
-    cv2.setNumThreads(0)  # as its manual advises
-    hole = (size // 8, size // 8)
-    return A.Compose(
-        [
-            A.RandomResizedCrop((size, size), scale=SCALE),
-            A.HorizontalFlip(),
-            A.VerticalFlip(),
-            A.Affine(
-                scale=(0.9, 1.1),
-                translate_percent=(-0.06, 0.06),
-                rotate=(-45, 45),
-                keep_ratio=True,
-                border_mode=cv2.BORDER_REFLECT,
-                p=1,
-            ),
-            A.ColorJitter(0.2, 0.2, 0.2, 0.05, p=1),
-            A.CoarseDropout((4, 4), hole, hole, p=1),
-        ]
-    )
+BATCH = 64
 
 
 def ours():
+    if work == "plain":
+        sys.modules["cv2"] = None  # Importing it now fails, as in a plain install.
     from pipeprep.reader.augment import Augment
 
-    if work == "plain":
-        sys.modules["cv2"] = None
-    if reader == "Loader":
-        from pipeprep.reader.torch import Loader as Adapter
-    else:
-        from pipeprep.reader.keras import Batches as Adapter
+    adapter = our_adapter(reader)
     if work == "each":
-        return Adapter(path, BATCH, shuffle=True, each=albumentations_recipe())
-    recipe = {"vflip": True, "rotate": 45, "shift": 0.06, "zoom": 0.1, "cutout": (4, 0.125)}
-    recipe |= {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2, "hue": 0.05}
-    augment = Augment(hflip=True, crop=True, **recipe if work == "recipe" else {})
-    return Adapter(path, BATCH, shuffle=True, size=size, augment=augment)
+        return adapter(path, BATCH, shuffle=True, each=albumentations_pipeline(size, full=True))
+    kinds = FULL_RECIPE if work == "recipe" else {"crop": True, "hflip": True}
+    return adapter(path, BATCH, shuffle=True, size=size, augment=Augment(**kinds))
 
 
-def dataloader():
+def albumentations():
     """`path` is an NPY store, read whole into RAM."""
-    from torch.utils.data import DataLoader, Dataset
+    images, pipeline = np.load(path), albumentations_pipeline(size, full=True)
 
-    images, recipe = np.load(path), albumentations_recipe()
-
-    class Samples(Dataset):
+    class Samples:
         def __len__(self):
             return len(images)
 
         def __getitem__(self, index):
-            return recipe(image=images[index])["image"], 0
+            return pipeline(image=images[index])["image"], 0
 
-    return DataLoader(
-        Samples(),
-        BATCH,
-        shuffle=True,
-        num_workers=threads,
-        persistent_workers=True,
-        multiprocessing_context="fork",
-    )
+    return data_loader(Samples(), BATCH, threads)
 
 
-def ffcv(mode):
-    """`path` is an NPY store of the same pixels, which FFCV's own writer converts."""
-    from ffcv.fields import IntField, RGBImageField
-    from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
-    from ffcv.loader import Loader, OrderOption
-    from ffcv.transforms import RandomHorizontalFlip, ToTensor, ToTorchImage
-    from ffcv.writer import DatasetWriter
+def ffcv(encoding):
+    from with_ffcv import crop_and_flip, ffcv_loader
 
-    beton = path.with_suffix(f".{mode}.beton")
-    if not beton.exists():
-        fields = {"image": RGBImageField(mode, jpeg_quality=95), "label": IntField()}
-        samples = [(np.asarray(image), 0) for image in np.load(path, mmap_mode="r")]
-        DatasetWriter(str(beton), fields, num_workers=threads).from_indexed_dataset(samples)
-    crop = RandomResizedCropRGBImageDecoder((size, size), scale=SCALE)
-    pipelines = {
-        "image": [crop, RandomHorizontalFlip(), ToTensor(), ToTorchImage()],
-        "label": [IntDecoder(), ToTensor()],
-    }
-    return Loader(
-        str(beton), BATCH, threads, order=OrderOption.RANDOM, drop_last=False, pipelines=pipelines
-    )
+    return ffcv_loader(path, encoding, BATCH, threads, crop_and_flip(size, CROP_AREA))
 
 
-batches = {
+READERS = {
     "Loader": ours,
     "Batches": ours,
-    "DataLoader": dataloader,
+    "DataLoader": albumentations,
     "ffcv-raw": lambda: ffcv("raw"),
-    "ffcv-jpeg": lambda: ffcv("jpg"),
-}[reader]()
-rates, timed = [], 0
-while len(rates) < 3 or timed < 2:
-    started = time.perf_counter()
-    count = sum(len(images) for images, _ in batches)
-    took = time.perf_counter() - started
-    timed += took if rates else 0
-    rates.append(count / took)
-print(max(rates[1:]))
+    "ffcv-jpeg": lambda: ffcv("jpeg"),
+}
+time_epochs(READERS[reader]())

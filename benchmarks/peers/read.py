@@ -1,60 +1,33 @@
 """Images a second from one reader: python read.py READER PATH THREADS
 
-Shuffled uint8 batches of 64. Prints the first epoch's rate and the best of the later ones.
+Shuffled uint8 batches of 64.
 """
 
 import json
 import sys
-import time
 from pathlib import Path
+
+from recipes import data_loader, our_adapter
+from timing import time_epochs
 
 reader, path, threads = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
 BATCH = 64
 
 
-def pipeprep_loader(cache=None):
-    from pipeprep.reader.torch import Loader
-
-    return Loader(path, BATCH, shuffle=True, cache=cache)
+def ours(adapter, **options):
+    return our_adapter(adapter)(path, BATCH, shuffle=True, **options)
 
 
-def pipeprep_keras(adapter):
-    from pipeprep.reader import keras
-
-    return getattr(keras, adapter)(path, BATCH, shuffle=True)
-
-
-def pipeprep_dataset():
-    from torch.utils.data import DataLoader
-
+def our_dataset():
     from pipeprep.reader.torch import Dataset
 
-    return DataLoader(
-        Dataset(path), BATCH, shuffle=True, num_workers=threads, persistent_workers=True
-    )
+    return data_loader(Dataset(path), BATCH, threads)
 
 
-def ffcv(mode):
-    """`path` is an NPY store of the same pixels, which FFCV's own writer converts."""
-    import numpy as np
-    from ffcv.fields import IntField, RGBImageField
-    from ffcv.fields.decoders import IntDecoder, SimpleRGBImageDecoder
-    from ffcv.loader import Loader, OrderOption
-    from ffcv.transforms import ToTensor, ToTorchImage
-    from ffcv.writer import DatasetWriter
+def ffcv(encoding):
+    from with_ffcv import ffcv_loader
 
-    beton = path.with_suffix(f".{mode}.beton")
-    if not beton.exists():
-        fields = {"image": RGBImageField(mode, jpeg_quality=95), "label": IntField()}
-        samples = [(np.asarray(image), 0) for image in np.load(path, mmap_mode="r")]
-        DatasetWriter(str(beton), fields, num_workers=threads).from_indexed_dataset(samples)
-    pipelines = {
-        "image": [SimpleRGBImageDecoder(), ToTensor(), ToTorchImage()],
-        "label": [IntDecoder(), ToTensor()],
-    }
-    return Loader(
-        str(beton), BATCH, threads, order=OrderOption.RANDOM, drop_last=False, pipelines=pipelines
-    )
+    return ffcv_loader(path, encoding, BATCH, threads)
 
 
 def tf_data():
@@ -83,23 +56,15 @@ def tf_data():
     return records.map(jpeg_sample, tf.data.AUTOTUNE).batch(BATCH).prefetch(tf.data.AUTOTUNE)
 
 
-batches = {
-    "Loader": pipeprep_loader,
-    "Loader-ram": lambda: pipeprep_loader("ram"),
-    "Dataset": pipeprep_dataset,
-    "Batches": lambda: pipeprep_keras("Batches"),
-    "tf_dataset": lambda: pipeprep_keras("tf_dataset"),
-    "tfrecord_dataset": lambda: pipeprep_keras("tfrecord_dataset"),
+READERS = {
+    "Loader": lambda: ours("Loader"),
+    "Loader-ram": lambda: ours("Loader", cache="ram"),
+    "Dataset": our_dataset,
+    "Batches": lambda: ours("Batches"),
+    "tf_dataset": lambda: ours("tf_dataset"),
+    "tfrecord_dataset": lambda: ours("tfrecord_dataset"),
     "ffcv-raw": lambda: ffcv("raw"),
-    "ffcv-jpeg": lambda: ffcv("jpg"),
+    "ffcv-jpeg": lambda: ffcv("jpeg"),
     "tf.data": tf_data,
-}[reader]()
-rates, timed = [], 0
-# An epoch of small images takes milliseconds, so two of them would measure mostly chance.
-while len(rates) < 3 or timed < 2:
-    started = time.perf_counter()
-    count = sum(len(images) for images, _ in batches)
-    took = time.perf_counter() - started
-    timed += took if rates else 0
-    rates.append(count / took)
-print(json.dumps({"first": rates[0], "best": max(rates[1:])}))
+}
+time_epochs(READERS[reader]())

@@ -16,3 +16,22 @@ def time_call(function):
 def _cpu_seconds():
     times = os.times()
     return time.process_time() + times.children_user + times.children_system
+
+
+def time_epochs(batches):
+    """Samples a second: in the first epoch, and in the best of the later ones.
+
+    An epoch of small images takes milliseconds, so two of them would measure mostly chance. They
+    go on for two seconds at least.
+    """
+    first, later = _epoch_rate(batches), []
+    started = time.perf_counter()
+    while len(later) < 2 or time.perf_counter() - started < 2:
+        later.append(_epoch_rate(batches))
+    print(json.dumps({"first": first, "best": max(later)}))
+
+
+def _epoch_rate(batches):
+    started = time.perf_counter()
+    count = sum(len(images) for images, _ in batches)
+    return count / (time.perf_counter() - started)

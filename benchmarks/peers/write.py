@@ -81,13 +81,13 @@ def dali():
             yield image if raw else cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 95])[1]
 
 
-def pillow(draft):
+def pillow_draft():
+    """`draft` makes Pillow shrink a JPEG as it decodes."""
     from PIL import Image, ImageOps
 
     def one(path):
         image = Image.open(path)
-        if draft:
-            image.draft(None, (size, size))
+        image.draft(None, (size, size))
         small = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
         if raw:
             return small.tobytes()
@@ -102,8 +102,7 @@ results = {
     "opencv-tuned": lambda: opencv(tuned=True),
     "libvips": libvips,
     "dali": dali,
-    "pillow": lambda: pillow(draft=False),
-    "pillow-draft": lambda: pillow(draft=True),
+    "pillow-draft": pillow_draft,
 }[peer]()
 if raw:
     with open(output, "wb") as file:

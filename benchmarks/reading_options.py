@@ -5,29 +5,15 @@ import time
 import numpy as np
 
 import pipeprep
-from benchmarks.augmenting import labelled_store
 from benchmarks.harness import Bench, table
+from benchmarks.peers.recipes import FULL_RECIPE
+from benchmarks.reading import photo_store
 from pipeprep.reader.augment import Augment
 
 _BATCH, _SECONDS = 64, 0.3
 # The rows that are packed, and how often a view repeats them so that an epoch outlasts the timing.
 _STORES = {32: (3000, 400), 224: (2000, 30), 512: (500, 30)}
-_KINDS = {
-    "hflip": True,
-    "vflip": True,
-    "rot90": True,
-    "crop": True,
-    "rotate": 45,
-    "shift": 0.06,
-    "zoom": 0.1,
-    "shear": 10,
-    "brightness": 0.2,
-    "contrast": 0.2,
-    "saturation": 0.2,
-    "hue": 0.05,
-    "blur": 0.01,
-    "cutout": (4, 0.125),
-}
+_KINDS = FULL_RECIPE | {"rot90": True, "shear": 10, "blur": 0.01}
 
 
 def _cases(size: int) -> dict[str, dict[str, object]]:
@@ -73,19 +59,20 @@ def _writing_floats(images: np.ndarray):
             yield floats
 
 
-def options(bench: Bench) -> str:
+def reading_options(bench: Bench) -> str:
     from pipeprep.reader.keras import Batches, tf_dataset
     from pipeprep.reader.torch import Loader
 
-    out, header, rates = bench.scratch(), [], {}
+    bench.scratch()
+    header, rates = [], {}
     for size, (count, copies) in _STORES.items():
-        store = pipeprep.open(labelled_store(bench, out / f"{size}.h5", count, size=size))
+        store = pipeprep.open(photo_store(bench, "raw.h5", size, count))
         floats = _rate(_writing_floats(store[:]), 2)
-        view = store.subset(np.tile(np.arange(count), copies))
+        view = store.subset(np.tile(np.arange(len(store)), copies))
         for adapter in (Loader, Batches, tf_dataset):
             header.append(f"{adapter.__name__}, {size} px")
             for name, given in _cases(size).items():
-                warm_up = 4 * count // _BATCH if name == "cache" else 4
+                warm_up = 4 * len(store) // _BATCH if name == "cache" else 4
                 batches = adapter(view, _BATCH, shuffle=True, seed=0, **given)
                 rates.setdefault(name, []).append(_rate(batches, warm_up))
             rates.setdefault("NumPy writing those floats", []).append(floats)
