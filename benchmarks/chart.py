@@ -18,9 +18,9 @@ _PACKING_TITLES = {
     "png, 224": "1024 px PNGs to 224 px",
 }
 _CROP_TITLES = {
-    "raw 256, crop to 256": "Raw 256 px, random crop and flip",
-    "jpeg 256, crop to 256": "JPEG 256 px, random crop and flip",
-    "jpeg 512, crop to 224": "JPEG 512 px, random crop to 224 and flip",
+    "raw 256, crop to 256": "Raw 256 px store, random crop and flip",
+    "jpeg 256, crop to 256": "JPEG 256 px store, random crop and flip",
+    "jpeg 512, crop to 224": "JPEG 512 px store, random crop to 224 and flip",
 }
 # The chart has a background of its own, so it is legible where the page and the browser disagree.
 _STYLE = """
@@ -47,8 +47,10 @@ def packing_groups(results: dict[str, dict[str, float]]) -> list[Group]:
     groups = []
     for job, rates in results.items():
         bars = {"pipeprep": min(rates[H5], rates[TFREC])}
-        for peer in (expert(rates, "raw"), fastest_stock(rates, "raw")):
-            bars[peer.removesuffix(" (raw)")] = rates[peer]
+        tuned, stock = expert(rates, "raw"), fastest_stock(rates, "raw")
+        if tuned != stock:
+            bars[tuned.removesuffix(" (raw)")] = rates[tuned]
+        bars["stock " + stock.removesuffix(" (raw)")] = rates[stock]
         groups.append(Group(_PACKING_TITLES[job], bars))
     return groups
 
@@ -59,7 +61,7 @@ def reading_groups(readers: dict[str, Any], crops: dict[str, Any]) -> list[Group
             "The chart needs FFCV's figures; docs/benchmarks.md says how to install it."
         )
     groups = []
-    for encoding, title in (("raw", "Raw 256 px"), ("JPEG", "JPEG 256 px")):
+    for encoding, title in (("raw", "Raw 256 px store"), ("JPEG", "JPEG 256 px store")):
         ours, theirs = readers[f"Loader, {encoding}"], readers[f"FFCV, {encoding}"]
         groups.append(Group(title, {"pipeprep": ours["256"], "FFCV": theirs["256"]}))
     for job, rates in crops.items():
@@ -103,6 +105,7 @@ def draw(packing: list[Group], reading: list[Group], cores: int) -> str:
         "Packing: the slower of HDF5 and TFRecord, beside the",
         "fastest of stock OpenCV, libvips and DALI, and beside",
         "an expert's script that shrinks JPEGs as it decodes.",
+        "Reading: pipeprep's PyTorch loader, with no OpenCV.",
     ]
     bottom = max(bottom, y + (len(notes) + 1) * _LINE)
     for number, note in enumerate(reversed(notes)):
