@@ -87,7 +87,7 @@ UNCLEAR = [
 ]
 
 
-@pytest.mark.parametrize(("cells", "line", "way_out", "targets"), UNCLEAR, ids=str)
+@pytest.mark.parametrize(("cells", "line", "way_out", "targets"), UNCLEAR)
 def test_two_readings_stop_and_the_way_out_works(cells, line, way_out, targets):
     with pytest.raises(pipeprep.DataError, match=rf"(?s)line {line}\).*--target-type {way_out}"):
         with_cells(cells)
@@ -138,7 +138,6 @@ def test_class_names_need_no_flag(cells):
         (["['a, b', \"it's\"]", "('c',)"], [{"a, b", "it's"}, {"c"}]),
         (["['a b' 'c']", '["caf\\u00e9"]'], [{"a b", "c"}, {"café"}]),
     ],
-    ids=str,
 )
 def test_one_reading_needs_no_flag(cells, targets):
     assert read_back(with_cells(cells)) == targets
