@@ -34,6 +34,7 @@ class ImageFormat(NamedTuple):
 
 # An old DICOM file has no preamble, and begins with one of its first few tags.
 _DICOM = rb".{128}DICM|\x02\0\0\0UL\x04\0|\x08\0[\0\x05\x08\x16]\0(?:(?:UL|CS|UI).\0|.\0\0\0)"
+_DICOM_SUFFIXES = ".dcm .dicom"
 _AVIF = rb".{4}ftyp(?:avi[fs]|m[is]f1(?:.{4}){1,6}?avi[fs])"
 _HEIC = rb".{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)"
 _CAMERA_RAW = ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .rw2"
@@ -41,7 +42,7 @@ _CAMERA_RAW = ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .rw2"
 FORMATS = (
     ImageFormat("JPEG", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.Jpeg"),
     ImageFormat("PNG", rb"\x89PNG\r\n\x1a\n", ".png", "png.Png"),
-    ImageFormat("DICOM", _DICOM, ".dcm .dicom", "dicom.Dicom", "dicom", conversions.DICOM),
+    ImageFormat("DICOM", _DICOM, _DICOM_SUFFIXES, "dicom.Dicom", "dicom", conversions.DICOM),
     ImageFormat(
         "camera raw", rb"II\*\0.{4}CR|FUJIFILMCCD-RAW|IIRO|IIU\0|.{4}ftypcrx ", _CAMERA_RAW
     ),
@@ -123,6 +124,11 @@ def optional_decoders(head: bytes, names: Iterable[str]) -> int:
     return sum(
         one.isolated for one in FORMATS if one is first or suffixes & set(one.suffixes.split())
     )
+
+
+def is_named_like_dicom(name: str) -> bool:
+    """Scanners often give their files no extension."""
+    return split_suffix(name)[1] in ("", *_DICOM_SUFFIXES.split())
 
 
 def image_kind(head: bytes) -> str | None:

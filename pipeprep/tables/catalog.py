@@ -147,7 +147,7 @@ def _from_folders(
             raise UsageError("--target-type needs class folders, or a table: add --labels FILE")
         return Catalog(listing, samples.files[order], Labels(text_array(ids)))
     as_written = settings.target_type == "class"
-    labels = folder_labels(listing.tree, ids, as_written, like.target if like else None)
+    labels = folder_labels(listing, ids, as_written, like.target if like else None)
     return Catalog(listing, samples.files[order], labels, classes_are_folders=True)
 
 

@@ -5,7 +5,9 @@ from collections import Counter
 
 import numpy as np
 
+from pipeprep.files.listing import Listing
 from pipeprep.files.tree import Tree
+from pipeprep.imaging.registry import is_named_like_dicom
 from pipeprep.model.arrays import text_array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels, Target
@@ -15,6 +17,7 @@ from pipeprep.tables.folder_roles import (
     is_split,
     leftovers_among,
     parts_among,
+    patients_among,
     split_in,
     splits_among,
 )
@@ -37,8 +40,11 @@ _OCCASION = re.compile(
 _MOST_COMMANDS = 6
 
 
-def folder_labels(tree: Tree, ids: list[str], as_written: bool, like: Target | None) -> Labels:
+def folder_labels(
+    listing: Listing, ids: list[str], as_written: bool, like: Target | None
+) -> Labels:
     """`as_written` means that --target-type class was given, so every top folder is a class."""
+    tree = listing.tree
     folders = [name.partition("/")[0] if "/" in name else "" for name in ids]
     names = sorted(set(folders) - {""})
     known = set(like.classes or ()) if like else set()
@@ -54,6 +60,7 @@ def folder_labels(tree: Tree, ids: list[str], as_written: bool, like: Target | N
         )
     # With --like, a folder that is not among its classes is a fault in any case.
     if not settled and not like:
+        _refuse_patients(listing, names)
         _refuse_pairs(tree, names, ids)
         _refuse_inner_classes(tree, names, ids)
         _refuse_wrappers(tree, names, ids)
@@ -84,6 +91,15 @@ def _commands(tree: Tree, splits: list[str]) -> list[str]:
     # Double quotes are the kind that every shell takes.
     quoted = ([f'"{word}"' if " " in word else word for word in words] for words in commands)
     return [printable("  pipeprep pack " + " ".join(words)) for words in quoted]
+
+
+def _refuse_patients(listing: Listing, names: list[str]) -> None:
+    if patients := patients_among(names, all(map(is_named_like_dicom, listing.names))):
+        raise DataError(
+            f"{listing.tree.label} holds what may be patients or studies "
+            f"({listed(patients, 5)}), not classes",
+            advice=f"Give --labels, or add --no-target. {_AS_WRITTEN}",
+        )
 
 
 def _refuse_pairs(tree: Tree, names: list[str], ids: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Folder names that mean something other than a class: a split, a part, masks, or a leftover."""
+"""Folder names that mean something other than a class: a split, a patient, masks and so on."""
 
 import re
 
@@ -11,6 +11,12 @@ _PART = re.compile(
     r"(.*[-_ ])?(train|test|val|images?|imgs?|data|part|batch|chunk|shard|subset|archive)"
     r"([-_ ]*[0-9]+|[-_ ][a-z])"
 )
+_PATIENT_OR_STUDY = re.compile(
+    r"(?i)(.*[-_ ])?(patient|pat|subject|sub|case|study|series|scan|exam)[-_ ]?(id)?[-_ ]?[0-9]+"
+    r"|[0-9]+(\.[0-9]+){4,}"  # a DICOM UID
+)
+# Grades and stages are numbered too, but there are few of them, and their numbers are short.
+_MOST_GRADES, _LONG_NUMBER = 7, re.compile("[0-9]{3}")
 _MASKS = re.compile(
     r"(?<![a-z])(masks?|labels?|annotations?|trimaps?|gt|ground[-_ ]?truths?|segs?"
     r"|segmentations?|mattes?)(?![a-z])"
@@ -61,6 +67,16 @@ def parts_among(folders: list[str]) -> list[str]:
     """`images_001` and `images_002`, or `trainA` and `trainB`: pieces of one set."""
     parts = [name for name in folders if _PART.fullmatch(words_of(name))]
     return parts if len(parts) > 1 else []
+
+
+def patients_among(folders: list[str], hold_dicom: bool) -> list[str]:
+    """`patient_07` or `study2`. DICOM is nearly always filed so, and there `p7` or `10006` too."""
+    if hold_dicom and all(re.search("[0-9]", name) for name in folders):
+        has_long_numbers = all(map(_LONG_NUMBER.search, folders))
+        if has_long_numbers or len(folders) > _MOST_GRADES:
+            return folders
+    named = list(filter(_PATIENT_OR_STUDY.fullmatch, folders))
+    return named if 2 * len(named) > len(folders) else []
 
 
 def names_masks(name: str) -> bool:

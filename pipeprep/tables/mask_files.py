@@ -21,7 +21,7 @@ from pipeprep.files.paths import Paths
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, of_both_kinds
-from pipeprep.model.wording import counted, listed
+from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.spelling import composed
 
 
@@ -130,6 +130,8 @@ def unmatched(masks: Listing, lacking: list[str], spare: list[str], matched: int
     advice = f"Add the missing files, or --subset to keep the {matched:,} that match."
     if not matched:
         advice = "A mask is named like its image. Give any ending of its own as --mask-suffix."
+        if suffix := _likely_suffix(lacking, spare):
+            advice = f"If the masks' names end in {suffix}, add --mask-suffix={suffix}."
     return DataError(
         f"the masks and the images do not match: {counted(len(no_mask), 'image')} without a "
         f"mask, {counted(len(no_image), 'mask')} without an image",
@@ -147,3 +149,16 @@ def _as_prefix(way: str | None) -> str | None:
     if way is None or way.split("/")[0] == "..":
         return None
     return from_system(way) + "/"
+
+
+def _likely_suffix(images: list[str], masks: list[str]) -> str | None:
+    """An ending that would give every image a mask."""
+    image_stems, mask_stems = (
+        {posixpath.basename(split_suffix(name)[0]) for name in names} for names in (images, masks)
+    )
+    first = min(image_stems, default="")
+    endings = sorted(stem.removeprefix(first) for stem in mask_stems if stem.startswith(first))
+    for ending in filter(None, endings):
+        if all(stem + ending in mask_stems for stem in image_stems):
+            return printable(ending)
+    return None

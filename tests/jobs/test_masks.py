@@ -340,6 +340,15 @@ def test_options_that_make_no_sense(drawn, flags, message):
     assert done.returncode == 2 and message in done.stderr
 
 
+def test_the_stop_names_the_ending_of_the_masks(drawn):
+    for mask in list(Path("masks").iterdir()):
+        mask.rename(mask.with_stem(mask.stem + "-gt"))
+    done = cli("pack", "images", "s.h5", "--size", 8, "--masks", "masks")
+    assert done.returncode == 1 and "add --mask-suffix=-gt." in done.stderr
+    cli("pack", "images", "s.h5", "--size", 8, "--masks", "masks", "--mask-suffix=-gt")
+    assert len(pipeprep.open("s.h5").masks) == 4
+
+
 def test_subset_and_skip_bad_keep_each_mask_with_its_image(drawn, path):
     Path("masks/im1.png").rename("masks/other.png")
     with pytest.raises(pipeprep.DataError, match="--subset to keep the 3"):

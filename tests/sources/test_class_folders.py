@@ -4,11 +4,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pipeprep
 from tests.drawing import encoded, number_in, photo, put
 from tests.helpers import packed
+from tests.imaging.scans import dicom
 
 
 def draw(folders, root="in"):
@@ -50,6 +52,10 @@ def top_folders(store):
         ["0", "1", "archive/data/0", "archive/data/1"],
         ["a/abbey", "a/alley", "b/barn"],
         ["trainA", "trainB"],
+        ["patient00001/study1", "patient00002/study1"],
+        ["sub-01", "sub-02"],
+        ["Case_7", "Case_12", "other"],
+        ["1.2.826.0.1.3680043.10001", "1.2.826.0.1.3680043.10005"],
         ["images_001", "images_002"],
         ["HAM10000_images_part_1", "HAM10000_images_part_2"],
         ["cells", "cells_gt"],
@@ -91,6 +97,9 @@ def test_folders_that_may_not_be_classes_stop_until_told(folders):
         ["gas mask", "hat"],
         ["image", "text", "table"],
         ["valid", "invalid"],
+        ["patient", "control"],
+        ["suitcase1", "suitcase2"],
+        ["p0", "p1", "p2"],
         ["trains", "parts", "party"],
         ["train/steam", "train/diesel", "bus/school", "bus/city"],
         ["benign/40X", "benign/100X", "malignant/40X", "malignant/100X"],
@@ -110,6 +119,28 @@ def test_files_with_the_same_names_of_their_own_are_pairs(folders):
         put(f"in/{folder}/case_17.png", number)
     with pytest.raises(pipeprep.DataError, match="images and their masks"):
         packed("in", size=8)
+
+
+@pytest.mark.parametrize("suffix", [".dcm", ""])
+@pytest.mark.parametrize(
+    ("folders", "are_classes"),
+    [
+        (["10006", "10011"], False),
+        (["ID_00b21ac", "ID_0cc3"] + [f"p{number}" for number in range(6)], False),
+        ([f"birads{number}" for number in range(7)], True),
+        (["normal", "pneumonia"], True),
+        (["T1", "T2"], True),
+    ],
+    ids=str,
+)
+def test_numbered_folders_of_dicom_may_be_patients(folders, are_classes, suffix):
+    for number, folder in enumerate(folders):
+        put(f"in/{folder}/{number}{suffix}", dicom(np.full((8, 8), number, np.uint8)))
+    if not are_classes:
+        with pytest.raises(pipeprep.DataError, match=r"(?s)patients or studies.*--no-target"):
+            packed("in", size=8)
+    store = packed("in", size=8, target_type=None if are_classes else "class")
+    assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
 
 
 NUMBERS = ["0", "1", "2"]
