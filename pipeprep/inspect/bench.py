@@ -26,6 +26,7 @@ from pipeprep.model.recipe import Recipe
 from pipeprep.model.report import Report, entry
 from pipeprep.model.wording import byte_size, counted, duration, printable
 from pipeprep.reader.feed import Batch, Feed
+from pipeprep.reader.passes import Pass
 from pipeprep.reader.prefetch import prefetched
 from pipeprep.reader.store import Store, open
 from pipeprep.store.opening import is_store_name
@@ -150,7 +151,7 @@ def _from_memory(view: Store, batch_size: int, threads: int) -> float:
     def read_batch(batch: Batch) -> int:
         return len(feed.images(batch, feed.masks(batch)))
 
-    return repeated_rate(lambda: sum(feed.stream(read_batch, 0)))
+    return repeated_rate(lambda: sum(Pass.of_epoch(feed, 0).stream(read_batch)))
 
 
 def _bench_folder(listing: Listing, threads: int) -> BenchReport:

@@ -35,27 +35,47 @@ class Augment:
 
     An amount is drawn evenly from minus to plus the one given. Those from `rotate` to `blur` need
     OpenCV, which is pipeprep's `augment` extra.
+
+    Arguments:
+        hflip: Mirror half of the samples.
+        vflip: Put half of the samples upside down.
+        rot90: Turn by 0 to 3 quarter turns. The batch's images must be square.
+        crop: Take a random part of the row, and resize it to the batch's size.
+        scale: That part's least and greatest share of the row's area.
+        ratio: Its least and greatest aspect, against that of the batch.
+        rotate: Degrees.
+        shift: A fraction of the height and of the width.
+        zoom: 0.1 is from 90% to 110%.
+        shear: Degrees, sideways.
+        border: What lies beyond the row's edge: "reflect", or "constant" for zeros.
+        brightness: 0.2 multiplies the values by 0.8 to 1.2.
+        contrast: Such a factor on each value's distance from the mean.
+        saturation: Such a factor on each pixel's distance from its own grey. For colours only.
+        hue: A fraction of a turn. For colours only.
+        blur: A Gaussian whose sigma is from 0 to this fraction of the shorter side.
+        cutout: (holes, fraction): so many holes of zeros, each of this much of each side.
+        p: The chance of each kind from `rotate` on.
     """
 
     hflip: bool = False
     vflip: bool = False
-    rot90: bool = False  # by 0 to 3 quarter turns
-    crop: bool = False  # a random part of the row, resized to the batch's size
-    scale: tuple[float, float] = (0.35, 1.0)  # the part's share of the row's area
-    ratio: tuple[float, float] = (3 / 4, 4 / 3)  # its aspect, against that of the batch
+    rot90: bool = False
+    crop: bool = False
+    scale: tuple[float, float] = (0.35, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
     _: KW_ONLY
-    rotate: float = 0  # degrees
-    shift: float = 0  # of the height and of the width
-    zoom: float = 0  # 0.1 is from 90% to 110%
-    shear: float = 0  # degrees, sideways
-    border: str = "reflect"  # what lies beyond the row's edge; "constant" is zeros
-    brightness: float = 0  # 0.2 multiplies by 0.8 to 1.2, as do the next two
+    rotate: float = 0
+    shift: float = 0
+    zoom: float = 0
+    shear: float = 0
+    border: str = "reflect"
+    brightness: float = 0
     contrast: float = 0
     saturation: float = 0
-    hue: float = 0  # of a turn
-    blur: float = 0  # a Gaussian whose sigma is from 0 to this much of the shorter side
-    cutout: tuple[int, float] | None = None  # so many holes, of this much of each side
-    p: float = 1  # the chance of each kind from `rotate` on
+    hue: float = 0
+    blur: float = 0
+    cutout: tuple[int, float] | None = None
+    p: float = 1
 
     def __post_init__(self) -> None:
         for name in _NAMES:
@@ -74,6 +94,7 @@ class Augment:
 
     @classmethod
     def of(cls, given: "Augmentation") -> "Augment":
+        """From anything that `augment=` takes."""
         if isinstance(given, Augment):
             return given
         if given is None or is_flag(given):

@@ -57,3 +57,13 @@ class Buffers:
             self._lent.append((owner, block))
         padded = np.empty(self._size + _ALIGNMENT, np.uint8)
         return padded[-padded.ctypes.data % _ALIGNMENT :].data
+
+
+class BatchBuffers:
+    """`Buffers` for arrays of up to so many values, of any type."""
+
+    def __init__(self, values: int) -> None:
+        self._by_itemsize = {size: Buffers(size * values) for size in (1, 2, 4, 8)}
+
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return self._by_itemsize[dtype.itemsize].take(shape, dtype)

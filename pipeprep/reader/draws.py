@@ -28,18 +28,20 @@ LEAST_ROUNDED_SIDE = 100
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Framing(NamedTuple):
-    """A box is taken from the row, resized, turned, and then perhaps warped.
+class Resampling(NamedTuple):
+    """Places are fractions of the width and height, so they hold at any scale of decoding."""
 
-    Places are fractions of the width and height, so they hold at any scale of decoding. Where
-    samples are only turned, the rest is None.
-    """
+    boxes: Array  # left, top, right, bottom
+    warped: Array  # whether it is rotated, shifted, zoomed or sheared as well
+    matrices: Array  # 2 x 3: box, turn and warp together, from (x, y, 1) in the output to the row
+    steps: Array  # the row's pixels for each of the output's, down and across
+
+
+class Framing(NamedTuple):
+    """A box is taken from the row, resized, turned, and then perhaps warped."""
 
     turns: Array
-    boxes: Array | None = None  # left, top, right, bottom
-    warped: Array | None = None  # whether it is rotated, shifted, zoomed or sheared as well
-    matrices: Array | None = None  # 2 x 3: all of that, from (x, y, 1) in the output to the row
-    steps: Array | None = None  # the row's pixels for each of the output's, down and across
+    resampling: Resampling | None = None  # None where samples are only turned
 
 
 class Jitter(NamedTuple):
@@ -59,7 +61,7 @@ class Draw(NamedTuple):
 
 
 def part_of(value: Any, samples: slice) -> Any:
-    """Some samples of a Draw, a Framing or a Jitter."""
+    """Some samples of a Draw, or of one of its parts."""
     if isinstance(value, tuple):
         return type(value)(*[part_of(member, samples) for member in value])
     return None if value is None else value[samples]
@@ -120,7 +122,7 @@ def draw_framing(augment: Augment, keys: Array, row_sizes: Array, size: Size) ->
     matrices[:, :, 2] += middles - matrices[:, :, :2].sum(axis=2) / 2
     steps = np.hypot(matrices[:, :, 0] / width, matrices[:, :, 1] / height)[:, ::-1] * row_sizes
     warped = (warps != np.eye(2, 3)).any(axis=(1, 2))
-    return Framing(turns, boxes, warped, matrices, steps)
+    return Framing(turns, Resampling(boxes, warped, matrices, steps))
 
 
 def _turn_matrix(turn: int) -> Array:

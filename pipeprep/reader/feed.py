@@ -1,17 +1,14 @@
-"""Batches of NumPy arrays, in order and read ahead. Each framework adds only an adapter to this.
+"""Batches of NumPy arrays. Each framework adds only an adapter to this.
 
-A Feed is a store and the checked arguments. A Pass is one trip through it: one rank's rows for an
-epoch, or for the rest of one. Passes share nothing that changes, so several can run at once.
+A Feed is a store and the checked arguments, and turns a `Batch` of row numbers and draws into
+pixels. A `Pass` goes through it, and makes its batches in order on threads.
 """
 
 import math
 import re
-import threading
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
@@ -27,35 +24,53 @@ from pipeprep.reader.arguments import (
     check_whole,
 )
 from pipeprep.reader.augment import Augmentation
-from pipeprep.reader.buffers import Buffers, keep_freed_memory
+from pipeprep.reader.buffers import BatchBuffers, keep_freed_memory
 from pipeprep.reader.cached_pixels import CachedPixels
-from pipeprep.reader.draws import Draw, part_of, sample_keys
+from pipeprep.reader.draws import Draw
 from pipeprep.reader.each import SampleFunction
 from pipeprep.reader.keys import Keys, check_keys
 from pipeprep.reader.mask_stages import MaskStages, gives_masks
 from pipeprep.reader.metadata import Fill, feature_matrix
-from pipeprep.reader.order import BLOCKS_MIXED, Order, Position, Shuffle
-from pipeprep.reader.prefetch import default_threads, prefetched
+from pipeprep.reader.order import Shuffle
+from pipeprep.reader.prefetch import default_threads
 from pipeprep.reader.sampling import checked_order
 from pipeprep.reader.scaling import Factors, Normalize, Scaler, Scaling
 from pipeprep.reader.stages import Stages
 from pipeprep.reader.store import Store, open
 from pipeprep.reader.transforming import WITHOUT_MASKS, is_albumentations
 
-R = TypeVar("R")
-# Handing work to a thread costs about as much as copying this much. So small batches go several
-# to a task, and the smallest stay on the caller's thread unless the disk could keep them waiting.
-_HANDOVER_BYTES = 500_000
-_TASK_BYTES = 8 * _HANDOVER_BYTES
+# Handing work to a thread costs about as much as copying this much. So smaller batches stay on the
+# caller's thread, unless the store is so large that the disk could keep them waiting.
+HANDOVER_BYTES = 500_000
 _SOON_CACHED_BYTES = 1_000_000_000
 # The calls for a smaller sample are mostly Python, and threads would only queue for the GIL.
 _THREADED_SAMPLE_BYTES = 20_000
-# Drawing costs as much for a batch as for a *lot* of this many rows.
-_LOT_ROWS = 1024
 
 
 class FeedOptions(TypedDict, total=False):
-    """The keywords that every adapter takes."""
+    """The keywords that `Loader`, `Batches` and `tf_dataset` share.
+
+        Loader(store, 64, size=224, augment=True, columns=["age"], fill=0)
+
+    Arguments:
+        epoch: The epoch of the first pass.
+        cache: "ram" decodes each row once. "device" keeps a Loader's rows on its device.
+        dtype: The floating-point type of the images. With `normalize` the default is float32.
+        balance: Draw every class equally often.
+        weights: A column's name, or a number for each row. Rows are drawn in proportion.
+        epoch_size: The rows in an epoch, over all ranks.
+        size: A number or (height, width). It takes the centre, unless `augment` crops.
+        augment: True for a crop and a flip, any of "hflip vflip rot90 crop", or an `Augment`.
+        each: A function of (image, rng) for each HWC sample, or an albumentations pipeline.
+        views: 2, 4 or 8 fixed turns of each image, as (B, V, ...), for inference.
+        transform: A function for each batch of images. With `normalize` it gets them on 0-1.
+        rank: Which share of the rows this process takes.
+        world_size: The number of shares.
+        columns: Table columns to give as features. The input becomes `(images, features)`.
+        fill: A number for blank features, or a dict of one for each column.
+        keys: Give dicts, with your names for "image", "target", "mask", "features" and "row".
+        threads: How many threads read ahead. The default is one a core, up to 8, where they help.
+    """
 
     epoch: int
     cache: Literal["ram", "device"] | None
@@ -90,6 +105,8 @@ def as_store(store: Store | Location) -> Store:
 
 
 class Feed:
+    """The arguments are those of the adapters. Batches can be made on any thread."""
+
     def __init__(
         self,
         store: Store | Location,
@@ -110,13 +127,10 @@ class Feed:
         self.order = checked_order(store, batch_size, shuffle, seed, drop_last, options)
         self.seed_given = seed is not None
         self.first_epoch = check_whole("epoch", options.get("epoch", 0), 0)
-        self.transform = check_transform(options.get("transform"))
-        if is_albumentations(self.transform):
-            raise UsageError("transform gets whole batches; give albumentations as each= instead")
+        self.transform = _checked_transform(options.get("transform"))
         self.normalize = normalize
         self.scaling = Scaling.of(normalize, store, self.transform is not None)
-        half = re.search(r"\b(float16|half)\b", str(options.get("dtype")))
-        if half and normalize is None and store.dtype == np.uint16:
+        if normalize is None and store.dtype == np.uint16 and _is_float16(options.get("dtype")):
             raise UsageError('16-bit values overflow float16; add normalize="unit"')
         self.stages = Stages(
             store,
@@ -128,7 +142,8 @@ class Feed:
         names = check_columns(options.get("columns"), options.get("fill"))
         self.features = feature_matrix(store.labels, names, options.get("fill")) if names else None
         self.keys = check_keys(options.get("keys"), bool(names))
-        if gives_masks(store, self.keys):
+        self._has_masks = gives_masks(store, self.keys)
+        if self._has_masks:
             if self.transform is not None:
                 check_takes_mask("transform", self.transform, "images", way_out=WITHOUT_MASKS)
             if self.stages.each:
@@ -145,7 +160,7 @@ class Feed:
 
     def _threads(self) -> int:
         pixels, stages = self.store.pixels, self.stages
-        masks_decode = self.mask_stages and self.store.field(MASK).pixels.decodes
+        masks_decode = self._has_masks and self.store.field(MASK).pixels.decodes
         if (
             pixels.decodes
             or masks_decode
@@ -156,7 +171,7 @@ class Feed:
         if stages.one_by_one:
             largest = max(pixels.row_bytes, math.prod(stages.image_shape))
             return default_threads() if largest >= _THREADED_SAMPLE_BYTES else 0
-        return default_threads() if self.batch_bytes >= _HANDOVER_BYTES else 0
+        return default_threads() if self.batch_bytes >= HANDOVER_BYTES else 0
 
     def _take_memory(self) -> None:
         keep_freed_memory()
@@ -164,10 +179,10 @@ class Feed:
         if self.cache == "ram":
             self.pixels = CachedPixels(self.pixels, self.store.rows)
         self.sources, self.mask_stages = [self.pixels], None
-        if gives_masks(self.store, self.keys):
+        if self._has_masks:
             self.mask_stages = MaskStages(self.store, self.stages, self._largest, bool(self.cache))
             self.sources.append(self.mask_stages.pixels)
-        self._buffers = {size: Buffers(size * self._batch_values) for size in (1, 2, 4, 8)}
+        self.buffers = BatchBuffers(self._batch_values)
         unchanged = Factors(np.ones(1, np.float32), np.zeros(1, np.float32))
         self._scaler = Scaler(self.scaling.before or unchanged)
 
@@ -176,9 +191,9 @@ class Feed:
         self._take_memory()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | dict.fromkeys(
-            ["pixels", "sources", "mask_stages", "_buffers", "_scaler"]
-        )
+        """Without what `_take_memory` makes."""
+        made = ("pixels", "sources", "mask_stages", "buffers", "_scaler")
+        return {name: value for name, value in vars(self).items() if name not in made}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -190,10 +205,6 @@ class Feed:
         if needed and not self.seed_given and self.order.world_size == 1:
             self.order = replace(self.order, seed=draw())
 
-    def new_batch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """Memory that nothing else refers to, so that a batch is never overwritten."""
-        return self._buffers[dtype.itemsize].take(shape, dtype)
-
     def masks(self, batch: Batch) -> Array | None:
         """The batch's masks, framed as its images are, still in the store's type."""
         return self.mask_stages.read(batch.rows, batch.draw) if self.mask_stages else None
@@ -201,90 +212,23 @@ class Feed:
     def images(self, batch: Batch, masks: Array | None = None, out: Array | None = None) -> Array:
         """The batch's images after every stage, in the store's type. `each` changes `masks` too."""
         if out is None:
-            out = self.new_batch((len(batch.rows), *self.stages.shape), self.pixels.dtype)
+            out = self.buffers.take((len(batch.rows), *self.stages.shape), self.pixels.dtype)
         self.stages.run(out, self.pixels, batch.rows, batch.draw, masks)
         return out
 
     def floats(self, images: Array, dtype: np.dtype[Any]) -> Array:
         """Those images as the transform gets them, or without one the model."""
-        out = self.new_batch(images.shape, dtype)
+        out = self.buffers.take(images.shape, dtype)
         self._scaler.write(out, images)
         return out
 
-    def stream(self, make: Callable[[Batch], R], epoch: int) -> Generator[R, None, None]:
-        """`make` of each batch of a whole epoch, run on threads."""
-        return Pass(self, self.order, Position(epoch)).stream(make)
+
+def _checked_transform(transform: Any) -> Any:
+    if is_albumentations(transform):
+        raise UsageError("transform gets whole batches; give albumentations as each= instead")
+    return check_transform(transform)
 
 
-class Pass:
-    def __init__(self, feed: Feed, order: Order, start: Position) -> None:
-        self._feed, self._order, self.start = feed, order, start
-        self._rows = order.rows(*start)
-        self._length = order.batches_of(len(self._rows))
-        self._step_rows = order.batch_size * order.world_size
-        self._shares = start.shares if start.done else order.world_size
-        self._warm_blocks: dict[int, None] = {}
-        self._warming = threading.Lock()
-        self._lot_rows = -(-_LOT_ROWS // order.batch_size) * order.batch_size
-        rows, lot_rows = self._rows, self._lot_rows
-        repeats = order.repeats(*start) if feed.stages.is_random else np.zeros_like(rows)
-
-        @lru_cache(feed.threads + 2)
-        def draw_lot(lot: int) -> Draw:
-            some = slice(lot * lot_rows, (lot + 1) * lot_rows)
-            keys = sample_keys(order.seed, start.epoch, rows[some], repeats[some])
-            return feed.stages.draw(keys, rows[some])
-
-        self._draw_lot = draw_lot
-
-    def __len__(self) -> int:
-        return self._length
-
-    def position_after(self, batches: int) -> Position:
-        epoch, done, _ = self.start
-        if batches < self._length:
-            return Position(epoch, done + batches * self._step_rows, self._shares)
-        return Position(epoch + 1)
-
-    def batch(self, index: int) -> Batch:
-        """The same whenever it is asked for."""
-        feed, order = self._feed, self._order
-        rows = self._rows[index * order.batch_size : (index + 1) * order.batch_size]
-        if order.shuffle == "blocks" and feed.cache != "device":
-            self._warm(rows)
-        draw = None
-        if feed.stages.is_random or feed.stages.resizes:
-            lot, place = divmod(index * order.batch_size, self._lot_rows)
-            draw = part_of(self._draw_lot(lot), slice(place, place + len(rows)))
-        features, targets = feed.features, feed.store.labels.targets
-        return Batch(
-            rows,
-            None if features is None else features[rows],
-            None if targets is None else targets[rows],
-            draw,
-        )
-
-    def _warm(self, rows: Array) -> None:
-        feed, size = self._feed, self._order.block_rows
-        with self._warming:  # One at a time, so that a disk's head stays in its block.
-            for block in np.unique(rows // size).tolist():
-                if block not in self._warm_blocks:
-                    for source in feed.sources:
-                        source.read_ahead(feed.store.rows[block * size : (block + 1) * size])
-                    self._warm_blocks[block] = None
-                    if len(self._warm_blocks) > 2 * BLOCKS_MIXED:
-                        del self._warm_blocks[next(iter(self._warm_blocks))]
-
-    def stream(self, make: Callable[[Batch], R], first: int = 0) -> Generator[R, None, None]:
-        """`make` of each batch from `first` on, run on threads."""
-        feed, step = self._feed, 1
-        decodes = any(source.decodes for source in feed.sources)
-        if feed.threads and not (decodes or feed.stages.one_by_one):
-            step = max(1, _TASK_BYTES // max(1, feed.batch_bytes))
-
-        def task(start: int) -> list[R]:
-            return [make(self.batch(k)) for k in range(start, min(start + step, self._length))]
-
-        with closing(prefetched(task, range(first, self._length, step), feed.threads)) as tasks:
-            for made in tasks:
-                yield from made
+def _is_float16(dtype: Any) -> bool:
+    """By its name, since it may be the type of any framework."""
+    return bool(re.search(r"\b(float16|half)\b", str(dtype)))

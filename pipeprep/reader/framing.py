@@ -21,11 +21,12 @@ def frame_into(
     out: Array, source: PixelSource, rows: Array, framing: Framing, augment: Augment
 ) -> None:
     """Fill the (B, H, W, C) `out` with these rows of the source."""
-    turns, boxes, warped, matrices, steps = framing
-    if boxes is None or warped is None or matrices is None or steps is None:
+    turns, resampling = framing
+    if resampling is None:
         source.read_into(out, rows)
         turn_each(out, turns)
         return
+    boxes, warped, matrices, steps = resampling
     row_sizes = source.sizes(rows)
     # A resize reads past its box by a step, or by a pixel where it enlarges.
     lines = np.where(warped, 1, boxes[:, 3]) * row_sizes[:, 0] + np.maximum(steps[:, 0], 1)

@@ -18,6 +18,7 @@ from pipeprep.model.errors import require
 from pipeprep.reader.feed import FeedOptions
 from pipeprep.reader.numpy_feed import NumpyFeed
 from pipeprep.reader.order import Shuffle
+from pipeprep.reader.passes import Pass
 from pipeprep.reader.prefetch import interruptible
 from pipeprep.reader.scaling import Normalize
 from pipeprep.reader.store import Store
@@ -31,11 +32,23 @@ __all__ = ["Batches", "tf_dataset", "tfrecord_dataset"]
 class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
     """NHWC batches of `(images, targets)`, or the images alone without a target.
 
-    Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
+        model.fit(Batches(store, 64, shuffle=True, augment=True, normalize="unit"), epochs=2)
 
-    With `columns`, the input is `(images, features)`. `batches[i]` is the same until the pass ends;
-    then `epoch` advances and the samples are shuffled again. Without `seed`, one is drawn from the
-    generator that `keras.utils.set_random_seed` seeds. To resume, give `epoch=` or `callback()`.
+    Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
+    `batches[i]` is the same until the pass ends; then `epoch` advances and the samples are shuffled
+    again. To resume, give `epoch=` or use `callback()`.
+
+    Arguments:
+        store: A store, a view, or the path of a store.
+        batch_size: The number of rows in a batch.
+        shuffle: True, or "blocks" for a store that is larger than RAM.
+        seed: Decides the order and the augmentation.
+            Without it, one is drawn from the generator that `keras.utils.set_random_seed` seeds.
+        drop_last: Leave out a last batch that is not full.
+        normalize: "unit" for floats on 0-1, "imagenet", or (mean, std) on 0-1.
+        options: size, augment, views, each, transform, dtype, columns, fill, keys, balance,
+            weights, epoch_size, epoch, rank, world_size, cache and threads.
+            `pipeprep.reader.feed.FeedOptions` describes each.
     """
 
     def __init__(
@@ -89,13 +102,14 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
     def _pass(self) -> Generator[Any, None, None]:
         epoch = self.epoch
         self._start(epoch + 1)
-        with closing(self._feed.stream(self._feed.arrays, epoch)) as batches:
+        with closing(Pass.of_epoch(self._feed, epoch).stream(self._feed.arrays)) as batches:
             for index, batch in enumerate(batches):
                 self._offered = {index: batch}  # It goes through a subclass's __getitem__.
                 batch, self._offered = self[index], {}
                 yield batch
 
     def on_epoch_begin(self) -> None:
+        """Keras calls this at the start of each of its epochs."""
         if not self._driven:
             self._places, self._driven = {}, True
             # Several workers or processes each ask for some of the indices, in no common order.
@@ -120,6 +134,8 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
 
     def callback(self) -> Any:
         """A callback for `fit` that starts these batches where its first epoch belongs.
+
+            model.fit(batches, epochs=9, initial_epoch=7, callbacks=[batches.callback()])
 
         That is the epoch that BackupAndRestore has restored, or `initial_epoch`.
         """

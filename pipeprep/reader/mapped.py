@@ -1,9 +1,7 @@
-"""The bytes of a store's rows: its files, mapped, and watched for changes.
+"""The bytes of a store's rows, copied out of its mapped files.
 
-Whatever is handed out is a copy that agrees with the row's checksum. Hashing a large raw row costs
-a good part of copying it, so such a row is hashed once, and is then trusted for as long as its file
-keeps its size and times. A file that has shrunk is not touched, because reading a map past the end
-of its file kills the process.
+Whatever is handed out has passed `Checksums`. A file that has shrunk is not touched, because
+reading a map past the end of its file kills the process.
 """
 
 import mmap
@@ -12,37 +10,24 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from pipeprep.model.arrays import Array, texts
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
-from pipeprep.model.wording import printable
+from pipeprep.reader.checksums import Checksums
 from pipeprep.store.formats.contract import Stored
-from pipeprep.store.manifest import REPAIR
 from pipeprep.store.opening import open_whole
 
 # Each map holds a file descriptor. Shards beyond these are opened for each read.
 _MOST_MAPS = 128
 _READ_AHEAD_BYTES = 1 << 20
-# Asking for a file's times costs about as much as hashing this much.
-_STAT_BYTES = 32_000
-# File times move in ticks, so a write this soon after the last may leave them as they are.
-_TICK_NS = 20_000_000
 _CLOSING_SECONDS = 10
 
 
 class StoreClosed(StoreError, ValueError):
     """Pixels were asked of a store after `close()`."""
-
-
-class _Trust(NamedTuple):
-    """The rows found right while the files had these stamps. Threads swap it whole."""
-
-    rows: Array
-    stamps: dict[int, tuple[int, ...] | None]
 
 
 class MappedFiles:
@@ -52,7 +37,7 @@ class MappedFiles:
         self.stored, self._closed = stored, False
         self._paths = [os.fspath(path) for path in stored.parts]
         self._rows = stored.contents.index.ravel()
-        self._first_stamps = [self._stamp(part) for part in range(len(self._paths))]
+        self.checksums = Checksums(stored)
         self._maps: dict[int, mmap.mmap] = {}
         # Mapping now keeps the store readable if `pack` replaces it meanwhile.
         for part in range(min(len(self._paths), _MOST_MAPS)):
@@ -60,7 +45,7 @@ class MappedFiles:
                 break
         self._bytes = {part: np.frombuffer(one, np.uint8) for part, one in self._maps.items()}
         self._matrix = self._as_matrix()
-        self._trust = self._new_trust()
+        self.checksums.watch(self._maps)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self.stored.path, self.stored.manifest["checksum"])
@@ -125,24 +110,18 @@ class MappedFiles:
         except ValueError:  # Another thread may have closed the maps.
             self._check_open()
             raise
-        self._check(rows, payloads)
+        self.checksums.check(rows, payloads)
         return payloads
 
     def copy_into(self, out: Array | list[Array], rows: Array) -> None:
         """Fill each uint8 line of `out` with the bytes of a row."""
-        trust = self._trust
+        trust = self.checksums.trust
         try:
             parts = self._gather(out, rows)
         except (ValueError, KeyError, AttributeError):  # Another thread may have closed the maps.
             self._check_open()
             raise
-        hashing_is_cheaper = len(parts) > 1 and len(out) * len(out[0]) < len(parts) * _STAT_BYTES
-        if hashing_is_cheaper or not self._still_holds(trust, parts):
-            self._check(rows, out)
-        elif not (trusted := trust.rows[rows]).all():
-            new = np.flatnonzero(~trusted)
-            self._check(rows[new], [out[k] for k in new.tolist()])
-            trust.rows[rows] = True
+        self.checksums.check_copies(rows, out, parts, trust)
 
     def _gather(self, out: Array | list[Array], rows: Array) -> Collection[int]:
         """Returns the files that were read. Keeps no view of a map, which would hold it open."""
@@ -192,50 +171,6 @@ class MappedFiles:
         except OSError as error:
             self._check_open()
             raise self._unreadable(error) from None
-
-    def _stamp(self, part: int) -> tuple[int, ...] | None:
-        """Which file it is, its size, and both times, since `cp -p` puts one of them back."""
-        try:
-            status = os.stat(self._paths[part])
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-    def _new_trust(self) -> _Trust:
-        stamps = {part: self._stamp(part) for part in self._maps}
-        return _Trust(np.zeros(len(self._rows), bool), stamps)
-
-    def _still_holds(self, trust: _Trust, parts: Collection[int]) -> bool:
-        for part in parts:
-            stamp, first = self._stamp(part), self._first_stamps[part]
-            # After a rename the path leads to another file, and says nothing of the mapped one.
-            if part not in trust.stamps or not stamp or not first or stamp[0] != first[0]:
-                return False
-            if stamp != trust.stamps[part]:
-                self._trust = self._new_trust()
-                return False
-            if abs(time.time_ns() - max(stamp[2:])) < _TICK_NS:
-                return False
-        return True
-
-    def _check(self, rows: Array, payloads: Collection[Array] | list[bytes]) -> None:
-        found = np.fromiter(map(xxh3_64_intdigest, payloads), np.uint64, len(rows))  # type: ignore[arg-type]
-        wrong = rows[found != self._rows["checksum"][rows]]
-        if wrong.size:
-            raise self.damaged(wrong[0], "is damaged")
-
-    def damaged(self, row: int, cause: str) -> StoreError:
-        contents = self.stored.contents
-        sample, field = divmod(row, len(contents.schema))
-        (name,) = texts(contents.labels.ids[sample : sample + 1])
-        headline = f"{self.stored.path}: {contents.schema[field].name} {printable(name)} {cause}"
-        part = int(self._rows["part"][row])
-        if self._stamp(part) == self._first_stamps[part]:
-            return StoreError(headline, advice=REPAIR)
-        return StoreError(
-            f"{headline}: the store has been replaced or changed since it was opened",
-            advice="Open it again.",
-        )
 
     def _changed(self) -> StoreError:
         return StoreError(

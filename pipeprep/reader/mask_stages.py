@@ -14,13 +14,13 @@ from pipeprep.model.errors import UsageError
 from pipeprep.model.masks import MASK, MaskRules, mask_field
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import listed
-from pipeprep.reader.buffers import Buffers
+from pipeprep.reader.buffers import BatchBuffers
 from pipeprep.reader.cached_pixels import CachedPixels
 from pipeprep.reader.draws import Draw, Framing
 from pipeprep.reader.opencv import apply_into, opencv
 from pipeprep.reader.stages import Stages
 from pipeprep.reader.store import Store
-from pipeprep.reader.turning import turn_each, turned
+from pipeprep.reader.turning import turn_each, views_into
 
 # A centre that lies on the edge between two pixels takes the later one, however it was rounded.
 TIE = 1e-6
@@ -45,8 +45,7 @@ class MaskStages:
             self.pixels = CachedPixels(self.pixels, store.rows)
         self.rules = MaskRules.of(self.pixels.field)
         self._shape = (*stages.shape[:-1], self.pixels.field.depth)
-        values = batch_size * math.prod(self._shape)
-        self._buffers = {size: Buffers(size * values) for size in (1, 2, 4, 8)}
+        self._buffers = BatchBuffers(batch_size * math.prod(self._shape))
         if stages.augment.warps:
             opencv()
             if stages.augment.border == "constant":
@@ -55,28 +54,29 @@ class MaskStages:
     def read(self, rows: Array, draw: Draw | None) -> Array:
         """The masks of these rows of the view, in the stored type. Only planes have a last axis."""
         views, dtype = self._stages.views, self.pixels.dtype
-        out = self._buffers[dtype.itemsize].take((len(rows), *self._shape), dtype)
+        out = self._buffers.take((len(rows), *self._shape), dtype)
         masks = np.empty((len(rows), *self._shape[1:]), dtype) if views else out
         if draw and draw.framing:
             self._frame_into(masks, self._rows[rows], draw.framing)
         else:
             self.pixels.read_into(masks, self._rows[rows])
-        for turn in range(views):
-            out[:, turn] = turned(masks, turn)
+        if views:
+            views_into(out, masks)
         return out if self.rules.channel_axis else out[..., 0]
 
     def for_loss(self, masks: Array, whole: str) -> Array:
         dtype = loss_dtype(self.rules, whole)
-        out = self._buffers[dtype.itemsize].take(masks.shape, dtype)
+        out = self._buffers.take(masks.shape, dtype)
         out[:] = masks
         return out
 
     def _frame_into(self, out: Array, rows: Array, framing: Framing) -> None:
-        turns, boxes, warped, matrices, _ = framing
-        if boxes is None or warped is None or matrices is None:
+        turns, resampling = framing
+        if resampling is None:
             self.pixels.read_into(out, rows)
             turn_each(out, turns)
             return
+        boxes, warped, matrices, _ = resampling
         sizes = self.pixels.sizes(rows)
         lines = _under_centres(boxes[:, 1::2], sizes[:, :1], out.shape[1])
         columns = _under_centres(boxes[:, ::2], sizes[:, 1:], out.shape[2])

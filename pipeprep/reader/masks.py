@@ -1,31 +1,29 @@
-"""`store.masks` and `store.restore`."""
+"""`store.masks`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from pipeprep.imaging.nearest import restored
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import StoreError, UsageError
-from pipeprep.model.geometry import geometry_for
+from pipeprep.model.errors import UsageError
 from pipeprep.model.masks import MaskRules, mask_field
-from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed
-from pipeprep.reader.pixel_source import PixelSource
+from pipeprep.reader.image_rows import ImageRows
 from pipeprep.store.formats.contract import Stored
 
 
-class Rows(Protocol):
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: Any) -> Any: ...
-
-
 class Masks:
-    """A store's masks, indexed as the store is. One is (H, W), or (H, W, K) with planes."""
+    """A store's masks, indexed as the store is. One is (H, W), or (H, W, K) with planes.
 
-    def __init__(self, rows: Rows, field: Field, stores: Sequence[Stored]) -> None:
-        _refuse_other_classes(stores)
+        first, several = store.masks[0], store.masks[:8]
+
+    `shape`, `dtype` and `classes` describe them all.
+    """
+
+    def __init__(self, rows: ImageRows) -> None:
+        _refuse_other_classes(rows.all_stored)
+        field = rows.pixels.field
         self._rows, self.rules = rows, MaskRules.of(field)
         self.shape = (len(rows), *field.array_shape)
         self.dtype = np.dtype(field.dtype)
@@ -63,24 +61,3 @@ def _refuse_other_classes(stores: Sequence[Stored]) -> None:
             f"their masks differ in classes: {' against '.join(map(listed, sorted(lists)))}",
             advice="Pack them with the same --mask-colors, or --like the first.",
         )
-
-
-def restore(mask: Any, pixels: PixelSource, row: Array) -> Array:
-    """`mask` on the upright original of this row."""
-    if row.ndim:
-        raise UsageError("restore takes one row's position and its mask")
-    ((stored, _, (own_row,)),) = pixels.origins(row[None])
-    size = stored.contents.rows[["source_height", "source_width"]][own_row].tolist()
-    if not all(size):
-        raise StoreError(
-            "this row was packed or resized by a version that did not record its original's size",
-            advice="Pack the originals again, under a new name.",
-        )
-    values = np.asarray(mask)
-    if values.ndim not in (2, 3) or not values.size:
-        raise UsageError(f"restore takes one mask, (H, W) or (H, W, K), not {values.shape}")
-    geometries = []
-    for step in stored.contents.steps:
-        geometries.append(geometry_for(size, 1, step.size, step.fit))
-        size = geometries[-1].canvas_size
-    return restored(values, geometries)

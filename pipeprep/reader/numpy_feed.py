@@ -1,15 +1,15 @@
 """Finished NHWC batches in the structure that Keras and tf.data expect."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from pipeprep.model.errors import UsageError
-from pipeprep.reader.feed import Batch, Feed, FeedOptions, Pass
+from pipeprep.reader.feed import Batch, Feed, FeedOptions
 from pipeprep.reader.keys import keyed
-from pipeprep.reader.order import Position
+from pipeprep.reader.passes import Pass
 from pipeprep.reader.scaling import Scaler, check_transformed
 from pipeprep.reader.transforming import in_views, transformed
 
@@ -34,7 +34,7 @@ class NumpyFeed(Feed):
 
     def recent_passes(self) -> Callable[[int], Pass]:
         """A function from an epoch to its pass, for those who ask for batches one by one."""
-        return lru_cache(_PASSES_KEPT)(lambda epoch: Pass(self, self.order, Position(epoch)))
+        return lru_cache(_PASSES_KEPT)(partial(Pass.of_epoch, self))
 
     def arrays(self, batch: Batch) -> Any:
         masks = self.masks(batch)

@@ -23,7 +23,7 @@ from pipeprep.reader.opencv import opencv
 from pipeprep.reader.pixel_source import PixelSource
 from pipeprep.reader.planes import planes_of
 from pipeprep.reader.store import Store
-from pipeprep.reader.turning import turned
+from pipeprep.reader.turning import views_into
 
 # The views are the first so many turns: as it is, mirrored, upside down, both, and those swapped.
 _VIEW_COUNTS = {"hflip": 2, "flips": 4, "d4": 8}
@@ -95,7 +95,7 @@ class Stages:
             source.read_into(images, self._store.rows[rows])
         if draw and draw.jitter:
             jitter_each(images, draw.jitter, self.is_color)
-        for turn in range(self.views):
-            out[:, turn] = turned(images, turn)
+        if self.views:
+            views_into(out, images)
         if draw and self.each:
             self.each.apply(out, masks, draw.keys, rows)

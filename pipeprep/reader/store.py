@@ -1,43 +1,36 @@
 """`pipeprep.open`, `pipeprep.concat`, and the Store that they return.
 
 A Store is a view: a source of pixels, the numbers of some of its rows, and their labels. Every way
-to make another view changes the numbers or the labels, and shares the pixels.
+to make another view changes the numbers or the labels, and shares the pixels. What needs no labels
+is in its base class, `ImageRows`.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from pipeprep.config.option import Location, View
-from pipeprep.imaging.pixels import full_scale
-from pipeprep.model.arrays import Array, checksum, readable, text_array
+from pipeprep.model.arrays import Array, readable, text_array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import FOLD, Labels, named_column
 from pipeprep.model.masks import MASK
-from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import counted, dimensions
-from pipeprep.reader.cached_pixels import CachedPixels
 from pipeprep.reader.given_labels import with_columns, with_targets
 from pipeprep.reader.given_rows import for_each_row, places_of
+from pipeprep.reader.image_rows import ImageRows, checked_index
 from pipeprep.reader.joined_labels import join_labels
 from pipeprep.reader.joined_pixels import join_pixels
 from pipeprep.reader.mapped import MappedFiles
-from pipeprep.reader.masks import Masks, restore
+from pipeprep.reader.masks import Masks
 from pipeprep.reader.metadata import Table, as_frame, frozen, rows_with
 from pipeprep.reader.pixel_source import PixelSource
-from pipeprep.reader.prefetch import default_threads, prefetched
-from pipeprep.reader.stats import channel_sums, mean_and_std
 from pipeprep.reader.stored_pixels import StoredPixels
 from pipeprep.store.fetch import local_store
-from pipeprep.store.formats.contract import Stored
 from pipeprep.store.opening import open_whole
-
-_BLOCK_BYTES = 1 << 22
 
 # Draws a store in a notebook. It is pickled with the store, so it cannot be a lambda.
 Html = Callable[["Store"], str] | None
@@ -64,8 +57,11 @@ def concat(stores: Iterable["Store"]) -> "Store":
     return joined
 
 
-class Store:
-    """Images and their labels, or a view of some of them.
+class Store(ImageRows):
+    """Images and their labels, or a view of some of them. `pipeprep.open` gives one.
+
+        store = pipeprep.open("train.h5")
+        image, target = store[7], store.targets[7]
 
     `store[7]` is an (H, W, C) array; a slice, a list of indices or a mask gives (B, H, W, C),
     or a list of arrays where rows have their own shapes. The arrays are the caller's own.
@@ -80,63 +76,11 @@ class Store:
         labels: Labels | None = None,  # of these rows; None for those that are stored
         relabelled: bool = False,  # whether `with_targets` has had a say
     ) -> None:
-        self.pixels, self.rows, self._html = pixels, rows, html
-        self._own_labels, self.relabelled = labels, relabelled
+        super().__init__(pixels, rows)
+        self._html, self._own_labels, self.relabelled = html, labels, relabelled
 
     def _through(self, pixels: PixelSource) -> "Store":
         return Store(pixels, self.rows, self._html, self._own_labels, self.relabelled)
-
-    def close(self) -> None:
-        """Let go of the files, which a store shares with all its views and their Loaders.
-
-        Reading an image from any of them then raises StoreError. Labels stay readable, and so do
-        images already decoded by `load()` or a cache.
-        """
-        for files in self.pixels.files:
-            files.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: Any) -> Any:
-        rows = np.asarray(self.rows[_checked(index)])
-        images = self.pixels.read(rows.reshape(-1))
-        if not isinstance(images, list):
-            return images.reshape(*rows.shape, *images.shape[1:])
-        if rows.ndim > 1:
-            raise IndexError("rows of their own shapes take one index, or a flat list of them")
-        return images if rows.ndim else images[0]
-
-    def __iter__(self) -> Iterator[Array]:
-        return map(self.__getitem__, range(len(self)))
-
-    @property
-    def all_stored(self) -> list[Stored]:
-        """The stores on disk that this view draws on."""
-        return [files.stored for files in self.pixels.files]
-
-    @property
-    def stored(self) -> Stored:
-        """The one store on disk. A concatenation of several has `all_stored` and `stored_at`."""
-        first, *others = self.all_stored
-        if others:
-            raise UsageError(f"this needs a view of one store, and {self.name} joins several")
-        return first
-
-    def stored_at(self, index: int) -> Stored:
-        """The store on disk that holds this row."""
-        return self.pixels.origins(self.rows[[index]])[0][0]
-
-    @property
-    def path(self) -> Path:
-        """Of a concatenation, the first store's."""
-        return self.all_stored[0].path
 
     def __fspath__(self) -> str:
         """So that an open store can be given wherever its path can."""
@@ -156,54 +100,17 @@ class Store:
             raise UsageError(f"this view of {self.name} has no rows, or has some more than once")
         return View(str(self.path), tuple(self.ids.tolist()))
 
-    @property
-    def name(self) -> str:
-        return " + ".join(stored.path.name for stored in self.all_stored)
-
-    @property
-    def fields(self) -> list[str]:
-        """The names that `field` takes."""
-        first, *others = ([one.name for one in s.contents.schema] for s in self.all_stored)
-        return [name for name in first if all(name in names for names in others)]
-
-    @property
-    def shape(self) -> tuple[int, int | None, int | None, int]:
-        """(N, H, W, C). H and W are None where rows have their own shapes."""
-        return (len(self), *self.image_shape)
-
-    @property
-    def image_shape(self) -> tuple[int | None, int | None, int]:
-        return self.pixels.shape
-
-    @cached_property
-    def source_sizes(self) -> Array:
-        """(N, 2): the height and width of each upright original, or 0 where none was recorded."""
-        entries = self.pixels.entries(self.rows)
-        sizes = np.column_stack([entries["source_height"], entries["source_width"]])
-        return frozen(sizes.astype(np.int64))
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.pixels.dtype
-
-    @property
-    def recipe(self) -> Recipe:
-        """Of a concatenation, the first store's."""
-        return self.all_stored[0].contents.recipe
-
     @cached_property
     def labels(self) -> Labels:
+        """Ids, columns and targets, in the form in which they are stored."""
         if self._own_labels is not None:
             return self._own_labels
         labels = self.stored.contents.labels
         return labels if self._is_whole else labels.take(self.rows)
 
-    @property
-    def _is_whole(self) -> bool:
-        return np.array_equal(self.rows, np.arange(self.pixels.count))
-
     @cached_property
     def ids(self) -> Array:
+        """The id of each row, as an array of text."""
         return frozen(readable(self.labels.ids))
 
     @cached_property
@@ -219,15 +126,27 @@ class Store:
 
     @cached_property
     def table(self) -> Table:
+        """The table's columns, as a dict of arrays. A name may be in any letter case."""
         return Table.of(self.labels)
 
     def to_pandas(self) -> Any:
-        """A DataFrame of `id`, `target` (as in `targets`) and every column, with blanks missing."""
+        """A DataFrame of `id`, `target` (as in `targets`) and every column.
+
+            counts = store.to_pandas()["target"].value_counts()
+
+        Blanks are missing values.
+        """
         return as_frame(self.labels)
 
     def subset(self, indices_or_mask: Any) -> "Store":
-        """A view of these rows. No pixel is copied, here or in any other view."""
-        index, labels = _checked(indices_or_mask), self._own_labels
+        """A view of these rows. No pixel is copied, here or in any other view.
+
+            positives = store.subset(store.targets == 1)
+
+        Arguments:
+            indices_or_mask: Positions in any order, a slice, or a boolean for each row.
+        """
+        index, labels = checked_index(indices_or_mask), self._own_labels
         if hasattr(indices_or_mask, "iloc") and index.dtype == bool:
             index = for_each_row(indices_or_mask, self.labels.ids, "subset")
         if labels is not None:
@@ -235,7 +154,13 @@ class Store:
         return Store(self.pixels, self.rows[index].reshape(-1), self._html, labels, self.relabelled)
 
     def select(self, ids: Iterable[str | int] | str) -> "Store":
-        """A view of the rows with these ids, in this order. Each must name exactly one row."""
+        """A view of the rows with these ids, in this order.
+
+            pair = store.select(["ISIC_7", "ISIC_2"])
+
+        Arguments:
+            ids: One or several. Each must name exactly one row, or this raises UsageError.
+        """
         wanted = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
         return self.subset(
             places_of(text_array(list(map(str, wanted))), self.labels.ids, self.name)
@@ -244,20 +169,17 @@ class Store:
     @cached_property
     def masks(self) -> Masks | None:
         """`masks[i]` is row i's (H, W) mask, or its (H, W, K) planes. None without masks."""
-        if MASK not in self.fields:
-            return None
-        rows = self.field(MASK)
-        return Masks(rows, rows.pixels.field, self.all_stored)
-
-    def restore(self, index: int, mask: Any) -> Array:
-        """A mask of the whole of this row, of any size, put back on the upright original.
-
-        Padding is cut off, and what a crop left out is 0. Values are never blended.
-        """
-        return restore(mask, self.pixels, np.asarray(self.rows[index]))
+        return Masks(self.field(MASK)) if MASK in self.fields else None
 
     def split(self, fold: Any = 0, column: str = FOLD) -> tuple["Store", "Store"]:
-        """(training, validation) views: validation has the rows whose `column` holds `fold`."""
+        """(training, validation) views.
+
+            train, val = store.split(fold=0)
+
+        Arguments:
+            fold: The value, or the list of values, that marks the rows for validation.
+            column: The column that holds it.
+        """
         if column == FOLD and self.labels.folds is None:
             raise UsageError(
                 f"{self.path} has no fold column; pack it again with --folds 5, or give column="
@@ -267,16 +189,26 @@ class Store:
         return self.subset(~held_out), self.subset(held_out)
 
     def with_targets(self, targets: Any, classes: Sequence[str] | None = None) -> "Store":
-        """A view with other targets, one for each row, or with None, without any.
+        """A view with other targets.
 
-        Integers are class numbers, and text is class names. Floats are real values or soft labels,
-        (N,) or (N, K). The store's classes are kept, unless `classes` names others.
+            pseudo = test.with_targets(predicted)
+
+        Arguments:
+            targets: One for each row, or None for no targets. Integers are class numbers, and text
+                is class names. Floats are real values or soft labels, (N,) or (N, K).
+            classes: Names in place of the store's classes, or [] for none.
         """
         labels = with_targets(self.labels, targets, classes)
         return Store(self.pixels, self.rows, self._html, labels, relabelled=True)
 
     def with_columns(self, /, **columns: Any) -> "Store":
-        """A view with these columns added or replaced: a value for each row, or one for all."""
+        """A view with these columns added or replaced.
+
+            marked = store.with_columns(source="pseudo", weight=1 + store.targets)
+
+        Arguments:
+            columns: Under each name, a value for each row, or one for all.
+        """
         labels = with_columns(self.labels, columns)
         return Store(self.pixels, self.rows, self._html, labels, self.relabelled)
 
@@ -284,54 +216,17 @@ class Store:
         """A view of these rows that gives another of their fields in place of the image."""
         return self._through(self.pixels.other_field(name))
 
-    def rows_checksum(self) -> str:
-        """Tells this view from one of other rows. It does not change with `load` or a pickle."""
-        numbers, owners = np.empty((2, len(self)), np.int64)
-        for stored, places, rows in self.pixels.origins(self.rows):
-            numbers[places], owners[places] = rows, int(stored.manifest["checksum"][:15], 16)
-        return checksum(numbers + owners if (owners != owners[:1]).any() else numbers)
-
-    def stats(self) -> tuple[Array, Array]:
-        """(mean, std) of each channel on 0-1, over every pixel of exactly this view's rows."""
-        mean, std = self._stats
-        return mean.copy(), std.copy()
-
-    @cached_property
-    def _stats(self) -> tuple[Array, Array]:
-        if not len(self):
-            raise UsageError("an empty view has no mean")
-        sums = self._in_blocks(lambda start, stop: channel_sums(self[start:stop]), len(self))
-        count = int(self.pixels.sizes(self.rows).prod(axis=1).sum())
-        return mean_and_std(sums, count, full_scale(self.dtype))
-
     def load(self) -> "Store":
-        """The same view, decoded into RAM with its masks."""
+        """The same view, decoded into RAM with its masks.
+
+            val = val.load()
+
+        Raises StoreError if it would not fit.
+        """
         cached = self._cached()
         if self.masks is not None and self.pixels.field.name != MASK:
             cached.other_fields[MASK] = self.field(MASK)._cached()
         return self._through(cached)
-
-    def _cached(self) -> CachedPixels:
-        cached = CachedPixels(self.pixels, self.rows)
-        self._in_blocks(cached.fill, len(cached.rows))
-        return cached
-
-    def _in_blocks(self, action: Callable[[int, int], Any], count: int) -> list[Any]:
-        step = max(1, _BLOCK_BYTES // self.pixels.row_bytes)
-        threads = default_threads() if count > step else 0
-        return list(
-            prefetched(lambda start: action(start, start + step), range(0, count, step), threads)
-        )
-
-    def prepare(self, image: Any, transform: Any = None, decode: Any = None) -> Array:
-        """A new image, exactly as this store would hold it.
-
-        `image` is a path or a file's bytes; for a --channels store, one for each channel in order.
-        A store made with a transform or with --decode must be given it again.
-        """
-        from pipeprep.reader.prepare import prepare  # Reading alone has no need of the decoders.
-
-        return prepare(self.all_stored, self.pixels.field, image, transform, decode)
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows = None if self._is_whole else self.rows
@@ -347,14 +242,3 @@ class Store:
 
 def _unpickled(pixels: PixelSource, rows: Array | None, *others: Any) -> Store:
     return Store(pixels, np.arange(pixels.count) if rows is None else rows, *others)
-
-
-def _checked(index: Any) -> Any:
-    if isinstance(index, tuple):
-        raise IndexError("a store takes one index; for several images give a list")
-    if isinstance(index, str):
-        raise IndexError(f"a store takes positions; for an id, use store[store.ids == {index!r}]")
-    if isinstance(index, slice):
-        return index
-    index = np.asarray(index)
-    return index if index.size else index.astype(np.int64)

@@ -142,7 +142,7 @@ class StoredPixels(PixelSource):
             raise self._undecodable(cell, error) from None
 
     def _undecodable(self, cell: int, error: Exception) -> StoreError:
-        return self._files.damaged(cell, f"cannot be decoded ({error})")
+        return self._files.checksums.damaged(cell, f"cannot be decoded ({error})")
 
     def read_ahead(self, rows: Array) -> None:
         self._files.read_ahead(self._cells(rows))

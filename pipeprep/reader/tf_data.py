@@ -43,7 +43,22 @@ def tf_dataset(
     normalize: Normalize = None,
     **options: Unpack[FeedOptions],
 ) -> Any:
-    """The batches of `Batches` as a tf.data.Dataset of known length. Each pass is an epoch."""
+    """The batches of `Batches` as a tf.data.Dataset of known length. Each pass is an epoch.
+
+        model.fit(tf_dataset(store, 64, shuffle=True, augment=True, normalize="unit"), epochs=2)
+
+    Arguments:
+        store: A store, a view, or the path of a store.
+        batch_size: The number of rows in a batch.
+        shuffle: True, or "blocks" for a store that is larger than RAM.
+        seed: Decides the order and the augmentation.
+            Without it, one is drawn from TensorFlow's generator.
+        drop_last: Leave out a last batch that is not full.
+        normalize: "unit" for floats on 0-1, "imagenet", or (mean, std) on 0-1.
+        options: size, augment, views, each, transform, dtype, columns, fill, keys, balance,
+            weights, epoch_size, epoch, rank, world_size, cache and threads.
+            `pipeprep.reader.feed.FeedOptions` describes each.
+    """
     tf = require("tensorflow", "tensorflow", "tf_dataset")
     feed = NumpyFeed(store, batch_size, shuffle, seed, drop_last, normalize, **options)
     feed.draw_seed(lambda: _drawn_seed(tf))
@@ -97,10 +112,19 @@ def tfrecord_dataset(
 ) -> Any:
     """A TFRecord store read by TensorFlow ops alone, with no Python in the graph, as TPUs need.
 
-    `location` is a copy of the store's folder for TensorFlow to read instead, such as a gs:// URL.
-    Shuffling mixes the shards through a buffer, so its order is not `tf_dataset`'s. `epoch` gives a
-    resumed run new orders, though not those of an unbroken run. `size` is a centre crop.
-    `keys` may name the image, the target and the mask.
+        model.fit(tfrecord_dataset("train.tfrec", 64, shuffle=True, normalize="unit"), epochs=2)
+
+    Arguments:
+        store: A TFRecord store, its path, or a view of it. Unshuffled, a view must keep its order.
+        batch_size: The number of rows in a batch.
+        shuffle: Mix the shards through a buffer. The order is not `tf_dataset`'s.
+        seed: Decides the order. Without it, one is drawn from TensorFlow's generator.
+        drop_last: Leave out a last batch that is not full.
+        normalize: "unit" for floats on 0-1, "imagenet", or (mean, std) on 0-1.
+        location: A copy of the store's folder for TensorFlow to read instead, such as a gs:// URL.
+        epoch: Gives a resumed run new orders, though not those of an unbroken run.
+        size: A centre crop, as a number or (height, width).
+        keys: Give dicts, with your names for "image", "target" and "mask".
     """
     tf = require("tensorflow", "tensorflow", "tfrecord_dataset")
     view = as_store(store)

@@ -47,15 +47,29 @@ def _also_remade(init: Init) -> Init:
 class Loader(torch.utils.data.DataLoader[Any]):
     """Batches of `(images, targets)`: NCHW in channels-last memory, and None without a target.
 
+        for images, targets in Loader(store, 64, shuffle=True, augment=True, normalize="imagenet"):
+            ...
+
     Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
-
-    With `columns`, the first is `(images, features)`. Each pass is the next epoch, and begins when
-    its first batch is asked for. Under torch.distributed a training pass (`shuffle`, `balance`,
-    `weights`, `epoch_size` or `drop_last`) gives this rank's share; any other gives every row,
-    unless `rank` and `world_size` are passed. Without `seed`, one is drawn from torch's generator.
-
     A sample goes through `size`, `augment`, `views` and `each`. `transform` then gets the batch on
     the device; with `normalize` it is on 0-1, and the mean and std follow.
+
+    Each pass is the next epoch, and begins when its first batch is asked for. Under
+    torch.distributed a training pass (`shuffle`, `balance`, `weights`, `epoch_size` or `drop_last`)
+    gives this rank's share; any other gives every row, unless `rank` and `world_size` are passed.
+
+    Arguments:
+        store: A store, a view, or the path of a store.
+        batch_size: The number of rows in a batch.
+        shuffle: True, or "blocks" for a store that is larger than RAM.
+        seed: Decides the order and the augmentation.
+            Without it, one is drawn from torch's generator.
+        drop_last: Leave out a last batch that is not full.
+        normalize: "unit" for floats on 0-1, "imagenet", or (mean, std) on 0-1.
+        device: Where the batches arrive. The default is the CPU.
+        options: size, augment, views, each, transform, dtype, columns, fill, keys, balance,
+            weights, epoch_size, epoch, rank, world_size, cache and threads.
+            `pipeprep.reader.feed.FeedOptions` describes each.
     """
 
     sampler: Sampler
@@ -135,13 +149,31 @@ class Loader(torch.utils.data.DataLoader[Any]):
         yield from self._pass()  # Two loops were resumed side by side; this one moves on an epoch.
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch. A position just loaded within it is kept."""
+        """Make the next pass this epoch.
+
+            loader.set_epoch(7)
+
+        Arguments:
+            epoch: Counted from 0. A position that was just loaded within it is kept.
+        """
         self.sampler.start_at(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The seed, and the position after the last batch handed out."""
+        """The seed, and the position after the last batch handed out.
+
+            checkpoint = {"loader": loader.state_dict()}
+
+        It holds only plain values, so it can be saved with a model.
+        """
         return self.sampler.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from there, with any batch size and any number of ranks."""
+        """Go on from a saved position, with any batch size and any number of ranks.
+
+            loader.load_state_dict(checkpoint["loader"])
+
+        Arguments:
+            state: What `state_dict` gave. If it is from mid-epoch, the rows and their order must
+                be as they were then, or this raises UsageError.
+        """
         self.sampler.load_state_dict(state)

@@ -17,6 +17,7 @@ from pipeprep.model.errors import StoreError, UsageError
 from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.feed import Batch, Feed
 from pipeprep.reader.keys import keyed
+from pipeprep.reader.passes import Pass
 from pipeprep.reader.torch_ops import Values, as_float, signed, torch
 from pipeprep.reader.torch_stages import Tensors, device_arrays, staged
 from pipeprep.reader.transforming import in_views, transformed
@@ -113,7 +114,7 @@ class TensorBatches:
             images = feed.floats(images, np.dtype(np.float32))
         tensor = torch.from_numpy(images)
         if tensor.dtype != wanted:
-            memory = feed.new_batch(images.shape, np.dtype(f"i{wanted.itemsize}"))
+            memory = feed.buffers.take(images.shape, np.dtype(f"i{wanted.itemsize}"))
             tensor = torch.from_numpy(memory).view(wanted).copy_(tensor)
         return tensor.movedim(-1, -3)
 
@@ -169,7 +170,7 @@ class TensorBatches:
         resident = torch.empty(shape, dtype=self._values.carrier, device=self.device)
         rows = max(1, _UPLOAD_BYTES // store.pixels.row_bytes)
         plain = Feed(store, rows, False, 0, False, None)
-        for index, images in enumerate(plain.stream(plain.images, 0)):
+        for index, images in enumerate(Pass.of_epoch(plain, 0).stream(plain.images)):
             resident[index * rows : (index + 1) * rows] = torch.from_numpy(signed(images))
         return resident
 

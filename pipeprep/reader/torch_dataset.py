@@ -26,13 +26,19 @@ from pipeprep.reader.transforming import WITHOUT_MASKS, is_albumentations, trans
 class Dataset(torch.utils.data.Dataset[Any]):
     """Samples of `(image, target)`, or the image alone without a target, for a stock DataLoader.
 
-    `transform` gets the image as a CHW "tensor", an HWC "numpy" array or a "pil" image. With
-    `normalize` it is on 0-1, and the mean and std come last. With `columns` the image becomes
-    `(image, features)`, and with `keys` a sample is a dict. Workers receive the store's path and
-    open it themselves, under any start method.
+        batches = DataLoader(Dataset(store, lambda image: image.flip(2), "unit"), 64, shuffle=True)
 
-    Where the store has masks, the mask takes the target's place, and `transform(image, mask=mask)`
-    returns both.
+    Workers receive the store's path and open it themselves, under any start method. Where the store
+    has masks, the mask takes the target's place, and `transform(image, mask=mask)` returns both.
+
+    Arguments:
+        store: A store, a view, or the path of a store.
+        transform: A function for each image. With `normalize` it gets the image on 0-1.
+        normalize: "unit" for floats on 0-1, "imagenet", or (mean, std), which come last.
+        image: A CHW "tensor", an HWC "numpy" array or a "pil" image.
+        columns: Table columns to give as features. The image becomes `(image, features)`.
+        fill: A number for blank features, or a dict of one for each column.
+        keys: Give dicts, with your names for "image", "target", "mask", "features" and "row".
     """
 
     def __init__(
@@ -162,9 +168,8 @@ def _check_form(form: str, store: Store, normalize: Normalize, has_masks: bool) 
     depth = store.image_shape[2]
     # Pillow would take the last of two or four channels or bands for transparency.
     is_color = depth == 3 or (depth == 4 and not planes_of(store.all_stored))
-    if not (store.dtype == np.uint8 and is_color) and not (
-        depth == 1 and store.dtype != np.float16
-    ):
+    is_grey = depth == 1 and store.dtype != np.float16
+    if not (is_grey or (is_color and store.dtype == np.uint8)):
         raise UsageError(
             f"a PIL image cannot hold {dimensions(store.image_shape)} {store.dtype}; "
             f'use image="numpy"'

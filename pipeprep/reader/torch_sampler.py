@@ -8,8 +8,8 @@ from pipeprep.model.arrays import checksum
 from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.arguments import check_whole
-from pipeprep.reader.feed import Pass
 from pipeprep.reader.order import Order, Position
+from pipeprep.reader.passes import Pass
 from pipeprep.reader.sampling import SEED_OF_RANKS
 from pipeprep.reader.torch_batches import TensorBatches
 from pipeprep.reader.torch_ops import torch

@@ -29,11 +29,12 @@ def device_arrays(draw: Draw, stages: Stages) -> dict[str, Array]:
 
 
 def _framing_arrays(framing: Framing) -> dict[str, Array]:
-    turns, boxes, warped, matrices, steps = framing
+    turns, resampling = framing
     chosen = {name: np.flatnonzero(turns & turn) for name, turn in _TURNS.items()}
     turning = {name: samples for name, samples in chosen.items() if len(samples)}
-    if boxes is None or warped is None or matrices is None or steps is None:
+    if resampling is None:
         return turning
+    boxes, warped, matrices, steps = resampling
     shrinking = steps.max(axis=1) > np.where(warped, LARGEST_WARP_STEP, 1 + 1e-6)
     if not shrinking.any():
         return {"matrices": matrices}

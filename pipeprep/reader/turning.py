@@ -23,7 +23,7 @@ def turn_each(images: Array, turns: Array) -> None:
     if images[:1].nbytes >= ALONE_BYTES:
         for image, turn in zip(images, turns.tolist(), strict=True):
             if turn:
-                image[:] = turned(image[None], turn)[0]
+                image[:] = _turned(image[None], turn)[0]
         return
     step = _GATHERED_BYTES // max(1, images[:1].nbytes)
     for turn in set(turns.tolist()) - {0}:
@@ -31,7 +31,7 @@ def turn_each(images: Array, turns: Array) -> None:
         for start in range(0, len(alike), step):
             chosen = alike[start : start + step]
             some = _scratch((len(chosen), *images.shape[1:]), images.dtype)
-            images[chosen] = turned(images.take(chosen, axis=0, out=some, mode="clip"), turn)
+            images[chosen] = _turned(images.take(chosen, axis=0, out=some, mode="clip"), turn)
 
 
 def turn_into(out: Array, image: Array, turn: int) -> None:
@@ -42,10 +42,16 @@ def turn_into(out: Array, image: Array, turn: int) -> None:
         _reverse_bytes(out.reshape(height, -1), image.reshape(height, -1))
         _swap_red_and_blue(out.reshape(-1))
     else:
-        out[:] = turned(image[None], turn)[0] if turn else image
+        out[:] = _turned(image[None], turn)[0] if turn else image
 
 
-def turned(images: Array, turn: int) -> Array:
+def views_into(out: Array, images: Array) -> None:
+    """Fill the (B, V, H, W, C) `out` with the first V turns of each image."""
+    for turn in range(out.shape[1]):
+        out[:, turn] = _turned(images, turn)
+
+
+def _turned(images: Array, turn: int) -> Array:
     """(B, H, W, C) images, all turned alike. It may be a view, but each line is contiguous."""
     if turn & SWAP_AXES:
         swapped = images.swapaxes(1, 2)

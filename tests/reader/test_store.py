@@ -1,5 +1,6 @@
 import inspect
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -88,3 +89,25 @@ def test_a_transform_is_inspected_once_and_not_for_each_image(textured, monkeypa
     store = packed(textured.images, "inverted.h5", transform=both, jobs=1, **textured.options)
     assert (store[:] == 255 - packed(textured.images, **textured.options)[:]).all()
     assert 0 < inspected.count(both) <= 2
+
+
+def test_public_docstrings_have_every_argument_and_an_example():
+    from pipeprep.reader import augment, feed, keras, torch
+
+    methods = {
+        pipeprep.Store: "subset select split with_targets with_columns to_pandas load stats "
+        "restore prepare close",
+        torch.Loader: "set_epoch state_dict load_state_dict",
+        keras.Batches: "callback",
+    }
+    public = [getattr(kind, name) for kind, names in methods.items() for name in names.split()]
+    public += [torch.Loader, torch.Dataset, augment.Augment, keras.Batches]
+    public += [keras.tf_dataset, keras.tfrecord_dataset]
+    arguments = {one: set(inspect.signature(one).parameters) - {"self"} for one in public}
+    arguments[feed.FeedOptions] = set(feed.FeedOptions.__annotations__)
+    for one, names in arguments.items():
+        about, _, described = inspect.getdoc(one).partition("Arguments:")
+        assert "\n\n    " in about, one
+        assert set(re.findall(r"^    (\w+): ", described, re.MULTILINE)) == names, one
+        if "options" in names:
+            assert all(name in described for name in feed.FeedOptions.__annotations__)
