@@ -43,8 +43,7 @@ def _places_in_index(ids: Array, index: Any, who: str) -> Array:
     if len(with_ids) > 1:
         raise UsageError(f"{who} has an index with several levels that could be the ids")
     if only_numbers:
-        # Numbers that filtering left behind are passed over. These may say where each row belongs.
-        if with_ids or np.array_equal(np.sort(index), positions):
+        if with_ids or _is_reordered(np.asarray(index)):
             raise UsageError(
                 f"{who} has an index of numbers, {listed(index, 5)}, that may or may not tell "
                 "its rows",
@@ -59,6 +58,12 @@ def _places_in_index(ids: Array, index: Any, who: str) -> Array:
             f"An index that is text, or has a name, is matched to the ids. {_BY_POSITION}"
         )
         raise
+
+
+def _is_reordered(numbers: Array) -> bool:
+    """Filtering leaves an index rising, and pandas.concat restarts it at 0. Sorting does not."""
+    after_falls = numbers[1:][numbers[1:] <= numbers[:-1]]
+    return bool(len(after_falls) and (numbers[0] != 0 or after_falls.any()))
 
 
 def places_of(wanted: Array, ids: Array, holder: str) -> Array:

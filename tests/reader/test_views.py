@@ -210,11 +210,13 @@ def test_an_index_of_bare_numbers_stops_where_it_may_tell_the_rows(pets, numbere
         (pets.with_targets, by_label["target"]),
         (pets.subset, by_label["target"] == 1),
         (numbered.with_targets, pd.Series(range(5), [7, 0, 1, 2, 3])),
+        (pets.subset([1, 2, 3]).with_targets, pets.to_pandas()[1:4][::-1]["target"]),
+        (numbered.with_targets, pd.Series(range(4), [9, 4, 12, 5])),
     ):
         with pytest.raises(UsageError, match="may or may not tell its rows"):
             call(given)
     assert (pets.with_targets(by_label["target"].sort_index()).targets == pets.targets).all()
-    for index in ([0, 1, 2, 3], [3, 1, 0, 2], [9, 4, 12, 5]):
+    for index in ([0, 1, 2, 3], [3, 1, 0, 2], [4, 5, 9, 12], [0, 1, 0, 1]):
         assert numbered.with_targets(pd.Series([5, 6, 7, 8], index)).targets.tolist() == [
             5,
             6,
