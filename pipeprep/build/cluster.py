@@ -84,7 +84,10 @@ def connected(address: str, inspection: Inspection) -> Iterator["Cluster"]:
         client = distributed.Client(address, timeout=_CONNECT_S)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot reach the Dask scheduler at {label}: {error}") from None
-    with client:
+    from dask import config
+
+    # A task carries the names and labels of a whole shard, and that is as it should be.
+    with client, config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
         try:
             client.wait_for_workers(1, timeout=_CONNECT_S)
         except TimeoutError:
