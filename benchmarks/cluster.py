@@ -1,37 +1,76 @@
-"""Packing on a Dask scheduler and workers that are started here."""
+"""What the coordinator spends on an image, which bounds a Dask cluster of any size.
+
+The scheduler and the workers are started here, on loopback.
+"""
 
 import subprocess
 import sys
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from benchmarks.harness import Bench, run, table
+from benchmarks.harness import Bench, Run, run, table
+
+_DASK = [sys.executable, "-m", "dask"]
+_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+_FEW = 10
+# The corpus, its count, the store and the size.
+_JOBS = [
+    ("derm", 6_000, "s.h5", 256),
+    ("derm", 6_000, "s.tfrec", 256),
+    ("derm", 33_000, "s.tfrec", 256),
+    ("tiny", 100_000, "s.tfrec", 32),
+]
 
 
 def cluster(bench: Bench) -> str:
-    """What the one writing process spends on an image bounds any cluster."""
-    source, address, rows = bench.corpus("derm"), "tcp://127.0.0.1:8799", []
-    dask = [sys.executable, "-m", "dask"]
-    commands = [[*dask, "scheduler", "--host", "127.0.0.1", "--port", "8799", "--no-dashboard"]]
-    commands += [
-        [*dask, "worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-dashboard"]
-    ] * bench.threads
-    servers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for command in commands]
+    """The fixed cost is that of a job of ten images. The last column leaves it out."""
+    with _started(bench) as address:
+        rows = [_row(bench, address, *job) for job in _JOBS]
+    header = ["on Dask", "images", "images/s", "images per CPU second of the coordinator"]
+    return table([*header, "its fixed CPU seconds", "images per further CPU second"], rows)
+
+
+def _row(
+    bench: Bench, address: str, corpus: str, count: int, store: str, size: int
+) -> list[object]:
+    def pack(source: Path) -> Run:
+        options = ["--size", size, "--scheduler", address]
+        return run(
+            bench.pipeprep("pack", source, bench.scratch() / store, *options, environment="dev")
+        )
+
+    count = bench.capped(count)
+    fixed = min(pack(bench.corpus(corpus, _FEW)).cpu_seconds for _ in range(3))
+    source = bench.corpus(corpus, count)
+    runs = [pack(source) for _ in range(bench.repeats)]
+    seconds, cpu = min(one.seconds for one in runs), min(one.cpu_seconds for one in runs)
+    marginal = f"{(count - _FEW) / (cpu - fixed):,.0f}" if cpu > fixed else "too few images"
+    rates = [f"{count / seconds:,.0f}", f"{count / cpu:,.0f}", f"{fixed:.2f}", marginal]
+    return [f"{corpus} to {size} px, {store}", f"{count:,}", *rates]
+
+
+@contextmanager
+def _started(bench: Bench) -> Iterator[str]:
+    """Yields the scheduler's address, once it has a worker for each core."""
+    from distributed import Client
+
+    details = bench.scratch() / "scheduler.json"
+    servers = []
+
+    def start(*words: object) -> None:
+        command = [*_DASK, *map(str, words), *_LOOPBACK]
+        servers.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+
     try:
-        time.sleep(6)
-        for store in ("s.h5", "s.tfrec"):
-            arguments = (
-                "pack",
-                source,
-                bench.scratch() / store,
-                "--size",
-                256,
-                "--scheduler",
-                address,
-            )
-            done = run(bench.pipeprep(*arguments, environment="dev"))
-            rows.append([store, f"{6000 / done.seconds:,.0f}", f"{6000 / done.cpu_seconds:,.0f}"])
+        start("scheduler", "--port", 0, "--scheduler-file", details)
+        with Client(scheduler_file=str(details), timeout=60) as client:
+            address = client.scheduler.address
+            for _ in range(bench.threads):
+                start("worker", address, "--nthreads", 1, "--no-nanny")
+            client.wait_for_workers(bench.threads, timeout=60)
+        yield address
     finally:
         for server in reversed(servers):
             server.terminate()
             server.wait()
-    return table(["derm to 256 on Dask", "images/s", "images per CPU second of the writer"], rows)

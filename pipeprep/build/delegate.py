@@ -33,6 +33,8 @@ from pipeprep.store.payloads import members_by_part
 
 # This bounds the size of a message, and the work that is lost with a worker.
 _MOST_ROWS = 50_000
+# A task costs the coordinator a few milliseconds, so only a small job has smaller ones.
+_WORTHWHILE_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -137,12 +139,14 @@ def _runs(plan: Plan, rows: Array, threads: int) -> Iterator[Array]:
     throughout if the shards are few, they are cut up to keep every thread busy.
     """
     largest = max(plan.outputs, key=lambda output: output.contents.typical_row_bytes)
-    remaining = len(rows)
-    for _, shard in members_by_part(largest.layout.parts(rows, 0)[:, 0]):
-        fair_share = max(remaining / 2, len(rows) / 16) / threads
-        most = min(math.ceil(fair_share), _MOST_ROWS)
-        yield from np.array_split(rows[shard], math.ceil(len(shard) / most))
-        remaining -= len(shard)
+    remaining, fewest = len(rows), min(len(rows) / (8 * threads), _WORTHWHILE_ROWS)
+    for _, members in members_by_part(largest.layout.parts(rows, 0)[:, 0]):
+        shard = rows[members]
+        while len(shard):
+            fair_share = math.ceil(max(remaining / (2 * threads), fewest))
+            run, shard = np.split(shard, [min(fair_share, _MOST_ROWS)])
+            remaining -= len(run)
+            yield run
 
 
 def _carry_out(assignment: _Assignment) -> _Delivery | OSError:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -31,6 +31,8 @@ class Dispatcher:
     progress: Progress
     jobs: int | None = None
     scheduler: str | None = None
+    # Making one takes a look at every name.
+    _inspections: dict[bool, Inspection] = field(default_factory=dict)
 
     @property
     def plain_work(self) -> Work:
@@ -67,7 +69,9 @@ class Dispatcher:
     def cluster(self, work: Work) -> AbstractContextManager[Cluster]:
         """The scheduler's cluster, whose workers are all fit for `work`."""
         reads_bands = any(request.steps[0].bands for request in work.requests)
-        return connected(str(self.scheduler), Inspection.of(self.sources.images, reads_bands))
+        if reads_bands not in self._inspections:
+            self._inspections[reads_bands] = Inspection.of(self.sources.images, reads_bands)
+        return connected(str(self.scheduler), self._inspections[reads_bands])
 
     def _on_cluster(self, work: Work, batches: _Batches) -> Generator[Results, None, None]:
         with self.cluster(work) as cluster:
