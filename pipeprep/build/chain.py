@@ -8,7 +8,7 @@ resized folder or other store that changed the pixels on the way.
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
-from pipeprep.build import decoding
+from pipeprep.build import reading_options
 from pipeprep.build.job import Job
 from pipeprep.build.probe import Probe
 from pipeprep.build.repack.steps import steps_to_run, unchanged_step
@@ -18,7 +18,9 @@ from pipeprep.imaging.user_decoder import check_decoder_given
 from pipeprep.model.errors import UsageError
 from pipeprep.model.geometry import Size, geometry_for
 from pipeprep.model.recipe import FREE_ASPECT_FITS, MOST_STEPS, Recipe, Steps, differences
+from pipeprep.model.schema import Field
 from pipeprep.model.wording import dimensions
+from pipeprep.store.formats.contract import Format
 from pipeprep.tables.catalog import Catalog
 
 _OPTION_FIELDS = {field.name for field in fields(Recipe)} - {
@@ -26,7 +28,7 @@ _OPTION_FIELDS = {field.name for field in fields(Recipe)} - {
     "transform",
     "transform_hash",
     "from_rows",
-    *decoding.FIELDS,
+    *reading_options.FIELDS,
 }
 _PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
 
@@ -47,61 +49,80 @@ class Chain:
 
 def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None) -> list[Chain]:
     """A chain for each size."""
-    settings, like, transform, encodings = (
-        job.settings,
-        job.like_steps,
-        job.transform,
-        job.format.encodings,
-    )
     record = images.listing.resized
-    done = record.steps if record else ()
     store = job.source_store.contents if job.source_store else None
-    done = store.steps if store else done
-    if store and like in ((), done):
-        earlier: list[Recipe] = []
-        base = unchanged_step(store)
+    source = store if store is not None else record
+    done = source.steps if source is not None else ()
+    if store and job.like_steps in ((), done):
+        inherited: Steps = (unchanged_step(store),)
     else:
-        *earlier, base = _inherited(done, like, settings.enlarge, store is not None)
-    check_given_again((*earlier, base), transform, "--transform again")
+        inherited = _inherited(done, job.like_steps, job.settings.enlarge, store is not None)
+    check_given_again(inherited, job.transform, "--transform again")
     if not done:
-        check_decoder_given((*earlier, base), job.decoder, "--decode again")
+        check_decoder_given(inherited, job.decoder, "--decode again")
+    recipe = _last_step(job, done, inherited, probe, default_fit)
+    sizes: Sequence[Size | None] = job.settings.size or [recipe.size]
+    if recipe.fit in FREE_ASPECT_FITS and None in sizes:
+        raise UsageError(f"--fit {recipe.fit} needs --size, the length of that side")
+    todos = [(*inherited[:-1], replace(recipe, size=size).canonical()) for size in sizes]
+    source_sizes: set[Size] = set()
+    if store:
+        todos = [steps_to_run(store, todo, job.format.encodings) for todo in todos]
+        source_sizes = set(store.rows[["height", "width"]].tolist())
+    elif record:
+        source_sizes = {(file.height, file.width) for file in record.files.values()}
+    chains = [Chain(done, todo) for todo in todos]
+    if max(len(chain.steps) for chain in chains) > MOST_STEPS:
+        raise UsageError(f"a recipe has at most {MOST_STEPS} steps; start from the originals")
+    # Steps that a store already has were asked for once, and need not be asked for again.
+    accepted = [job.like_steps, *(old.steps for old in probe.existing)]
+    for chain in chains:
+        if chain.todo and chain.steps not in accepted and not job.settings.enlarge:
+            _refuse_enlarging(chain, source_sizes - {(0, 0)})
+    return chains
+
+
+def _last_step(
+    job: Job, done: Steps, inherited: Steps, probe: Probe, default_fit: str | None
+) -> Recipe:
+    """The last of the inherited steps, as the job's options change it, all but its size."""
+    settings, like, base = job.settings, job.like_steps, inherited[-1]
     given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
     if default_fit and not like:
         given.setdefault("fit", default_fit)
-    if transform and all(step.transform_hash != transform.hash for step in done + like):
-        if step := next((step for step in done if step.transform), None):
-            raise UsageError(
-                f"the source was resized with the transform {step.transform} as it then was, and a "
-                "store can have only one; resize it again"
-            )
-        given |= {"transform": transform.name, "transform_hash": transform.hash}
-    given |= decoding.given_fields(job, (*done, *earlier), base, probe)
+    given |= _new_transform(job, done)
+    given |= reading_options.given_fields(job, done + inherited[:-1], base, probe)
     recipe = replace(base, **given)
     if settings.mode and recipe.planes not in (0, Recipe(mode=settings.mode).depth):
         raise UsageError("--bands, or several windows, set the channels; leave out --mode")
     lossy = given.get("encoding") in ("jpeg", "webp")
     if not (done or like or lossy or "dtype" in given) and probe.all_deep(recipe):
         recipe = replace(recipe, dtype="uint16")
-    chosen = "encoding" in given or (bool(like) and recipe.encoding in encodings)
-    if store and recipe.encoding in encodings:
-        chosen = chosen or codecs.holds(recipe.encoding, recipe.dtype, recipe.depth, False)
-    recipe = replace(recipe, encoding=_encoding(recipe, chosen, encodings, job.format.in_place))
-    sizes: Sequence[Size | None] = settings.size or [recipe.size]
-    if recipe.fit in FREE_ASPECT_FITS and None in sizes:
-        raise UsageError(f"--fit {recipe.fit} needs --size, the length of that side")
-    chains = [Chain(done, (*earlier, replace(recipe, size=size).canonical())) for size in sizes]
-    shrunk = {(file.height, file.width) for file in record.files.values()} if record else set()
-    if store:
-        chains = [Chain(done, steps_to_run(store, chain.todo, encodings)) for chain in chains]
-        shrunk = set(store.rows[["height", "width"]].tolist())
-    if max(len(chain.steps) for chain in chains) > MOST_STEPS:
-        raise UsageError(f"a recipe has at most {MOST_STEPS} steps; start from the originals")
-    # Steps that a store already has were asked for once, and need not be asked for again.
-    accepted = [like, *(old.steps for old in probe.existing)]
-    for chain in chains:
-        if chain.todo and chain.steps not in accepted and not settings.enlarge:
-            _refuse_enlarging(chain, shrunk - {(0, 0)})
-    return chains
+    chosen = "encoding" in given or _inherits_encoding(job, recipe)
+    return replace(recipe, encoding=_encoding(recipe, chosen, job.format))
+
+
+def _new_transform(job: Job, done: Steps) -> dict[str, str]:
+    """The recipe's fields for the job's transform, unless another step has it already."""
+    transform = job.transform
+    if not transform or any(
+        step.transform_hash == transform.hash for step in done + job.like_steps
+    ):
+        return {}
+    if step := next((step for step in done if step.transform), None):
+        raise UsageError(
+            f"the source was resized with the transform {step.transform} as it then was, and a "
+            "store can have only one; resize it again"
+        )
+    return {"transform": transform.name, "transform_hash": transform.hash}
+
+
+def _inherits_encoding(job: Job, recipe: Recipe) -> bool:
+    """Whether that of the --like store or the source store stands."""
+    if recipe.encoding not in job.format.encodings:
+        return False
+    still_holds = codecs.holds(recipe.encoding, recipe.dtype, recipe.depth, False)
+    return bool(job.like_steps or (job.source_store and still_holds))
 
 
 def fit_notes(fit: str | None, done: Steps) -> list[str]:
@@ -140,14 +161,14 @@ def _inherited(done: Steps, like: Steps, enlarge: bool, from_rows: bool) -> Step
         if not done:
             return (Recipe(),)
         passed_on = {name: getattr(done[-1], name) for name in _PASSED_ON}
-        return (Recipe(**passed_on, **decoding.after(done[-1])),)
+        return (Recipe(**passed_on, **reading_options.after(done[-1])),)
     rest = like[len(done) :]
     if rest and like[: len(done)] == done and (from_rows or not rest[0].from_rows):
         return rest
     for step in done:
         _check_leads_to(step, like, enlarge)
     if done:
-        like = decoding.continued(like, done, from_rows)
+        like = reading_options.continued(like, done, from_rows)
     applied = {step.transform_hash for step in done}
     return tuple(
         replace(step, transform=None, transform_hash=None)
@@ -176,9 +197,9 @@ def _check_leads_to(resized: Recipe, like: Steps, enlarge: bool) -> None:
         )
 
 
-def _encoding(recipe: Recipe, chosen: bool, encodings: Sequence[str], as_files: bool) -> str:
-    planes = bool(recipe.planes)
-    depth = 1 if recipe.channels and as_files else recipe.depth
+def _encoding(recipe: Recipe, chosen: bool, output_format: Format) -> str:
+    planes, encodings = bool(recipe.planes), output_format.encodings
+    depth = output_format.image_fields(Field.of_image(recipe, None), recipe)[0].depth
     # Three bands or windows are often meant as a picture in false colours.
     apart = bool(recipe.channels) or (planes and depth != 3)
     able = [name for name in encodings if codecs.holds(name, recipe.dtype, depth, apart)]

@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pipeprep.build.arrange import DamagedDonor, arranged, staged_changes
-from pipeprep.build.assemble import assembled
 from pipeprep.build.draft import Draft
 from pipeprep.build.existing import stamp_of
+from pipeprep.build.join_shards import joined_shards
 from pipeprep.build.plan import Plan
 from pipeprep.build.settle import Settled
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
-from pipeprep.store.manifest import same_to_a_reader
 from pipeprep.system import workspace
 
 
@@ -41,7 +40,7 @@ def _final_draft(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
     has_pieces = any(donor.in_pieces for donor in settled.supply.donors)
     try:
         if plan.job.can_delegate or has_pieces:
-            return assembled(plan, settled)
+            return joined_shards(plan, settled)
         return arranged(plan.sources, settled)
     except DamagedDonor:  # A failing disk can change bytes and leave the file's times.
         settled.plan.existing.cache.distrust_output()
@@ -50,18 +49,14 @@ def _final_draft(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
 
 
 def _status(plan: Plan, settled: Settled) -> str:
-    planned, old = settled.plan, settled.plan.existing.contents
+    planned = settled.plan
     if planned.is_whole:
         return "updated"
     if not planned.existing.present or plan.job.settings.overwrite:
         return "written"
-    output_format = planned.output.format
-    if old and output_format.in_place:  # An unfinished update also leaves a folder less than whole.
-        return (
-            "repaired"
-            if same_to_a_reader(output_format.as_recorded(settled.contents), old)
-            else "updated"
-        )
+    # An unfinished update also leaves such an output less than whole.
+    if planned.output.format.in_place and planned.existing.contents and not settled.is_as_before():
+        return "updated"
     return "repaired"
 
 

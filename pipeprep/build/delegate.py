@@ -18,11 +18,11 @@ from pipeprep.build.batches import task_batches
 from pipeprep.build.cluster import Cluster, Tally
 from pipeprep.build.dispatch import cluster_batch_rows
 from pipeprep.build.draft import Draft
-from pipeprep.build.journal import signature_journal
 from pipeprep.build.pieces import cause_of, inbox_of, obstacle, piece_writer
 from pipeprep.build.plan import Plan
 from pipeprep.build.render import held_to_record, work_for
 from pipeprep.build.reuse import Donor
+from pipeprep.build.signatures import signature_journal
 from pipeprep.build.sources import Sources
 from pipeprep.build.worker import Work, run_batch
 from pipeprep.build.write import Written, WrittenOutput, append_made

@@ -14,12 +14,12 @@ from pipeprep.build.processes import processes
 from pipeprep.build.sources import Sources
 from pipeprep.build.worker import Results, Task, Work, run_batch
 from pipeprep.model.arrays import Array
-from pipeprep.system.executor import Threads, core_count, map_in_order
+from pipeprep.system.executor import NETWORK_THREADS, Threads, core_count, map_in_order
 from pipeprep.system.progress import Progress
 
 _IN_FLIGHT_BYTES = 2_000_000_000
 _SMALL_IMAGE_BYTES, _PIPED_ROW_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 64_000, 20_000
-_REMOTE_THREADS, _REMOTE_BATCH_ROWS = 32, 4
+_REMOTE_BATCH_ROWS = 4
 
 # Gives a job's tasks in batches, from the most rows that a batch may have.
 _Batches = Callable[[int], Iterator[list[Task]]]
@@ -89,7 +89,7 @@ class Dispatcher:
             return
         if remote:
             work = replace(work, turn=threading.Semaphore(jobs))
-            count, most_rows = max(jobs, _REMOTE_THREADS), _REMOTE_BATCH_ROWS
+            count, most_rows = max(jobs, NETWORK_THREADS), _REMOTE_BATCH_ROWS
         else:
             # One more keeps the cores busy while another waits for the GIL or the disk.
             count = jobs + 1 if jobs > 1 and not self.jobs else jobs

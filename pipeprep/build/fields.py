@@ -28,6 +28,11 @@ class Decoded(NamedTuple):
     conversions: int = 0  # bits of the kind's own choosing, kept in the row's index entry
 
 
+def lossless_encoding(image: Field, encodings: Sequence[str]) -> str:
+    """For a field beside this image: raw if both the image and the format's default are."""
+    return "raw" if image.encoding == encodings[0] == "raw" else "png"
+
+
 class FieldKind(ABC):
     """An instance serves one job. It is pickled for the workers, so it holds nothing large."""
 

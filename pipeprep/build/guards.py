@@ -45,7 +45,7 @@ def refuse_lost_rows(existing: Existing, new: Labels) -> None:
         return
     old_ids = existing.contents.labels.ids
     if (lost := old_ids[locate(old_ids, new.ids) < 0]).size:
-        noun = "image" if existing.output.format.in_place else "row"
+        noun = existing.output.format.row_noun
         raise StoreError(
             f"{existing.output.label} would lose {counted(len(lost), noun)}",
             [Fault(name, "is not the id of any usable input now") for name in texts(lost)],

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeprep.config.resolve import sized_paths
-from pipeprep.config.settings import BuildSettings, TableSettings
+from pipeprep.config.settings import BuildSettings, ResizeSettings, TableSettings
 from pipeprep.files import urls
 from pipeprep.files.folder import Folder
 from pipeprep.files.names import from_system
@@ -35,11 +35,12 @@ class Output:
 
     def name_within(self, tree: Tree) -> str | None:
         """Where it lies in a source folder, if it does."""
-        if isinstance(tree, Folder) and self.path.is_relative_to(
-            root := os.path.realpath(tree.root)
-        ):
-            return from_system(self.path.relative_to(root).as_posix())
-        return None
+        if not isinstance(tree, Folder):
+            return None
+        root = os.path.realpath(tree.root)
+        if not self.path.is_relative_to(root):
+            return None
+        return from_system(self.path.relative_to(root).as_posix())
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ class Job:
         return self.outputs[0].format
 
     @property
+    def is_resize(self) -> bool:
+        return isinstance(self.settings, ResizeSettings)
+
+    @property
     def can_delegate(self) -> bool:
         """Whether there are workers that might write shards themselves."""
         return bool(self.settings.scheduler) and self.format.sharded
@@ -72,7 +77,11 @@ class Job:
     def like_steps(self) -> Steps:
         """A resized folder takes the first step alone, and leaves the rest to `pack`."""
         steps = self.like.steps if self.like else ()
-        return steps[:1] if self.format.in_place else steps
+        return steps[:1] if self.is_resize else steps
+
+    def outputs_within(self, tree: Tree) -> tuple[str, ...]:
+        """The prefixes of the outputs that lie in a source folder, for its scan to pass over."""
+        return tuple(f"{name}/" for output in self.outputs if (name := output.name_within(tree)))
 
 
 def make_job(

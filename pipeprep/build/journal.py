@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model.arrays import Array, raw_bytes
 from pipeprep.model.schema import INDEX_ENTRY
 
@@ -43,12 +42,6 @@ def row_entry(fields: int) -> np.dtype[np.void]:
     return np.dtype(
         [("id", "<u8"), ("tokens", "<u8", (fields,)), ("index", INDEX_ENTRY, (fields,))]
     )
-
-
-def signature_journal(folder: Path) -> Journal:
-    """Each image's signature, by its payload's checksum, so it holds wherever the payload goes."""
-    entry = np.dtype([("checksum", "<u8"), ("signature", "u1", (SIGNATURE_BYTES,))])
-    return Journal(folder / "signatures", entry)
 
 
 def _checks(words: Array) -> Array:

@@ -31,7 +31,7 @@ class Locks:
         with ExitStack() as taking:
             # In one order, so that two jobs cannot each wait for the other.
             for output in sorted(self._job.outputs, key=lambda output: output.path):
-                if output.format.in_place and not output.path.exists():
+                if output.workspace.parent == output.path and not output.path.exists():
                     taking.callback(_remove_if_empty, output.path)
                 notice = self._job.progress.notice
                 taking.enter_context(workspace.locked(output.workspace, output.label, notice))

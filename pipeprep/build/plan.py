@@ -22,7 +22,7 @@ from pipeprep.imaging.libraries import library_versions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.masks import mask_field
 from pipeprep.model.recipe import Steps
-from pipeprep.model.schema import INDEX_ENTRY, Field
+from pipeprep.model.schema import INDEX_ENTRY, Field, Schema
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Layout
 
@@ -99,16 +99,9 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
     """Drafts are looked at only if the outputs are `locked`."""
     settings, images = job.settings, sources.images
     existing = [open_existing(output, settings.overwrite) for output in job.outputs]
-    hashes = np.zeros(sources.tokens.shape, np.uint64)
-    if not settings.overwrite:  # That is the way out where file times have misled us.
-        for old in existing:
-            hashes = sources.recalled(hashes, old.cache.tokens, old.cache.hashes)
-    store, places = job.source_store, images.files[:, 0]
-    if store:
-        hashes = store.contents.index["source"][places, :1]
-    probe = Probe(
-        images, hashes[:, 0], [old.contents for old in existing if old.contents], job.decoder
-    )
+    hashes = _known_hashes(job, sources, existing)
+    old_contents = [old.contents for old in existing if old.contents]
+    probe = Probe(images, hashes[:, 0], old_contents, job.decoder)
     default_fit = next((kind.default_fit for kind in sources.kinds if kind.default_fit), None)
     chains = plan_chains(job, images, probe, default_fit)
     folds = provisional_folds(job, images.labels, existing)
@@ -118,11 +111,6 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
     outlines = []
     for old, chain, provisional in zip(existing, chains, folds, strict=True):
         contents = _contents(job, sources, old, chain, probe)
-        if store:
-            contents = _from_store(contents, job, store.contents, places, chain)
-        runs_transform = any(step.transform for step in chain.todo)
-        if job.transform and runs_transform and mask_field(contents.schema):
-            job.transform.check_takes_mask()
         if provisional:
             contents = provisional.added_to(contents, provisional.folds)
         if not settings.overwrite:
@@ -133,17 +121,28 @@ def make_plan(job: Job, sources: Sources, locked: bool) -> Plan:
         outlines.append(_Outline(old, chain.todo, contents, provisional, donors))
 
     dispatcher = Dispatcher(sources, job.progress, settings.jobs, settings.scheduler)
-    if not store:
+    if not job.source_store:
         donors = [donor for outline in outlines for donor in outline.donors]
         hashes = _hashes_to_compare(dispatcher, hashes, donors, settings.overwrite)
     outputs = [_completed(outline, job, sources, hashes) for outline in outlines]
     return Plan(job, dispatcher, hashes, outputs, notes)
 
 
+def _known_hashes(job: Job, sources: Sources, existing: list[Existing]) -> Array:
+    """Those that take no reading."""
+    if store := job.source_store:
+        return store.contents.index["source"][sources.places, :1]
+    hashes = np.zeros(sources.tokens.shape, np.uint64)
+    if not job.settings.overwrite:  # That is the way out where file times have misled us.
+        for old in existing:
+            hashes = sources.recalled(hashes, old.cache.tokens, old.cache.hashes)
+    return hashes
+
+
 def _completed(outline: _Outline, job: Job, sources: Sources, hashes: Array) -> OutputPlan:
     contents, donors, ids = outline.contents, outline.donors, sources.ids
     if store := job.source_store:
-        places = sources.images.files[:, 0]
+        places = sources.places
         if not outline.steps:  # Its rows can be copied as they are.
             donors = with_source(donors, store, places, ids)
         # What a source store holds has been accepted already.
@@ -168,25 +167,35 @@ def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Pr
     labels = images.labels
     if old.contents and not (job.settings.overwrite or job.like):
         labels = replace(labels, categories=labels.categories_after(old.contents.labels))
-    return Contents(
+    contents = Contents(
         chain.steps,
         schema,
         labels,
-        np.broadcast_to(np.zeros((), INDEX_ENTRY), (len(images), len(schema))),
+        _empty_index(len(images), schema),
         left_out=images.left_out,
         shards=job.shards,
         options=job.table.recorded() | ({"fields": found} if found else {}),
-        inside_source=job.format.in_place and old.output.name_within(job.tree) is not None,
+        inside_source=job.is_resize and old.output.name_within(job.tree) is not None,
         libraries=library_versions(),
     )
+    if store := job.source_store:
+        contents = _from_store(contents, job, store.contents, sources.places, chain)
+    runs_transform = any(step.transform for step in chain.todo)
+    if job.transform and runs_transform and mask_field(contents.schema):
+        job.transform.check_takes_mask()
+    return contents
+
+
+def _empty_index(rows: int, schema: Schema) -> Array:
+    """It takes no memory."""
+    return np.broadcast_to(np.zeros((), INDEX_ENTRY), (rows, len(schema)))
 
 
 def _from_store(new: Contents, job: Job, old: Contents, places: Array, chain: Chain) -> Contents:
     """With all that a source store passes on. `places` are the planned rows' in it."""
     schema = (new.schema[0], *other_fields(old, new.schema[0], job.format.encodings))
-    index = np.broadcast_to(np.zeros((), INDEX_ENTRY), (len(new), len(schema)))
     libraries = new.libraries if chain.todo else old.libraries
-    new = replace(new, schema=schema, index=index, libraries=libraries)
+    new = replace(new, schema=schema, index=_empty_index(len(new), schema), libraries=libraries)
     return carried_facts(new, old, places, job.table)
 
 

@@ -58,7 +58,7 @@ class Probe:
         for old in self.existing:
             if old.recipe.decode_hash == recipe.decode_hash and len(self._known_to(old)[0]):
                 return old.recipe.dtype == "uint16"
-        for files in self._readable(np.ones(len(self.images), bool)):
+        for files in self._readable():
             with suppress(BadImage):
                 return Sample(files, recipe, decoder=self.decoder).is_deep()
         return False
@@ -68,7 +68,7 @@ class Probe:
         for old in self.existing:
             if old.recipe.all_bands and len(self._known_to(old)[0]):
                 return len(old.recipe.bands)
-        for files in self._readable(np.ones(len(self.images), bool)):
+        for files in self._readable():
             with suppress(BadImage):
                 return Sample(files, recipe, decoder=self.decoder).band_count()
         return 0  # No image can be read, and the run will say why.
@@ -76,11 +76,12 @@ class Probe:
     def common_size(self, steps: Steps) -> tuple[int, int]:
         """Without --size, every image must have the size of the first."""
         if isinstance(tree := self.images.listing.tree, StoreRows):
-            return tree.contents.rows[["height", "width"]][0].tolist()  # type: ignore[no-any-return]
+            first = tree.contents.rows[0]
+            return int(first["height"]), int(first["width"])
         for old in self.existing:
             if old.steps == steps and old.schema[0].size and len(self._known_to(old)[0]):
                 return old.schema[0].size
-        for files in self._readable(np.ones(len(self.images), bool)):
+        for files in self._readable():
             try:
                 shape = Sample(files, steps[-1], decoder=self.decoder).shape(steps[-1])
                 steps[-1].check_shape(shape)
@@ -99,9 +100,10 @@ class Probe:
         rows = np.flatnonzero((found >= 0) & (self.hashes != 0))
         return rows, old.rows["conversions"][found[rows]]
 
-    def _readable(self, rows: Array) -> Iterator[list[bytes]]:
+    def _readable(self, rows: Array | None = None) -> Iterator[list[bytes]]:
+        """The files of each masked row, or of every row."""
         order = self.images.reading_order()
-        for row in order[rows[order]]:
+        for row in order if rows is None else order[rows[order]]:
             with suppress(BadImage):
                 listing, files = self.images.listing, self.images.files_of(row)
                 yield read_sample(listing.tree, files, any_kind=listing.any_kind)

@@ -35,6 +35,10 @@ class ProvisionalFolds:
     kept: Array  # UNASSIGNED for a new row
     folds: Array
 
+    def has_new(self, rows: Array) -> bool:
+        """Whether any of these rows gets its fold in this build."""
+        return bool((self.kept[rows] == UNASSIGNED).any())
+
     def added_to(self, contents: Contents, folds: Array) -> Contents:
         labels = replace(contents.labels, columns=contents.labels.columns | {FOLD: folds})
         return replace(contents, labels=labels, folds=vars(self.spec))
@@ -48,12 +52,10 @@ def provisional_folds(
     if spec is None:
         return [None] * len(existing)
     none_kept = np.full(len(labels), UNASSIGNED)
-    kept = [none_kept] * len(existing)
-    if not job.settings.overwrite:
-        kept = [
-            _folds_in(old.contents, spec, labels) if _has_folds(old) else none_kept
-            for old in existing
-        ]
+    kept = [
+        _folds_in(old.contents, spec, labels) if _keeps_folds(job, old) else none_kept
+        for old in existing
+    ]
     # A pool is the folds of sizes that agree. Sizes that were packed apart may not, and then each
     # keeps its own.
     pools, pool_of = [none_kept], []
@@ -64,8 +66,9 @@ def provisional_folds(
         pools[number] = np.maximum(pools[number], own)
         pool_of.append(number)
     redraws = job.settings.overwrite and any(old.present for old in existing)
-    for other in () if redraws else _other_sizes(job, spec, labels).values():
-        pools = [np.maximum(pool, other) if _agree(pool, other) else pool for pool in pools]
+    if not redraws:
+        for other in _other_sizes(job, spec, labels).values():
+            pools = [np.maximum(pool, other) if _agree(pool, other) else pool for pool in pools]
     groups, near = group_numbers(labels, spec.group), job.table.duplicates != "exact"
     drawn = [
         ProvisionalFolds(spec, near, groups, pool, draw_folds(labels, groups, spec, pool))
@@ -75,14 +78,16 @@ def provisional_folds(
 
 
 def fold_notes(job: Job, labels: Labels, folds: Sequence[ProvisionalFolds | None]) -> list[str]:
-    notes = []
-    if folds[0] and (group := folds[0].spec.group) and (count := blank_groups(labels, group).sum()):
+    if folds[0] is None:
+        return []
+    spec, notes = folds[0].spec, []
+    if spec.group and (count := blank_groups(labels, spec.group).sum()):
         notes.append(
-            f"{printable(group)} is blank in {count:,} of {len(labels):,} rows; "
+            f"{printable(spec.group)} is blank in {count:,} of {len(labels):,} rows; "
             "each is its own group."
         )
     sizes = {output.label: own.kept for output, own in zip(job.outputs, folds, strict=True) if own}
-    others = _other_sizes(job, folds[0].spec, labels) if folds[0] else {}
+    others = _other_sizes(job, spec, labels)
     taken_over = all(
         ((own == other) | (other == UNASSIGNED)).all()
         for own in sizes.values()
@@ -110,8 +115,8 @@ def _spec(job: Job, labels: Labels) -> FoldSpec | None:
     return FoldSpec(table.folds, group, table.seed)
 
 
-def _has_folds(old: Existing) -> bool:
-    return old.has_intact("ids", COLUMN_PREFIX + FOLD)
+def _keeps_folds(job: Job, old: Existing) -> bool:
+    return not job.settings.overwrite and old.has_intact("ids", COLUMN_PREFIX + FOLD)
 
 
 def _folds_in(old: Contents | None, spec: FoldSpec, labels: Labels) -> Array:

@@ -6,28 +6,26 @@ for all sizes. Nothing is written.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from pipeprep.build import guards
-from pipeprep.build.draft import Draft
-from pipeprep.build.journal import signature_journal
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.provisional import ProvisionalFolds
 from pipeprep.build.reuse import Supply
+from pipeprep.build.signatures import gather_signatures
 from pipeprep.build.strata import rarest_classes, stratified_by
 from pipeprep.build.write import Written, WrittenOutput
 from pipeprep.imaging.libraries import versions_for
-from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model import conversions
-from pipeprep.model.arrays import Array, locate
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.wording import counted, listed
 from pipeprep.store.contents import Contents
-from pipeprep.store.duplicates import signatures_from_payloads
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.manifest import same_to_a_reader
-from pipeprep.tables.folds import UNASSIGNED, draw_folds, settle_folds
+from pipeprep.tables.folds import draw_folds, settle_folds
 from pipeprep.tables.groups import equal_pairs
 from pipeprep.tables.near_duplicates import near_pairs
 
@@ -40,7 +38,15 @@ class Settled:
     supply: Supply
     layout: Layout
     decoded: int
-    up_to_date: bool = False
+
+    @cached_property
+    def up_to_date(self) -> bool:
+        return self.plan.is_whole and self.is_as_before()
+
+    def is_as_before(self) -> bool:
+        """Whether a reader would find what the existing output had, damage aside."""
+        old, new = self.plan.existing.contents, self.plan.output.format.as_recorded(self.contents)
+        return old is not None and same_to_a_reader(new, old)
 
 
 def settle(plan: Plan, written: Written) -> list[Settled]:
@@ -52,17 +58,16 @@ def settle(plan: Plan, written: Written) -> list[Settled]:
     for one in outputs:
         for number, kind in enumerate(plan.sources.kinds, -len(plan.sources.kinds)):
             kind.check(one.contents.index[:, number], one.contents.labels)
-    for provisional in dict.fromkeys(filter(None, (planned.folds for planned in plan.outputs))):
-        folds = _final_folds(
-            plan, provisional, [one for one in outputs if one.plan.folds is provisional]
-        )
-        outputs = [
-            _with_folds(one, folds) if one.plan.folds is provisional else one for one in outputs
-        ]
+    final_folds = {
+        provisional: _final_folds(plan, provisional, outputs)
+        for provisional in dict.fromkeys(planned.folds for planned in plan.outputs)
+        if provisional
+    }
+    outputs = [_with_folds(one, final_folds) for one in outputs]
     if not plan.job.settings.overwrite:
         for one in outputs:
             guards.refuse_redrawn_folds(one.plan.existing, one.contents)
-    return [replace(one, up_to_date=_is_up_to_date(one)) for one in outputs]
+    return outputs
 
 
 def _refuse_faults(plan: Plan, written: Written) -> None:
@@ -78,10 +83,9 @@ def _refuse_faults(plan: Plan, written: Written) -> None:
     )
     if not settings.lenient and any("JPEG data" in cause for cause in causes.values()):
         advice += "\n--lenient accepts damaged JPEGs that still decode."
-    state = "is not complete" if plan.job.format.in_place else "was not written"
     raise DataError(
         f"{len(causes):,} of {counted(total, 'image')} cannot be used; "
-        f"{listed(output.label for output in plan.job.outputs)} {state}",
+        f"{listed(output.label for output in plan.job.outputs)} {plan.job.format.unfinished}",
         [Fault(plan.sources.images.name_of(row), causes[row]) for row in sorted(causes)],
         advice if good else "",
         shown=None,
@@ -105,17 +109,17 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
     if own.faults and not plan.job.settings.overwrite:
         guards.refuse_lost_rows(planned.existing, contents.labels)
     if planned.folds and planned.wants_signatures:
-        has_new_rows = bool(own.decoded or (planned.folds.kept[rows] == UNASSIGNED).any())
-        contents = replace(
-            contents, signatures=_signatures(planned, contents, supply, has_new_rows)
-        )
+        needed = own.decoded > 0 or planned.folds.has_new(rows)
+        signatures = gather_signatures(planned.existing, contents, supply, needed)
+        contents = replace(contents, signatures=signatures)
     return Settled(planned, rows, contents, supply, planned.layout, own.decoded)
 
 
 def _libraries(planned: OutputPlan, supply: Supply, index: Array) -> dict[str, str]:
     """Every version that made any of the rows, so that --overwrite knows to make old rows again."""
     today, old = versions_for(conversions.union(index["conversions"])), planned.existing.contents
-    if not (old and supply.donors and not supply.donors[0].draft and (supply.donor_of == 0).any()):
+    keeps_old_rows = (supply.donor_of == 0).any() and not supply.donors[0].draft
+    if not (old and keeps_old_rows):
         return today
     # Where the old rows do not name a decoder's library, they owe nothing to it.
     optional = {name: today[name] for name in today if name not in planned.contents.libraries}
@@ -126,79 +130,40 @@ def _libraries(planned: OutputPlan, supply: Supply, index: Array) -> dict[str, s
     }
 
 
-def _signatures(
-    planned: OutputPlan, contents: Contents, supply: Supply, needed: bool
-) -> Array | None:
-    """From the workers and the old store. Any others come from the stored pixels, if `needed`."""
-    workspace, old = planned.output.workspace, planned.existing.contents
-    pieces = [piece.folder for draft in Draft.all_in(workspace) for piece in draft.pieces()]
-    noted = np.concatenate([signature_journal(folder).read() for folder in (workspace, *pieces)])
-    known = [(noted["checksum"], noted["signature"])]
-    if old and old.signatures is not None and planned.existing.has_intact("rows", "signatures"):
-        known.insert(0, (old.rows["checksum"], old.signatures))
-    signatures, lacking = (
-        np.zeros((len(contents), SIGNATURE_BYTES), np.uint8),
-        np.ones(len(contents), bool),
-    )
-    for checksums, values in known:
-        found = locate(contents.rows["checksum"], checksums)
-        signatures[found >= 0], lacking[found >= 0] = values[found[found >= 0]], False
-    if lacking.any() and not needed:
-        return None
-    for number, donor in enumerate(supply.donors):
-        theirs = lacking & (supply.donor_of[supply.present] == number)
-        entries = contents.rows[theirs]
-        signatures[theirs] = signatures_from_payloads(donor.part_path, contents.schema[0], entries)
-    return signatures
-
-
 def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Settled]) -> Array:
     """A fold for every planned row; a skipped one keeps its provisional fold."""
+    outputs = [one for one in outputs if one.plan.folds is provisional]
     made = np.zeros(len(plan.sources), bool)
     for one in outputs:
         made[one.rows] = True
     rows, position = np.flatnonzero(made), np.cumsum(made) - 1
-    copies, look_alikes = [], []
-    for one in outputs:
-        copies.append(one.rows[equal_pairs(one.contents.rows["source"])])
-        look_alikes.append(one.rows[equal_pairs(one.contents.rows["checksum"])])
-    # Signatures hardly differ between sizes, and the largest has the most exact ones.
-    largest = max(outputs, key=lambda one: one.contents.typical_row_bytes)
-    if largest.contents.signatures is not None and (provisional.kept[rows] == UNASSIGNED).any():
-        look_alikes.append(largest.rows[near_pairs(largest.contents.signatures)])
-    labels, folds = plan.sources.images.labels, provisional.folds.copy()
-    labels, drawn = labels if made.all() else labels.take(rows), folds[rows]
-    has_new_rows = (provisional.kept[rows] == UNASSIGNED).any()
-    if has_new_rows and (found := rarest_classes(largest.contents, largest.supply)):
-        classes = np.full((len(found), len(made)), -1)
-        classes[:, largest.rows] = found
-        labels = stratified_by(labels, list(classes[:, rows]), provisional.spec.count)
-        groups, kept = provisional.groups[rows], provisional.kept[rows]
-        drawn = draw_folds(labels, groups, provisional.spec, kept)
-    folds[rows] = settle_folds(
-        labels,
-        provisional.groups[rows],
-        provisional.spec,
-        provisional.kept[rows],
-        drawn,
-        position[np.concatenate(copies)],
-        position[np.concatenate(look_alikes)],
-    )
+    labels = plan.sources.images.labels if made.all() else plan.sources.images.labels.take(rows)
+    spec, groups, kept = provisional.spec, provisional.groups[rows], provisional.kept[rows]
+    drawn = provisional.folds[rows]
+    copies = [one.rows[equal_pairs(one.contents.rows["source"])] for one in outputs]
+    look_alikes = [one.rows[equal_pairs(one.contents.rows["checksum"])] for one in outputs]
+    if provisional.has_new(rows):
+        # Signatures and classes hardly differ between sizes, and the largest shows them best.
+        largest = max(outputs, key=lambda one: one.contents.typical_row_bytes)
+        if largest.contents.signatures is not None:
+            look_alikes.append(largest.rows[near_pairs(largest.contents.signatures)])
+        if found := rarest_classes(largest.contents, largest.supply):
+            classes = np.full((len(found), len(made)), -1)
+            classes[:, largest.rows] = found
+            labels = stratified_by(labels, list(classes[:, rows]), spec.count)
+            drawn = draw_folds(labels, groups, spec, kept)
+    pairs = position[np.concatenate(copies)], position[np.concatenate(look_alikes)]
+    folds = provisional.folds.copy()
+    folds[rows] = settle_folds(labels, groups, spec, kept, drawn, *pairs)
     return folds
 
 
-def _with_folds(settled: Settled, folds: Array) -> Settled:
-    planned = settled.plan
-    if planned.folds is None or np.array_equal(folds, planned.folds.folds):
+def _with_folds(settled: Settled, final_folds: dict[ProvisionalFolds, Array]) -> Settled:
+    planned, provisional = settled.plan, settled.plan.folds
+    if provisional is None or np.array_equal(final_folds[provisional], provisional.folds):
         return settled
+    folds = final_folds[provisional]
     # In TFRecords the fold picks the shard, so the rows get a new layout.
-    layout = planned.output.format.layout(planned.folds.added_to(planned.contents, folds))
-    contents = planned.folds.added_to(settled.contents, folds[settled.rows])
+    layout = planned.output.format.layout(provisional.added_to(planned.contents, folds))
+    contents = provisional.added_to(settled.contents, folds[settled.rows])
     return replace(settled, contents=contents, layout=layout)
-
-
-def _is_up_to_date(settled: Settled) -> bool:
-    old, output_format = settled.plan.existing.contents, settled.plan.output.format
-    if old is None or not settled.plan.is_whole:
-        return False
-    return same_to_a_reader(output_format.as_recorded(settled.contents), old)

@@ -50,6 +50,11 @@ class Sources:
     def images(self) -> Catalog:
         return self.catalogs[0]
 
+    @property
+    def places(self) -> Array:
+        """Where the source is a store, each row's number in it."""
+        return self.images.files[:, 0]
+
     @cached_property
     def ids(self) -> Array:
         """The digest of each row's id."""
@@ -113,11 +118,10 @@ def scan(job: Job) -> Sources:
     if store := job.source_store:
         rows = stored_catalog(store, job.table, job.like.labels if job.like else None)
         return Sources((_in_order(job, rows),))
-    inside = tuple(f"{name}/" for output in job.outputs if (name := output.name_within(job.tree)))
     with job.progress.bar("scanning") as advance:
         any_kind = bool(job.decoder) or any(step.decode for step in job.like_steps)
-        listing = list_origin(job.tree, advance, inside, any_kind)
-    if job.format.in_place and isinstance(job.tree, Folder):
+        listing = list_origin(job.tree, advance, job.outputs_within(job.tree), any_kind)
+    if job.is_resize and isinstance(job.tree, Folder):
         for output in job.outputs:
             _refuse_links_into(output, job.tree)
     like = job.like.labels if job.like else None

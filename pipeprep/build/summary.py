@@ -103,12 +103,10 @@ def _expected_size(plan: Plan, planned: OutputPlan) -> str:
         f"{output.label}: {counted(len(contents), 'image')}, {byte_size(source_bytes)}; "
         f"expect about {byte_size(expected)} as {recipe.encoding}"
     )
-    as_jpeg = (
-        len(contents)
-        * replace(contents, steps=(replace(recipe, encoding="jpeg"),)).typical_row_bytes
-    )
+    compressed = replace(contents, steps=(replace(recipe, encoding="jpeg"),))
+    as_jpeg = len(contents) * compressed.typical_row_bytes
     could_be_jpeg = codecs.holds("jpeg", recipe.dtype, recipe.depth, bool(recipe.channels))
-    if could_be_jpeg and 2 * as_jpeg < expected and not output.format.in_place:
+    if could_be_jpeg and 2 * as_jpeg < expected and not plan.job.is_resize:
         where = "" if "jpeg" in output.format.encodings else ".h5 with "
         text += f"\n  ({where}--encoding jpeg: about {byte_size(as_jpeg)}, slower to read)"
     return text
@@ -119,7 +117,7 @@ def summarize(
 ) -> BuildReport:
     summaries, notes = [], list(plan.notes)
     for settled, outcome in zip(outputs, outcomes, strict=True):
-        summaries.append(_summary(settled, outcome.status))
+        summaries.append(_summary(settled, outcome.status, plan.job.is_resize))
         if outcome.keeps_other_drafts:
             output = settled.plan.output
             folder = output.format.workspace(Path(output.label))
@@ -135,9 +133,12 @@ def _in_words(field: Field) -> str:
     return f"{planes}{field.dtype}, {field.encoding}"
 
 
-def _summary(settled: Settled, status: str) -> OutputSummary:
+def _summary(settled: Settled, status: str, is_folder: bool) -> OutputSummary:
     contents, output = settled.contents, settled.plan.output
-    recipe, labels, is_folder = contents.recipe, contents.labels, output.format.in_place
+    recipe, labels = contents.recipe, contents.labels
+    fold_sizes = (
+        [] if labels.folds is None else np.unique(labels.folds, return_counts=True)[1].tolist()
+    )
     if is_folder:
         size = int(contents.index["length"].sum())
     else:
@@ -158,9 +159,7 @@ def _summary(settled: Settled, status: str) -> OutputSummary:
         fit=recipe.fit,
         target=str(labels.target) if labels.target else None,
         id_column=labels.id_column,
-        folds=[]
-        if labels.folds is None
-        else np.unique(labels.folds, return_counts=True)[1].tolist(),
+        folds=fold_sizes,
         duplicates=0 if is_folder else duplicate_count(contents.rows),
         fields={field.name: _in_words(field) for field in contents.schema if field.kind != IMAGE},
     )

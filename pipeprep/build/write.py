@@ -11,9 +11,10 @@ from typing import Self
 import numpy as np
 
 from pipeprep.build.draft import DraftWriter
-from pipeprep.build.journal import Journal, signature_journal
+from pipeprep.build.journal import Journal
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.reuse import Donor, Supply
+from pipeprep.build.signatures import signature_journal
 from pipeprep.build.sources import Sources
 from pipeprep.build.worker import Made, Results
 from pipeprep.model.arrays import Array

@@ -17,6 +17,8 @@ from pipeprep.model.errors import UsageError
 T = TypeVar("T")
 R = TypeVar("R")
 
+NETWORK_THREADS = 32  # for reads that mostly wait
+
 
 class Pending(Protocol):
     def result(self) -> Any: ...

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,13 +31,13 @@ from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, dimensions, listed, printable
 from pipeprep.store.contents import Contents
+from pipeprep.system.executor import NETWORK_THREADS, Threads, map_in_order
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
 from pipeprep.tables.mask_files import MaskFolder, spare_masks, unmatched
 
 # A mask's conversions: its size showed that it was drawn upright, or its size could not show it;
 # some of its values reached the threshold, or it had values and none did.
 _FOUND_UPRIGHT, _TAKEN_AS_STORED, _REACHED, _FELL_SHORT = 1, 2, 4, 8
-_REMOTE_THREADS = 32
 
 
 class MaskFiles(MaskKind):
@@ -81,11 +80,9 @@ class MaskFiles(MaskKind):
         files = [file for (file,) in own.files_of_rows(np.arange(len(own))) if file]
         if not tree.remote:
             return any(_has_16_bits(tree, file) for file in files)
-        pool = ThreadPoolExecutor(_REMOTE_THREADS)
-        try:
-            return any(pool.map(partial(_has_16_bits, tree), files))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        pool, look = Threads(NETWORK_THREADS), partial(_has_16_bits, tree)
+        with closing(map_in_order(look, files, pool, 4 * NETWORK_THREADS)) as answers:
+            return any(answers)
 
     def how_found(self, job: Job) -> dict[str, Any]:
         # Relative to the source, so that both may move together.
@@ -133,9 +130,8 @@ class MaskFiles(MaskKind):
 
 def _list_folder(job: Job, location: str) -> Listing:
     tree = open_tree(location, job.settings.text_encoding)
-    inside = tuple(f"{name}/" for output in job.outputs if (name := output.name_within(tree)))
     with job.progress.bar("scanning") as advance:
-        return list_images(tree, advance, inside)
+        return list_images(tree, advance, job.outputs_within(tree))
 
 
 def _refuse_images_as_masks(images: Catalog, masks: Catalog) -> None:

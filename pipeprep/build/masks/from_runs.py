@@ -40,7 +40,7 @@ class RunLengths(MaskKind):
         if self._classes:
             planes = _planes(plane_names(images.field_rows.table, self._classes), job)
             self.rules = replace(self.rules, classes=planes, channel_axis=True)
-        if job.format.in_place:  # A folder names its files after the source's, not after a table.
+        if job.is_resize:  # A folder names its files after the source's, not after a table.
             names = text_array(default_ids(samples))[samples_of_rows(samples, images)]
             images = replace(images, labels=Labels(names))
         own = Catalog(files, np.arange(len(images))[:, None], images.labels)

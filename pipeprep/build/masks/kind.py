@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeprep.build.fields import FieldKind
+from pipeprep.build.fields import FieldKind, lossless_encoding
 from pipeprep.files.listing import Samples
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage
@@ -33,7 +33,7 @@ class MaskKind(FieldKind):
             MASK,
             MASK,
             "uint16" if deep else "uint8",
-            "raw" if image.encoding == encodings[0] == "raw" else "png",
+            lossless_encoding(image, encodings),
             len(rules.classes or ()) if rules.channel_axis else 1,
             image.size,
             rules.as_options(),

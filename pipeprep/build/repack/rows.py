@@ -23,7 +23,7 @@ from pipeprep.store.as_source import StoreRows
 from pipeprep.store.payloads import damaged_payloads, read_payloads, runs_of
 from pipeprep.system.executor import Threads, core_count, map_in_order
 
-DAMAGED = "is damaged in the source store"
+_DAMAGED = "is damaged in the source store"
 
 
 def with_source(donors: list[Donor], source: StoreRows, places: Array, ids: Array) -> list[Donor]:
@@ -56,10 +56,8 @@ def refitted_batches(
         height, width = request.schema[0].size or (0, 0)
         pixels = pixels + height * width
     runs = [rows[run] for run in runs_of(pixels * source.contents.schema[0].pixel_bytes)]
-    count, work = (
-        core_count(job.settings.jobs),
-        partial(_batch, job, source, places, requests, needs),
-    )
+    count = core_count(job.settings.jobs)
+    work = partial(_batch, job, source, places, requests, needs)
     with (
         job.progress.bar("resizing", len(rows)) as advance,
         closing(map_in_order(work, runs, Threads(count), 2 * count + 2)) as done,
@@ -108,7 +106,7 @@ def _row(
     """The row's new payloads. Its index entries are brought up to date."""
     intact = [payload for payload in payloads if payload is not None]
     if not request.steps or len(intact) < len(payloads):
-        raise BadImage(DAMAGED)
+        raise BadImage(_DAMAGED)
     size = entries[["height", "width"]][0].tolist()
     try:
         mask = _mask(job, source, request, intact[1], size) if intact[1:] else None
@@ -118,7 +116,7 @@ def _row(
         if mask:
             made.append(codecs.encode(mask.finished(), request.schema[1].encoding, 100, True))
     except (ValueError, OSError):
-        raise BadImage(DAMAGED) from None
+        raise BadImage(_DAMAGED) from None
     entries["height"], entries["width"] = image.shape[:2]
     entries["length"] = list(map(len, made))
     entries["checksum"] = list(map(xxh3_64_intdigest, made))

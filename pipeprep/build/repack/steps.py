@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pipeprep.build.fields import lossless_encoding
 from pipeprep.config.option import flag
 from pipeprep.model.errors import UsageError
 from pipeprep.model.masks import MASK
@@ -54,5 +55,5 @@ def steps_to_run(source: Contents, wanted: Steps, encodings: Sequence[str]) -> S
 
 def other_fields(source: Contents, image: Field, encodings: Sequence[str]) -> Schema:
     """The source's masks and the like, beside this image. They are never compressed with loss."""
-    encoding = "raw" if image.encoding == encodings[0] == "raw" else "png"
+    encoding = lossless_encoding(image, encodings)
     return tuple(replace(field, size=image.size, encoding=encoding) for field in source.schema[1:])

@@ -81,6 +81,9 @@ class Format(ABC):
     sharded = False
     # Whether an update changes the output where it is. Otherwise it writes a whole new one.
     in_place = False
+    # For messages: what it has one of for each id, and its state when a build stops.
+    row_noun = "row"
+    unfinished = "was not written"
 
     def workspace(self, path: Path) -> Path:
         return path.with_name(f".{path.name}.pipeprep")

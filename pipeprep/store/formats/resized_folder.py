@@ -54,6 +54,8 @@ class ResizedFolder(Format):
     name = "folder"
     encodings = tuple(SUFFIXES)
     in_place = True
+    row_noun = "image"
+    unfinished = "is not complete"
 
     def workspace(self, path: Path) -> Path:
         return path / WORKSPACE

@@ -17,19 +17,19 @@ from pipeprep.model.recipe import ALL_BANDS, Recipe, Steps, differences
 FIELDS = ("window", "bands", "all_bands", "decode", "decode_hash")
 
 
-def decoding_of(step: Recipe) -> dict[str, Any]:
+def _options_of(step: Recipe) -> dict[str, Any]:
     return {name: getattr(step, name) for name in FIELDS}
 
 
 def after(step: Recipe) -> dict[str, Any]:
     """The fields of a step that reads the files which `step` has written."""
     bands = tuple(range(1, step.depth + 1)) if step.planes and not step.channels else ()
-    return decoding_of(Recipe(bands=bands))
+    return _options_of(Recipe(bands=bands))
 
 
 def continued(like: Steps, done: Steps, from_rows: bool) -> Steps:
     """The steps of a --like store, for a source that has read the originals already."""
-    own = replace(like[0], **decoding_of(done[0]))
+    own = replace(like[0], **_options_of(done[0]))
     if own != like[0]:
         raise UsageError(
             "the source read its originals in another way than the --like store: "
@@ -37,7 +37,7 @@ def continued(like: Steps, done: Steps, from_rows: bool) -> Steps:
             advice="Pack from the originals.",
         )
     # A step that starts from a store's rows only carries these fields along.
-    fields = decoding_of(done[-1]) if from_rows else after(done[-1])
+    fields = _options_of(done[-1]) if from_rows else after(done[-1])
     return (replace(like[0], **fields), *like[1:])
 
 

@@ -45,7 +45,7 @@ class _Copy:
     paths: PartPaths
 
 
-def assembled(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
+def joined_shards(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
     """A synced draft that holds exactly the output's rows, and their index in it."""
     schema, rows = settled.contents.schema, settled.rows
     entries = plan.sources.journal_entries(schema, rows, settled.contents.index)
