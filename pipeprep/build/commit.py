@@ -6,7 +6,6 @@ from typing import NamedTuple
 from pipeprep.build.arrange import DamagedDonor, arranged, staged_changes
 from pipeprep.build.draft import Draft
 from pipeprep.build.existing import stamp_of
-from pipeprep.build.join_shards import joined_shards
 from pipeprep.build.plan import Plan
 from pipeprep.build.settle import Settled
 from pipeprep.model.arrays import Array
@@ -40,6 +39,8 @@ def _final_draft(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
     has_pieces = any(donor.in_pieces for donor in settled.supply.donors)
     try:
         if plan.job.can_delegate or has_pieces:
+            from pipeprep.build.join_shards import joined_shards
+
             return joined_shards(plan, settled)
         return arranged(plan.sources, settled)
     except DamagedDonor:  # A failing disk can change bytes and leave the file's times.

@@ -5,17 +5,19 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pipeprep.build.batches import BATCH_BYTES, BATCH_ROWS, task_batches
-from pipeprep.build.cluster import Cluster, Inspection, connected
-from pipeprep.build.processes import processes
 from pipeprep.build.sources import Sources
 from pipeprep.build.worker import Results, Task, Work, run_batch
 from pipeprep.model.arrays import Array
 from pipeprep.system.executor import NETWORK_THREADS, Threads, core_count, map_in_order
 from pipeprep.system.progress import Progress
+
+if TYPE_CHECKING:
+    from pipeprep.build.cluster import Cluster, Inspection
 
 _IN_FLIGHT_BYTES = 2_000_000_000
 _SMALL_IMAGE_BYTES, _PIPED_ROW_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 64_000, 20_000
@@ -32,7 +34,7 @@ class Dispatcher:
     jobs: int | None = None
     scheduler: str | None = None
     # Making one takes a look at every name.
-    _inspections: dict[bool, Inspection] = field(default_factory=dict)
+    _inspections: dict[bool, "Inspection"] = field(default_factory=dict)
 
     @property
     def plain_work(self) -> Work:
@@ -66,8 +68,10 @@ class Dispatcher:
                 yield batch
                 advance(len(batch.rows))
 
-    def cluster(self, work: Work) -> AbstractContextManager[Cluster]:
+    def cluster(self, work: Work) -> AbstractContextManager["Cluster"]:
         """The scheduler's cluster, whose workers are all fit for `work`."""
+        from pipeprep.build.cluster import Inspection, connected
+
         reads_bands = any(request.steps[0].bands for request in work.requests)
         if reads_bands not in self._inspections:
             self._inspections[reads_bands] = Inspection.of(self.sources.images, reads_bands)
@@ -83,6 +87,8 @@ class Dispatcher:
         costs, remote = self.sources.sizes[order] + row_bytes, work.trees[0].remote
         jobs = self._local_jobs(work, costs, row_bytes)
         if jobs > 1 and not remote and _suits_processes(work, costs, row_bytes, jobs):
+            from pipeprep.build.processes import processes
+
             with processes(jobs) as executor:
                 tasks = batches(4 * BATCH_ROWS)
                 yield from map_in_order(partial(run_batch, work), tasks, executor, 2 * jobs + 2)

@@ -8,7 +8,6 @@ A cluster's draft has no rows of its own. It holds a smaller draft for each task
 
 import os
 import re
-import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -52,10 +51,8 @@ class Draft:
 
     @classmethod
     def begin(cls, output: Output, key: DraftKey, layout: Layout) -> "Draft":
-        generation = (
-            max((draft.generation for draft in cls.all_in(output.workspace)), default=0) + 1
-        )
-        draft = cls(output.workspace / f"{generation}-{key.recipe}-{key.libraries}-{layout.key}")
+        last = max((draft.generation for draft in cls.all_in(output.workspace)), default=0)
+        draft = cls(output.workspace / f"{last + 1}-{key.recipe}-{key.libraries}-{layout.key}")
         # Whoever may not read the output may not read its next version either.
         is_private = output.path.exists() and not output.path.stat().st_mode & 0o004
         draft.folder.mkdir(0o700 if is_private else 0o777)
@@ -66,9 +63,9 @@ class Draft:
 
     def has_rows(self) -> bool:
         path = self.journal(0).path
-        return (path.exists() and path.stat().st_size > 0) or any(
-            map(Draft.has_rows, self.pieces())
-        )
+        if path.exists():
+            return path.stat().st_size > 0
+        return any(piece.has_rows() for piece in self.pieces())
 
     def part_path(self, number: int) -> str:
         return f"{self.parts}{os.sep}{number}"
@@ -77,7 +74,7 @@ class Draft:
         disk.remove(self.folder)
 
     def open_inbox(self) -> Path:
-        inbox = self.folder / f"inbox-{secrets.token_hex(16)}"
+        inbox = self.folder / f"inbox-{os.urandom(16).hex()}"
         inbox.mkdir(0o700)  # A worker's umask may be looser than the user's.
         return inbox
 
@@ -140,18 +137,18 @@ class DraftWriter:
             index["lead"].flat[:] = [len(before) for before, _ in frames]
             index["trail"].flat[:] = [len(after) for _, after in frames]
             index["frame"].flat[:] = [frame_checksum(*frame) for frame in frames]
-        pieces: dict[int, list[bytes]] = defaultdict(list)
+        chunks: dict[int, list[bytes]] = defaultdict(list)
         offsets, ends = [], self._ends
         for number, part in enumerate(index["part"].ravel().tolist()):
             if part not in ends:
                 ends[part] = self._layout.head_bytes if part == 0 else 0
-                pieces[part].append(bytes(ends[part]))
+                chunks[part].append(bytes(ends[part]))
             before, after = frames[number] if frames else (b"", b"")
             offsets.append(ends[part] + len(before))
             ends[part] = offsets[-1] + len(payloads[number]) + len(after)
-            pieces[part] += before, payloads[number], after
+            chunks[part] += before, payloads[number], after
         index["offset"].flat[:] = offsets
-        for part, content in pieces.items():
+        for part, content in chunks.items():
             with open(path := self.draft.part_path(part), "ab") as file:
                 file.write(b"".join(content))
             self._unsynced.add(path)

@@ -19,7 +19,7 @@ from pipeprep.build.pieces import inbox_of, obstacle, piece_writer, raise_if_ful
 from pipeprep.build.plan import Plan
 from pipeprep.build.settle import Settled
 from pipeprep.model.arrays import Array
-from pipeprep.model.wording import byte_size, counted
+from pipeprep.model.wording import byte_size, counted, printable
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import members_by_part
 from pipeprep.system import disk
@@ -35,7 +35,7 @@ class _Shard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Copy:
+class _CopyOrder:
     """All that is needed to make one shard from the donors."""
 
     inbox: Path
@@ -56,7 +56,7 @@ def joined_shards(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
         copies = settled.plan.begin_draft(settled.layout)
         try:
             with inbox_of(copies) as inbox:
-                names = _copied(plan, settled, entries, lacking, inbox)
+                names = _copy_shards(plan, settled, entries, lacking, inbox)
         finally:
             for piece in copies.pieces():
                 if not piece.is_finished():  # Half a copy only takes space, which may be short.
@@ -87,39 +87,41 @@ def _exact_file(settled: Settled, shard: _Shard) -> str | Path | None:
     return donor.part_path(part) if is_exact else None
 
 
-def _copied(
+def _copy_shards(
     plan: Plan, settled: Settled, entries: Array, shards: list[_Shard], inbox: Path
 ) -> dict[int, str]:
     """For each shard's number, the name of a piece that holds it."""
     names: dict[int, str] = {}
     with plan.job.progress.bar("joining", sum(len(one.members) for one in shards)) as advance:
-        for shard, name in _copied_by_workers(plan, settled, entries, shards, inbox):
+        for shard, name in _copy_on_workers(plan, settled, entries, shards, inbox):
             names[shard.number] = name
             advance(len(shard.members))
         for shard in shards:
             if shard.number not in names:
-                names[shard.number] = _copy(_copy_of(settled, entries, shard, inbox))
+                names[shard.number] = _copy_shard(_order_for(settled, entries, shard, inbox))
                 advance(len(shard.members))
     return names
 
 
-def _copied_by_workers(
+def _copy_on_workers(
     plan: Plan, settled: Settled, entries: Array, shards: list[_Shard], inbox: Path
 ) -> Iterator[tuple[_Shard, str]]:
     if not plan.job.settings.scheduler:
         return
+    notice, label = plan.job.progress.notice, settled.plan.output.label
     with plan.dispatcher.cluster(plan.dispatcher.plain_work) as cluster:
-        if obstacle(cluster, [inbox]):
+        if reason := obstacle(cluster, [inbox]):
+            notice(printable(f"This process joins the shards of {label} itself, as {reason}."))
             return
         size = int(entries["index"]["length"].sum())
         count = len(np.unique(settled.layout.parts(settled.rows, 0)))
         if count < cluster.threads and size > count * _LARGE_SHARD_BYTES:
-            plan.job.progress.notice(
+            notice(
                 f"Joining {byte_size(size)} into {counted(count, 'shard')} takes one thread each, "
                 f"of the cluster's {cluster.threads:,}. More --shards would be quicker."
             )
-        copies = (_copy_of(settled, entries, shard, inbox) for shard in shards)
-        with closing(cluster.map(_try_to_copy, copies)) as results:
+        orders = (_order_for(settled, entries, shard, inbox) for shard in shards)
+        with closing(cluster.map(_try_to_copy, orders)) as results:
             for shard, result in zip(shards, results, strict=True):
                 if isinstance(result, Exception):
                     raise_if_full(result)
@@ -127,27 +129,27 @@ def _copied_by_workers(
                     yield shard, result
 
 
-def _copy_of(settled: Settled, entries: Array, shard: _Shard, inbox: Path) -> _Copy:
+def _order_for(settled: Settled, entries: Array, shard: _Shard, inbox: Path) -> _CopyOrder:
     rows, own = settled.rows[shard.members], entries[shard.members]
     donor_of, paths = settled.supply.donor_of[rows], []
     for number, donor in enumerate(settled.supply.donors):
         parts = np.unique(own["index"]["part"][donor_of == number]).tolist()
         paths.append({part: donor.part_path(part) for part in parts}.__getitem__)
-    return _Copy(inbox, settled.layout.excerpt(rows), own, donor_of, paths)
+    return _CopyOrder(inbox, settled.layout.excerpt(rows), own, donor_of, paths)
 
 
-def _try_to_copy(copy: _Copy) -> str | Exception:
+def _try_to_copy(order: _CopyOrder) -> str | Exception:
     """Run on a worker. The fault may be in its view of the disk, so the coordinator tries next."""
     try:
-        return _copy(copy)
+        return _copy_shard(order)
     except (OSError, DamagedDonor) as error:
         return error
 
 
-def _copy(copy: _Copy) -> str:
+def _copy_shard(order: _CopyOrder) -> str:
     """Returns the name of the new piece."""
-    with piece_writer(copy.inbox, copy.layout, copy.entries["index"].shape[1]) as writer:
-        copy_rows(writer, np.arange(len(copy.entries)), copy.entries, copy.donor_of, copy.paths)
+    with piece_writer(order.inbox, order.layout, order.entries["index"].shape[1]) as writer:
+        copy_rows(writer, np.arange(len(order.entries)), order.entries, order.donor_of, order.paths)
     return writer.draft.folder.name
 
 

@@ -4,7 +4,6 @@ import time
 from contextlib import ExitStack, closing, suppress
 
 from pipeprep.build.commit import commit
-from pipeprep.build.delegate import write_on_workers
 from pipeprep.build.job import Job
 from pipeprep.build.locks import Locks, Overtaken
 from pipeprep.build.plan import make_plan
@@ -47,6 +46,8 @@ def _steps(job: Job, sources: Sources, locks: Locks, started: float) -> BuildRep
         check_space(plan)
         announce(plan)
         if job.can_delegate:
+            from pipeprep.build.delegate import write_on_workers
+
             written = write_on_workers(plan)
     with closing(render(plan, written.needs())) as batches:
         written = write(plan, written, batches, before_changing)
