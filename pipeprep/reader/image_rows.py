@@ -50,15 +50,11 @@ class ImageRows:
 
     @property
     def stored(self) -> Stored:
-        """The one store on disk. A concatenation of several has `all_stored` and `stored_at`."""
+        """The one store on disk. A concatenation of several has only `all_stored`."""
         first, *others = self.all_stored
         if others:
             raise UsageError(f"this needs a view of one store, and {self.name} joins several")
         return first
-
-    def stored_at(self, index: int) -> Stored:
-        """The store on disk that holds this row."""
-        return self.pixels.origins(self.rows[[index]])[0][0]
 
     @property
     def path(self) -> Path:
