@@ -50,7 +50,7 @@ class Bench:
         """How many samples a suite gets when it asks for `count`."""
         return min(count, self.most_images)
 
-    def corpus(self, name: str, count: int = 6000) -> Path:
+    def corpus(self, name: str, count: int) -> Path:
         """A folder with so many samples."""
         folder = corpora.build(name, self.capped(count), self.photos, self.work)
         for entry in os.scandir(folder):  # Every contestant gets a warm page cache.
