@@ -11,6 +11,7 @@ import pytest
 from distributed import Client
 
 import pipeprep
+from tests.conftest import ROOT
 from tests.drawing import encoded, photo, put
 from tests.helpers import PIPEPREP, bytes_of, cli
 from tests.jobs.dask_cluster import dask_cluster
@@ -147,6 +148,21 @@ def test_the_coordinator_ends_and_a_worker_outlives_it(cluster, clean, how, resu
     come_back(workers, file)
     wait_until(lambda: any(worker.poll() is not None for worker in workers))
     assert bytes_of("out") == clean and os.listdir("out") == ["s.tfrec"]
+
+
+def test_an_unfit_worker_that_joins_later_makes_no_row(cluster, clean):
+    address, workers, add_workers = cluster
+    stalled = signal_mid_shard(address, signal.SIGSTOP)
+    job = packing(address)
+    stalled()
+    put("site/sitecustomize.py", "import pipeprep.version; pipeprep.version.VERSION = '9.9'")
+    (newcomer,) = add_workers(1, env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}site"})
+    stop(*workers)
+    message = job.communicate(timeout=90)[1]
+    stop(newcomer)
+    assert job.returncode == 1 and "joined during the run has pipeprep 9.9" in message
+    pipeprep.pack("in", "out/s.tfrec", **OPTIONS)
+    assert bytes_of("out") == clean
 
 
 def test_a_full_disk_on_a_worker_gives_one_message_and_keeps_the_work(cluster, clean):
