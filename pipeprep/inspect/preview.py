@@ -93,8 +93,11 @@ def _viewable(image: Array, channels: tuple[str, ...]) -> Image.Image:
         tints = [
             _STAIN_COLORS.get(name.lower(), defaults[k % 6]) for k, name in enumerate(channels)
         ]
-        share = min(1, 6 / len(tints))  # Many bands would add up to white.
-        image = (image @ (np.array(tints) * share)).clip(0, 255).astype(np.uint8)
+        mixed = image @ np.array(tints, np.float32)
+        # Stains are mostly dark, but bands are bright all over and would add up to white.
+        if not all(name.lower() in _STAIN_COLORS for name in channels):
+            mixed *= 255 / max(255, mixed.max())
+        image = mixed.round().clip(0, 255).astype(np.uint8)
     return as_image(on_white(image) if image.shape[2] == 4 else image).convert("RGB")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import pipeprep
@@ -99,3 +100,16 @@ def test_bench_reads_the_masks_too(name, fit, limit):
     flip(stored.parts[mask["part"]], int(mask["offset"]))
     with pytest.raises(pipeprep.StoreError, match="damaged"):
         pipeprep.bench(name)
+
+
+@pytest.mark.parametrize("bands", [4, 13])
+def test_the_preview_of_bright_bands_is_not_washed_out(bands):
+    values = np.full((8, 8, bands), 250, np.uint8)
+    values[:, 4:] = 200
+    Path("in").mkdir()
+    tifffile.imwrite("in/a.tif", values, photometric="minisblack", planarconfig="contig")
+    packed("in", bands="all")
+    pipeprep.info("s.h5", preview="sheet.png")
+    sheet = np.array(Image.open("sheet.png"), float)
+    assert sheet[50, 30].max() == 255
+    assert np.allclose(sheet[50, 110] / sheet[50, 30], 0.8, atol=0.01)
