@@ -15,12 +15,22 @@ from pipeprep.cli.calling import call_and_print, print_as_json
 from pipeprep.config.option import Argument, Option
 from pipeprep.config.settings import COMMANDS
 from pipeprep.model.errors import UsageError
+from pipeprep.model.wording import listed
 
 
 class _Command(TyperCommand):
-    """Lists its options under headings. typer would need rich for that, which is slow to load."""
+    """A command with pipeprep's own help, and its own complaint about words left over."""
+
+    allow_extra_args = True
+
+    def invoke(self, ctx: Any) -> Any:
+        if ctx.args:
+            advice = texts.TOO_MANY.get(str(self.name), "Give one at a time.")
+            ctx.fail(f"too many arguments: {listed(ctx.args, 3)}\n{advice}")
+        return super().invoke(ctx)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Under headings. typer would need rich for that, which is slow to load."""
         for heading, rows in texts.option_rows(COMMANDS[str(self.name)]).items():
             with formatter.section(heading):
                 formatter.write_dl(rows)

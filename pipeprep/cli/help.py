@@ -60,6 +60,12 @@ Examples:
 """,
 }
 
+_ONE_OF_EACH = (
+    "Name the folder of the images, not its files, and quote a path that has spaces.\n"
+    "An option takes one value, as in --size 192x256 or --labels a.csv --labels b.csv."
+)
+TOO_MANY = {"pack": _ONE_OF_EACH, "resize": _ONE_OF_EACH}
+
 
 def option_rows(kind: type[Settings]) -> dict[Heading, list[tuple[str, str]]]:
     """Under each heading, how each option is typed and what it does."""

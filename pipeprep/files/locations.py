@@ -29,7 +29,8 @@ def open_tree(location: str, text_encoding: str | None = None) -> Tree:
         if archive.is_file():
             inner = from_system("/".join(path.parts[len(archive.parts) :]))
             return _open_archive(str(archive), inner, location, text_encoding)
-    raise UsageError(f"{location} does not exist")
+    advice = "Name the folder itself; a pattern is not expanded." if "*" in location else ""
+    raise UsageError(f"{location} does not exist", advice=advice)
 
 
 def _open_archive(path: str, inner: str, label: str, text_encoding: str | None) -> Tree:

@@ -48,5 +48,7 @@ def union(bits: Array) -> int:
 
 
 def tally(bits: Array) -> dict[str, int]:
+    # A --window replaces the viewer's own, so such a row is counted only under that.
+    bits = np.where(bits & WINDOWED, bits & ~np.array(DICOM, bits.dtype), bits)
     counts = {words: int(np.count_nonzero(bits & bit)) for bit, words in _WORDS.items()}
     return {words: count for words, count in counts.items() if count}

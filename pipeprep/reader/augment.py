@@ -99,7 +99,10 @@ class Augment:
             return given
         if given is None or is_flag(given):
             return cls(hflip=bool(given), crop=bool(given))
-        advice = "The other kinds are amounts in an Augment. A function of your own goes in each=."
+        advice = (
+            "For other kinds, import Augment from pipeprep.reader.augment and give, for example, "
+            "Augment(hflip=True, rotate=15). A function of your own goes in each=."
+        )
         if isinstance(given, Mapping) or not isinstance(given, Iterable):
             raise UsageError(
                 f"augment takes True, an Augment or any of {listed(_NAMES)}, not {given!r}",

@@ -46,6 +46,9 @@ _SOON_CACHED_BYTES = 1_000_000_000
 # The calls for a smaller sample are mostly Python, and threads would only queue for the GIL.
 _THREADED_SAMPLE_BYTES = 20_000
 
+# A DataLoader's keywords that users type from habit.
+_FOR_WORKER_PROCESSES = {"num_workers", "pin_memory", "persistent_workers", "prefetch_factor"}
+
 
 class FeedOptions(TypedDict, total=False):
     """The keywords that `Loader`, `Batches` and `tf_dataset` share.
@@ -118,8 +121,10 @@ class Feed:
         **options: Unpack[FeedOptions],
     ) -> None:
         if unknown := options.keys() - FeedOptions.__annotations__.keys():
-            known = listed(FeedOptions.__annotations__, 20)
-            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}; there are {known}")
+            advice = f"there are {listed(FeedOptions.__annotations__, 20)}"
+            if unknown <= _FOR_WORKER_PROCESSES:
+                advice = "leave these out, as pipeprep reads ahead on threads and pins for CUDA"
+            raise TypeError(f"unexpected keyword arguments: {listed(sorted(unknown))}; {advice}")
         self.cache = options.get("cache")
         if self.cache not in (None, "ram", "device"):
             raise UsageError(f'cache is "ram", or "device" for PyTorch, not {self.cache!r}')

@@ -29,6 +29,13 @@ def open_stored(path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
     """Raises StoreError only if the manifest itself cannot be had."""
     if not path.exists():
         raise NoStore(f"{path} does not exist")
+    if path.is_dir() and not is_store_name(path):
+        raise UsageError(
+            f"{path} is a folder, not a store",
+            advice="If it holds images, `pipeprep pack` makes a store of them.",
+        )
+    if path.is_file() and format_for(path).sharded and TFRecord().owns(path.parent):
+        raise StoreError(f"{path} is one shard; the store is its folder, {path.parent}")
     return format_for(path).read(path, leave_out)
 
 

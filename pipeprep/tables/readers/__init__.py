@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import re
 import zlib
 
@@ -10,7 +11,7 @@ from pipeprep.files import urls
 from pipeprep.files.locations import read_file
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError, UsageError
-from pipeprep.model.wording import byte_size
+from pipeprep.model.wording import byte_size, printable
 from pipeprep.tables.readers import dataframe, delimited, json_lines, parquet, path_list, workbook
 from pipeprep.tables.readers.contract import Reader, Sheet, TableFile
 
@@ -28,6 +29,11 @@ def read_sheet(
             raise UsageError("--names is for a table with no header; rename a DataFrame's columns")
         return dataframe.read(location.value)
     label, worksheet = urls.redacted(location), None
+    if os.path.isdir(location):
+        raise UsageError(
+            f"--labels takes a table, and {printable(label)} is a folder",
+            advice="A folder of masks goes in --masks. Images in class folders need no --labels.",
+        )
     if inside := _IN_WORKBOOK.fullmatch(location):
         location, worksheet = inside.groups()
     data = read_file(location, limits.TABLE_FILE_BYTES, text_encoding)

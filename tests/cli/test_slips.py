@@ -1,0 +1,55 @@
+"""The slips of a user in a hurry: each message says what to type instead."""
+
+import json
+
+import pytest
+
+import pipeprep
+from pipeprep.reader.torch import Loader
+from tests.drawing import put
+from tests.helpers import cli, packed
+from tests.imaging.scans import dicom, ramp
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("pack images s.h5 --size 8 16", "--size 192x256"),
+        ("pack images s.h5 --labels labels.csv more.csv", "--labels a.csv --labels b.csv"),
+        ("resize 0.jpg 1.jpg 2.jpg 3.jpg 4.jpg 5.jpg out", "2.jpg, 3.jpg, 4.jpg and 2 more\nName"),
+        ("info a.h5 b.h5", "b.h5\nGive one at a time"),
+        ("pack images/*.jpg s.h5", "Name the folder itself"),
+        ("pack images s.h5 --labels images", "goes in --masks"),
+        ("info images", "is a folder, not a store"),
+    ],
+)
+def test_a_slip_is_answered_with_the_right_form(dataset, words, expected):
+    done = cli(*words.split(), "--json")
+    assert done.returncode == 2 and expected in done.stderr
+    assert json.loads(done.stdout)["ok"] is False
+
+
+def test_a_shard_leads_to_its_store(dataset):
+    (shard,) = packed("images", "s.tfrec", size=8).path.glob("*.tfrec")
+    with pytest.raises(pipeprep.StoreError, match=r"is one shard; .* folder, .*s\.tfrec$"):
+        pipeprep.open(shard)
+    with pytest.raises(pipeprep.StoreError, match="not a pipeprep store"):
+        pipeprep.open(put("other/a.tfrec", b"someone else's"))
+
+
+def test_habits_from_other_loaders_are_answered(dataset):
+    store = packed("images", size=8)
+    with pytest.raises(TypeError, match="num_workers, pin_memory; leave these out"):
+        Loader(store, 4, pin_memory=True, num_workers=2)
+    with pytest.raises(TypeError, match=r"augmnet, num_workers; there are .* augment"):
+        Loader(store, 4, augmnet=True, num_workers=2)
+    for augment in ("rotate", {"rotate": 15}):
+        with pytest.raises(pipeprep.UsageError, match=r"reader\.augment .* rotate=15"):
+            Loader(store, 4, augment=augment)
+
+
+def test_a_windowed_dicom_is_not_said_to_look_as_in_a_viewer():
+    put("in/a.dcm", dicom(ramp(-1000)))
+    plain, windowed = pipeprep.pack("in", "a.h5"), pipeprep.pack("in", "b.h5", window="40:400")
+    assert plain.outputs[0].conversions["DICOM as a viewer shows it"] == 1
+    assert windowed.outputs[0].conversions == {"through --window": 1}
