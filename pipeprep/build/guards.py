@@ -11,6 +11,9 @@ from pipeprep.store.contents import Contents
 from pipeprep.store.manifest import COLUMN_PREFIX, label_arrays
 
 _OVERWRITE = "Add --overwrite to replace it, or choose another name."
+_OTHER_IMAGES = (
+    "It has no image in common with this job, so choose another name. --overwrite would delete it."
+)
 
 
 def check_update(existing: Existing, new: Contents) -> None:
@@ -25,6 +28,8 @@ def check_update(existing: Existing, new: Contents) -> None:
     if stored is None:
         return
     old = stored.contents
+    if existing.has_intact("ids") and (locate(old.labels.ids, new.labels.ids) < 0).all():
+        refuse_lost_rows(existing, new.labels)  # Any other difference would be beside the point.
     if (old.steps, old.schema) != (new.steps, new.schema):
         how = differences(old.steps, new.steps) or _field_differences(old, new)
         raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
@@ -49,7 +54,7 @@ def refuse_lost_rows(existing: Existing, new: Labels) -> None:
         raise StoreError(
             f"{existing.output.label} would lose {counted(len(lost), noun)}",
             [Fault(name, "is not the id of any usable input now") for name in texts(lost)],
-            _OVERWRITE,
+            _OTHER_IMAGES if len(lost) == len(old_ids) else _OVERWRITE,
         )
 
 

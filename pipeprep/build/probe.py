@@ -84,9 +84,10 @@ class Probe:
         for files in self._readable():
             try:
                 shape = Sample(files, steps[-1], decoder=self.decoder).shape(steps[-1])
-                steps[-1].check_shape(shape)
             except BadImage:
                 continue
+            try:
+                steps[-1].check_shape(shape)
             except UsageError:
                 raise DataError(
                     "the images are too large to store as they are; give --size"

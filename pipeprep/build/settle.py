@@ -88,7 +88,8 @@ def _refuse_faults(plan: Plan, written: Written) -> None:
         f"{listed(output.label for output in plan.job.outputs)} {plan.job.format.unfinished}",
         [Fault(plan.sources.images.name_of(row), causes[row]) for row in sorted(causes)],
         advice if good else "",
-        shown=None,
+        # If none is good, the cause is nearly always one missing option, so a few examples do.
+        shown=None if good else 10,
     )
 
 

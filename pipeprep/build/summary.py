@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeprep.build.commit import Outcome
+from pipeprep.build.masks.unthresholded import white_of_masks
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.settle import Settled
 from pipeprep.imaging import codecs
@@ -118,6 +119,11 @@ def summarize(
     summaries, notes = [], list(plan.notes)
     for settled, outcome in zip(outputs, outcomes, strict=True):
         summaries.append(_summary(settled, outcome.status, plan.job.is_resize))
+        if settled.decoded and (white := white_of_masks(settled.plan.output, settled.contents)):
+            notes.append(
+                f"The first masks of {settled.plan.output.label} hold 0 and {white}. "
+                f"For the classes 0 and 1, add --mask-threshold {(white + 1) // 2} --overwrite."
+            )
         if outcome.keeps_other_drafts:
             output = settled.plan.output
             folder = output.format.workspace(Path(output.label))

@@ -340,6 +340,19 @@ def test_options_that_make_no_sense(drawn, flags, message):
     assert done.returncode == 2 and message in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("value", "options", "threshold"),
+    [(255, {}, 128), (65535, {}, 32768), (1, {}, None), (255, {"mask_threshold": 128}, None)],
+)
+def test_black_and_white_masks_get_a_note(path, value, options, threshold):
+    put("images/a.png", Image.new("RGB", (8, 8)))
+    put("masks/a.png", Image.fromarray(np.eye(8, dtype=np.min_scalar_type(value)) * value))
+    notes = pipeprep.pack("images", path, masks="masks", **options).notes
+    assert [f"--mask-threshold {threshold} " in note for note in notes] == (
+        [True] if threshold else []
+    )
+
+
 def test_the_stop_names_the_ending_of_the_masks(drawn):
     for mask in list(Path("masks").iterdir()):
         mask.rename(mask.with_stem(mask.stem + "-gt"))

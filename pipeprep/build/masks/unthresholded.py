@@ -1,0 +1,32 @@
+"""Noticing black-and-white masks, whose white a loss function would take for class 255."""
+
+import numpy as np
+
+from pipeprep.build.job import Output
+from pipeprep.imaging.codecs import decode_mask_into
+from pipeprep.model.masks import MaskRules, mask_field
+from pipeprep.model.schema import row_shapes
+from pipeprep.store.contents import Contents
+from pipeprep.store.payloads import read_payloads
+
+_MASKS_LOOKED_AT = 32
+
+
+def white_of_masks(output: Output, contents: Contents) -> int | None:
+    """255 or 65535, if a finished store's first masks hold that and otherwise only 0."""
+    field = mask_field(contents.schema)
+    if field is None or output.format.in_place:
+        return None
+    rules = MaskRules.of(field)
+    if rules.mask_pad or rules.channel_axis:  # A white value may then be padding.
+        return None
+    number = contents.schema.index(field)
+    stored = output.format.read(output.path)
+    entries, found = stored.contents.index[:_MASKS_LOOKED_AT, number], {0}
+    payloads = read_payloads(stored.parts.__getitem__, entries)
+    for shape, payload in zip(row_shapes(field, entries), payloads, strict=True):
+        if payload is not None:
+            values = np.empty(shape, field.dtype)
+            decode_mask_into(values, payload, field.encoding)
+            found.update(np.flatnonzero(rules.pixel_counts(values)).tolist())
+    return max(found) if found in ({0, 255}, {0, 65535}) else None
