@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from pipeprep.build.cluster_watch import holdup, watched
 from pipeprep.build.sources import read_sample, source_hash
 from pipeprep.files import urls
 from pipeprep.files.tree import File, Tree
@@ -76,7 +77,9 @@ def _first_readable(images: Catalog) -> tuple[File | None, bytes]:
 
 
 @contextmanager
-def connected(address: str, inspection: Inspection) -> Iterator["Cluster"]:
+def connected(
+    address: str, inspection: Inspection, notice: Callable[[str], None]
+) -> Iterator["Cluster"]:
     """The cluster, once it has a worker and all of its workers have passed the inspection."""
     distributed = require("distributed", "dask", "--scheduler")
     label = urls.redacted(address)
@@ -87,12 +90,9 @@ def connected(address: str, inspection: Inspection) -> Iterator["Cluster"]:
     from dask import config
 
     # A task carries the names and labels of a whole shard, and that is as it should be.
-    with client, config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-        try:
-            client.wait_for_workers(1, timeout=_CONNECT_S)
-        except TimeoutError:
-            raise UsageError(f"the Dask cluster at {label} has no workers") from None
-        cluster = Cluster(client, label, inspection, max(2, sum(client.nthreads().values())))
+    large_tasks = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+    with client, config.set(large_tasks), watched(client, notice):
+        cluster = Cluster(client, label, inspection, _threads_once_ready(client, label))
         answers = cluster.ask_each(inspection.objection)
         if unfit := [Fault(worker, str(cause)) for worker, cause in answers.items() if cause]:
             raise DataError(
@@ -101,6 +101,20 @@ def connected(address: str, inspection: Inspection) -> Iterator["Cluster"]:
                 _WHAT_WORKERS_NEED,
             )
         yield cluster
+
+
+def _threads_once_ready(client: Any, label: str) -> int:
+    with _plain_errors(label):
+        try:
+            client.run_on_scheduler(holdup)  # It must import pipeprep to pass on a task.
+            client.wait_for_workers(1, timeout=_CONNECT_S)
+        except ImportError as error:
+            raise UsageError(
+                f"the Dask scheduler at {label} needs the same pipeprep as its workers: {error}"
+            ) from None
+        except TimeoutError:
+            raise UsageError(f"the Dask cluster at {label} has no workers") from None
+        return max(2, sum(client.nthreads().values()))
 
 
 @dataclass
@@ -131,14 +145,22 @@ class Cluster:
     threads: int  # of all its workers
 
     def ask_each(self, question: Callable[[], object]) -> dict[str, object]:
-        """Each worker's answer, or the exception that it raised, by its address."""
-        with self._plain_errors():
-            return dict(self.client.run(question, on_error="return"))
+        """Each worker's answer, or the exception that it raised, by its address.
+
+        A worker that is lost meanwhile is left out. If it comes back, its tasks check it.
+        """
+        with _plain_errors(self.label):
+            replies = self.client.run(partial(_reply_to, question), on_error="return")
+        return {
+            worker: reply.answer if isinstance(reply, _Reply) else reply
+            for worker, reply in replies.items()
+            if not isinstance(reply, OSError)
+        }
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
         """Results in order. Dask may run `function` on one item several times, even at once."""
         task = partial(_run_if_fit, self.inspection, function)
-        with self._plain_errors():
+        with _plain_errors(self.label):
             executor = self.client.get_executor(pure=False)
             yield from map_in_order(task, items, executor, 2 * self.threads + 2)
 
@@ -156,17 +178,32 @@ class Cluster:
         self.client.subscribe_topic(_PROGRESS_TOPIC, receive)
         return tally
 
-    @contextmanager
-    def _plain_errors(self) -> Iterator[None]:
-        from distributed import KilledWorker
 
-        try:
-            yield
-        except (KilledWorker, CancelledError, OSError, RuntimeError) as error:
-            raise DataError(
-                f"Dask at {self.label} failed or lost its workers: {type(error).__name__}",
-                advice="The finished work is kept; run the same command again.",
-            ) from None
+@contextmanager
+def _plain_errors(label: str) -> Iterator[None]:
+    from distributed import KilledWorker
+
+    try:
+        yield
+    except (KilledWorker, CancelledError, OSError, RuntimeError) as error:
+        raise DataError(
+            f"Dask at {label} failed or lost its workers: {type(error).__name__}",
+            advice="The finished work is kept; run the same command again.",
+        ) from None
+
+
+@dataclass(frozen=True)
+class _Reply:
+    """It tells an OSError on a worker from one on the way there."""
+
+    answer: object
+
+
+def _reply_to(question: Callable[[], object]) -> _Reply:
+    try:
+        return _Reply(question())
+    except OSError as error:
+        return _Reply(error)
 
 
 def _run_if_fit(inspection: Inspection, function: Callable[[T], R], item: T) -> R:

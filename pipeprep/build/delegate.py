@@ -22,6 +22,7 @@ from pipeprep.build.pieces import cause_of, inbox_of, obstacle, piece_writer
 from pipeprep.build.plan import Plan
 from pipeprep.build.render import held_to_record, work_for
 from pipeprep.build.reuse import Donor
+from pipeprep.build.sent_work import SentWork
 from pipeprep.build.signatures import signature_journal
 from pipeprep.build.sources import Sources
 from pipeprep.build.worker import Work, run_batch
@@ -41,7 +42,7 @@ _WORTHWHILE_ROWS = 500
 class _Assignment:
     """All that a worker needs. Its rows are numbered from 0."""
 
-    work: Work
+    work: SentWork
     sources: Sources
     needs: Array
     row_bytes: int
@@ -105,12 +106,12 @@ def _deliveries(
 ) -> Iterator[tuple[Array, _Delivery]]:
     """Each with the planned rows of its assignment."""
     runs = list(_runs(plan, np.flatnonzero(needs.any(axis=1)), cluster.threads))
-    failure = None
+    sent, failure = SentWork.of(work), None
     with plan.job.progress.bar("resizing", sum(map(len, runs))) as advance:
         tally = cluster.tally(advance)
         assignments = (
             _Assignment(
-                work,
+                sent,
                 plan.sources.excerpt(rows),
                 needs[rows],
                 plan.row_bytes,
@@ -158,7 +159,7 @@ def _carry_out(assignment: _Assignment) -> _Delivery | OSError:
 
 
 def _write_pieces(assignment: _Assignment) -> _Delivery:
-    work, sources = assignment.work, assignment.sources
+    work, sources = assignment.work.received(), assignment.sources
     hashes = np.zeros(sources.tokens.shape, np.uint64)
     schemas = [request.schema for request in work.requests]
     rows, most_rows = np.arange(len(sources)), cluster_batch_rows(work)

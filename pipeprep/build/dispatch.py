@@ -75,11 +75,14 @@ class Dispatcher:
         reads_bands = any(request.steps[0].bands for request in work.requests)
         if reads_bands not in self._inspections:
             self._inspections[reads_bands] = Inspection.of(self.sources.images, reads_bands)
-        return connected(str(self.scheduler), self._inspections[reads_bands])
+        return connected(str(self.scheduler), self._inspections[reads_bands], self.progress.notice)
 
     def _on_cluster(self, work: Work, batches: _Batches) -> Generator[Results, None, None]:
+        from pipeprep.build.sent_work import SentWork, run_sent_batch
+
+        run = partial(run_sent_batch, SentWork.of(work))
         with self.cluster(work) as cluster:
-            yield from cluster.map(partial(run_batch, work), batches(cluster_batch_rows(work)))
+            yield from cluster.map(run, batches(cluster_batch_rows(work)))
 
     def _on_this_machine(
         self, work: Work, batches: _Batches, order: Array, row_bytes: int

@@ -130,7 +130,7 @@ def find_donors(
             donor = _checked_draft(draft, len(planned.schema))
             if donor.intact.any():
                 donors.append(donor)
-            else:
+            elif not donor.in_pieces:  # Pieces keep the signatures of the rows that they gave away.
                 draft.remove()
     return donors
 

@@ -29,7 +29,7 @@ class UserDecoder:
     def for_processes(self) -> "UserDecoder":
         """Itself, if the function holds something that cannot be sent, such as a lock."""
         try:
-            pickled = _pickled(self.function, self.name.partition(":")[0])
+            pickled = pickled_with_module(self.function, self.name.partition(":")[0])
         except Exception:
             return self
         return replace(self, function=None, pickled=pickled, folder=getcwd(), run=urandom(8).hex())
@@ -57,11 +57,11 @@ def check_decoder_given(steps: Steps, decoder: UserDecoder | None, how: str) -> 
     check_same_code("decoder", steps[0].decode, steps[0].decode_hash, given, how)
 
 
-def _pickled(function: object, module_name: str) -> bytes:
+def pickled_with_module(function: object, module_name: str) -> bytes:
     """The user's own module goes by value. Imported anew, it might not be what was hashed."""
     import cloudpickle
 
-    module = sys.modules[module_name]
+    module = sys.modules.get(module_name)
     if "-packages" in (getattr(module, "__file__", None) or "-packages"):
         return bytes(cloudpickle.dumps(function))
     cloudpickle.register_pickle_by_value(module)

@@ -12,11 +12,11 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 
 
 @contextmanager
-def dask_cluster():
+def dask_cluster(**scheduler_settings):
     """Yields the scheduler's address, and a function that starts workers and returns them."""
     (port,) = free_ports(1)
     address = f"tcp://127.0.0.1:{port}"
-    processes = [start([*DASK, "scheduler", "--port", port, *LOOPBACK])]
+    processes = [start([*DASK, "scheduler", "--port", port, *LOOPBACK], **scheduler_settings)]
 
     def add_workers(count, wrapper=(), **settings):
         command = [*wrapper, *DASK, "worker", address, "--nthreads", 1, "--no-nanny", *LOOPBACK]

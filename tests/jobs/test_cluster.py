@@ -14,6 +14,10 @@ from tests.jobs.dask_cluster import dask_cluster
 from tests.servers import has_journalled, start, stop, wait_until
 
 
+def on_path(folder):
+    return f"{ROOT}{os.pathsep}{Path(folder).absolute()}"
+
+
 @pytest.fixture
 def cluster():
     with dask_cluster() as started:
@@ -55,7 +59,7 @@ def test_a_lost_worker_costs_only_its_batch(cluster):
 def test_an_unfit_worker_is_reported_at_the_start(cluster, dataset, difference, words):
     address, add_workers = cluster
     put("site/sitecustomize.py", difference)
-    add_workers(1, env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}site"})
+    add_workers(1, env=os.environ | {"PYTHONPATH": on_path("site")})
     done = cli("pack", "images", "s.h5", "--size", 8, "--scheduler", address)
     assert done.returncode == 1 and words in done.stderr and not Path("s.h5").exists()
 
@@ -73,3 +77,50 @@ def test_workers_run_the_users_decoder_and_survive_its_crash(cluster):
     done = cli("pack", "in", "s.h5", *options, "--scheduler", address)
     assert done.returncode == 0 and "crashes" in done.stdout, done.stderr
     assert pipeprep.open("s.h5")[:][:, 0, 0, 0].tolist() == [1, 2, 3]
+
+
+def test_workers_run_the_transform_as_it_is_now(cluster, dataset):
+    """One worker cannot import its module, and the other has an older one."""
+    address, add_workers = cluster
+    put("older/mine.py", "def change(image):\n    return image * 0")
+    add_workers(1, cwd=Path.home())
+    add_workers(1, cwd=Path.home(), env=os.environ | {"PYTHONPATH": on_path("older")})
+    for store, divisor in [("s.tfrec", 2), ("s.tfrec", 30), ("s.h5", 4)]:
+        put("mine.py", f"BY = {divisor}\ndef change(image):\n    return image // BY  # {store}")
+        options = ["--size", 8, "--transform", "mine:change", "--overwrite"]
+        cli("pack", "images", f"local/{store}", *options)
+        done = cli("pack", "images", f"out/{store}", *options, "--scheduler", address)
+        assert done.returncode == 0, done.stderr
+        assert bytes_of("out") == bytes_of("local")
+        assert 0 < pipeprep.open(f"out/{store}")[:].max() <= 255 // divisor
+
+
+def test_code_that_cannot_reach_the_workers_stops_the_run(cluster, dataset):
+    address, add_workers = cluster
+    add_workers(1, cwd=Path.home())
+    put("nearby.py", "def same(image):\n    return image")
+    put("imports.py", "import nearby\ndef run(image):\n    return nearby.same(image)")
+    put(
+        "locks.py",
+        "import numpy, threading\nLOCK = threading.Lock()\n"
+        "def run(given):\n    with LOCK:\n        return numpy.ones((8, 8, 3), 'uint8')",
+    )
+    for store, flag, module, words in [
+        ("a.tfrec", "--transform", "imports", "a worker cannot load imports:run"),
+        ("b.h5", "--transform", "imports", "No module named 'nearby'"),
+        ("c.tfrec", "--transform", "locks", "locks:run cannot be sent"),
+        ("d.h5", "--decode", "locks", "locks:run cannot be sent"),
+    ]:
+        options = ["--size", 8, "--skip-bad", flag, f"{module}:run", "--scheduler", address]
+        done = cli("pack", "images", store, *options)
+        assert done.returncode == 2 and words in done.stderr, done.stderr
+        assert not list(Path().glob(f"*{store}*"))
+
+
+def test_a_scheduler_without_pipeprep(dataset):
+    put("site/sitecustomize.py", "import sys; sys.modules['pipeprep'] = None")
+    with dask_cluster(env=os.environ | {"PYTHONPATH": on_path("site")}) as (address, add_workers):
+        add_workers(1)
+        done = cli("pack", "images", "s.tfrec", "--size", 8, "--scheduler", address)
+    assert done.returncode == 2 and "needs the same pipeprep" in done.stderr
+    assert "Traceback" not in done.stderr

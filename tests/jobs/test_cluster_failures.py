@@ -11,6 +11,8 @@ import pytest
 from distributed import Client
 
 import pipeprep
+from pipeprep.build import cluster_watch
+from pipeprep.system.progress import Progress
 from tests.conftest import ROOT
 from tests.drawing import encoded, photo, put
 from tests.helpers import PIPEPREP, bytes_of, cli
@@ -162,6 +164,43 @@ def test_an_unfit_worker_that_joins_later_makes_no_row(cluster, clean):
     stop(newcomer)
     assert job.returncode == 1 and "joined during the run has pipeprep 9.9" in message
     pipeprep.pack("in", "out/s.tfrec", **OPTIONS)
+    assert bytes_of("out") == clean
+
+
+def test_a_worker_that_dies_while_it_is_asked(cluster, clean):
+    address, workers, _ = cluster
+    trigger = Path(put("trigger", "")).absolute()
+
+    def hook(event, arguments):
+        if event == "os.mkdir" and "inbox-" in str(arguments[0]) and trigger.exists():
+            trigger.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with Client(address) as client:
+        client.run(lambda: sys.addaudithook(hook), workers=[*client.nthreads()][:1])
+    done = cli(*PACK, "--scheduler", address)
+    assert done.returncode == 0 and "pass through" not in done.stderr
+    assert sum(worker.poll() is not None for worker in workers) == 1
+    assert bytes_of("out") == clean
+
+
+def test_the_user_is_told_what_the_run_waits_for(cluster, clean, monkeypatch):
+    address, workers, add_workers = cluster
+    told = []
+
+    def act_on(self, message):
+        told.append(message)
+        if "is silent" in message and not any("lost all" in one for one in told):
+            stop(*workers)
+        if "lost all its workers" in message:
+            workers.extend(add_workers(1))
+
+    monkeypatch.setattr(Progress, "notice", act_on)
+    monkeypatch.setattr(cluster_watch, "_LOOK_EVERY_S", 0.1)
+    monkeypatch.setattr(cluster_watch, "_SILENT_S", 2)
+    stalled = signal_mid_shard(address, signal.SIGSTOP)
+    pipeprep.pack("in", "out/s.tfrec", scheduler=address, **OPTIONS)
+    assert stalled() and "is silent" in told[-2] and "lost all its workers" in told[-1]
     assert bytes_of("out") == clean
 
 

@@ -1,5 +1,6 @@
 """A cluster's workers write TFRecord shards themselves, and the bytes are a local build's."""
 
+import errno
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ from PIL import Image
 
 import pipeprep
 from pipeprep.build.draft import DraftWriter
+from pipeprep.store.formats.tfrecord import TFRecord
 from tests.drawing import encoded, photo, put
 from tests.helpers import bytes_of, damage_row
 from tests.jobs.dask_cluster import dask_cluster
@@ -212,3 +214,20 @@ def test_modes_are_the_users_and_not_the_workers(both):
     put("in/3.jpg", encoded(photo(48, 48, 99)))
     both(**TABLE, shards=12)
     assert modes("out") == modes("local")
+
+
+@pytest.mark.parametrize("resumed_there", [True, False])
+def test_a_run_that_fails_after_its_shards_have_moved(on_cluster, monkeypatch, resumed_there):
+    """The signatures stay behind in the pieces, and stored JPEGs would give other ones."""
+
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    options = TABLE | {"shards": 60, "folds": 2}
+    pipeprep.pack("in", "local/s.tfrec", **options)
+    with monkeypatch.context() as patch, pytest.raises(pipeprep.StoreError, match="No space"):
+        patch.setattr(TFRecord, "commit", full)
+        on_cluster("in", "out/s.tfrec", **options)
+    resume = on_cluster if resumed_there else pipeprep.pack
+    assert resume("in", "out/s.tfrec", **options).outputs[0].decoded == 0
+    assert bytes_of("out") == bytes_of("local") and os.listdir("out") == ["s.tfrec"]
