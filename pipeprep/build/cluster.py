@@ -1,5 +1,7 @@
 """A Dask cluster: connecting to it, making sure of its workers, and its failures in plain words."""
 
+import asyncio
+import logging
 import secrets
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -83,6 +85,7 @@ def connected(
     """The cluster, once it has a worker and all of its workers have passed the inspection."""
     distributed = require("distributed", "dask", "--scheduler")
     label = urls.redacted(address)
+    logging.getLogger("distributed.client").addFilter(_is_worth_logging)
     try:
         client = distributed.Client(address, timeout=_CONNECT_S)
     except (OSError, ValueError) as error:
@@ -101,6 +104,11 @@ def connected(
                 _WHAT_WORKERS_NEED,
             )
         yield cluster
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Closing a client whose scheduler has gone makes Dask log a traceback that says nothing."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
 def _threads_once_ready(client: Any, label: str) -> int:

@@ -204,6 +204,21 @@ def test_the_user_is_told_what_the_run_waits_for(cluster, clean, monkeypatch):
     assert bytes_of("out") == clean
 
 
+def test_a_scheduler_that_dies_gives_one_message_and_keeps_the_work(clean):
+    with dask_cluster() as (address, add_workers):
+        add_workers(1)
+        with Client(address) as client:
+            scheduler = client.run_on_scheduler(os.getpid)
+        stalled = signal_mid_shard(address, signal.SIGSTOP)
+        job = packing(address)
+        stalled()
+        os.kill(scheduler, signal.SIGKILL)
+        message = job.communicate(timeout=90)[1]
+    assert job.returncode == 1 and "work is kept" in message and "Traceback" not in message
+    assert pipeprep.pack("in", "out/s.tfrec", **OPTIONS).outputs[0].decoded <= COUNT - 250
+    assert bytes_of("out") == clean
+
+
 def test_a_full_disk_on_a_worker_gives_one_message_and_keeps_the_work(cluster, clean):
     address, _, _ = cluster
     fail_on_workers(address, "open", "/data/5", errno.ENOSPC)
