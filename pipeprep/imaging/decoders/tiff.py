@@ -4,8 +4,6 @@ For --bands, and for a --window on numbers that those two would alter, `TiffBand
 """
 
 import io
-import json
-import re
 import struct
 from typing import Any
 
@@ -16,6 +14,7 @@ from pipeprep.imaging import orientation
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.imaging.decoders.raster import Raster
 from pipeprep.imaging.decoders.tiff_bands import GDAL_NODATA, TiffBands
+from pipeprep.imaging.decoders.tiff_description import bands_last, declared_channels
 from pipeprep.imaging.pixels import Pixels, as_array, is_opaque, to_dtype, unpremultiplied
 from pipeprep.imaging.values import Values, beyond_0_to_1, no_agreed_range, too_many
 from pipeprep.imaging.wanted import Wanted
@@ -32,7 +31,6 @@ _UNCOMPRESSED = 1
 # Fax, LZW, JPEG, Deflate and PackBits. Whether libtiff has any other depends on its build.
 _USUAL_COMPRESSIONS = (_UNCOMPRESSED, 2, 3, 4, 5, 7, 8, 32946, 32773)
 _DNG_VERSION = 50706
-_NARROW_PAGE = 32  # pixels
 
 
 class Tiff(Raster):
@@ -90,8 +88,8 @@ class Tiff(Raster):
         self.colors = 3 if self.gray_as_rgb else _COLOR_SAMPLES[self.photometric]
         extra = self.samples - self.colors
         description = str(self.tags.get(tags.IMAGEDESCRIPTION, ""))
-        self._channels = _declared_channels(description, has_more_pages=bool(self.tags.next))
-        self._bands_last = _bands_last(description) if self.samples == 1 else None
+        self._channels = declared_channels(description, has_more_pages=bool(self.tags.next))
+        self._bands_last = bands_last(description) if self.samples == 1 else None
         if self._bands_last:
             self.height, self.width, self._channels = self._bands_last
             if self.wanted is not Wanted.BANDS:
@@ -248,26 +246,3 @@ class Tiff(Raster):
         before, after = (struct.pack(layout, tag, 3, 1, value) for value in (old, new))
         start = self.tags.offset
         return self.data[:start] + self.data[start:].replace(before, after, 1)
-
-
-def _bands_last(description: str) -> tuple[int, int, int] | None:
-    """tifffile and scikit-image save an (H, W, bands) array as H narrow pages, with its shape."""
-    found = re.fullmatch(r'{"shape": \[(\d+), (\d+), (\d+)\]}', description)
-    if not found:
-        return None
-    height, width, count = map(int, found.groups())
-    is_narrow = 1 < count <= _NARROW_PAGE and count < min(height, width)
-    return (height, width, count) if is_narrow else None
-
-
-def _declared_channels(description: str, has_more_pages: bool) -> int:
-    """The channels that ImageJ, OME or tifffile say a file has; 0 where none does."""
-    if found := re.match(r"(?s)ImageJ=.*?\nchannels=(\d+)", description):
-        return int(found[1])
-    if not has_more_pages:  # An OME file may describe a whole set, and hold one channel of it.
-        return 0
-    if found := re.search(r"""\bSizeC=["'](\d+)""", description):
-        return int(found[1])
-    if found := re.match(r'{"shape": (\[[\d, ]+\]).*"axes": "(\w*)C', description):
-        return int(json.loads(found[1])[len(found[2])])
-    return 0
