@@ -11,10 +11,11 @@ from pipeprep.reader.augment import Augment
 from pipeprep.reader.draws import LEAST_ROUNDED_SIDE, Framing
 from pipeprep.reader.opencv import apply_into, has_opencv, opencv
 from pipeprep.reader.pixel_source import Needs, PixelSource
-from pipeprep.reader.turning import ALONE_BYTES, turn_each, turn_into
+from pipeprep.reader.turning import turn_each, turn_into
 
 # A warp looks at four pixels, so past this step it would alias, and the row is shrunk first.
 LARGEST_WARP_STEP = 1.25
+_LARGE_SAMPLE_BYTES = 100_000
 
 
 def frame_into(
@@ -33,7 +34,7 @@ def frame_into(
     needs, sizes = Needs(steps.min(axis=1), lines, exact=not augment.crop), row_sizes.tolist()
     # A large sample is turned on its way into the batch, and small ones together afterwards.
     turns = np.where(warped, 0, turns)
-    turns_now = turns if out[:1].nbytes >= ALONE_BYTES else np.zeros_like(turns)
+    turns_now = turns if out[:1].nbytes >= _LARGE_SAMPLE_BYTES else np.zeros_like(turns)
     for index, (pixels, shrink) in enumerate(source.one_by_one(rows, needs)):
         height, width = sizes[index][0] / shrink, sizes[index][1] / shrink
         if warped[index]:

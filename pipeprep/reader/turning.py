@@ -10,21 +10,14 @@ from pipeprep.model.arrays import Array
 from pipeprep.reader.buffers import Buffers
 from pipeprep.reader.draws import FLIP_COLUMNS, FLIP_ROWS, SWAP_AXES
 
-# Smaller samples are gathered with those that turn alike, to take fewer steps of Python.
-ALONE_BYTES = 100_000
-# They are gathered this much at a time, to stay in the processor's cache.
+# Samples that turn alike are gathered this much at a time, to stay in the processor's cache.
 _GATHERED_BYTES = 800_000
 _LEAST_REUSED_BYTES = 128_000
 _SCRATCH = Buffers(_GATHERED_BYTES)
 
 
 def turn_each(images: Array, turns: Array) -> None:
-    """Turn each of (B, H, W, C) images in place."""
-    if images[:1].nbytes >= ALONE_BYTES:
-        for image, turn in zip(images, turns.tolist(), strict=True):
-            if turn:
-                image[:] = _turned(image[None], turn)[0]
-        return
+    """Turn each of (B, H, W, C) images in place, taking together those that turn alike."""
     step = _GATHERED_BYTES // max(1, images[:1].nbytes)
     for turn in set(turns.tolist()) - {0}:
         alike = (turns == turn).nonzero()[0]
