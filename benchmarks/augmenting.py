@@ -4,16 +4,16 @@ from benchmarks.harness import Bench, run, table
 from benchmarks.reading import photo_store
 
 _ADAPTERS = ("Loader", "Batches")
-# The encoding, the size stored, the size of the crop, and the number of images.
-_CROPS = (("raw", 256, 256, 3000), ("jpeg", 256, 256, 3000), ("jpeg", 512, 224, 1500))
+# The encoding, the size stored, and the size of the crop.
+_CROPS = (("raw", 256, 256), ("jpeg", 256, 256), ("jpeg", 512, 224))
 
 
 def crops(bench: Bench) -> str:
     bench.scratch()
     rates, rows = {}, []
-    for encoding, stored, size, count in _CROPS:
-        pixels = photo_store(bench, "raw.npy", stored, count)
-        store = photo_store(bench, f"{encoding}.h5", stored, count)
+    for encoding, stored, size in _CROPS:
+        pixels = photo_store(bench, "raw.npy", stored)
+        store = photo_store(bench, f"{encoding}.h5", stored)
         theirs = _rate(bench, "ffcv", f"ffcv-{encoding}", "crop", pixels, size)
         ours = {
             adapter + note: _rate(bench, "dev", adapter, work, store, size)
