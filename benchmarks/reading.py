@@ -6,8 +6,9 @@ import pipeprep
 from benchmarks.corpora import write_labels
 from benchmarks.harness import Bench, run, table
 
-# The images at each size. Those at 512 px fill 1.2 GB, far more than a processor's cache.
-_COUNTS = {32: 3000, 96: 3000, 256: 3000, 512: 1500}
+_SIZES = (32, 96, 256, 512)
+# FFCV has a cost for each epoch, so fewer images would count against it.
+_COUNT = 3000
 _STORES = ("raw.h5", "raw.npy", "raw.tfrec", "jpeg.h5", "jpeg.tfrec", "png.h5")
 # Each contestant's environment, its name in read.py, and the store that it reads.
 _READERS = {
@@ -35,7 +36,7 @@ _RATIOS = [
 ]
 
 
-def photo_store(bench: Bench, name: str, size: int, count: int = 3000) -> Path:
+def photo_store(bench: Bench, name: str, size: int, count: int = _COUNT) -> Path:
     """Labelled photos in the scratch folder, under a name that gives the format, as in `jpeg.h5`.
 
     The originals are decoded once for each size, and the other stores are made from that one.
@@ -55,7 +56,7 @@ def photo_store(bench: Bench, name: str, size: int, count: int = 3000) -> Path:
 
 def readers(bench: Bench) -> str:
     best: dict[str, dict[int, float]] = {name: {} for name in _READERS | _AT_256_ONLY}
-    for size in _COUNTS:
+    for size in _SIZES:
         bench.scratch()
         contestants = _READERS | _AT_256_ONLY if size == 256 else _READERS
         measured = {
@@ -70,14 +71,14 @@ def readers(bench: Bench) -> str:
             formats = _formats(bench, measured)
     bench.save("readers", best)
     rows = [
-        [name, *(f"{rates[size]:,.0f}" if size in rates else "" for size in _COUNTS)]
+        [name, *(f"{rates[size]:,.0f}" if size in rates else "" for size in _SIZES)]
         for name, rates in best.items()
     ]
     for ours, theirs in _RATIOS:
         ratios = [f"**{best[ours][size] / rate:.1f}x**" for size, rate in best[theirs].items()]
         if ratios:
             rows.append([f"**{ours} / {theirs}**", *ratios])
-    return table(["images/s", *(f"{size} px" for size in _COUNTS)], rows) + "\n\n" + formats
+    return table(["images/s", *(f"{size} px" for size in _SIZES)], rows) + "\n\n" + formats
 
 
 def _formats(bench: Bench, measured: dict[tuple[str, str, str], dict[str, float]]) -> str:
@@ -87,11 +88,11 @@ def _formats(bench: Bench, measured: dict[tuple[str, str, str], dict[str, float]
         rates = measured.get(contestant) or _epochs(bench, 256, *contestant)
         path = photo_store(bench, store, 256)
         files = path.rglob("*") if path.is_dir() else [path]
-        kilobytes = sum(file.stat().st_size for file in files) / bench.capped(_COUNTS[256]) / 1000
+        kilobytes = sum(file.stat().st_size for file in files) / bench.capped(_COUNT) / 1000
         rows.append([store, f"{kilobytes:.0f}", f"{rates['first']:,.0f}", f"{rates['best']:,.0f}"])
     return table(["store, 256 px", "KB an image", "first epoch, images/s", "later epochs"], rows)
 
 
 def _epochs(bench: Bench, size: int, environment: str, reader: str, store: str) -> dict[str, float]:
-    path = photo_store(bench, store, size, _COUNTS[size])
+    path = photo_store(bench, store, size)
     return run(bench.script(environment, "read.py", reader, path, bench.threads)).figures
