@@ -27,6 +27,11 @@ def pytest_sessionstart():
     compileall.compile_dir(ROOT / "pipeprep", quiet=2)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """A gzip or zip holds the time, and every process of a parallel run must name a test alike."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in an empty folder, with a cache of its own."""
