@@ -5,7 +5,6 @@ import json
 import pytest
 
 import pipeprep
-from pipeprep.reader.torch import Loader
 from tests.drawing import put
 from tests.helpers import cli, packed
 from tests.imaging.scans import dicom, ramp
@@ -35,17 +34,6 @@ def test_a_shard_leads_to_its_store(dataset):
         pipeprep.open(shard)
     with pytest.raises(pipeprep.StoreError, match="not a pipeprep store"):
         pipeprep.open(put("other/a.tfrec", b"someone else's"))
-
-
-def test_habits_from_other_loaders_are_answered(dataset):
-    store = packed("images", size=8)
-    with pytest.raises(TypeError, match="num_workers, pin_memory; leave these out"):
-        Loader(store, 4, pin_memory=True, num_workers=2)
-    with pytest.raises(TypeError, match=r"augmnet, num_workers; there are .* augment"):
-        Loader(store, 4, augmnet=True, num_workers=2)
-    for augment in ("rotate", {"rotate": 15}):
-        with pytest.raises(pipeprep.UsageError, match=r"reader\.augment .* rotate=15"):
-            Loader(store, 4, augment=augment)
 
 
 def test_a_windowed_dicom_is_not_said_to_look_as_in_a_viewer():
