@@ -17,7 +17,8 @@ from tests.imaging.scans import dicom, ramp
         ("pack images s.h5 --labels labels.csv more.csv", "--labels a.csv --labels b.csv"),
         ("resize 0.jpg 1.jpg 2.jpg 3.jpg 4.jpg 5.jpg out", "2.jpg, 3.jpg, 4.jpg and 2 more\nName"),
         ("info a.h5 b.h5", "b.h5\nGive one at a time"),
-        ("pack images/*.jpg s.h5", "Name the folder itself"),
+        # On Windows, the parser expands a pattern that matches something, as a shell would.
+        ("pack images/*.png s.h5", "Name the folder itself"),
         ("pack images s.h5 --labels images", "goes in --masks"),
         ("info images", "is a folder, not a store"),
     ],
