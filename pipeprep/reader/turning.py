@@ -18,7 +18,7 @@ _SCRATCH = Buffers(_GATHERED_BYTES)
 
 def turn_each(images: Array, turns: Array) -> None:
     """Turn each of (B, H, W, C) images in place, taking together those that turn alike."""
-    step = _GATHERED_BYTES // max(1, images[:1].nbytes)
+    step = max(1, _GATHERED_BYTES // max(1, images[:1].nbytes))
     for turn in set(turns.tolist()) - {0}:
         alike = (turns == turn).nonzero()[0]
         for start in range(0, len(alike), step):

@@ -7,6 +7,7 @@ from PIL import Image
 
 import pipeprep
 from pipeprep.reader.augment import Augment
+from pipeprep.reader.torch import Loader
 from tests.drawing import noise, put
 from tests.helpers import damage_row, packed, psnr
 from tests.reader.samples import KINDS, read, smooth, store_of
@@ -111,3 +112,17 @@ def test_an_enlarged_crop_is_that_of_pillow():
     image = np.random.default_rng(0).integers(256, size=(191, 150, 3), dtype=np.uint8)
     expected = Image.fromarray(image).resize((240, 240), Image.BILINEAR, (0, 20.5, 150, 170.5))
     assert np.abs(read(store_of([image]), size=240)[0].astype(int) - expected).max() <= 2
+
+
+@pytest.mark.parametrize("options", [{}, {"crop": True, "scale": (1, 1), "ratio": (1, 1)}], ids=str)
+def test_images_too_large_to_gather_are_flipped_with_their_masks(options):
+    image = smooth(640, 640)
+    mask = image[..., 0].astype(np.uint16) * 100
+    put("in/a.png", Image.fromarray(image))
+    put("masks/a.png", Image.fromarray(mask))
+    repeated = packed("in", masks="masks").subset([0] * 8)
+    ((images, masks),) = Loader(repeated, 8, seed=0, augment=Augment(hflip=True, **options))
+    steps = [1 if np.array_equal(one, mask) else -1 for one in masks]
+    assert set(steps) == {1, -1}
+    assert np.array_equal(masks, [mask[:, ::step] for step in steps])
+    assert np.array_equal(images.movedim(1, -1), [image[:, ::step] for step in steps])
