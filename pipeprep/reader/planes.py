@@ -16,10 +16,10 @@ class Meaning(NamedTuple):
 
     @classmethod
     def of(cls, stored: Stored) -> "Meaning":
-        """Later steps only pass the planes on, but one of them may be the first with a window."""
+        """Only the first step picks bands. Any step may stack channels or apply a window."""
         steps = stored.contents.steps
         window = next((step.window for step in steps if step.window), ())
-        return cls(steps[0].channels, steps[0].bands, window)
+        return cls(steps[-1].channels, steps[0].bands, window)
 
     def __str__(self) -> str:
         parts = [listed(self.channels or self.bands)] if self.channels or self.bands else []

@@ -115,6 +115,16 @@ def test_channels_in_another_order_are_refused():
         concat([first, second])
 
 
+def test_channels_stacked_from_a_resized_folder_keep_their_order():
+    for number, name in enumerate(("red", "blue")):
+        put(f"in/a_{name}.png", noise(8, 8, number).convert("L"))
+    pipeprep.resize("in", "small", size=8, quiet=True)
+    first = packed("small", "first.h5", channels="red,blue")
+    assert len(concat([first, packed("in", "same.h5", channels="red,blue")])) == 2
+    with pytest.raises(UsageError, match=r"\(blue, red\)"):
+        concat([first, packed("small", "other.h5", channels="blue,red")])
+
+
 @pytest.mark.parametrize("options", [{}, {"bands": "1,2,3"}])
 def test_other_windows_are_refused_also_after_a_resize(options):
     put("in/a.png", noise(8, 8))
