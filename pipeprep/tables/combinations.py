@@ -14,7 +14,9 @@ Parts = dict[str, frozenset[str]]  # of each distinct cell
 
 _GLEASON_SCORE = re.compile(r"[3-5] ?\+ ?[3-5]")  # 3+4 and 4+3 are two grades of cancer
 # These words qualify another, and are never a class of their own.
-_QUALIFIERS = frozenset("no non not very slightly with without".split())
+_QUALIFIERS = frozenset(
+    "no non not with without very slightly mildly moderately highly strongly partly mostly".split()
+)
 # A name shows itself by a capital at its start alone, by a number, or by a word that links others.
 _NAME = re.compile(r"^[A-Z][a-z]+\s+[a-z]|(^|\s)([0-9]+|of|the|in|on|to|or)(\s|$)")
 

@@ -108,6 +108,8 @@ def test_two_readings_stop_and_the_way_out_works(cells, line, way_out, targets):
         ["ski", "mask", "ski mask", *(f"{letter} shark" for letter in "abcdefghijkl")],
         ["golden retriever", "labrador retriever", "pug"],
         ["hot dog", "dog", "cat"],
+        ["cloudy", "partly cloudy", "mostly cloudy", "sunny"],
+        ["agree", "strongly agree", "disagree", "strongly disagree", "neutral"],
         ["collie", "border collie", "border terrier", "cairn terrier", "irish setter"],
         ["playing piano", "playing tennis", "playing chess", "playing golf", "tennis"],
         ["red car", "blue car", "red bus", "blue bus"],
