@@ -8,7 +8,7 @@ import numpy as np
 from pipeprep.build.sources import Sources, read_sample
 from pipeprep.build.worker import Task
 from pipeprep.files.listing import Listing
-from pipeprep.model.arrays import Array
+from pipeprep.model.arrays import Array, split_by
 from pipeprep.model.errors import BadImage
 
 # A batch is about this many bytes read and written: some 30 ms of work, and little memory.
@@ -23,7 +23,7 @@ def task_batches(
     costs = np.maximum(sources.sizes[rows] + row_bytes, BATCH_BYTES / most_rows)
     batch_of = np.cumsum(costs) // BATCH_BYTES
     listing = sources.images.listing
-    for batch in np.split(rows, np.flatnonzero(np.diff(batch_of)) + 1):
+    for batch in split_by(rows, batch_of):
         files = zip(*(catalog.files_of_rows(batch) for catalog in sources.catalogs), strict=True)
         outputs = [[k for k, wanted in enumerate(row) if wanted] for row in needs[batch].tolist()]
         tasks = list(map(Task, batch.tolist(), files, sources.sizes[batch].tolist(), outputs))

@@ -13,16 +13,6 @@ from pipeprep.model.arrays import Array
 _ALIGNMENT = 64
 _SPARE_BYTES = 400_000_000
 _OLDEST_TRIED = 16
-_KEPT_BYTES = 8_000_000
-
-
-def keep_freed_memory() -> None:
-    """Spare each sample's passing arrays from page faults, which can double the time of a crop.
-
-    glibc gives free memory back to the system once there is twice as much as the largest block that
-    has yet been freed. So this frees a large one, without ever touching it.
-    """
-    np.empty(_KEPT_BYTES, np.uint8)
 
 
 class Buffers:

@@ -24,7 +24,7 @@ from pipeprep.reader.arguments import (
     check_whole,
 )
 from pipeprep.reader.augment import Augmentation
-from pipeprep.reader.buffers import BatchBuffers, keep_freed_memory
+from pipeprep.reader.buffers import BatchBuffers
 from pipeprep.reader.cached_pixels import CachedPixels
 from pipeprep.reader.draws import Draw
 from pipeprep.reader.each import SampleFunction
@@ -38,6 +38,7 @@ from pipeprep.reader.scaling import Factors, Normalize, Scaler, Scaling
 from pipeprep.reader.stages import Stages
 from pipeprep.reader.store import Store, open
 from pipeprep.reader.transforming import WITHOUT_MASKS, is_albumentations
+from pipeprep.system.memory import reuse_large_blocks
 
 # Handing work to a thread costs about as much as copying this much. So smaller batches stay on the
 # caller's thread, unless the store is so large that the disk could keep them waiting.
@@ -45,6 +46,8 @@ HANDOVER_BYTES = 500_000
 _SOON_CACHED_BYTES = 1_000_000_000
 # The calls for a smaller sample are mostly Python, and threads would only queue for the GIL.
 _THREADED_SAMPLE_BYTES = 20_000
+# This spares a sample's passing arrays from page faults, which can double the time of a crop.
+_REUSED_BYTES = 8_000_000
 
 # A DataLoader's keywords that users type from habit.
 _FOR_WORKER_PROCESSES = {"num_workers", "pin_memory", "persistent_workers", "prefetch_factor"}
@@ -179,7 +182,7 @@ class Feed:
         return default_threads() if self.batch_bytes >= HANDOVER_BYTES else 0
 
     def _take_memory(self) -> None:
-        keep_freed_memory()
+        reuse_large_blocks(_REUSED_BYTES)
         self.pixels = self.store.pixels
         if self.cache == "ram":
             self.pixels = CachedPixels(self.pixels, self.store.rows)

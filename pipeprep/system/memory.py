@@ -52,13 +52,13 @@ def container_limits(root: Path) -> Iterator[int]:
 
 
 @cache
-def reuse_large_blocks() -> None:
+def reuse_large_blocks(size: int = 31 << 20) -> None:
     """Make glibc reuse image-sized blocks of memory, which is faster than mapping new ones.
 
     It reuses blocks up to the size of the largest that has been freed, if that was under 32 MiB.
     So allocate such a block, and drop it.
     """
-    np.empty(31 << 20, np.uint8)
+    np.empty(size, np.uint8)
 
 
 def _return_freed_memory() -> None:
