@@ -12,7 +12,7 @@ _PART = re.compile(
     r"([-_ ]*[0-9]+|[-_ ][a-z])"
 )
 _PATIENT_OR_STUDY = re.compile(
-    r"(?i)(.*[-_ ])?(patient|pat|subject|sub|case|study|series|scan|exam)[-_ ]?(id)?[-_ ]?[0-9]+"
+    r"(?i)(\S*[-_])?(patient|pat|subject|sub|case|study|series|scan|exam)[-_ ]?(id)?[-_ ]?[0-9]+"
     r"|[0-9]+(\.[0-9]+){4,}"  # a DICOM UID
 )
 # Grades and stages are numbered too, but there are few of them, and their numbers are short.

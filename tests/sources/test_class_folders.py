@@ -99,6 +99,7 @@ def test_folders_that_may_not_be_classes_stop_until_told(folders):
         ["valid", "invalid"],
         ["patient", "control"],
         ["suitcase1", "suitcase2"],
+        ["BMW Series 3", "BMW Series 5"],
         ["p0", "p1", "p2"],
         ["trains", "parts", "party"],
         ["train/steam", "train/diesel", "bus/school", "bus/city"],
