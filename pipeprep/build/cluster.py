@@ -5,7 +5,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, InvalidStateError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -85,7 +85,8 @@ def connected(
     """The cluster, once it has a worker and all of its workers have passed the inspection."""
     distributed = require("distributed", "dask", "--scheduler")
     label = urls.redacted(address)
-    logging.getLogger("distributed.client").addFilter(_is_worth_logging)
+    for logger in ("distributed.client", "tornado.application"):
+        logging.getLogger(logger).addFilter(_is_worth_logging)
     try:
         client = distributed.Client(address, timeout=_CONNECT_S)
     except (OSError, ValueError) as error:
@@ -107,8 +108,13 @@ def connected(
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """Closing a client whose scheduler has gone makes Dask log a traceback that says nothing."""
-    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+    """Dask logs two tracebacks that say nothing.
+
+    One comes from closing a client whose scheduler has gone. The other comes when a task ends just
+    as it is cancelled, which an error or a Ctrl-C does to all the tasks that are waiting.
+    """
+    harmless = asyncio.CancelledError, InvalidStateError
+    return not (record.exc_info and record.exc_info[0] in harmless)
 
 
 def _threads_once_ready(client: Any, label: str) -> int:

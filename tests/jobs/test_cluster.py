@@ -117,6 +117,23 @@ def test_code_that_cannot_reach_the_workers_stops_the_run(cluster, dataset):
         assert not list(Path().glob(f"*{store}*"))
 
 
+def test_a_result_that_comes_after_its_task_was_cancelled_prints_no_traceback(cluster, dataset):
+    """The first failure cancels the other tasks. Answering twice is as late as that, every time."""
+    address, add_workers = cluster
+    add_workers(1, cwd=Path.home())
+    put("nearby.py", "")
+    put("imports.py", "import nearby\ndef run(image):\n    return nearby and image")
+    put(
+        "site/sitecustomize.py",
+        "from concurrent.futures import Future\nonce = Future.set_exception\n"
+        "Future.set_exception = lambda *given: (once(*given), once(*given))",
+    )
+    options = ["--size", 8, "--transform", "imports:run", "--scheduler", address]
+    done = cli("pack", "images", "s.h5", *options, env=os.environ | {"PYTHONPATH": on_path("site")})
+    assert done.returncode == 2 and "a worker cannot load" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
 def test_a_scheduler_without_pipeprep(dataset):
     put("site/sitecustomize.py", "import sys; sys.modules['pipeprep'] = None")
     with dask_cluster(env=os.environ | {"PYTHONPATH": on_path("site")}) as (address, add_workers):
