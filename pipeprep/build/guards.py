@@ -1,7 +1,7 @@
 """What an update may not do without --overwrite: change the recipe, or lose anything."""
 
 from pipeprep.build.existing import Existing
-from pipeprep.model.arrays import checksum, locate, texts
+from pipeprep.model.arrays import Array, checksum, locate, texts
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import differences
@@ -28,14 +28,15 @@ def check_update(existing: Existing, new: Contents) -> None:
     if stored is None:
         return
     old = stored.contents
-    if existing.has_intact("ids") and (locate(old.labels.ids, new.labels.ids) < 0).all():
-        refuse_lost_rows(existing, new.labels)  # Any other difference would be beside the point.
+    lost = _lost_ids(existing, new.labels)
+    if len(lost) == len(old):  # Any other difference would be beside the point.
+        _refuse_losing(existing, lost)
     if (old.steps, old.schema) != (new.steps, new.schema):
         how = differences(old.steps, new.steps) or _field_differences(old, new)
         raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
     if old.labels.id_column and not new.labels.id_column:
         raise StoreError(f"{output.label} would lose its table, from --labels", advice=_OVERWRITE)
-    refuse_lost_rows(existing, new.labels)
+    _refuse_losing(existing, lost)
     if problem := _lost_folds(old, new) or _changed_target(old, new) or _moved_one_hot(old, new):
         raise StoreError(f"{output.label} would {problem}", advice=_OVERWRITE)
     if old.folds and old.labels.target is None and new.labels.target:
@@ -46,15 +47,25 @@ def check_update(existing: Existing, new: Contents) -> None:
 
 
 def refuse_lost_rows(existing: Existing, new: Labels) -> None:
+    _refuse_losing(existing, _lost_ids(existing, new))
+
+
+def _lost_ids(existing: Existing, new: Labels) -> Array:
+    """None are known where the existing ids are damaged."""
     if not (existing.contents and existing.has_intact("ids")):
-        return
+        return new.ids[:0]
     old_ids = existing.contents.labels.ids
-    if (lost := old_ids[locate(old_ids, new.ids) < 0]).size:
+    lost: Array = old_ids[locate(old_ids, new.ids) < 0]
+    return lost
+
+
+def _refuse_losing(existing: Existing, lost: Array) -> None:
+    if existing.contents and len(lost):
         noun = existing.output.format.row_noun
         raise StoreError(
             f"{existing.output.label} would lose {counted(len(lost), noun)}",
             [Fault(name, "is not the id of any usable input now") for name in texts(lost)],
-            _OTHER_IMAGES if len(lost) == len(old_ids) else _OVERWRITE,
+            _OTHER_IMAGES if len(lost) == len(existing.contents) else _OVERWRITE,
         )
 
 
