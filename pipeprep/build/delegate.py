@@ -64,7 +64,9 @@ class _Delivery(NamedTuple):
 
 def write_on_workers(plan: Plan) -> Written:
     """The outputs must be locked."""
-    written, work = Written.nothing(plan), work_for(plan)
+    written = Written.nothing(plan)
+    needs = written.needs()
+    work = work_for(plan, needs)
     if reason := _source_obstacle(plan):
         _say_why_not(plan, reason)
         return written
@@ -74,7 +76,7 @@ def write_on_workers(plan: Plan) -> Written:
         if reason := obstacle(cluster, inboxes):
             _say_why_not(plan, reason)
             return written
-        delivered = list(_deliveries(plan, cluster, work, written.needs(), inboxes))
+        delivered = list(_deliveries(plan, cluster, work, needs, inboxes))
     hashes = plan.hashes.copy()
     for rows, delivery in delivered:
         hashes[rows] = delivery.hashes

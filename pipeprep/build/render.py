@@ -20,7 +20,7 @@ _LONG_JOB_BYTES = 100_000_000
 
 def render(plan: Plan, needs: Array) -> Generator[Results, None, None]:
     """`needs` says which outputs want each planned row."""
-    job, images, work = plan.job, plan.sources.images, work_for(plan)
+    job, images, work = plan.job, plan.sources.images, work_for(plan, needs)
     if store := job.source_store:
         yield from refitted_batches(job, store, images.files[:, 0], work.requests, needs)
         return
@@ -32,9 +32,8 @@ def render(plan: Plan, needs: Array) -> Generator[Results, None, None]:
             yield held_to_record(batch, images)
 
 
-def work_for(plan: Plan) -> Work:
+def work_for(plan: Plan, needs: Array) -> Work:
     job, outputs = plan.job, plan.outputs
-    done = np.all([one.supply.present for one in outputs], axis=0)
     return replace(
         plan.dispatcher.plain_work,
         requests=[Request(one.steps, one.contents.schema, one.wants_signatures) for one in outputs],
@@ -42,7 +41,7 @@ def work_for(plan: Plan) -> Work:
         decoder=job.decoder,
         lenient=job.settings.lenient,
         skips_bad=job.settings.skip_bad,
-        is_long=bool(plan.sources.sizes[~done].sum() >= _LONG_JOB_BYTES),
+        is_long=bool(plan.sources.sizes[needs.any(axis=1)].sum() >= _LONG_JOB_BYTES),
     )
 
 
