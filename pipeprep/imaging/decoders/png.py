@@ -96,11 +96,10 @@ class Png(Raster):
 
     def load(self, eighths: int, gray: bool) -> Pixels:
         lines = self._filtered_lines()
-        # kornia-rs undoes the line filters in a third of Pillow's time, to the same pixels. But it
-        # holds the GIL, so it is kept off the threads that decode side by side.
-        by_kornia = threading.current_thread() is threading.main_thread() and self._is_ordinary(
-            lines
-        )
+        # kornia-rs undoes the line filters in under half of Pillow's time, to the same pixels. But
+        # it holds the GIL, so it is kept off the threads that decode side by side.
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        by_kornia = on_main_thread and self._is_ordinary(lines)
         data = self._simplified(lines)
         del lines  # `data` holds a copy, and the image may be large.
         if by_kornia:
