@@ -1,6 +1,7 @@
 """Pixels to a row's payload, and back."""
 
 import io
+import math
 import struct
 
 import numpy as np
@@ -64,6 +65,15 @@ def decode_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:
         from PIL.PngImagePlugin import PngImageFile
 
         out[:] = as_array(PngImageFile(io.BytesIO(payload)))
+
+
+def empty_for_jpeg(shape: tuple[int, ...]) -> Array:
+    """An array to decode into, for pixels that are used at once.
+
+    It starts at an odd address. libjpeg-turbo writes aligned lines past the processor's cache, and
+    fetching them back adds about a tenth to a decode and a crop.
+    """
+    return np.empty(math.prod(shape) + 1, np.uint8)[1:].reshape(shape)
 
 
 def decode_jpeg_into(

@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.imaging.codecs import JPEG_STRIP, decode_into, decode_jpeg_into, decode_mask_into
+from pipeprep.imaging.codecs import (
+    JPEG_STRIP,
+    decode_into,
+    decode_jpeg_into,
+    decode_mask_into,
+    empty_for_jpeg,
+)
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import MissingExtra, StoreError, UsageError
 from pipeprep.model.masks import MASK
@@ -124,7 +130,7 @@ class StoredPixels(PixelSource):
         for plan, payload in zip(plans, self._files.payloads(cells), strict=True):
             row, cell, height, width, shrink, stop, is_rough = plan
             shape = math.ceil((stop or height) / shrink), math.ceil(width / shrink)
-            pixels = np.empty((*shape, self.field.depth), self.dtype)
+            pixels = empty_for_jpeg((*shape, self.field.depth))
             try:
                 decode_jpeg_into(pixels, payload, shrink > 1, stop, bool(is_rough))
             except ValueError as error:
