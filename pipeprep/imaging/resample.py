@@ -31,8 +31,6 @@ else:
     RESIZER = "pillow"
 
 _CYKOOZ_FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
-# With fewer lines than this, a second call to the resizer costs more than it saves.
-_LEAST_LINES_APART = 100
 _per_thread = threading.local()
 
 
@@ -94,28 +92,19 @@ class _Cykooz:
             image = Image.new(pixels.mode, size[::-1])
             self._resizer.resize_pil(pixels, image, options)
             return as_array(image)
-        array = as_array(pixels)
-        source, kind = _image_data(array)
-        result = cykooz.ImageData(size[1], size[0], kind)
-        self._resizer.resize(source, result, options)
-        return np.ndarray((*size, array.shape[2]), array.dtype, result.get_buffer())
+        return self._resized(as_array(pixels), size, options)
 
     def planes(self, pixels: Array, box: Box, size: Size) -> Array:
-        (height, width), lines = size, len(pixels)
-        image, kind = _image_data(pixels)
-        if pixels.itemsize == 1 and _LEAST_LINES_APART < lines < height:
-            # It would resize down first, but across costs more, and here there are fewer lines.
-            left, top, right, bottom = box
-            image = self._resized(image, kind, (left, 0, right, lines), lines, width)
-            box = 0, top, width, bottom
-        image = self._resized(image, kind, box, height, width)
-        return np.ndarray((height, width, pixels.shape[2]), pixels.dtype, image.get_buffer())
-
-    def _resized(self, image: Any, kind: Any, box: Box, height: int, width: int) -> Any:
-        result = cykooz.ImageData(width, height, kind)
         self._bilinear.crop_box = _crop_box(box)
-        self._resizer.resize(image, result, self._bilinear)
-        return result
+        return self._resized(pixels, size, self._bilinear)
+
+    def _resized(self, pixels: Array, size: Size, options: Any) -> Array:
+        height, width, depth = pixels.shape
+        kind = _pixel_type(pixels.itemsize, depth)
+        source = cykooz.ImageData(width, height, kind, pixels.tobytes())
+        result = cykooz.ImageData(size[1], size[0], kind)
+        self._resizer.resize(source, result, options)
+        return np.ndarray((*size, depth), pixels.dtype, result.get_buffer())
 
 
 def _cykooz() -> _Cykooz:
@@ -123,13 +112,6 @@ def _cykooz() -> _Cykooz:
         _per_thread.cykooz = _Cykooz()
     own: _Cykooz = _per_thread.cykooz
     return own
-
-
-def _image_data(pixels: Array) -> tuple[Any, Any]:
-    """A copy for the resizer, and its type of pixel."""
-    height, width, depth = pixels.shape
-    kind = _pixel_type(pixels.itemsize, depth)
-    return cykooz.ImageData(width, height, kind, pixels.tobytes()), kind
 
 
 @lru_cache(maxsize=256)
