@@ -11,7 +11,9 @@ from pipeprep.model.arrays import Array
 
 # TensorFlow and JAX take an array as it is if it is aligned so, and copy it otherwise.
 _ALIGNMENT = 64
-_SPARE_BYTES = 400_000_000
+# The blocks that are kept for reuse: as many as fit in so many bytes, and however large they are,
+# enough for the batches that the threads and the caller hold at once.
+_SPARE_BYTES, _LEAST_KEPT = 400_000_000, 12
 _OLDEST_TRIED = 16
 
 
@@ -25,7 +27,7 @@ class Buffers:
     def __init__(self, size: int) -> None:
         self._size = size
         self._lent: deque[tuple[weakref.ref[Array], memoryview]] = deque(
-            maxlen=max(2, _SPARE_BYTES // (size + 1))
+            maxlen=max(_LEAST_KEPT, _SPARE_BYTES // (size + 1))
         )
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
