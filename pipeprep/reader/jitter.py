@@ -44,4 +44,6 @@ def _recolor(gain: float, lift: float, mix: Array | None, source: Array, result:
 
 def _blur(sigma: float, source: Array, result: Array) -> None:
     cv2 = opencv()
-    cv2.GaussianBlur(source, (0, 0), sigma, result, borderType=cv2.BORDER_REFLECT)
+    # This is faster than GaussianBlur on large images, but is not meant to work in place.
+    bell = cv2.getGaussianKernel(2 * round(3 * sigma) + 1, sigma, cv2.CV_32F)
+    cv2.sepFilter2D(source.copy(), -1, bell, bell, result, borderType=cv2.BORDER_REFLECT)
