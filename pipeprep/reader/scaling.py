@@ -51,7 +51,8 @@ class Scaler:
     """Applies factors on the processor, to arrays whose last axis is the channels."""
 
     def __init__(self, factors: Factors) -> None:
-        self._factors, self._shifts = factors, bool(factors.shift.any())
+        self._factors = factors
+        self._scales, self._shifts = bool((factors.scale != 1).any()), bool(factors.shift.any())
         self._scale, self._shift = (np.tile(values, _LINE_PIXELS) for values in factors)
 
     def write(self, out: Array, images: Array) -> None:
@@ -74,7 +75,8 @@ class Scaler:
             return
         floats = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
         floats[:] = lines
-        floats *= self._scale[:length]
+        if self._scales:
+            floats *= self._scale[:length]
         if self._shifts:
             floats += self._shift[:length]
         if floats is not out:

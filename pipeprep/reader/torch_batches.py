@@ -24,6 +24,8 @@ from pipeprep.reader.transforming import in_views, transformed
 from pipeprep.system.memory import physical_memory
 
 _UPLOAD_BYTES = 64_000_000
+# Floats on their way to another type are made so many at a time, to stay in the processor's cache.
+_CONVERTED_VALUES = 1_000_000
 # A cache that took more of a device's free memory would leave the model none.
 _CACHE_SHARE = 0.9
 
@@ -58,7 +60,7 @@ class TensorBatches:
         if self._resident is not None:
             tensors["rows"] = torch.from_numpy(batch.rows)
         elif self._on_cpu:
-            tensors["images"] = self._finished_here(batch, masks)
+            tensors["images"] = self._finished_here(batch, masks).movedim(-1, -3)
         else:
             tensors["images"] = self._to_send(batch, masks)
         if self.feed.mask_stages and masks is not None:
@@ -110,13 +112,20 @@ class TensorBatches:
         """In NumPy, as for Keras, so that the pixels are the very same."""
         feed, wanted = self.feed, self._values.scaled_dtype
         images = feed.images(batch, masks)
-        if feed.scaling.before:
-            images = feed.floats(images, np.dtype(np.float32))
-        tensor = torch.from_numpy(images)
-        if tensor.dtype != wanted:
-            memory = feed.buffers.take(images.shape, np.dtype(f"i{wanted.itemsize}"))
-            tensor = torch.from_numpy(memory).view(wanted).copy_(tensor)
-        return tensor.movedim(-1, -3)
+        if feed.scaling.before and wanted == torch.float32:
+            return torch.from_numpy(feed.floats(images, np.dtype(np.float32)))
+        if not feed.scaling.before and wanted == torch.from_numpy(images).dtype:
+            return torch.from_numpy(images)
+        # torch changes the type, as NumPy lacks bfloat16 and is slow to round to float16.
+        memory = feed.buffers.take(images.shape, np.dtype(f"i{wanted.itemsize}"))
+        tensor = torch.from_numpy(memory).view(wanted)
+        if not feed.scaling.before:
+            return tensor.copy_(torch.from_numpy(images))
+        step = max(1, _CONVERTED_VALUES // images[0].size)
+        for start in range(0, len(images), step):
+            floats = feed.floats(images[start : start + step], np.dtype(np.float32))
+            tensor[start : start + step] = torch.from_numpy(floats)
+        return tensor
 
     def _to_send(self, batch: Batch, masks: Array | None) -> torch.Tensor:
         feed, pinned = self.feed, self.stream is not None
