@@ -57,12 +57,12 @@ def _crop_into(out: Array, pixels: Array, box: Box, turn: int) -> None:
     if _suits_opencv(box, height, width):
         left, top, right, bottom = map(round, box)
         part, resize = pixels[top:bottom, left:right], opencv().resize
-        cropped = np.empty_like(out) if turn else out
-        apply_into(cropped, part, lambda source, result: resize(source, (width, height), result))
+        apply_into(out, part, lambda source, result: resize(source, (width, height), result))
+        if turn:
+            turn_into(out, out, turn)
     else:
         cropped = resample_planes(pixels, box, (height, width))
-    if cropped is not out:
-        turn_into(out, cropped, turn)
+        turn_into(out, cropped.astype(out.dtype, copy=False), turn)
 
 
 def _suits_opencv(box: Box, height: int, width: int) -> bool:

@@ -1,4 +1,8 @@
-"""Flips and quarter turns in NumPy, whose own loops are slow over the few channels of a pixel."""
+"""Flips and quarter turns. They only move values, so every way of doing them gives the same.
+
+OpenCV turns large samples, if it is installed. The rest is NumPy, whose own loops are slow over the
+few channels of a pixel.
+"""
 
 import math
 from functools import cache
@@ -9,15 +13,23 @@ import numpy as np
 from pipeprep.model.arrays import Array
 from pipeprep.reader.buffers import Buffers
 from pipeprep.reader.draws import FLIP_COLUMNS, FLIP_ROWS, SWAP_AXES
+from pipeprep.reader.opencv import has_opencv, opencv
 
 # Samples that turn alike are gathered this much at a time, to stay in the processor's cache.
 _GATHERED_BYTES = 800_000
 _LEAST_REUSED_BYTES = 128_000
 _SCRATCH = Buffers(_GATHERED_BYTES)
+# Smaller samples are quicker to turn together than with a call for each.
+_LEAST_OPENCV_BYTES = 40_000
+_OPENCV_FLIPS = {FLIP_ROWS: 0, FLIP_COLUMNS: 1, FLIP_ROWS | FLIP_COLUMNS: -1}
 
 
 def turn_each(images: Array, turns: Array) -> None:
     """Turn each of (B, H, W, C) images in place, taking together those that turn alike."""
+    if turns.any() and _suits_opencv(images[0]):
+        for index in turns.nonzero()[0].tolist():
+            _turn_with_opencv(images[index], images[index], int(turns[index]))
+        return
     step = max(1, _GATHERED_BYTES // max(1, images[:1].nbytes))
     for turn in set(turns.tolist()) - {0}:
         alike = (turns == turn).nonzero()[0]
@@ -28,20 +40,45 @@ def turn_each(images: Array, turns: Array) -> None:
 
 
 def turn_into(out: Array, image: Array, turn: int) -> None:
-    """Fill `out` with one image, turned. Both are (H, W, C), and `out` is contiguous."""
+    """Fill `out` with one image, turned. `out` is contiguous.
+
+    Both are (H, W, C) of one type, and they may be the same array.
+    """
     height, width, _ = image.shape
-    if turn == FLIP_COLUMNS and _is_three_bytes(image) and width % 8 == 0:
+    if not turn:
+        out[:] = image
+    elif _suits_opencv(image):
+        _turn_with_opencv(out, image, turn)
+    elif turn == FLIP_COLUMNS and _is_three_bytes(image) and width % 8 == 0:
         image = np.ascontiguousarray(image)
         _reverse_bytes(out.reshape(height, -1), image.reshape(height, -1))
         _swap_red_and_blue(out.reshape(-1))
     else:
-        out[:] = _turned(image[None], turn)[0] if turn else image
+        out[:] = _turned(image[None], turn)[0]
 
 
 def views_into(out: Array, images: Array) -> None:
     """Fill the (B, V, H, W, C) `out` with the first V turns of each image."""
     for turn in range(out.shape[1]):
-        out[:, turn] = _turned(images, turn)
+        if turn and _suits_opencv(images[0]):
+            for view, image in zip(out[:, turn], images, strict=True):
+                _turn_with_opencv(view, image, turn)
+        else:
+            out[:, turn] = _turned(images, turn)
+
+
+def _suits_opencv(image: Array) -> bool:
+    return image.nbytes >= _LEAST_OPENCV_BYTES and image.shape[2] <= 4 and has_opencv()
+
+
+def _turn_with_opencv(out: Array, image: Array, turn: int) -> None:
+    # It does not take every type, but it takes the signed integers of each width.
+    out, image = (array.view(f"i{array.itemsize}") for array in (out, image))
+    if turn & SWAP_AXES:
+        opencv().transpose(image, out)
+        image = out
+    if flips := turn & ~SWAP_AXES:
+        opencv().flip(image, _OPENCV_FLIPS[flips], out)
 
 
 def _turned(images: Array, turn: int) -> Array:

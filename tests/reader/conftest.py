@@ -1,5 +1,8 @@
+import sys
+
 import pytest
 
+from pipeprep.reader.opencv import has_opencv, opencv
 from tests.conftest import LAYOUTS
 from tests.drawing import draw_dataset, noise, put
 from tests.helpers import packed
@@ -43,3 +46,16 @@ def numbered(tmp_path_factory):
     for row in range(40):
         put(folder / "in" / f"{row:02}" / "0.png", noise(8, 8, row))
     return packed(folder / "in", folder / "numbered.h5").path
+
+
+@pytest.fixture
+def hide_opencv(monkeypatch):
+    """Call it, and from then on the install is a plain one."""
+
+    def hide():
+        monkeypatch.setitem(sys.modules, "cv2", None)
+        opencv.cache_clear()
+        has_opencv.cache_clear()
+
+    yield hide
+    has_opencv.cache_clear()

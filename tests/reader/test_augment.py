@@ -4,7 +4,6 @@ What was drawn is recovered from the pixels. A ramp's red and green say where ea
 """
 
 import colorsys
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 import pipeprep
 from pipeprep.reader.augment import Augment
-from pipeprep.reader.opencv import has_opencv, opencv
 from pipeprep.reader.torch import Loader
 from tests.helpers import psnr
 from tests.reader.samples import COLOURS, KINDS, VALUES, WARPS, on_255, read, smooth, store_of
@@ -256,17 +254,6 @@ def test_pillow_crops_alike_where_it_is_the_only_resizer(monkeypatch, kind):
     expected = on_255(read(store, size=24, augment=True))
     monkeypatch.setattr("pipeprep.imaging.resample.RESIZER", "pillow")
     assert np.abs(on_255(read(store, size=24, augment=True)) - expected).max() <= 2
-
-
-@pytest.fixture
-def hide_opencv(monkeypatch):
-    def hide():
-        monkeypatch.setitem(sys.modules, "cv2", None)
-        opencv.cache_clear()
-        has_opencv.cache_clear()
-
-    yield hide
-    has_opencv.cache_clear()
 
 
 @pytest.mark.parametrize("kind", KINDS)

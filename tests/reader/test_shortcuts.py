@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import simplejpeg
+import torch
 from PIL import Image
 
 import pipeprep
@@ -99,12 +100,38 @@ def test_only_a_random_crop_differs_from_that_of_a_full_decode_and_by_little(siz
 @pytest.mark.parametrize("size", [200, 203])
 @pytest.mark.parametrize("kind", ["colour", "rgba", "float16"])
 @pytest.mark.parametrize("stored", [150, 200, 260])
-def test_large_samples_are_turned_exactly(stored, kind, size):
+@pytest.mark.parametrize("with_opencv", [True, False])
+def test_large_samples_are_turned_exactly(hide_opencv, with_opencv, stored, kind, size):
+    if not with_opencv:
+        hide_opencv()
     view = store_of([smooth(stored, stored)], **KINDS[kind]).subset([0] * 50)
     (plain,) = read(view.subset([0]), size=size)
     turns = [np.rot90(image, k) for image in (plain, plain[:, ::-1]) for k in range(4)]
     found = read(view, size=size, augment="hflip rot90")
     assert {one.tobytes() for one in found} == {one.tobytes() for one in turns}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", [(203, 203), (190, 232)], ids=str)
+def test_turns_and_views_are_the_same_without_opencv(hide_opencv, shape, kind):
+    view = store_of([smooth(*shape, seed) for seed in range(2)], **KINDS[kind]).subset([0, 1] * 12)
+    augment, views = ("hflip rot90", "d4") if shape[0] == shape[1] else ("hflip vflip", "flips")
+    turned, viewed = read(view, augment=augment), read(view, views=views)
+    assert np.array_equal(viewed[:, 3], view[:][:, ::-1, ::-1])
+    hide_opencv()
+    assert np.array_equal(turned, read(view, augment=augment))
+    assert np.array_equal(viewed, read(view, views=views))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("normalize", [None, "imagenet"])
+def test_a_large_batch_of_another_type_is_that_of_float32_rounded(normalize, dtype):
+    view = store_of([smooth(200, 210, seed) for seed in range(3)]).subset([0, 1, 2] * 7)
+    found, floats = (
+        next(iter(Loader(view, 21, normalize=normalize, dtype=one)))[0]
+        for one in (dtype, torch.float32)
+    )
+    assert found.dtype == dtype and torch.equal(found, floats.to(dtype))
 
 
 def test_an_enlarged_crop_is_that_of_pillow():
@@ -115,7 +142,10 @@ def test_an_enlarged_crop_is_that_of_pillow():
 
 
 @pytest.mark.parametrize("options", [{}, {"crop": True, "scale": (1, 1), "ratio": (1, 1)}], ids=str)
-def test_images_too_large_to_gather_are_flipped_with_their_masks(options):
+@pytest.mark.parametrize("with_opencv", [True, False])
+def test_images_too_large_to_gather_are_flipped_with_their_masks(hide_opencv, with_opencv, options):
+    if not with_opencv:
+        hide_opencv()
     image = smooth(640, 640)
     mask = image[..., 0].astype(np.uint16) * 100
     put("in/a.png", Image.fromarray(image))
