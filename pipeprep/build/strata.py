@@ -10,13 +10,12 @@ import numpy as np
 
 from pipeprep.build.masks import kind as masks
 from pipeprep.build.reuse import Supply
-from pipeprep.imaging.codecs import decode_into
 from pipeprep.model.arrays import Array
 from pipeprep.model.labels import Labels
 from pipeprep.model.multi_hot import MultiHot
-from pipeprep.model.schema import Field, row_shapes
+from pipeprep.model.schema import Field
 from pipeprep.store.contents import Contents
-from pipeprep.store.payloads import read_payloads, runs_of
+from pipeprep.store.payloads import read_masks
 from pipeprep.tables.folds import strata_of
 
 # By kind of field, what gives the numbers of the classes in one row's values.
@@ -31,17 +30,13 @@ def rarest_classes(contents: Contents, supply: Supply) -> list[Array]:
 
 def _rarest(number: int, contents: Contents, supply: Supply) -> Array:
     field, entries = contents.schema[number], contents.index[:, number]
-    shapes, donor_of = row_shapes(field, entries), supply.donor_of[supply.present]
+    donor_of = supply.donor_of[supply.present]
     present = [np.zeros(0, np.int64)] * len(contents)
     for place, donor in enumerate(supply.donors):
         theirs = np.flatnonzero(donor_of == place)
-        for run in runs_of(entries["length"][theirs]):
-            payloads = read_payloads(donor.part_path, entries[theirs[run]])
-            for row, payload in zip(theirs[run].tolist(), payloads, strict=True):
-                if payload is not None:  # The commit reports a damaged one.
-                    values = np.empty(shapes[row], field.dtype)
-                    decode_into(values, payload, field.encoding)
-                    present[row] = _CLASSES_IN[field.kind](field, values)
+        # The commit reports a damaged one.
+        for position, values in read_masks(donor.part_path, field, entries[theirs]):
+            present[theirs[position]] = _CLASSES_IN[field.kind](field, values)
     indices = np.concatenate(present)
     sets = MultiHot(indices, np.cumsum([0, *map(len, present)]), int(indices.max(initial=0)) + 1)
     return np.asarray(Labels(contents.labels.ids, targets=sets).class_of_rows())

@@ -1,14 +1,16 @@
 """Reading payloads back from their files to check or copy them, in bounded memory."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from pipeprep.imaging.codecs import decode_mask_into
 from pipeprep.model.arrays import Array, split_by
+from pipeprep.model.schema import Field, row_shapes
 from pipeprep.system.progress import Advance
 
 # Small enough to be hashed while still in the processor's cache.
@@ -102,3 +104,17 @@ def read_payloads(part_path: Callable[[int], str | Path], entries: Array) -> lis
                 if xxh3_64_intdigest(payload) == checksum:
                     payloads[member] = payload
     return payloads
+
+
+def read_masks(
+    part_path: Callable[[int], str | Path], field: Field, entries: Array
+) -> Iterator[tuple[int, Array]]:
+    """The place in `entries` and the values of each mask, passing over any that is damaged."""
+    shapes = row_shapes(field, entries)
+    for run in runs_of(entries["length"]):
+        payloads = read_payloads(part_path, entries[run])
+        for place, payload in zip(run.tolist(), payloads, strict=True):
+            if payload is not None:
+                values = np.empty(shapes[place], field.dtype)
+                decode_mask_into(values, payload, field.encoding)
+                yield place, values

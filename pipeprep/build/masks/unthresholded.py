@@ -3,11 +3,9 @@
 import numpy as np
 
 from pipeprep.build.job import Output
-from pipeprep.imaging.codecs import decode_mask_into
 from pipeprep.model.masks import MaskRules, mask_field
-from pipeprep.model.schema import row_shapes
 from pipeprep.store.contents import Contents
-from pipeprep.store.payloads import read_payloads
+from pipeprep.store.payloads import read_masks
 
 _MASKS_LOOKED_AT = 32
 
@@ -23,10 +21,6 @@ def white_of_masks(output: Output, contents: Contents) -> int | None:
     number = contents.schema.index(field)
     stored = output.format.read(output.path)
     entries, found = stored.contents.index[:_MASKS_LOOKED_AT, number], {0}
-    payloads = read_payloads(stored.parts.__getitem__, entries)
-    for shape, payload in zip(row_shapes(field, entries), payloads, strict=True):
-        if payload is not None:
-            values = np.empty(shape, field.dtype)
-            decode_mask_into(values, payload, field.encoding)
-            found.update(np.flatnonzero(rules.pixel_counts(values)).tolist())
+    for _, values in read_masks(stored.parts.__getitem__, field, entries):
+        found.update(np.flatnonzero(rules.pixel_counts(values)).tolist())
     return max(found) if found in ({0, 255}, {0, 65535}) else None
