@@ -26,7 +26,7 @@ demo: $(RUN)/installed
 	$(PIPEPREP) pack demo/train demo/train.h5 --size 128 --labels demo/train.csv --folds 5
 	$(PIPEPREP) pack demo/train demo/train.npy --size 96 --labels demo/train.csv
 	$(PIPEPREP) pack demo/train_256 demo/train.tfrec --labels demo/train.csv
-	$(PIPEPREP) verify demo/train_256 demo/train.h5 demo/train.npy demo/train.tfrec
+	for made in train_256 train.h5 train.npy train.tfrec; do $(PIPEPREP) verify demo/$$made || exit; done
 	$(PIPEPREP) info demo/train.h5 --preview demo/preview.png
 	$(RUN)/bin/python -c "import pipeprep; s = pipeprep.open('demo/train.h5'); \
 	print('a batch:', s[:8].shape, s.dtype, [s.classes[t] for t in s.targets[:8]])"
