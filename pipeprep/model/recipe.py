@@ -164,4 +164,6 @@ def differences(old: Steps, new: Steps) -> str:
 def _shown(name: str, value: object) -> str:
     if isinstance(value, tuple) and value:
         return ("x" if name == "size" else ",").join(map(str, value))
+    if name == "size" and value is None:
+        return "the source's"
     return "none" if value in (None, ()) else str(value)

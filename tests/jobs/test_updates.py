@@ -56,6 +56,7 @@ def test_a_change_that_keeps_size_and_time_is_seen(path):
     ("change", "words"),
     [
         ({"size": 8}, "size 16x16 against 8x8"),
+        ({"size": None}, "size 16x16 against the source's"),
         ({"labels": "fewer.csv", "subset": True}, "would lose 1 row"),
         ({"labels": "renamed.csv"}, "class numbers"),
         ({"no_target": True}, "its target"),
