@@ -12,6 +12,7 @@ from pipeprep.model.wording import listed
 from pipeprep.tables import doubts
 from pipeprep.tables.cell_types import MISSING_NUMBERS
 from pipeprep.tables.doubts import Doubt
+from pipeprep.tables.folder_roles import is_split
 from pipeprep.tables.list_cells import classes_in, holds_numbers, quoted_items, separator_of
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
@@ -21,6 +22,11 @@ _LISTED_INTEGERS = re.compile(r"[0-9]{1,18}(\s+[0-9]{1,18})*|[0-9]{1,18}(\s*\|\s
 # A cell with a comma that must be one number: it has a sign, grouped thousands, a zero after the
 # comma, or the same digits on both sides. No list of classes has these.
 _ONE_NUMBER = re.compile(r".*[^0-9].*,.*|[0-9]+,0[0-9]+|([0-9]+),\1")
+# The names of columns that say where an image comes from or which split it is in.
+_BOOKKEEPING = re.compile(
+    r"(?i)(patient|subject|study|series|case|exam|scan|slide|lesion)[-_ ]?(id|(instance)?uid)"
+    r"|patient|split|k[-_]?fold|is[-_ ]?(train|val|valid|test)"
+)
 
 
 def choose_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
@@ -43,8 +49,14 @@ def choose_columns(table: Table, settings: TableSettings, like: Target | None) -
         return named
     not_targets = (FOLD, (settings.group or "").casefold())
     others = [name for name in table.columns if name.casefold() not in not_targets]
-    is_alone = len(others) == 1 and table.kinds.get(others[0]) is not CellKind.NESTED
-    return others if is_alone else []
+    return others if len(others) == 1 and _may_be_a_target(table, others[0]) else []
+
+
+def _may_be_a_target(table: Table, name: str) -> bool:
+    if table.kinds.get(name) is CellKind.NESTED or _BOOKKEEPING.fullmatch(name):
+        return False
+    cells = set(table.columns[name])
+    return len(cells) < 2 or not all(map(is_split, cells))
 
 
 def infer_type(table: Table, name: str) -> str:

@@ -19,6 +19,10 @@ from pipeprep.tables.readers.contract import CellKind, Sheet
 from pipeprep.tables.row_options import with_ids
 
 _NOT_CHOSEN = -3
+_JOINING_TABLES = (
+    " Tables are put side by side only if they have the same ids and no other column in common. "
+    "Otherwise their rows are added together."
+)
 _ID_NAME = re.compile(r"(?i)(image|img|file)?[ _]?(id|name|path)?")
 
 
@@ -79,7 +83,7 @@ def join(
     refuse(
         repeats[np.argsort(found[repeats], kind="stable")],
         "duplicate ids",
-        "Keep one row for each image.",
+        "Keep one row for each image." + (_JOINING_TABLES if len(table.sheets) > 1 else ""),
     )
     uses[excused[excused >= 0]] += 1
     lacking, unlisted = np.flatnonzero(found == NO_FILE), np.flatnonzero(uses == 0)

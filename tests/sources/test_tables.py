@@ -131,6 +131,43 @@ def test_several_files_make_one_table():
     np.testing.assert_array_equal(store.table["age"], [30, np.nan, np.nan])
 
 
+def test_tables_that_cannot_go_side_by_side_say_why():
+    first = put("1.csv", "id,label,age\na,x,30\nb,y,31\nc,x,32\n")
+    second = put("2.csv", "id,site,age\na,arm,30\nb,leg,31\nc,arm,32\n")
+    with pytest.raises(pipeprep.DataError, match=r"(?s)duplicate ids.*no other column in common"):
+        packed("in", size=8, labels=[first, second])
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("patient_id", "p1 p2 p1"),
+        ("PatientID", "7 8 7"),
+        ("StudyInstanceUID", "uid3 uid4 uid3"),
+        ("kfold", "0 1 2"),
+        ("is_valid", "False True False"),
+        ("split", "0 1 0"),
+        ("Usage", "Training Test Validation"),
+    ],
+)
+def test_a_lone_column_of_patients_or_splits_is_a_target_only_if_named(name, cells):
+    rows = [f"{image},{cell}\n" for image, cell in zip("abc", cells.split(), strict=True)]
+    text = f"id,{name}\n" + "".join(rows)
+    store = with_table(text)
+    assert store.targets is None and list(map(str, store.table[name])) == cells.split()
+    named = with_table(text, "named.h5", target=name)
+    assert [named.classes[number] for number in named.targets] == cells.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [("individual_id", "w1 w2 w1"), ("subject", "art maths art"), ("vehicle", "bus train bus")],
+)
+def test_any_other_lone_column_is_the_target(name, cells):
+    rows = [f"{image},{cell}\n" for image, cell in zip("abc", cells.split(), strict=True)]
+    assert with_table(f"id,{name}\n" + "".join(rows)).targets.tolist() == [0, 1, 0]
+
+
 def test_columns_are_typed_from_all_their_values():
     store = with_table(
         "id,count,code,late,huge,gappy\na,1,007,1,9007199254740993,1\nb,2,12,2,,\nc,-3,13,x,1,3\n"
