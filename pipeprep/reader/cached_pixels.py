@@ -35,6 +35,8 @@ class CachedPixels(PixelSource):
         return self._source.__reduce__()  # type: ignore[return-value]
 
     def other_field(self, name: str) -> PixelSource:
+        if name == self.field.name:
+            return self
         return self.other_fields.get(name) or self._source.other_field(name)
 
     def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:

@@ -63,6 +63,13 @@ def test_a_loaded_row_is_the_callers_own():
     assert loaded[0].any()
 
 
+def test_a_loaded_view_keeps_its_pixels_as_a_field():
+    store = packed("in", size=20, fit="shorter", encoding="jpeg")
+    loaded, expected = store.load(), store[2]
+    store.close()
+    assert np.array_equal(loaded.field("image")[2], expected)
+
+
 def test_info_and_bench():
     packed("in", size=20, fit="shorter", encoding="jpeg")
     report = pipeprep.info("s.h5", preview="sheet.png")
