@@ -63,7 +63,8 @@ class Values:
         if images.dtype == torch.int16:
             images = images.view(torch.uint16)
         if images.is_floating_point() and not self._stored.is_floating_point:
-            images = images.round_()  # The stages have made them fractions.
+            # The stages have made them fractions. With TF32 they can pass white, and would wrap.
+            images = images.round_().clamp_(0, torch.iinfo(self._stored).max)
         return images.to(self._dtype)
 
     def with_mean_and_std(self, result: Any) -> Any:
