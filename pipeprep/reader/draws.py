@@ -25,6 +25,8 @@ _QUARTER_TURNS = np.array(
 )
 LUMA = np.array([0.299, 0.587, 0.114])
 LEAST_ROUNDED_SIDE = 100
+# A warp looks at four pixels, so past this step it would alias, and the row is shrunk first.
+_LARGEST_WARP_STEP = 1.25
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -35,6 +37,7 @@ class Resampling(NamedTuple):
     warped: Array  # whether it is rotated, shifted, zoomed or sheared as well
     matrices: Array  # 2 x 3: box, turn and warp together, from (x, y, 1) in the output to the row
     steps: Array  # the row's pixels for each of the output's, down and across
+    warp_sizes: Array  # the height and width that the row is shrunk to before a warp, or its own
 
 
 class Framing(NamedTuple):
@@ -122,7 +125,9 @@ def draw_framing(augment: Augment, keys: Array, row_sizes: Array, size: Size) ->
     matrices[:, :, 2] += middles - matrices[:, :, :2].sum(axis=2) / 2
     steps = np.hypot(matrices[:, :, 0] / width, matrices[:, :, 1] / height)[:, ::-1] * row_sizes
     warped = (warps != np.eye(2, 3)).any(axis=(1, 2))
-    return Framing(turns, Resampling(boxes, warped, matrices, steps))
+    shrunk = np.ceil(row_sizes / np.maximum(steps, 1) - 1e-6).astype(np.int64)
+    warp_sizes = np.where(steps.max(axis=1, keepdims=True) > _LARGEST_WARP_STEP, shrunk, row_sizes)
+    return Framing(turns, Resampling(boxes, warped, matrices, steps, warp_sizes))
 
 
 def _turn_matrix(turn: int) -> Array:

@@ -13,8 +13,6 @@ from pipeprep.reader.opencv import apply_into, has_opencv, opencv
 from pipeprep.reader.pixel_source import Needs, PixelSource
 from pipeprep.reader.turning import turn_each, turn_into
 
-# A warp looks at four pixels, so past this step it would alias, and the row is shrunk first.
-LARGEST_WARP_STEP = 1.25
 _LARGE_SAMPLE_BYTES = 100_000
 
 
@@ -27,7 +25,7 @@ def frame_into(
         source.read_into(out, rows)
         turn_each(out, turns)
         return
-    boxes, warped, matrices, steps = resampling
+    boxes, warped, matrices, steps, warp_sizes = resampling
     row_sizes = source.sizes(rows)
     # A resize reads past its box by a step, or by a pixel where it enlarges.
     lines = np.where(warped, 1, boxes[:, 3]) * row_sizes[:, 0] + np.maximum(steps[:, 0], 1)
@@ -38,13 +36,10 @@ def frame_into(
     for index, (pixels, shrink) in enumerate(source.one_by_one(rows, needs)):
         height, width = sizes[index][0] / shrink, sizes[index][1] / shrink
         if warped[index]:
-            down, across = (steps[index] / shrink).tolist()
-            if max(down, across) > LARGEST_WARP_STEP:
-                size = math.ceil(height / max(1, down)), math.ceil(width / max(1, across))
-                pixels, (height, width) = resample_planes(pixels, (0, 0, width, height), size), size
-            _warp_into(
-                out[index], pixels, matrices[index].tolist(), (height, width), augment.border
-            )
+            size = tuple(warp_sizes[index].tolist())
+            if size != (height, width):
+                pixels = resample_planes(pixels, (0, 0, width, height), size)
+            _warp_into(out[index], pixels, matrices[index].tolist(), augment.border)
         else:
             left, top, right, bottom = boxes[index].tolist()
             box = left * width, top * height, right * width, bottom * height
@@ -78,15 +73,10 @@ def _suits_opencv(box: Box, height: int, width: int) -> bool:
     )
 
 
-def _warp_into(
-    out: Array, pixels: Array, matrix: list[list[float]], extent: tuple[float, float], border: str
-) -> None:
-    """`extent` is the height and width of the row within `pixels`."""
+def _warp_into(out: Array, pixels: Array, matrix: list[list[float]], border: str) -> None:
     cv2, (height, width, _) = opencv(), out.shape
     lines, margins = [], []
-    for (by_x, by_y, start), length, present in zip(
-        matrix, extent[::-1], pixels.shape[1::-1], strict=True
-    ):
+    for (by_x, by_y, start), length in zip(matrix, pixels.shape[1::-1], strict=True):
         # OpenCV counts in pixels, from the middle of the first.
         by_x, by_y = by_x * length / width, by_y * length / height
         start = start * length + (by_x + by_y - 1) / 2
@@ -95,7 +85,7 @@ def _warp_into(
         if border == "reflect":
             reach_x, reach_y = by_x * (width - 1), by_y * (height - 1)
             before = max(0, math.ceil(1 - start - min(0, reach_x) - min(0, reach_y)))
-            after = max(0, math.ceil(start + max(0, reach_x) + max(0, reach_y) + 2 - present))
+            after = max(0, math.ceil(start + max(0, reach_x) + max(0, reach_y) + 2 - length))
         lines.append((by_x, by_y, start + before))
         margins.append((before, after))
 

@@ -76,7 +76,7 @@ class MaskStages:
             self.pixels.read_into(out, rows)
             turn_each(out, turns)
             return
-        boxes, warped, matrices, _ = resampling
+        boxes, warped, matrices, _, _ = resampling
         sizes = self.pixels.sizes(rows)
         lines = _under_centres(boxes[:, 1::2], sizes[:, :1], out.shape[1])
         columns = _under_centres(boxes[:, ::2], sizes[:, 1:], out.shape[2])

@@ -53,7 +53,8 @@ class Stages:
                 + (f"has separate planes ({planes})" if planes else "is grey"),
                 advice="Leave those two out; brightness and contrast work on any channels.",
             )
-        self.resizes = self.size != store.pixels.field.size
+        self.row_size = store.pixels.field.size  # None where rows have their own shapes
+        self.resizes = self.size != self.row_size
         self.resamples = self.resizes or augment.crop or augment.warps
         self.is_random = bool(
             augment.turns or augment.crop or augment.warps or augment.jitters or self.each

@@ -29,6 +29,9 @@ SMALL_ROW_BYTES = 16_000
 # Below this side, a JPEG's scales round to the same sizes, and one cannot be asked for.
 _LEAST_SHRUNK_SIDE = 8
 _SHRINKS = np.array([1, 2, 4, 8])
+# The steps from which a JPEG is decoded at 1/2, 1/4 and 1/8. Those scales only average squares of
+# pixels, so the last two alias unless they leave the resize a part of the shrinking.
+_SHRINKING_STEPS = np.array([2, 5, 12])
 # From this step on, the resize smooths a JPEG's colours, and its decoder need not.
 _SMOOTHING_STEP = 1.3
 
@@ -118,8 +121,7 @@ class StoredPixels(PixelSource):
 
     def _needed_of_jpegs(self, rows: Array, needs: Needs) -> Iterator[Decoded]:
         cells, (heights, widths) = self._cells(rows), self.sizes(rows).T
-        # The smallest scale that still has a pixel for each of the output's.
-        shrinks = _SHRINKS[np.searchsorted(_SHRINKS[1:], needs.steps + 1e-9)]
+        shrinks = _SHRINKS[np.searchsorted(_SHRINKING_STEPS, needs.steps + 1e-9)]
         shrinks[np.maximum(heights, widths) < _LEAST_SHRUNK_SIDE] = 1
         rough = (needs.steps / shrinks >= _SMOOTHING_STEP) & (not needs.exact)
         # The last lines of a decode lack the colours from below, so two more are asked for.

@@ -8,9 +8,7 @@ import numpy as np
 
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array
-from pipeprep.model.geometry import Size
 from pipeprep.reader.draws import FLIP_COLUMNS, FLIP_ROWS, LUMA, SWAP_AXES, Draw, Framing, Jitter
-from pipeprep.reader.framing import LARGEST_WARP_STEP
 from pipeprep.reader.stages import Stages
 from pipeprep.reader.torch_ops import as_float, torch
 
@@ -19,7 +17,7 @@ _TURNS = {"swapped": SWAP_AXES, "upside down": FLIP_ROWS, "mirrored": FLIP_COLUM
 
 
 def device_arrays(draw: Draw, stages: Stages) -> dict[str, Array]:
-    arrays = _framing_arrays(draw.framing) if draw.framing else {}
+    arrays = _framing_arrays(draw.framing, stages) if draw.framing else {}
     if draw.jitter:
         arrays |= _jitter_arrays(draw.jitter, stages)
     return {
@@ -28,19 +26,44 @@ def device_arrays(draw: Draw, stages: Stages) -> dict[str, Array]:
     }
 
 
-def _framing_arrays(framing: Framing) -> dict[str, Array]:
+def _framing_arrays(framing: Framing, stages: Stages) -> dict[str, Array]:
+    """As on the processor: a crop is resized and turned, and a row is shrunk and then warped."""
     turns, resampling = framing
-    chosen = {name: np.flatnonzero(turns & turn) for name, turn in _TURNS.items()}
-    turning = {name: samples for name, samples in chosen.items() if len(samples)}
     if resampling is None:
-        return turning
-    boxes, warped, matrices, steps = resampling
-    shrinking = steps.max(axis=1) > np.where(warped, LARGEST_WARP_STEP, 1 + 1e-6)
-    if not shrinking.any():
+        return _turning_arrays(turns)
+    boxes, warped, matrices, steps, warp_sizes = resampling
+    row_size = np.array(stages.row_size)
+    shrinks = np.where(warped[:, None], warp_sizes != row_size, steps > 1 + 1e-6)
+    if not shrinks.any():  # A warp alone does not alias, and can crop and turn too.
         return {"matrices": matrices}
-    if not warped.any():
-        return turning | {"boxes": boxes}
-    return {"matrices": matrices, "steps": np.where(shrinking[:, None], steps, 1)}
+    sizes = np.where(warped[:, None], warp_sizes, stages.size)
+    boxes = np.where(warped[:, None], (0, 0, 1, 1), boxes)
+    arrays = _resizing_arrays(boxes, sizes, row_size) | _turning_arrays(np.where(warped, 0, turns))
+    if warped.any():
+        arrays["matrices"] = np.where(warped[:, None, None], matrices, np.eye(2, 3))
+        arrays["filled"] = sizes[:, ::-1].astype(float)
+    return arrays
+
+
+def _turning_arrays(turns: Array) -> dict[str, Array]:
+    chosen = {name: np.flatnonzero(turns & turn) for name, turn in _TURNS.items()}
+    return {name: samples for name, samples in chosen.items() if len(samples)}
+
+
+def _resizing_arrays(boxes: Array, sizes: Array, row_size: Array) -> dict[str, Array]:
+    """Where in its row each line and column of a resized sample lies.
+
+    The samples differ in size, so each fills the top left of a common frame. The rest of the frame
+    lies infinitely far away, and comes out as zeros.
+    """
+    starts, ends = boxes[:, [1, 0]] * row_size, boxes[:, [3, 2]] * row_size
+    steps = (ends - starts) / sizes
+    arrays = {"steps": steps}
+    for axis, name in enumerate(("lines", "columns")):
+        centres = np.arange(sizes[:, axis].max()) + 0.5
+        places = starts[:, axis, None] + steps[:, axis, None] * centres
+        arrays[name] = np.where(centres < sizes[:, axis, None], places, np.inf)
+    return arrays
 
 
 def _jitter_arrays(jitter: Jitter, stages: Stages) -> dict[str, Array]:
@@ -64,12 +87,12 @@ def _jitter_arrays(jitter: Jitter, stages: Stages) -> dict[str, Array]:
 def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor:
     """It may work in place, and may give floats on the scale of the stored values."""
     stored = "uint16" if images.dtype == torch.int16 else str(images.dtype).removeprefix("torch.")
-    if "boxes" in drawn:
-        images = _resized(as_float(images), drawn["boxes"], stages.size)
     if "steps" in drawn:
-        images = _smoothed(as_float(images), drawn["steps"])
+        down = _tents(drawn["lines"], drawn["steps"][:, 0], images.shape[1])
+        across = _tents(drawn["columns"], drawn["steps"][:, 1], images.shape[2])
+        images = _filtered(as_float(images), down, across)
     if "matrices" in drawn:
-        images = _warped(as_float(images), drawn["matrices"], stages)
+        images = _warped(as_float(images), drawn["matrices"], drawn.get("filled"), stages)
     for name, turn in _TURNS.items():
         if name in drawn:  # Only the samples concerned are read and written.
             images.index_copy_(0, drawn[name], _turned(images.index_select(0, drawn[name]), turn))
@@ -97,7 +120,7 @@ def _centres(count: int, like: torch.Tensor) -> torch.Tensor:
 
 def _filtered(images: torch.Tensor, down: torch.Tensor, across: torch.Tensor) -> torch.Tensor:
     """Weighted means of the lines and then of the columns. Weights are (B, output, input)."""
-    down, across = (weights / weights.sum(2, keepdim=True) for weights in (down, across))
+    down, across = (one / one.sum(2, keepdim=True).clamp(min=1e-6) for one in (down, across))
     lines = torch.einsum("byh,bhwc->bywc", down, images)
     return torch.einsum("bxw,bywc->byxc", across, lines).contiguous()
 
@@ -106,21 +129,6 @@ def _tents(places: torch.Tensor, steps: torch.Tensor, length: int) -> torch.Tens
     """The weights of a bilinear filter around each place, widened where it shrinks."""
     distances = (places[..., None] - _centres(length, places)).abs()
     return (1 - distances / steps.clamp(min=1)[:, None, None]).clamp(min=0)
-
-
-def _resized(images: torch.Tensor, boxes: torch.Tensor, size: Size) -> torch.Tensor:
-    weights = []
-    for edge, length, count in zip((1, 0), images.shape[1:3], size, strict=True):
-        steps = (boxes[:, edge + 2] - boxes[:, edge]) * length / count
-        places = boxes[:, edge, None] * length + steps[:, None] * _centres(count, images)
-        weights.append(_tents(places, steps, length))
-    return _filtered(images, *weights)
-
-
-def _smoothed(images: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
-    """Without the detail that a warp of these steps would alias."""
-    sides = enumerate(images.shape[1:3])
-    return _filtered(images, *(_tents(_centres(n, images), steps[:, k], n) for k, n in sides))
 
 
 def _blurred(images: torch.Tensor, sigmas: torch.Tensor) -> torch.Tensor:
@@ -134,16 +142,33 @@ def _blurred(images: torch.Tensor, sigmas: torch.Tensor) -> torch.Tensor:
     return _filtered(images, *weights)
 
 
-def _warped(images: torch.Tensor, matrices: torch.Tensor, stages: Stages) -> torch.Tensor:
+def _warped(
+    images: torch.Tensor, matrices: torch.Tensor, filled: torch.Tensor | None, stages: Stages
+) -> torch.Tensor:
+    """`filled` is the width and height of each sample, if they do not all fill the frame."""
     y, x = (_centres(side, images) / side for side in stages.size)
     by_x, by_y, start = (2 * matrices[:, None, None]).unbind(-1)
-    grid = (by_x * x[:, None] + start - 1) + by_y * y[:, None, None]
+    grid = (by_x * x[:, None] + start - 1) + by_y * y[:, None, None]  # The edges are -1 and 1.
     zeros = stages.augment.warps and stages.augment.border == "constant"
+    if filled is not None:
+        grid = _within_frame(grid, filled[:, None, None], images.shape[1:3], reflect=not zeros)
     padding = "zeros" if zeros else "reflection"
     sampled = torch.nn.functional.grid_sample(
         images.permute(0, 3, 1, 2), grid, padding_mode=padding, align_corners=False
     )
     return sampled.permute(0, 2, 3, 1).contiguous()
+
+
+def _within_frame(
+    grid: torch.Tensor, filled: torch.Tensor, frame: tuple[int, ...], reflect: bool
+) -> torch.Tensor:
+    """Places in each sample, as places in the frame whose top left it fills."""
+    pixels = (grid + 1) / 2 * filled
+    if reflect:  # `grid_sample` would reflect at the frame's edges, and not at the sample's.
+        pixels = filled - (pixels.remainder(2 * filled) - filled).abs()
+        pixels = torch.minimum(pixels, filled - 0.5)
+    x, y = pixels.unbind(-1)
+    return torch.stack([2 * x / frame[1] - 1, 2 * y / frame[0] - 1], -1)
 
 
 def _recolored(images: torch.Tensor, colors: torch.Tensor, white: int) -> torch.Tensor:

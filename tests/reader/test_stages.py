@@ -143,6 +143,42 @@ def test_a_device_applies_the_same_values(kind, size, device):  # noqa: F811
             assert found.shape == expected.shape and min(map(psnr, found, expected)) > 33
 
 
+SHRUNK = {
+    "centre": Augment(),
+    "crop": Augment(**GEOMETRY),
+    "reflected": Augment(rotate=45, shift=0.4, zoom=0.5),
+    "constant": Augment(crop=True, rotate=45, border="constant"),
+    "some warped": Augment(**GEOMETRY, shift=0.2, border="constant", p=0.5),
+}
+
+
+@pytest.mark.parametrize("augment", SHRUNK.values(), ids=SHRUNK)
+@pytest.mark.parametrize("size", [16, 50, 90])
+def test_a_device_shrinks_fine_detail_as_the_threads_do(augment, size, device):  # noqa: F811
+    image = np.random.default_rng(0).integers(256, size=(110, 131, 3), dtype=np.uint8)
+    view = store_of([image]).subset([0] * 16)
+    expected = read(view, size=size, augment=augment)
+    found = read(view, 8, size=size, augment=augment, cache="device", device=device)
+    assert min(map(psnr, found, expected)) > 45
+
+
+@pytest.mark.parametrize("augment", SHRUNK.values(), ids=SHRUNK)
+@pytest.mark.parametrize("size", [20, 32, 64, 128])
+def test_a_scaled_decode_agrees_with_a_cache_where_no_scale_divides_the_row(augment, size):
+    view = store_of([smooth(273, 329)], encoding="jpeg").subset([0] * 16)
+    found, expected = (read(view, size=size, augment=augment, cache=one) for one in (None, "ram"))
+    assert min(map(psnr, found, expected)) > 35
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_white_stays_white_where_a_device_multiplies_roughly(monkeypatch, dtype):
+    """As with TF32, which Lightning advises its users to switch on."""
+    einsum = torch.einsum
+    monkeypatch.setattr(torch, "einsum", lambda *arguments: einsum(*arguments) * 1.002)
+    store = store_of([np.full((40, 40, 3), 255, np.uint8)], dtype=dtype)
+    assert (read(store, size=15, cache="device") == np.iinfo(dtype).max).all()
+
+
 @pytest.mark.parametrize(
     "options",
     [
