@@ -14,17 +14,24 @@ def crops(bench: Bench) -> str:
     for encoding, stored, size in _CROPS:
         pixels = photo_store(bench, "raw.npy", stored)
         store = photo_store(bench, f"{encoding}.h5", stored)
-        theirs = _rate(bench, "ffcv", f"ffcv-{encoding}", "crop", pixels, size)
-        ours = {
-            adapter + note: _rate(bench, "dev", adapter, work, store, size)
+        contestants = {"FFCV": ("ffcv", f"ffcv-{encoding}", "crop", pixels)} | {
+            adapter + note: ("dev", adapter, work, store)
             for work, note in (("plain", ""), ("crop", ", with OpenCV"))
             for adapter in _ADAPTERS
         }
+        # They take turns, so that drift falls on all alike.
+        turns = [
+            [_rate(bench, *contestant, size) for contestant in contestants.values()]
+            for _ in range(bench.repeats)
+        ]
+        theirs, *ours = (
+            None if None in found else max(found) for found in zip(*turns, strict=True)
+        )
         job = f"{encoding} {stored}, crop to {size}"
-        rates[job] = {"FFCV": theirs, **ours}
-        rows.append(compared(job, theirs, list(ours.values())))
+        rates[job] = dict(zip(contestants, [theirs, *ours], strict=True))
+        rows.append(compared(job, theirs, ours))
     bench.save("crops", rates)
-    return table(["images/s, with a flip", "FFCV", *ours], rows)
+    return table(["images/s, with a flip", *contestants], rows)
 
 
 def recipe(bench: Bench) -> str:

@@ -1,6 +1,9 @@
 """What each of the readers' options costs, alone and all together, through each adapter."""
 
+import itertools
 import time
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 
@@ -10,7 +13,9 @@ from benchmarks.peers.recipes import FULL_RECIPE
 from benchmarks.reading import photo_store
 from pipeprep.reader.augment import Augment
 
-_BATCH, _SECONDS = 64, 0.3
+_BATCH, _SECONDS = 64, 0.5
+# By then a reader has made the memory that it reuses.
+_WARM_UP = 8
 # The rows that are packed, and how often a view repeats them so that an epoch outlasts the timing.
 _STORES = {32: (3000, 400), 224: (2000, 30), 512: (500, 30)}
 _KINDS = FULL_RECIPE | {"rot90": True, "shear": 10, "blur": 0.01}
@@ -31,6 +36,9 @@ def _cases(size: int) -> dict[str, dict[str, object]]:
         "nothing": {},
         **{name: {"augment": Augment(**{name: amount})} for name, amount in _KINDS.items()},
         "hflip, vflip": {"augment": "hflip vflip"},
+        "hflip, no OpenCV": {"augment": "hflip"},
+        "hflip, vflip, no OpenCV": {"augment": "hflip vflip"},
+        "rot90, no OpenCV": {"augment": "rot90"},
         **others,
         "weights": {"weights": "age"},
         "all together": together | {"augment": Augment(**_KINDS)},
@@ -50,13 +58,13 @@ def _rate(batches, warm_up: int) -> float:
     return count / (time.perf_counter() - started)
 
 
-def _writing_floats(images: np.ndarray):
-    """One thread, from bytes in RAM into floats that exist already."""
-    floats = np.empty((_BATCH, *images.shape[1:]), np.float32)
-    while True:
-        for start in range(0, len(images) - _BATCH + 1, _BATCH):
-            floats[:] = images[start : start + _BATCH]
-            yield floats
+def _writing_floats(images: np.ndarray, arrays: int):
+    """One thread, from bytes in RAM into so many arrays of floats in turn, which exist already."""
+    outputs = [np.empty((_BATCH, *images.shape[1:]), np.float32) for _ in range(arrays)]
+    starts = itertools.cycle(range(0, len(images) - _BATCH + 1, _BATCH))
+    for floats, start in zip(itertools.cycle(outputs), starts):
+        floats[:] = images[start : start + _BATCH]
+        yield floats
 
 
 def reading_options(bench: Bench) -> str:
@@ -67,14 +75,22 @@ def reading_options(bench: Bench) -> str:
     header, rates = [], {}
     for size, (count, copies) in _STORES.items():
         store = pipeprep.open(photo_store(bench, "raw.h5", size, count))
-        floats = _rate(_writing_floats(store[:]), 2)
+        floats = {
+            f"NumPy writing those floats, {words}": _rate(
+                _writing_floats(store[:], arrays), _WARM_UP
+            )
+            for arrays, words in ((1, "to one array"), (2, "to two in turn"))
+        }
         view = store.subset(np.tile(np.arange(len(store)), copies))
         for adapter in (Loader, Batches, tf_dataset):
             header.append(f"{adapter.__name__}, {size} px")
             for name, given in _cases(size).items():
-                warm_up = 4 * len(store) // _BATCH if name == "cache" else 4
-                batches = adapter(view, _BATCH, shuffle=True, seed=0, **given)
-                rates.setdefault(name, []).append(_rate(batches, warm_up))
-            rates.setdefault("NumPy writing those floats", []).append(floats)
+                warm_up = 4 * len(store) // _BATCH if name == "cache" else _WARM_UP
+                hidden = mock.patch("pipeprep.reader.turning.has_opencv", lambda: False)
+                with hidden if name.endswith("no OpenCV") else nullcontext():
+                    batches = adapter(view, _BATCH, shuffle=True, seed=0, **given)
+                    rates.setdefault(name, []).append(_rate(batches, warm_up))
+            for name, rate in floats.items():
+                rates.setdefault(name, []).append(rate)
     rows = [[name, *(f"{rate:,.0f}" for rate in line)] for name, line in rates.items()]
     return table(["images/s, raw", *header], rows)
