@@ -13,11 +13,11 @@ from benchmarks.peers.recipes import FULL_RECIPE
 from benchmarks.reading import photo_store
 from pipeprep.reader.augment import Augment
 
-_BATCH, _SECONDS = 64, 0.5
-# By then a reader has made the memory that it reuses.
-_WARM_UP = 8
+_BATCH, _WARM_UP = 64, 8
+# The best of a few spells counts, since one that touches fresh memory can be several times slower.
+_SPELLS, _SECONDS = 3, 0.25
 # The rows that are packed, and how often a view repeats them so that an epoch outlasts the timing.
-_STORES = {32: (3000, 400), 224: (2000, 30), 512: (500, 30)}
+_STORES = {32: (3000, 1500), 224: (2000, 100), 512: (500, 100)}
 _KINDS = FULL_RECIPE | {"rot90": True, "shear": 10, "blur": 0.01}
 
 
@@ -49,6 +49,10 @@ def _rate(batches, warm_up: int) -> float:
     running = iter(batches)
     for _ in range(warm_up):
         next(running)
+    return max(_spell(running) for _ in range(_SPELLS))
+
+
+def _spell(running) -> float:
     started, count = time.perf_counter(), 0
     # What was read ahead has been used up in warming, since the loop does nothing else.
     for _ in running:
