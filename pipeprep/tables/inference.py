@@ -12,7 +12,7 @@ from pipeprep.model.wording import listed
 from pipeprep.tables import doubts
 from pipeprep.tables.cell_types import MISSING_NUMBERS
 from pipeprep.tables.doubts import Doubt
-from pipeprep.tables.folder_roles import is_split
+from pipeprep.tables.folder_roles import splits_among
 from pipeprep.tables.list_cells import classes_in, holds_numbers, quoted_items, separator_of
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
@@ -22,10 +22,14 @@ _LISTED_INTEGERS = re.compile(r"[0-9]{1,18}(\s+[0-9]{1,18})*|[0-9]{1,18}(\s*\|\s
 # A cell with a comma that must be one number: it has a sign, grouped thousands, a zero after the
 # comma, or the same digits on both sides. No list of classes has these.
 _ONE_NUMBER = re.compile(r".*[^0-9].*,.*|[0-9]+,0[0-9]+|([0-9]+),\1")
-# The names of columns that say where an image comes from or which split it is in.
+# The names of columns that say where an image comes from or which split it is in, in small letters
+# and with nothing between their words.
+_NUMBERED = "(id|(instance)?uid|no|num|number|index)"
 _BOOKKEEPING = re.compile(
-    r"(?i)(patient|subject|study|series|case|exam|scan|slide|lesion)[-_ ]?(id|(instance)?uid)"
-    r"|patient|split|k[-_]?fold|is[-_ ]?(train|val|valid|test)"
+    rf"(patient|participant|study)({_NUMBERED}|name)?"
+    rf"|(subject|series|case|exam|scan|slide|lesion|sop){_NUMBERED}"
+    rf"|(cv|k|data|dataset)?(fold|split|partition)(s|{_NUMBERED})?"
+    r"|is(train|training|val|valid|validation|test)(image)?"
 )
 
 
@@ -53,10 +57,13 @@ def choose_columns(table: Table, settings: TableSettings, like: Target | None) -
 
 
 def _may_be_a_target(table: Table, name: str) -> bool:
-    if table.kinds.get(name) is CellKind.NESTED or _BOOKKEEPING.fullmatch(name):
-        return False
-    cells = set(table.columns[name])
-    return len(cells) < 2 or not all(map(is_split, cells))
+    cells = list(set(table.columns[name]) - {""})
+    are_splits = bool(cells) and splits_among(cells) == cells
+    return not (
+        table.kinds.get(name) is CellKind.NESTED
+        or _BOOKKEEPING.fullmatch(re.sub("[-_. ]", "", name.lower()))
+        or are_splits
+    )
 
 
 def infer_type(table: Table, name: str) -> str:

@@ -147,7 +147,12 @@ def test_tables_that_cannot_go_side_by_side_say_why():
         ("kfold", "0 1 2"),
         ("is_valid", "False True False"),
         ("split", "0 1 0"),
-        ("Usage", "Training Test Validation"),
+        ("Patient Number", "7 8 7"),
+        ("cv_fold", "0 1 2"),
+        ("partition", "0 1 2"),
+        ("is_training_image", "0 1 1"),
+        ("Usage", "Training PublicTest PrivateTest"),
+        ("set", "train train train"),
     ],
 )
 def test_a_lone_column_of_patients_or_splits_is_a_target_only_if_named(name, cells):
@@ -161,7 +166,13 @@ def test_a_lone_column_of_patients_or_splits_is_a_target_only_if_named(name, cel
 
 @pytest.mark.parametrize(
     ("name", "cells"),
-    [("individual_id", "w1 w2 w1"), ("subject", "art maths art"), ("vehicle", "bus train bus")],
+    [
+        ("patient_sex", "f m f"),
+        ("kind", "bullet_train steam_train bullet_train"),
+        ("individual_id", "w1 w2 w1"),
+        ("subject", "art maths art"),
+        ("vehicle", "bus train bus"),
+    ],
 )
 def test_any_other_lone_column_is_the_target(name, cells):
     rows = [f"{image},{cell}\n" for image, cell in zip("abc", cells.split(), strict=True)]
