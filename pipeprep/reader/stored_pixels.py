@@ -30,8 +30,10 @@ SMALL_ROW_BYTES = 16_000
 _LEAST_SHRUNK_SIDE = 8
 _SHRINKS = np.array([1, 2, 4, 8])
 # The steps from which a JPEG is decoded at 1/2, 1/4 and 1/8. Those scales only average squares of
-# pixels, so the last two alias unless they leave the resize a part of the shrinking.
-_SHRINKING_STEPS = np.array([2, 5, 12])
+# pixels, so they are close to a full decode only if the resize has some shrinking left to do.
+_SHRINKING_STEPS = np.array([2.25, 5, 12])
+# Random crops take half scale as soon as it covers them, since few leave the resize so little.
+_ROUGH_SHRINKING_STEPS = np.array([2, 5, 12])
 # From this step on, the resize smooths a JPEG's colours, and its decoder need not.
 _SMOOTHING_STEP = 1.3
 
@@ -121,7 +123,8 @@ class StoredPixels(PixelSource):
 
     def _needed_of_jpegs(self, rows: Array, needs: Needs) -> Iterator[Decoded]:
         cells, (heights, widths) = self._cells(rows), self.sizes(rows).T
-        shrinks = _SHRINKS[np.searchsorted(_SHRINKING_STEPS, needs.steps + 1e-9)]
+        least_steps = _SHRINKING_STEPS if needs.exact else _ROUGH_SHRINKING_STEPS
+        shrinks = _SHRINKS[np.searchsorted(least_steps, needs.steps + 1e-9)]
         shrinks[np.maximum(heights, widths) < _LEAST_SHRUNK_SIDE] = 1
         rough = (needs.steps / shrinks >= _SMOOTHING_STEP) & (not needs.exact)
         # The last lines of a decode lack the colours from below, so two more are asked for.

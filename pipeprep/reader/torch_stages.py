@@ -34,15 +34,20 @@ def _framing_arrays(framing: Framing, stages: Stages) -> dict[str, Array]:
     boxes, warped, matrices, steps, warp_sizes = resampling
     row_size = np.array(stages.row_size)
     shrinks = np.where(warped[:, None], warp_sizes != row_size, steps > 1 + 1e-6)
-    if not shrinks.any():  # A warp alone does not alias, and can crop and turn too.
+    # A warp can crop and turn too, but it aliases if it shrinks, and blends zeros into the edges.
+    if not shrinks.any() and (warped.all() or not _has_zero_border(stages)):
         return {"matrices": matrices}
     sizes = np.where(warped[:, None], warp_sizes, stages.size)
     boxes = np.where(warped[:, None], (0, 0, 1, 1), boxes)
     arrays = _resizing_arrays(boxes, sizes, row_size) | _turning_arrays(np.where(warped, 0, turns))
     if warped.any():
         arrays["matrices"] = np.where(warped[:, None, None], matrices, np.eye(2, 3))
-        arrays["filled"] = sizes[:, ::-1].astype(float)
+        arrays["filled"] = sizes.astype(float)
     return arrays
+
+
+def _has_zero_border(stages: Stages) -> bool:
+    return stages.augment.warps and stages.augment.border == "constant"
 
 
 def _turning_arrays(turns: Array) -> dict[str, Array]:
@@ -87,7 +92,7 @@ def _jitter_arrays(jitter: Jitter, stages: Stages) -> dict[str, Array]:
 def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor:
     """It may work in place, and may give floats on the scale of the stored values."""
     stored = "uint16" if images.dtype == torch.int16 else str(images.dtype).removeprefix("torch.")
-    if "steps" in drawn:
+    if "lines" in drawn:
         down = _tents(drawn["lines"], drawn["steps"][:, 0], images.shape[1])
         across = _tents(drawn["columns"], drawn["steps"][:, 1], images.shape[2])
         images = _filtered(as_float(images), down, across)
@@ -145,13 +150,14 @@ def _blurred(images: torch.Tensor, sigmas: torch.Tensor) -> torch.Tensor:
 def _warped(
     images: torch.Tensor, matrices: torch.Tensor, filled: torch.Tensor | None, stages: Stages
 ) -> torch.Tensor:
-    """`filled` is the width and height of each sample, if they do not all fill the frame."""
+    """`filled` is the height and width of each sample, if they do not all fill the frame."""
     y, x = (_centres(side, images) / side for side in stages.size)
     by_x, by_y, start = (2 * matrices[:, None, None]).unbind(-1)
     grid = (by_x * x[:, None] + start - 1) + by_y * y[:, None, None]  # The edges are -1 and 1.
-    zeros = stages.augment.warps and stages.augment.border == "constant"
+    zeros = _has_zero_border(stages)
     if filled is not None:
-        grid = _within_frame(grid, filled[:, None, None], images.shape[1:3], reflect=not zeros)
+        for axis in (0, 1):  # The grid has x first.
+            _place_in_frame(grid[..., 1 - axis], filled[:, axis], images.shape[1 + axis], not zeros)
     padding = "zeros" if zeros else "reflection"
     sampled = torch.nn.functional.grid_sample(
         images.permute(0, 3, 1, 2), grid, padding_mode=padding, align_corners=False
@@ -159,16 +165,14 @@ def _warped(
     return sampled.permute(0, 2, 3, 1).contiguous()
 
 
-def _within_frame(
-    grid: torch.Tensor, filled: torch.Tensor, frame: tuple[int, ...], reflect: bool
-) -> torch.Tensor:
-    """Places in each sample, as places in the frame whose top left it fills."""
-    pixels = (grid + 1) / 2 * filled
-    if reflect:  # `grid_sample` would reflect at the frame's edges, and not at the sample's.
-        pixels = filled - (pixels.remainder(2 * filled) - filled).abs()
-        pixels = torch.minimum(pixels, filled - 0.5)
-    x, y = pixels.unbind(-1)
-    return torch.stack([2 * x / frame[1] - 1, 2 * y / frame[0] - 1], -1)
+def _place_in_frame(places: torch.Tensor, filled: torch.Tensor, length: int, reflect: bool) -> None:
+    """Change places along each sample, in place, to those along the frame whose start it fills."""
+    filled = filled[:, None, None]
+    fractions = places.add_(1).div_(2)
+    if reflect:  # `grid_sample` would reflect at the frame's edge, and not at the sample's.
+        fractions.remainder_(2).sub_(1).abs_().neg_().add_(1)
+        fractions.clamp_(max=1 - 0.5 / filled)
+    fractions.mul_(2 * filled / length).sub_(1)
 
 
 def _recolored(images: torch.Tensor, colors: torch.Tensor, white: int) -> torch.Tensor:

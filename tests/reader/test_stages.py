@@ -170,6 +170,22 @@ def test_a_scaled_decode_agrees_with_a_cache_where_no_scale_divides_the_row(augm
     assert min(map(psnr, found, expected)) > 35
 
 
+@pytest.mark.parametrize("batch_size", [1, 32])
+def test_a_device_gives_no_border_to_a_sample_that_it_does_not_warp(batch_size, device):  # noqa: F811
+    view = store_of([np.full((8, 8, 3), 255, np.uint8)]).subset([0] * 32)
+    options = {"size": 60, "augment": Augment(rotate=30, p=0.5, border="constant")}
+    expected = read(view, **options)
+    found = read(view, batch_size, cache="device", device=device, **options)
+    unwarped = (expected == 255).all((1, 2, 3))
+    assert 8 < unwarped.sum() < 24 and (found[unwarped] == 255).all()
+
+
+def test_a_centre_crop_to_half_the_size_is_that_of_a_cache():
+    image = np.random.default_rng(0).integers(256, size=(128, 128, 3), dtype=np.uint8)
+    store = store_of([image], encoding="jpeg")
+    assert np.array_equal(read(store, size=64), read(store, size=64, cache="ram"))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_white_stays_white_where_a_device_multiplies_roughly(monkeypatch, dtype):
     """As with TF32, which Lightning advises its users to switch on."""
