@@ -31,6 +31,7 @@ _BOOKKEEPING = re.compile(
     rf"|(cv|k|data|dataset)?(fold|split|partition)(s|{_NUMBERED})?"
     r"|is(train|training|val|valid|validation|test)(image)?"
 )
+_MOST_SPLITS = 100  # This spares a column of a million numbers the search for names of splits.
 
 
 def choose_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
@@ -58,7 +59,7 @@ def choose_columns(table: Table, settings: TableSettings, like: Target | None) -
 
 def _may_be_a_target(table: Table, name: str) -> bool:
     cells = list(set(table.columns[name]) - {""})
-    are_splits = bool(cells) and splits_among(cells) == cells
+    are_splits = 0 < len(cells) <= _MOST_SPLITS and splits_among(cells) == cells
     return not (
         table.kinds.get(name) is CellKind.NESTED
         or _BOOKKEEPING.fullmatch(re.sub("[-_. ]", "", name.lower()))
