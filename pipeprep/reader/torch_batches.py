@@ -112,20 +112,23 @@ class TensorBatches:
         """In NumPy, as for Keras, so that the pixels are the very same."""
         feed, wanted = self.feed, self._values.scaled_dtype
         images = feed.images(batch, masks)
-        if feed.scaling.before and wanted == torch.float32:
-            return torch.from_numpy(feed.floats(images, np.dtype(np.float32)))
-        if not feed.scaling.before and wanted == torch.from_numpy(images).dtype:
-            return torch.from_numpy(images)
-        # torch changes the type, as NumPy lacks bfloat16 and is slow to round to float16.
-        memory = feed.buffers.take(images.shape, np.dtype(f"i{wanted.itemsize}"))
-        tensor = torch.from_numpy(memory).view(wanted)
         if not feed.scaling.before:
-            return tensor.copy_(torch.from_numpy(images))
-        step = max(1, _CONVERTED_VALUES // images[0].size)
+            tensor = torch.from_numpy(images)
+            return tensor if tensor.dtype == wanted else self._empty_like(images).copy_(tensor)
+        if wanted == torch.float32:
+            return torch.from_numpy(feed.floats(images, np.dtype(np.float32)))
+        # torch changes the type, as NumPy lacks bfloat16 and is slow to round to float16.
+        tensor, step = self._empty_like(images), max(1, _CONVERTED_VALUES // images[0].size)
         for start in range(0, len(images), step):
             floats = feed.floats(images[start : start + step], np.dtype(np.float32))
             tensor[start : start + step] = torch.from_numpy(floats)
         return tensor
+
+    def _empty_like(self, images: Array) -> torch.Tensor:
+        """A tensor of their shape and of the wanted type, in memory that is reused."""
+        wanted = self._values.scaled_dtype
+        memory = self.feed.buffers.take(images.shape, np.dtype(f"i{wanted.itemsize}"))
+        return torch.from_numpy(memory).view(wanted)
 
     def _to_send(self, batch: Batch, masks: Array | None) -> torch.Tensor:
         feed, pinned = self.feed, self.stream is not None
