@@ -33,7 +33,7 @@ _SHRINKS = np.array([1, 2, 4, 8])
 # pixels, so they are close to a full decode only if the resize has some shrinking left to do.
 _SHRINKING_STEPS = np.array([2.25, 5, 12])
 # Random crops take half scale as soon as it covers them, since few leave the resize so little.
-_ROUGH_SHRINKING_STEPS = np.array([2, 5, 12])
+_RANDOM_CROP_SHRINKING_STEPS = np.array([2, 5, 12])
 # From this step on, the resize smooths a JPEG's colours, and its decoder need not.
 _SMOOTHING_STEP = 1.3
 
@@ -123,7 +123,7 @@ class StoredPixels(PixelSource):
 
     def _needed_of_jpegs(self, rows: Array, needs: Needs) -> Iterator[Decoded]:
         cells, (heights, widths) = self._cells(rows), self.sizes(rows).T
-        least_steps = _SHRINKING_STEPS if needs.exact else _ROUGH_SHRINKING_STEPS
+        least_steps = _SHRINKING_STEPS if needs.exact else _RANDOM_CROP_SHRINKING_STEPS
         shrinks = _SHRINKS[np.searchsorted(least_steps, needs.steps + 1e-9)]
         shrinks[np.maximum(heights, widths) < _LEAST_SHRUNK_SIDE] = 1
         rough = (needs.steps / shrinks >= _SMOOTHING_STEP) & (not needs.exact)
