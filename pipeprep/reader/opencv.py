@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import MissingExtra
+from pipeprep.model.installing import install_command
 
 
 @cache
@@ -18,7 +19,7 @@ def opencv() -> Any:
     except ImportError as error:
         raise MissingExtra(
             f"rotate, shift, zoom, shear, the colour changes and blur need OpenCV ({error})",
-            advice="It is pipeprep's `augment` extra: pip install opencv-python-headless",
+            advice=f"It is pipeprep's `augment` extra: {install_command('opencv-python-headless')}",
         ) from None
 
 
