@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from pipeprep.model.errors import MissingExtra
+from pipeprep.model.installing import install_command
 
 _EXTRAS = {
     "dicom": ("pydicom", "imagecodecs"),
@@ -15,6 +16,5 @@ def require_extra(extra: str, purpose: str) -> None:
     """Imports nothing, as it may be a child process that uses the libraries."""
     if missing := [module for module in _EXTRAS[extra] if not find_spec(module)]:
         raise MissingExtra(
-            f"{purpose} needs pipeprep's `{extra}` extra: "
-            f"pip install {' '.join(missing).replace('_', '-')}"
+            f"{purpose} needs pipeprep's `{extra}` extra: {install_command(*missing)}"
         )
