@@ -14,6 +14,7 @@ from pipeprep.build import guards
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.provisional import ProvisionalFolds
 from pipeprep.build.reuse import Supply
+from pipeprep.build.row_checks import check_rows
 from pipeprep.build.signatures import gather_signatures
 from pipeprep.build.strata import rarest_classes, stratified_by
 from pipeprep.build.write import Written, WrittenOutput
@@ -25,7 +26,7 @@ from pipeprep.model.wording import counted, listed
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.manifest import same_to_a_reader
-from pipeprep.tables.folds import draw_folds, settle_folds
+from pipeprep.tables.folds import UNASSIGNED, draw_folds, settle_folds
 from pipeprep.tables.groups import equal_pairs
 from pipeprep.tables.near_duplicates import near_pairs
 
@@ -56,8 +57,7 @@ def settle(plan: Plan, written: Written) -> list[Settled]:
         for planned, own in zip(plan.outputs, written.outputs, strict=True)
     ]
     for one in outputs:
-        for number, kind in enumerate(plan.sources.kinds, -len(plan.sources.kinds)):
-            kind.check(one.contents.index[:, number], one.contents.labels)
+        check_rows(plan, one.plan, one.contents, one.supply)
     final_folds = {
         provisional: _final_folds(plan, provisional, outputs)
         for provisional in dict.fromkeys(planned.folds for planned in plan.outputs)
@@ -110,7 +110,8 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
     if own.faults and not plan.job.settings.overwrite:
         guards.refuse_lost_rows(planned.existing, contents.labels)
     if planned.folds and planned.wants_signatures:
-        needed = own.decoded > 0 or planned.folds.has_new(rows)
+        has_only_old_rows = planned.is_whole and not supply.donor_of[rows].any()
+        needed = planned.folds.has_new(rows) or not has_only_old_rows
         signatures = gather_signatures(planned.existing, contents, supply, needed)
         contents = replace(contents, signatures=signatures)
     return Settled(planned, rows, contents, supply, planned.layout, own.decoded)
@@ -132,7 +133,7 @@ def _libraries(planned: OutputPlan, supply: Supply, index: Array) -> dict[str, s
 
 
 def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Settled]) -> Array:
-    """A fold for every planned row; a skipped one keeps its provisional fold."""
+    """A fold for every planned row, even a skipped one."""
     outputs = [one for one in outputs if one.plan.folds is provisional]
     made = np.zeros(len(plan.sources), bool)
     for one in outputs:
@@ -155,6 +156,11 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
             drawn = draw_folds(labels, groups, spec, kept)
     pairs = position[np.concatenate(copies)], position[np.concatenate(look_alikes)]
     folds = provisional.folds.copy()
+    if not made.all():
+        # A skipped row keeps a place in the shards of its fold. So that fold must not depend on
+        # which sizes an interrupted run had finished.
+        none_kept = np.full(len(made), UNASSIGNED)
+        folds = draw_folds(plan.sources.images.labels, provisional.groups, spec, none_kept)
     folds[rows] = settle_folds(labels, groups, spec, kept, drawn, *pairs)
     return folds
 
