@@ -154,8 +154,18 @@ def _encode_png(pixels: Array, is_mask: bool) -> bytes:
     else:
         filtered = _average_filtered(rows, depth * pixels.itemsize)
     header = chunk(b"IHDR", _png_header(height, width, depth, pixels.itemsize))
-    lines = chunk(b"IDAT", zlib.compress(filtered.tobytes(), 1))
+    lines = chunk(b"IDAT", *_deflated(filtered.tobytes()))
     return b"".join([SIGNATURE, *header, *lines, *chunk(b"IEND")])
+
+
+def _deflated(data: bytes) -> list[bytes]:
+    """The first byte gets a block of its own, so that the same data always gives the same bytes.
+
+    When ISA-L starts on a longer block, it hashes a leftover address in place of the third byte.
+    """
+    stream = zlib.compressobj(1)
+    first = stream.compress(data[:1]) + stream.flush(zlib.Z_SYNC_FLUSH)
+    return [first, stream.compress(memoryview(data)[1:]), stream.flush()]
 
 
 def _average_filtered(rows: Array, pixel_bytes: int) -> Array:

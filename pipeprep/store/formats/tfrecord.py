@@ -57,8 +57,8 @@ class TFRecord(PackedFormat):
             with suppress(OSError):
                 entry.chmod(entry.stat().st_mode | stat.S_IWUSR)
         for shard in parts.glob("*.tfrec"):
-            number = int(shard.name.removeprefix(path.stem).partition("-")[0])
-            disk.rename(shard, parts / str(number))
+            number, _count = re.findall("[0-9]+", shard.name)[-2:]
+            disk.rename(shard, parts / str(int(number)))
         for file in [*parts.glob("index/*"), parts / MANIFEST]:
             file.unlink(missing_ok=True)
 
