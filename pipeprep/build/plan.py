@@ -14,6 +14,7 @@ from pipeprep.build.job import Job, Output
 from pipeprep.build.probe import Probe
 from pipeprep.build.provisional import ProvisionalFolds, fold_notes, provisional_folds
 from pipeprep.build.repack.labels import carried_facts
+from pipeprep.build.repack.made_from import record_of, without_stale_rows
 from pipeprep.build.repack.rows import with_source
 from pipeprep.build.repack.steps import other_fields
 from pipeprep.build.reuse import Donor, Supply, find_donors, find_supply
@@ -142,7 +143,8 @@ def _known_hashes(job: Job, sources: Sources, existing: list[Existing]) -> Array
 def _completed(outline: _Outline, job: Job, sources: Sources, hashes: Array) -> OutputPlan:
     contents, donors, ids = outline.contents, outline.donors, sources.ids
     if store := job.source_store:
-        places = sources.places
+        places, old = sources.places, outline.existing.contents
+        donors = [without_stale_rows(one, store.contents, sources, old, contents) for one in donors]
         if not outline.steps:  # Its rows can be copied as they are.
             donors = with_source(donors, store, places, ids)
         # What a source store holds has been accepted already.
@@ -159,7 +161,8 @@ def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Pr
     size = recipe.size or (job.like and job.like.schema[0].size) or probe.common_size(chain.steps)
     image = Field.of_image(recipe, size)
     schema = job.format.image_fields(image, recipe)
-    kept = old.contents.schema if old.contents and not job.settings.overwrite else ()
+    updated = None if job.settings.overwrite else old.contents
+    kept = updated.schema if updated else ()
     for kind in sources.kinds:
         before = next((field for field in kept if field.kind == kind.name), None)
         schema += (kind.field(image, job.format.encodings, before),)
@@ -180,6 +183,8 @@ def _contents(job: Job, sources: Sources, old: Existing, chain: Chain, probe: Pr
     )
     if store := job.source_store:
         contents = _from_store(contents, job, store.contents, sources.places, chain)
+        record = record_of(store.contents, sources, updated) if chain.todo else {}
+        contents = replace(contents, made_from=store.contents.made_from | record)
     runs_transform = any(step.transform for step in chain.todo)
     if job.transform and runs_transform and mask_field(contents.schema):
         job.transform.check_takes_mask()

@@ -70,7 +70,7 @@ def source_changes(
 
 
 def _store_changes(contents: Contents, source: StoreRows) -> list[Fault]:
-    """Compare the hashes of the rows' originals and, for rows that were copied, their checksums."""
+    """Compare the hashes of the rows' originals and the checksums of the source's payloads."""
     theirs, (_, samples) = source.contents, source.samples()
     kinds = [[field.name for field in one.schema] for one in (contents, theirs)]
     if contents.steps[: len(theirs.steps)] != theirs.steps or kinds[0] != kinds[1]:
@@ -81,6 +81,8 @@ def _store_changes(contents: Contents, source: StoreRows) -> list[Fault]:
     differs = index["source"] != contents.index["source"]
     if contents.steps == theirs.steps:
         differs |= index["checksum"] != contents.index["checksum"]
+    elif (made_from := contents.made_from.get(len(theirs.steps))) is not None:
+        differs[:, 0] |= ~np.isin(theirs.row_digests()[np.maximum(found, 0)], made_from)
     differs |= source.stored.format.damaged(source.stored)[source.places[np.maximum(found, 0)]]
     changes = _changed_or_removed(ids, differs.any(axis=1) | (found < 0), found)
     skipped = {fault.name for fault in contents.skipped}

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeprep.files import urls
 from pipeprep.files.listing import Listing, Samples, group_samples
-from pipeprep.files.tree import UNKNOWN, File, Tree
+from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array, locate, text_array, texts
 from pipeprep.model.errors import StoreError
@@ -49,8 +49,9 @@ class StoreRows(Tree):
 
     def walk(self) -> Iterator[tuple[File, int]]:
         sizes = self.contents.index["length"].sum(axis=1).tolist()
+        tokens = self.contents.row_digests().tolist()
         for row, name in enumerate(texts(self.contents.labels.ids)):
-            yield File(name, sizes[row], row), UNKNOWN
+            yield File(name, sizes[row], row), tokens[row]
 
     def read(self, file: File, most: int | None = None) -> bytes:
         (payload,) = read_payloads(self.stored.parts.__getitem__, self.contents.rows[[file.place]])

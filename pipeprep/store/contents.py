@@ -49,6 +49,8 @@ class Contents:
     # report as additions.
     left_out: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     signatures: Array | None = None  # of each image, where near-duplicates were looked for
+    # For each store that the rows were made from, by its number of steps: its `row_digests`.
+    made_from: dict[int, Array] = field(default_factory=dict)
     folds: dict[str, Any] | None = None  # how pipeprep drew the fold column, if it did
     shards: int | None = None  # as asked for
     options: dict[str, Any] = field(default_factory=dict)  # about how the inputs were read
@@ -81,6 +83,11 @@ class Contents:
         return image + sum(
             math.prod(one.size or (height, width)) * one.pixel_bytes for one in others
         )
+
+    def row_digests(self) -> Array:
+        """For each row, a number that changes with its id and with any of its payloads."""
+        found: Array = digests(self.labels.ids.tolist()) + self.index["checksum"].sum(axis=1)
+        return found
 
     def identity(self) -> Identity:
         labels = self.labels

@@ -22,6 +22,7 @@ REPAIR = "Run the same `pipeprep pack` again to repair it."
 COLUMN_PREFIX = "labels/"
 # Rows of different lengths lie end to end in the array `x`, and `starts/x` says where each begins.
 STARTS_PREFIX = "starts/"
+MADE_FROM_PREFIX = "made_from/"
 _RECORD_TYPES = {"index": INDEX_ENTRY, "row": format_1.ROW}
 _PLAIN_TYPES = re.compile(r"<[iu]8|<f[48]|\|u1|\|S[1-9][0-9]{0,8}")
 
@@ -30,6 +31,7 @@ def arrays_of(contents: Contents) -> dict[str, Array]:
     arrays = {"rows": contents.index, "left_out": contents.left_out}
     if contents.signatures is not None:
         arrays["signatures"] = contents.signatures
+    arrays |= {f"{MADE_FROM_PREFIX}{steps}": rows for steps, rows in contents.made_from.items()}
     return arrays | label_arrays(contents.labels)
 
 
@@ -123,6 +125,11 @@ def contents_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Content
         skipped=[Fault(str(name), str(cause)) for name, cause in manifest["skipped"]],
         left_out=arrays["left_out"],
         signatures=signatures,
+        made_from={
+            int(name.removeprefix(MADE_FROM_PREFIX)): rows
+            for name, rows in arrays.items()
+            if name.startswith(MADE_FROM_PREFIX)
+        },
         folds=manifest["folds"] and dict(manifest["folds"]),
         shards=manifest["shards"],
         options=dict(manifest["options"]),

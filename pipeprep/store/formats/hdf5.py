@@ -18,10 +18,10 @@ from pipeprep.model.schema import IMAGE, Field, row_shapes
 from pipeprep.model.sealed import seal
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.single_file import SingleFile, Tail
-from pipeprep.store.manifest import COLUMN_PREFIX, arrays_of, manifest_of
+from pipeprep.store.manifest import COLUMN_PREFIX, MADE_FROM_PREFIX, arrays_of, manifest_of
 
 _USER_BLOCK_BYTES = 512
-_OUR_OWN_ARRAYS = ("rows", "left_out", "signatures")
+_OUR_OWN_ARRAYS = ("rows", "left_out", "signatures", MADE_FROM_PREFIX)
 _UNEXPECTED = "this h5py lays files out in an unexpected way; try another version"
 
 
@@ -118,7 +118,7 @@ def _add(h5: Any, path: str, array: Array) -> int:
 
 
 def _path(name: str) -> str:
-    if name in _OUR_OWN_ARRAYS:
+    if name.startswith(_OUR_OWN_ARRAYS):
         return f"pipeprep/{name}"
     group, prefix, column = name.partition(COLUMN_PREFIX)
     # A slash would make a group, and a lone dot names the group itself.
