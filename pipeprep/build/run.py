@@ -19,9 +19,9 @@ def run(job: Job) -> BuildReport:
     started = time.perf_counter()
     with disk.writing(job.template), ExitStack() as stack:
         if job.decoder and job.decoder.run:
-            from pipeprep.imaging.isolation import stop_idle
+            from pipeprep.imaging.isolation import stop_children
 
-            stack.callback(stop_idle, job.decoder.run)
+            stack.callback(stop_children, job.decoder.run)
         locks = Locks(job, stack)
         if any(output.workspace.exists() or not output.path.exists() for output in job.outputs):
             # A folder that cannot be written is reported once there is something to write.

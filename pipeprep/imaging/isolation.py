@@ -3,11 +3,15 @@
 A thread borrows a child for one sample, and waits while the child works. So the job's own threads
 still take turns for memory, the same code serves a Dask worker, and a crash costs one file.
 Children are started when none is free, and end by themselves once they have been idle for a while.
+
+A decoder that is stuck may hold the GIL, so whatever ends its child must work without Python.
 """
 
 import atexit
+import faulthandler
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -17,41 +21,49 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from pipeprep.model.errors import BadImage, DataError
+from pipeprep.model import limits
+from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.system.memory import reuse_large_blocks
 
 _IDLE_S = 20
 _WATCH_S = 0.5
 _PIPE_BYTES = 1 << 18
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve(%d, %d)"
+_LIMIT_VARIABLE = "PIPEPREP_DECODE_SECONDS"
 _CREATE, _CALL, _DROP = range(3)
 _GONE = (EOFError, OSError, pickle.UnpicklingError)
 _SIGKILL = 9
 
 
 class _Child:
-    def __init__(self, runs_user_code: bool) -> None:
+    def __init__(self, user_code: str) -> None:
+        self.user_code, self.limit_s, self.was_stopped = user_code, _limit_s(), False
+        lifeline, held_end = os.pipe()
+        self._lifeline = open(held_end, "wb")  # noqa: SIM115
+        start = _START % (self.limit_s, lifeline)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(os.path.abspath, sys.path)],
+            [sys.executable, "-c", start, *map(os.path.abspath, sys.path)],
+            pass_fds=[lifeline] if sys.platform == "linux" else [],
             # On Windows, an idle child would keep the working folder from being removed.
-            cwd=None if runs_user_code else sys.prefix,
+            cwd=None if user_code else sys.prefix,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # Libraries print remarks that name no file, and that may quote a patient's record.
-            stderr=None if runs_user_code else subprocess.DEVNULL,
+            stderr=None if user_code else subprocess.DEVNULL,
             env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
             pipesize=_PIPE_BYTES,
             # Ctrl-C is the parent's to handle.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
+        os.close(lifeline)
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
         _started[os.getpid()].add(self)
         try:
             self.receive()
         except _GONE:
-            raise DataError(f"a decoding process did not start (status {self.stop()})") from None
+            raise DataError(f"a decoding process did not start (status {self.close()})") from None
 
     def send(self, *request: object) -> None:
         pickle.dump(request, self._requests, pickle.HIGHEST_PROTOCOL)
@@ -64,17 +76,29 @@ class _Child:
         return self._process.poll() is not None
 
     def stop(self) -> int:
-        """Returns its exit status."""
+        """End it, and any program that its decoder started. Returns its exit status."""
         _started[os.getpid()].discard(self)
+        if sys.platform != "win32" and not self.was_stopped:
+            with suppress(OSError):
+                os.killpg(self._process.pid, _SIGKILL)
+        self.was_stopped = True
         self._process.kill()
         return self._process.wait()
 
     def close(self) -> int:
         status = self.stop()
         self._replies.close()
+        self._lifeline.close()
         with suppress(OSError):
             self._requests.close()
         return status
+
+
+def _limit_s() -> int:
+    given = os.environ.get(_LIMIT_VARIABLE) or str(limits.DECODE_SECONDS)
+    if not re.fullmatch("[1-9][0-9]{0,5}", given):
+        raise UsageError(f"{_LIMIT_VARIABLE} takes a whole number from 1 to 999999, not {given!r}")
+    return int(given)
 
 
 # By process id, since a fork must not use its parent's children.
@@ -88,6 +112,7 @@ class Isolated:
     def __init__(self, create: Callable[..., Any], *arguments: object, user_code: str = "") -> None:
         self._child: _Child | None = None
         self._creation, self._user_code = (create, arguments), user_code
+        self._too_slow = ""  # the fault, so that no other size of the image waits again
 
     def call(self, method: str, *arguments: object) -> Any:
         """A file is blamed only if it ends a new child too: the first may have had other cause."""
@@ -103,9 +128,11 @@ class Isolated:
             raise BadImage(f"it crashes the decoder (status {ended.args[0]}); damaged?") from None
 
     def _call(self, method: str, arguments: tuple[object, ...], fresh: bool) -> Any:
+        if self._too_slow:
+            raise BadImage(self._too_slow)
         if self._child is None:
             child = None if fresh else _borrowed(self._user_code)
-            self._child = child or _Child(runs_user_code=bool(self._user_code))
+            self._child = child or _Child(self._user_code)
             try:
                 self._ask(self._child, _CREATE, *self._creation)
             except Exception:
@@ -115,11 +142,21 @@ class Isolated:
 
     def _ask(self, child: _Child, *request: object) -> Any:
         self._child = None  # An interrupted exchange must not leave its reply for the next one.
+        began = time.monotonic()
         try:
             child.send(*request)
             result, error = child.receive()
         except _GONE:
-            raise _Ended(child.close()) from None
+            was_stopped, status = child.was_stopped, child.close()
+            if was_stopped:
+                raise DataError("the job has ended") from None
+            if time.monotonic() - began < child.limit_s:
+                raise _Ended(status) from None
+            self._too_slow = (
+                f"the decoder did not finish in {child.limit_s} s; damaged? "
+                f"To wait longer, set {_LIMIT_VARIABLE}"
+            )
+            raise BadImage(self._too_slow) from None
         self._child = child
         if error is not None:
             try:
@@ -151,9 +188,13 @@ def _borrowed(user_code: str) -> _Child | None:
     return None
 
 
-def stop_idle(user_code: str) -> None:
+def stop_children(user_code: str) -> None:
+    """A busy one is closed by the thread that waits for it."""
     while child := _borrowed(user_code):
         child.close()
+    for child in list(_started[os.getpid()]):
+        if child.user_code == user_code:
+            child.stop()
 
 
 @atexit.register
@@ -162,51 +203,70 @@ def _stop_all() -> None:
         child.stop()
 
 
-def serve() -> None:
+def serve(limit_s: int, lifeline: int) -> None:
     """The child's side. It holds one object at a time."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(nowhere := os.open(os.devnull, os.O_RDWR), 0)
     os.dup2(2, 1)  # What a decoder prints must not pass for a reply.
+    _end_when_closed(lifeline)
     reuse_large_blocks()
-    held: list[Any] = []
-    active = threading.Event()
-    threading.Thread(target=_end_when_idle, args=(held, active), daemon=True).start()
+    server = _Server(replies)
+    threading.Thread(target=server.watch, args=(limit_s, nowhere), daemon=True).start()
     with suppress(*_GONE):
-        _reply(replies, None)
+        server.reply(None)
         while True:
-            _answer(pickle.load(requests), held, replies)
-            active.set()
+            server.answer(*pickle.load(requests))
     os._exit(0)
 
 
-def _answer(request: tuple[int, Any, Any], held: list[Any], replies: IO[bytes]) -> None:
-    kind, target, arguments = request
-    if kind == _DROP:
-        held.clear()
-        return
-    result, failure = None, None
-    try:
-        if kind == _CREATE:
-            held[:] = [None]  # Busy from now on, however long it takes.
-            held[0] = target(*arguments)
-        else:
-            result = getattr(held[0], target)(*arguments)
-    except Exception as error:
-        failure = error.with_traceback(None)
-    sys.stdout.flush()
-    _reply(replies, (result, failure))
+def _end_when_closed(lifeline: int) -> None:
+    """Have the kernel kill this process group once the parent's end of the pipe is gone."""
+    if sys.platform == "linux" and lifeline > 2:  # A standard stream would have replaced it.
+        import fcntl
+
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, _SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _reply(replies: IO[bytes], reply: object) -> None:
-    pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-    replies.flush()
+class _Server:
+    def __init__(self, replies: IO[bytes]) -> None:
+        self._replies = replies
+        self._held: list[Any] = []
+        self._is_busy, self._last_answer = False, time.monotonic()
 
+    def answer(self, kind: int, target: Any, arguments: Any) -> None:
+        if kind == _DROP:
+            self._held.clear()
+            return
+        result, failure, self._is_busy = None, None, True
+        try:
+            if kind == _CREATE:
+                self._held[:] = [None]  # In use from now on, however long it takes.
+                self._held[0] = target(*arguments)
+            else:
+                result = getattr(self._held[0], target)(*arguments)
+        except Exception as error:
+            failure = error.with_traceback(None)
+        self._is_busy, self._last_answer = False, time.monotonic()
+        sys.stdout.flush()
+        self.reply((result, failure))
 
-def _end_when_idle(held: list[Any], active: threading.Event) -> None:
-    """Or when the parent has been killed, which a busy child would not notice."""
-    parent, idle_s = os.getppid(), 0.0
-    while idle_s < _IDLE_S and os.getppid() == parent:
-        active.clear()
-        time.sleep(_WATCH_S)
-        idle_s = 0 if held or active.is_set() else idle_s + _WATCH_S
-    os._exit(0)
+    def reply(self, reply: object) -> None:
+        pickle.dump(reply, self._replies, pickle.HIGHEST_PROTOCOL)
+        self._replies.flush()
+
+    def watch(self, limit_s: int, nowhere: int) -> None:
+        """End the process when it has long been idle, has lost its parent, or is stuck.
+
+        faulthandler's timer needs no GIL. It is put off at each look, unless one call is still on.
+        """
+        parent, seen = os.getppid(), None
+        while os.getppid() == parent:
+            if not self._held and time.monotonic() > self._last_answer + _IDLE_S:
+                break
+            if not self._is_busy or seen != self._last_answer:
+                seen = self._last_answer
+                faulthandler.dump_traceback_later(limit_s + 2 * _WATCH_S, file=nowhere, exit=True)
+            time.sleep(_WATCH_S)
+        os._exit(0)
