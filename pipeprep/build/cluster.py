@@ -26,7 +26,7 @@ from pipeprep.tables.catalog import Catalog
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CONNECT_S = 10
+_CONNECT_S, _FIRST_WORKER_S = 10, 30
 _PROGRESS_TOPIC = "pipeprep-progress"
 _REPORTS_A_SECOND = 50  # from all workers together
 _WHAT_WORKERS_NEED = "Each needs the same pipeprep and libraries, and the source at the same path."
@@ -96,6 +96,8 @@ def connected(
     # A task carries the names and labels of a whole shard, and that is as it should be.
     large_tasks = {"distributed.admin.large-graph-warning-threshold": "1TB"}
     with client, config.set(large_tasks), watched(client, notice):
+        # An adaptive cluster starts a worker only for a task, and keeps it while a result is held.
+        _demand = client.submit(int, pure=False)
         cluster = Cluster(client, label, inspection, _threads_once_ready(client, label))
         answers = cluster.ask_each(inspection.objection)
         if unfit := [Fault(worker, str(cause)) for worker, cause in answers.items() if cause]:
@@ -121,13 +123,17 @@ def _threads_once_ready(client: Any, label: str) -> int:
     with _plain_errors(label):
         try:
             client.run_on_scheduler(holdup)  # It must import pipeprep to pass on a task.
-            client.wait_for_workers(1, timeout=_CONNECT_S)
+            client.wait_for_workers(1, timeout=_FIRST_WORKER_S)
         except ImportError as error:
             raise UsageError(
                 f"the Dask scheduler at {label} needs the same pipeprep as its workers: {error}"
             ) from None
         except TimeoutError:
-            raise UsageError(f"the Dask cluster at {label} has no workers") from None
+            raise UsageError(
+                f"the Dask cluster at {label} has no workers",
+                advice=f"None came in {_FIRST_WORKER_S} seconds. If they are slow to start, call "
+                "cluster.adapt(minimum=1) and client.wait_for_workers(1) first.",
+            ) from None
         return max(2, sum(client.nthreads().values()))
 
 

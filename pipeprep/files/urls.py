@@ -20,6 +20,12 @@ _SECRETS = re.compile(r"(?<=://)[^\s'\"]*@|\?[^\s'\"]*")
 # These keep a file by its name alone, and so would go on serving it after it has changed.
 _FSSPEC_CACHES = re.compile(r"\b(?:simplecache|filecache|blockcache|cached)::")
 _OBJECT_STORES = {"s3", "gs", "gcs", "abfs"}
+# The library that each kind of URL needs, and the extra that has it.
+_LIBRARIES = {
+    **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
+    **dict.fromkeys(("gs", "gcs"), ("gcsfs", "gcs")),
+    **dict.fromkeys(("http", "https"), ("aiohttp", "fsspec")),
+}
 _VERSION_FIELDS = (
     "ETag etag generation LastModified Last-Modified last_modified mtime created".split()
 )
@@ -48,6 +54,8 @@ def filesystem(url: str) -> tuple[Any, str]:
     try:
         found: tuple[Any, str] = fsspec.core.url_to_fs(url, use_listings_cache=False)
     except ImportError as error:
+        if needed := _LIBRARIES.get(url.partition("://")[0].rpartition("::")[2]):
+            require(*needed, f"opening {redacted(url)}")
         raise MissingExtra(f"{redacted(url)}: {error}") from None
     except Exception as error:
         raise UsageError(f"cannot open {redacted(url)}: {_scrubbed(error, url)}") from None
@@ -157,23 +165,27 @@ def _real_cause(error: Exception) -> BaseException:
 
 
 def _status(error: BaseException) -> int:
-    """The HTTP status that a web server answered with, or 0."""
-    status = getattr(error, "status", 0)
-    return status if isinstance(status, int) else 0
+    """The HTTP status that a server answered with, or 0. gcsfs calls it the code."""
+    status = str(getattr(error, "status", 0) or getattr(error, "code", 0))
+    return int(status) if re.fullmatch("[1-5][0-9][0-9]", status) else 0
 
 
 def _is_refusal(error: BaseException) -> bool:
     """Whether asking again would get the same answer."""
     if status := _status(error):
         return status < 500 and status not in _TRY_LATER
+    # gcsfs drops the status of a bad request, and of a forbidden one.
+    if type(error) is ValueError or str(error).startswith("Forbidden"):
+        return True
     final_kinds = "Credentials|ParamValidation|Certificate|InvalidURL|NotADirectory"
     return isinstance(error, PermissionError) or bool(re.search(final_kinds, type(error).__name__))
 
 
 def _scrubbed(error: BaseException, url: str) -> str:
+    message = str(error) or type(error).__name__
     if status := _status(error):
-        return printable(f"the server answered {status} {getattr(error, 'message', '')}".rstrip())
-    message = _SECRETS.sub("", str(error) or type(error).__name__)
+        message = printable(f"the server answered {status} {getattr(error, 'message', '')}")
+    message = _SECRETS.sub("", message.rstrip())
     for secret in _SECRETS.findall(url):
         for piece in re.split("[:@?&]", secret):
             if len(piece) > 3:
