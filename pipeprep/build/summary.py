@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from pipeprep.build.commit import Outcome
-from pipeprep.build.masks.unthresholded import white_of_masks
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.settle import Settled
 from pipeprep.imaging import codecs
@@ -28,7 +27,7 @@ class OutputSummary:
     format: str
     images: int
     decoded: int  # in this run; the others were kept from an earlier one
-    shape: list[int]
+    shape: list[int | None]  # the height and width are None where rows have their own
     dtype: str
     encoding: str
     bytes: int
@@ -41,10 +40,10 @@ class OutputSummary:
     folds: list[int]  # their sizes
     duplicates: int
     fields: dict[str, str]  # each of the other fields, in words
+    side: int | None  # the length that --fit shorter or longer gave to that side
 
     def __str__(self) -> str:
-        free = self.fit in FREE_ASPECT_FITS
-        shape = f"{self.fit} side {self.shape[0]}," if free else dimensions(self.shape)
+        shape = f"{self.fit} side {self.side}," if self.side else dimensions(self.shape)
         lines = [
             f"{self.path}: {self.status}",
             entry("images", f"{self.images:,} of {shape} {self.dtype}, {self.encoding}"),
@@ -119,11 +118,6 @@ def summarize(
     summaries, notes = [], list(plan.notes)
     for settled, outcome in zip(outputs, outcomes, strict=True):
         summaries.append(_summary(settled, outcome.status, plan.job.is_resize))
-        if settled.decoded and (white := white_of_masks(settled.plan.output, settled.contents)):
-            notes.append(
-                f"The first masks of {settled.plan.output.label} hold 0 and {white}. "
-                f"For the classes 0 and 1, add --mask-threshold {(white + 1) // 2} --overwrite."
-            )
         if outcome.keeps_other_drafts:
             output = settled.plan.output
             folder = output.format.workspace(Path(output.label))
@@ -155,7 +149,7 @@ def _summary(settled: Settled, status: str, is_folder: bool) -> OutputSummary:
         format=output.format.name,
         images=len(contents),
         decoded=settled.decoded,
-        shape=[*(contents.schema[0].size or recipe.size or ()), recipe.depth],
+        shape=[*contents.shape[:2], recipe.depth],
         dtype=recipe.dtype,
         encoding=recipe.encoding,
         bytes=size,
@@ -168,4 +162,5 @@ def _summary(settled: Settled, status: str, is_folder: bool) -> OutputSummary:
         folds=fold_sizes,
         duplicates=0 if is_folder else duplicate_count(contents.rows),
         fields={field.name: _in_words(field) for field in contents.schema if field.kind != IMAGE},
+        side=recipe.size[0] if recipe.size and recipe.fit in FREE_ASPECT_FITS else None,
     )

@@ -6,8 +6,11 @@ import re
 from typing import Any, cast
 
 from pipeprep.config.option import Frame, Kind, Origin, View
+from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import ALL_BANDS, parse_window
 from pipeprep.model.wording import without_surrogates
+
+_LONGEST_PATH = 4096
 
 
 def text(metavar: str) -> Kind:
@@ -45,6 +48,8 @@ def _text(value: Any) -> str:
 def _path(value: Any) -> str:
     # No shell expands the ~ in a config file or a Python string.
     expanded = os.path.expanduser(_text(value))
+    if "\0" in expanded or (len(expanded) > _LONGEST_PATH and "://" not in expanded):
+        raise UsageError(f"a path is wanted, and no file can have the name {expanded!r}")
     try:
         os.fsencode(expanded)
     except UnicodeEncodeError:  # The locale cannot spell it, so the name on disk is UTF-8.

@@ -121,8 +121,9 @@ class Option(Generic[Given, Parsed]):
         except UsageError:
             raise
         except (TypeError, ValueError):
-            shown = value[0] if several and len(value) == 1 else value
-            raise UsageError(f"{self.label} takes {self.kind.wanted}, not {shown!r}") from None
+            given = value[0] if several and len(value) == 1 else value
+            shown = " ".join(map(str.strip, repr(given).splitlines()))
+            raise UsageError(f"{self.label} takes {self.kind.wanted}, not {shown}") from None
 
 
 class Argument(Option[Given, Parsed]):

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from pipeprep.model.wording import printable
+from pipeprep.model.installing import install_command
+from pipeprep.model.wording import printable, shortened
+
+# A message quotes the user's values, which may be whole images or tables. So each part has a limit.
+_HEADLINE_CHARACTERS, _CAUSE_CHARACTERS, _ADVICE_CHARACTERS = 700, 500, 1500
+_MOST_FAULTS_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -17,9 +22,13 @@ class Fault:
 
 
 def fault_lines(faults: Sequence[Fault], shown: int | None = None) -> list[str]:
-    lines = [printable(f"  {fault.name}  {fault.cause}") for fault in faults[:shown]]
+    lines = [
+        f"  {shortened(printable(one.name))}  {shortened(printable(one.cause), _CAUSE_CHARACTERS)}"
+        for one in faults[: _MOST_FAULTS_SHOWN if shown is None else shown]
+    ]
     if len(lines) < len(faults):
-        lines.append(f"  and {len(faults) - len(lines):,} more")
+        where = " (--json lists them all)" if shown is None else ""
+        lines.append(f"  and {len(faults) - len(lines):,} more{where}")
     return lines
 
 
@@ -31,7 +40,7 @@ def of_both_kinds(first: list[Fault], second: list[Fault]) -> list[Fault]:
 class PipeprepError(Exception):
     """The base of every error that pipeprep raises on purpose.
 
-    `faults` holds every culprit; the message shows the first `shown` of them (None: all).
+    `faults` holds every culprit; the message shows the first `shown` of them (None: up to 200).
     """
 
     exit_status = 1
@@ -39,10 +48,10 @@ class PipeprepError(Exception):
     def __init__(
         self, headline: str, faults: Iterable[Fault] = (), advice: str = "", shown: int | None = 10
     ) -> None:
-        super().__init__(headline)
-        self.headline = headline
+        self.headline = shortened(headline, _HEADLINE_CHARACTERS)
+        super().__init__(self.headline)
         self.faults = list(faults)
-        self.advice = advice
+        self.advice = shortened(advice, _ADVICE_CHARACTERS)
         self.shown = shown
 
     def __str__(self) -> str:
@@ -84,5 +93,5 @@ def require(module: str, extra: str, purpose: str) -> Any:
         if error.name != module:
             raise
         raise MissingExtra(
-            f"{purpose} needs {module}, from pipeprep's `{extra}` extra: pip install {module}"
+            f"{purpose} needs {module}, from pipeprep's `{extra}` extra: {install_command(module)}"
         ) from None

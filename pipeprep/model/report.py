@@ -8,6 +8,10 @@ _WIDTH = 79
 
 
 class Report:
+    def __init_subclass__(cls) -> None:
+        # A notebook shows the repr, and `dataclass` makes one for each class that lacks its own.
+        cls.__repr__ = cls.__str__  # type: ignore[method-assign]
+
     @property
     def ok(self) -> bool:
         return True
@@ -17,9 +21,6 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         return {"ok": self.ok} | asdict(self)  # type: ignore[call-overload,no-any-return]
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
 
 
 def paragraph(text: str, opening: str = "") -> str:

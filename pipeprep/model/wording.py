@@ -39,6 +39,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def shortened(text: str, most: int = 250) -> str:
+    """Text of any length, without its middle if it has over `most` characters."""
+    kept = (most - 5) // 2
+    return text if len(text) <= most else f"{text[:kept]} ... {text[-kept:]}"
+
+
 def without_surrogates(text: str) -> str:
     """In an ASCII locale, an argument's other bytes arrive as surrogates. Read them as UTF-8."""
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")

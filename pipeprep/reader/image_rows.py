@@ -11,6 +11,7 @@ from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, checksum
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe
+from pipeprep.model.wording import shortened
 from pipeprep.reader.cached_pixels import CachedPixels
 from pipeprep.reader.metadata import frozen
 from pipeprep.reader.pixel_source import PixelSource
@@ -190,7 +191,8 @@ def checked_index(index: Any) -> Any:
     if isinstance(index, tuple):
         raise IndexError("a store takes one index; for several images give a list")
     if isinstance(index, str):
-        raise IndexError(f"a store takes positions; for an id, use store[store.ids == {index!r}]")
+        shown = shortened(repr(index))
+        raise IndexError(f"a store takes positions; for an id, use store[store.ids == {shown}]")
     if isinstance(index, slice):
         return index
     index = np.asarray(index)

@@ -9,7 +9,7 @@ import numpy as np
 from pipeprep.model.arrays import Array, blanks, is_text, readable, text_array, texts, utf8
 from pipeprep.model.errors import UsageError, require
 from pipeprep.model.labels import Labels, find_column, named_column
-from pipeprep.model.wording import counted, listed, printable
+from pipeprep.model.wording import counted, listed, printable, shortened
 
 Fill = float | Mapping[str, float] | None
 
@@ -27,7 +27,8 @@ class Table(dict[str, Array]):
     def __missing__(self, name: str) -> Array:
         found = find_column(name, list(self)) if isinstance(name, str) else None
         if found is None:
-            raise KeyError(f"no column {name!r}; the table has: {listed(self, 40)}")
+            columns = shortened(listed(self, 40), 1000)
+            raise KeyError(f"no column {shortened(repr(name))}; the table has: {columns}")
         return self[found]
 
     def __contains__(self, name: object) -> bool:
