@@ -156,7 +156,7 @@ class Feed:
                 check_takes_mask("transform", self.transform, "images", way_out=WITHOUT_MASKS)
             if self.stages.each:
                 self.stages.each.check_takes_mask()
-        self._largest = largest = min(self.order.batch_size, len(store))
+        self._largest = largest = min(self.order.batch_size, self.order.length)
         store.pixels.check_fits(largest)
         self._batch_values = largest * math.prod(self.stages.shape)
         self.batch_bytes = max(

@@ -7,6 +7,8 @@ import pytest
 
 import pipeprep
 from pipeprep.reader.torch import Loader
+from tests.drawing import put
+from tests.helpers import packed
 from tests.reader.test_passes import ALL, rows
 
 WEIGHTS = np.array([0] * 10 + [1] * 28 + [14, 58])
@@ -92,3 +94,20 @@ def test_a_resume_gives_the_rest(numbered, order):
 def test_a_wrong_one_is_named(numbered, wrong):
     with pytest.raises(pipeprep.UsageError, match=next(iter(wrong))):
         Loader(numbered, 4, **wrong)
+
+
+@pytest.mark.parametrize("adapter", ["Loader", "Batches", "tf_dataset"])
+@pytest.mark.parametrize("cache", [None, "ram"])
+def test_a_batch_may_have_more_rows_than_its_view(adapter, cache):
+    from pipeprep.reader import keras
+
+    for row in range(3):
+        put(f"slides/{row}.png", np.full((16, 16, 3), 51 * row, np.uint8))
+        put(f"masks/{row}.png", np.full((16, 16), row, np.uint8))
+    store = packed("slides", masks="masks")
+    reader = Loader if adapter == "Loader" else getattr(keras, adapter)
+    options = {"epoch_size": 24, "size": 8, "augment": True, "normalize": "unit", "cache": cache}
+    batches = [list(map(np.asarray, batch)) for batch in reader(store, 8, **options)]
+    images, masks = (np.concatenate(parts).reshape(24, -1) for parts in zip(*batches, strict=True))
+    assert len(batches) == 3 and np.bincount(masks[:, 0]).tolist() == [8, 8, 8]
+    assert np.allclose(images, masks[:, :1] / 5, atol=1e-6)
