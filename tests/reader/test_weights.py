@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import pipeprep
 from pipeprep.reader.torch import Loader
@@ -102,8 +103,8 @@ def test_a_batch_may_have_more_rows_than_its_view(adapter, cache):
     from pipeprep.reader import keras
 
     for row in range(3):
-        put(f"slides/{row}.png", np.full((16, 16, 3), 51 * row, np.uint8))
-        put(f"masks/{row}.png", np.full((16, 16), row, np.uint8))
+        put(f"slides/{row}.png", Image.new("RGB", (16, 16), (51 * row,) * 3))
+        put(f"masks/{row}.png", Image.new("L", (16, 16), row))
     store = packed("slides", masks="masks")
     reader = Loader if adapter == "Loader" else getattr(keras, adapter)
     options = {"epoch_size": 24, "size": 8, "augment": True, "normalize": "unit", "cache": cache}
