@@ -32,8 +32,12 @@ class ImageFormat(NamedTuple):
     isolated: int = 0
 
 
-# An old DICOM file has no preamble, and begins with one of its first few tags.
-_DICOM = rb".{128}DICM|\x02\0\0\0UL\x04\0|\x08\0[\0\x05\x08\x16]\0(?:(?:UL|CS|UI).\0|.\0\0\0)"
+# An old DICOM file has no preamble. It begins with one of the usual first tags, or else with any
+# tag of the first groups, in either byte order, and soon has one of the standard's UIDs.
+_DICOM = (
+    rb".{128}DICM|\x02\0\0\0UL\x04\0|\x08\0[\0\x05\x08\x16]\0(?:(?:UL|CS|UI).\0|.\0\0\0)"
+    rb"|(?:[\0\x02\x08]\0|\0\x08).{6,240}1\.2\.840\.10008\."
+)
 _DICOM_SUFFIXES = ".dcm .dicom"
 _AVIF = rb".{4}ftyp(?:avi[fs]|m[is]f1(?:.{4}){1,6}?avi[fs])"
 _HEIC = rb".{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)"

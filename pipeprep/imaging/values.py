@@ -102,7 +102,7 @@ class Values:
                 levels = curve(self.units(stored.astype(float))).clip(0, 1)
             if self.inverted:
                 levels = 1 - levels
-            levels[np.isnan(levels) | self._is_blank(stored)] = 0
+            levels[np.isnan(levels) | self.is_blank(stored)] = 0
             rounded: Array = np.rint(levels * full_scale(dtype)).astype(dtype)
             return rounded
 
@@ -127,7 +127,7 @@ class Values:
     def _white(self) -> int:
         return self.white or full_scale(self.numbers.dtype)
 
-    def _is_blank(self, stored: Array) -> Array:
+    def is_blank(self, stored: Array) -> Array:
         if self.blank is None:
             return np.zeros(stored.shape, bool)
         return (self.blank[0] <= stored) & (stored <= self.blank[1])
@@ -136,8 +136,8 @@ class Values:
         """The least and greatest value in the file's units, leaving out blanks and NaN."""
         numbers = self.numbers
         ends = np.array([numbers.min(), numbers.max()])
-        if self._is_blank(ends).any() or not np.isfinite(ends).all():
-            numbers = numbers[np.isfinite(numbers) & ~self._is_blank(numbers)]
+        if self.is_blank(ends).any() or not np.isfinite(ends).all():
+            numbers = numbers[np.isfinite(numbers) & ~self.is_blank(numbers)]
             if not numbers.size:
                 return 0, 0
             ends = np.array([numbers.min(), numbers.max()])
@@ -147,22 +147,22 @@ class Values:
         return float(in_units.min()), float(in_units.max())
 
 
-_WINDOW_ADVICE = "give --window CENTER:WIDTH or --window minmax"
+WINDOW_ADVICE = "give --window CENTER:WIDTH or --window minmax"
 
 
 def beyond_0_to_1(least: float, most: float) -> BadImage:
     if np.isnan(least):
-        return BadImage(f"some of its floating-point values are NaN; {_WINDOW_ADVICE}")
+        return BadImage(f"some of its floating-point values are NaN; {WINDOW_ADVICE}")
     return BadImage(
         f"floating-point values from {least:.3g} to {most:.3g} would be clipped to 0-1; "
-        + _WINDOW_ADVICE
+        + WINDOW_ADVICE
     )
 
 
 def no_agreed_range(bits: int) -> BadImage:
     return BadImage(
         f"signed or 32-bit integers ({bits} bits here) have no agreed black and white; "
-        + _WINDOW_ADVICE
+        + WINDOW_ADVICE
     )
 
 

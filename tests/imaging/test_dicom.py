@@ -140,7 +140,8 @@ def test_a_missing_extra_is_one_message():
         "try: pipeprep.pack('in', 's.h5', size=8, dtype='uint8', skip_bad=True)\n"
         "except pipeprep.UsageError as error: print(error)"
     )
-    assert said == "DICOM needs pipeprep's `dicom` extra: pip install pydicom\n"
+    assert said.startswith("DICOM needs pipeprep's `dicom` extra: pip install pydicom numpy==")
+    assert said.count("\n") == 1
 
 
 @needs_full_pillow

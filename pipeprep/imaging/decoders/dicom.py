@@ -72,13 +72,13 @@ class Dicom(Picture):
     def load(self, eighths: int, gray: bool) -> Pixels:
         if self._photometric not in _GRAY:
             return self._colors(eighths).unwindowed()
-        values = self.load_values()
-        curve = dicom_display.curve(self._header, values)
-        return values.shaded(curve, "uint16" if self.keep_depth else "uint8")
+        values = dicom_display.gray_values(self._header, self._numbers(FULL))
+        return dicom_display.shown(self._header, values, "uint16" if self.keep_depth else "uint8")
 
     def load_values(self) -> Values:
         if self._photometric in _GRAY:
-            return dicom_display.gray_values(self._header, self._numbers(FULL))
+            values = dicom_display.gray_values(self._header, self._numbers(FULL))
+            return dicom_display.for_given_window(self._header, values)
         return self._colors(FULL)
 
     def _numbers(self, eighths: int) -> Any:

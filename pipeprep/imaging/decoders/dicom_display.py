@@ -4,15 +4,27 @@ In the standard's order: the modality table or rescale gives real units, such as
 VOI table or window gives shades; and MONOCHROME1 inverts those.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pydicom import uid
 
-from pipeprep.imaging.values import Curve, Values, window_ramp
+from pipeprep.imaging.values import WINDOW_ADVICE, Curve, Values, window_ramp
 from pipeprep.model.arrays import Array
+from pipeprep.model.errors import BadImage
 from pipeprep.model.recipe import MINMAX
 
 _FUNCTIONAL_GROUPS = ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence")
+# Their modality table leads back to the intensity of the X-rays, and is not for display.
+_FLUOROSCOPY = (
+    uid.XRayAngiographicImageStorage,
+    uid.XRayRadiofluoroscopicImageStorage,
+    "1.2.840.10008.5.1.4.1.1.12.3",  # bi-plane angiography
+)
+_NEARLY_BLANK = 1 / 15  # of black to white. 12 bits that are shown as 16 span less.
+_NOISE_LEVELS = 128  # An empty slice spans fewer stored numbers.
+_BELOW_AIR, _WATER, _BONE = -1100, 0, 500  # in Hounsfield units
 
 
 def gray_values(header: Any, numbers: Array) -> Values:
@@ -29,7 +41,45 @@ def gray_values(header: Any, numbers: Array) -> Values:
     )
 
 
-def curve(header: Any, values: Values) -> Curve:
+def for_given_window(header: Any, values: Values) -> Values:
+    """--window is the way out of a bad header, so a modality table may not blank its picture."""
+    if header.get("ModalityLUTSequence") and _is_blanked(values, values.curve_of(MINMAX)):
+        return replace(values, units=np.asarray)
+    return values
+
+
+def shown(header: Any, values: Values, dtype: str) -> Array:
+    curve = _own_curve(header, values)
+    if _is_blanked(values, curve):
+        raise BadImage(
+            "its own window or table misses its values, and would show it nearly blank; "
+            + WINDOW_ADVICE
+        )
+    return values.shaded(curve, dtype)
+
+
+def _is_blanked(values: Values, curve: Curve) -> bool:
+    """Whether the numbers hold a picture, and the curve gives all of it nearly the same shade."""
+    sample = values.numbers[:: 1 + len(values.numbers) // 8, ::5]
+    for numbers in (sample, values.numbers):  # The sample nearly always settles it.
+        # The least and the greatest may be a border or burnt-in text.
+        levels = np.unique(numbers[np.isfinite(numbers) & ~values.is_blank(numbers)])[1:-1]
+        in_units = values.units(levels.astype(float))
+        if len(levels) and _tells_apart(curve, in_units):
+            return False
+    if not len(levels) or (values.whole_steps and np.ptp(levels.astype(int)) < _NOISE_LEVELS):
+        return False
+    # A CT's window is chosen for a tissue, so a slice of only air or only bone is rightly blank.
+    is_ct = any(_BELOW_AIR < end < _WATER for end in (in_units.max(), values.units(np.zeros(1))[0]))
+    return not (is_ct and _tells_apart(curve, np.array([_BELOW_AIR, _BONE])))
+
+
+def _tells_apart(curve: Curve, in_units: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.ptp(curve(in_units).clip(0, 1)) > _NEARLY_BLANK)
+
+
+def _own_curve(header: Any, values: Values) -> Curve:
     """The file's table, or else its first window, or else the frame's least to greatest value."""
     settings = _for_first_frame(header, "FrameVOILUTSequence")
     if tables := settings.get("VOILUTSequence"):
@@ -46,6 +96,8 @@ def curve(header: Any, values: Values) -> Curve:
 
 
 def _units(header: Any, signed: bool) -> Curve:
+    if header.get("SOPClassUID") in _FLUOROSCOPY:
+        return np.asarray
     settings = _for_first_frame(header, "PixelValueTransformationSequence")
     if tables := settings.get("ModalityLUTSequence"):
         return _table(header, tables[0], signed)[0]
@@ -62,15 +114,21 @@ def _table(header: Any, item: Any, signed: bool) -> tuple[Curve, int]:
         first -= 65536
     if isinstance(content, bytes):
         order = "<" if header.original_encoding[1] else ">"
-        content = np.frombuffer(content, f"{order}u2" if len(content) >= 2 * count else "u1", count)
-    entries = np.array(content, float, ndmin=1)
+        content = np.frombuffer(content, f"{order}u2")
+    words = np.array(content, ndmin=1)
+    if len(words) == (count + 1) // 2 < count:  # 8-bit entries come two to a word, low byte first.
+        words = words.astype("<u2").view("u1")
+    entries = words[:count].astype(float)
 
     def look_up(numbers: Array) -> Array:
         places = np.rint(np.nan_to_num(numbers) - first).clip(0, len(entries) - 1)
         found: Array = entries[places.astype(np.intp)]
         return found
 
-    return look_up, 2 ** max(bits, int(entries.max()).bit_length()) - 1
+    used_bits = int(entries.max()).bit_length()
+    # Some programs declare the 16 bits of a word, for entries of 12.
+    is_declared = bits - 1 <= used_bits <= bits
+    return look_up, 2 ** (bits if is_declared else max(used_bits, 8)) - 1
 
 
 def _padding(header: Any, dtype: np.dtype[Any]) -> tuple[float, float] | None:

@@ -35,6 +35,7 @@ _READABLE = {
 # Says that a JPEG's components are R, G and B. A marker of the JPEG's own overrules it.
 _ADOBE_RGB = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"
 _CODESTREAM = b"\xff\x4f\xff\x51"
+_SCAN, _TILE_DATA = b"\xff\xda", b"\xff\x93"  # Pixels follow these, in JPEG and in JPEG 2000.
 _OTHER_SIZE = "the DICOM data is damaged (its pixels are not of the size that its header gives)"
 
 
@@ -118,16 +119,12 @@ class Frame:
         right, bottom, left, top, samples, precision = struct.unpack_from(">8x4I16xHB", coded)
         if (bottom - top, right - left, samples) != self._shape:
             raise BadImage(_OTHER_SIZE)
-        if END not in coded[-64:]:
-            raise BadImage(ENDS_EARLY)
-        stored = imagecodecs.jpeg2k_decode(coded, planar=False)
+        stored = imagecodecs.jpeg2k_decode(_up_to_end(coded, _TILE_DATA), planar=False)
         return stored.reshape(self._shape), (precision & 0x7F) + 1
 
     def _other_jpeg(self) -> Array:
         """With a buffer of the header's size, the decoders refuse a frame of any other."""
-        coded = self._coded
-        if END not in coded[-64:]:
-            raise BadImage(ENDS_EARLY)
+        coded = _up_to_end(self._coded, _SCAN)
         shape = self._shape if self.samples > 1 else self._shape[:2]
         out = np.empty(shape, "u1" if _jpeg_precision(coded) <= 8 else "u2")
         if self._syntax in uid.JPEGLSTransferSyntaxes:
@@ -156,6 +153,14 @@ def _syntax_of(header: Any) -> uid.UID:
         name = syntax.name if syntax in uid.AllTransferSyntaxes else "an unknown compression"
         raise BadImage(f"this kind of DICOM is not supported ({name}); read it with --decode")
     return syntax
+
+
+def _up_to_end(coded: bytes, start_marker: bytes) -> bytes:
+    """A whole frame, without any padding. Coded pixels hold no marker, but a header may seem to."""
+    end = coded.rfind(END)
+    if end < 0 or coded.find(start_marker, 0, end) < 0:
+        raise BadImage(ENDS_EARLY)
+    return coded[: end + len(END)]
 
 
 def _jpeg_precision(coded: bytes) -> int:
