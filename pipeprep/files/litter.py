@@ -13,6 +13,8 @@ _LITTER_FOLDERS = frozenset(
     ]
 )
 _BACKUP = re.compile(r"(?i)(~|[._](bak|backup|old|orig|original))$")
+# A plain `a.msk` may be the user's own mask.
+_GIS_SIDECAR = re.compile(r"(?i)\.(ovr|rrd|aux|prj|wld|tfw|jgw|pgw|[a-z]\w{1,3}\.msk)$")
 _DOCUMENT_SUFFIXES = tuple(
     ".csv .tsv .json .txt .xml .md .yaml .yml .toml .py .ipynb .pdf .doc .docx .xls .xlsx".split()
 )
@@ -43,6 +45,11 @@ def is_table_or_text(name: str) -> bool:
     lower = name.lower().removesuffix(".gz")
     is_other_text = lower.endswith(_OTHER_TEXT_SUFFIXES) or lower in ("thumbs.db", "desktop.ini")
     return is_other_text or (is_document(lower) and not lower.endswith(".pdf"))
+
+
+def is_gis_sidecar(name: str) -> bool:
+    """An image's overviews, valid area or place on the map. The first two are TIFFs inside."""
+    return bool(_GIS_SIDECAR.search(name))
 
 
 def is_backup(relative_name: str) -> bool:

@@ -4,7 +4,13 @@ import re
 from collections.abc import Iterator
 
 from pipeprep.files.listing import Listing
-from pipeprep.files.litter import is_backup, is_document, is_litter_folder, is_table_or_text
+from pipeprep.files.litter import (
+    is_backup,
+    is_document,
+    is_gis_sidecar,
+    is_litter_folder,
+    is_table_or_text,
+)
 from pipeprep.files.provenance import read_records
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME
 from pipeprep.files.tree import File, Tree, Unreachable
@@ -75,7 +81,7 @@ class _OtherFiles:
     def is_image(self, file: File, token: int) -> bool:
         name = file.name.rpartition("/")[2]
         is_text = is_table_or_text(name) if self._any_kind else is_document(name)
-        if is_text or is_backup(name):
+        if is_text or is_backup(name) or is_gis_sidecar(name):
             return False
         stem, _, ending = name.lower().rpartition(".")
         if f".{ending}" in _PARTIAL_SUFFIXES and split_suffix(stem)[1] in IMAGE_SUFFIXES:

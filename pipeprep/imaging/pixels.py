@@ -48,6 +48,19 @@ def is_opaque(pixels: Pixels) -> bool:
     return bool(pixels[..., -1].min() == full_scale(pixels.dtype))
 
 
+def is_hazy(pixels: Pixels, in_parts: bool = False) -> bool:
+    """Whether the alpha varies, and is nowhere clear or opaque, as infrared would be.
+
+    `in_parts` allows for glare, and for a border without data.
+    """
+    alpha = as_array(pixels.getchannel("A") if isinstance(pixels, Image.Image) else pixels)[..., -1]
+    opaque = np.count_nonzero(alpha > 0.98 * full_scale(alpha.dtype))
+    between = np.count_nonzero(alpha) - opaque
+    if in_parts:
+        return bool(between > 3 * opaque and between > alpha.size / 10)
+    return bool(between == alpha.size and np.ptp(alpha))
+
+
 def on_white(pixels: Pixels) -> Pixels:
     if is_deep(pixels):
         array = as_array(pixels)

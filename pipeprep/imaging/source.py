@@ -9,7 +9,7 @@ from pipeprep.imaging import bit_depth, pixels
 from pipeprep.imaging.color import to_srgb
 from pipeprep.imaging.decoders.picture import Picture
 from pipeprep.imaging.orientation import upright
-from pipeprep.imaging.pixels import Pixels, as_array
+from pipeprep.imaging.pixels import Pixels, as_array, depth_of
 from pipeprep.imaging.registry import open_picture
 from pipeprep.imaging.resample import resample
 from pipeprep.imaging.user_decoder import UserDecoder
@@ -143,11 +143,6 @@ class Source:
             decoded = self._from_values()
         if picture.faint_peak:
             raise bit_depth.crushed(picture.faint_peak)
-        if picture.doubtful_alpha and self._recipe.mode != "rgba" and not pixels.is_opaque(decoded):
-            raise BadImage(
-                "its fourth band is not marked as transparency; if it is that, use --mode rgba, "
-                "and otherwise --bands all or --bands 1,2,3"
-            )
         decoded = self._reduced(decoded)
         if exact:
             return self._as_viewed(decoded)
@@ -184,6 +179,12 @@ class Source:
         if self._recipe.mode == "rgba" or not pixels.has_alpha(decoded):
             return decoded
         if not pixels.is_opaque(decoded):
+            if self._picture.doubts_alpha(decoded):
+                band, others = ("fourth", "1,2,3") if depth_of(decoded) == 4 else ("second", "1")
+                raise BadImage(
+                    f"its {band} band may be data, such as infrared; give --bands all or "
+                    f"--bands {others}, or --mode rgba if it is transparency"
+                )
             self._conversions |= conversions.FLATTENED
         return pixels.on_white(decoded)
 

@@ -50,7 +50,7 @@ class Recipe:
                 raise UsageError(f"--{name} must be one of {', '.join(choices)}, not {value!r}")
         if type(self.quality) is not int or not 1 <= self.quality <= 100:
             raise UsageError(f"--quality must be from 1 to 100, not {self.quality}")
-        if len(set(self.channels)) != len(self.channels) or self.depth > limits.CHANNELS:
+        if len(set(self.channels)) != len(self.channels) or len(self.channels) > limits.CHANNELS:
             raise UsageError(f"--channels takes up to {limits.CHANNELS} different names")
         self._check_planes()
         if self.size is not None:
@@ -66,8 +66,11 @@ class Recipe:
             raise UsageError("--bands are counted from 1")
         if self.bands and self.channels:
             raise UsageError("--bands reads one file and --channels several; give one of them")
-        if max(len(self.bands), len(self.window)) > limits.CHANNELS:
-            raise UsageError(f"--bands and --window give up to {limits.CHANNELS} channels")
+        if (count := max(len(self.bands), len(self.window))) > limits.CHANNELS:
+            raise UsageError(
+                f"--bands and --window give up to {limits.CHANNELS} channels, not {count:,}",
+                advice="Choose fewer, as in --bands 4,3,2.",
+            )
         if len(self.window) not in (0, 1, self.depth):
             raise UsageError(
                 f"give one --window, or one for each of the {self.depth} channels, "

@@ -147,14 +147,15 @@ def bmp(bits, compression, extra=b""):
     return b"BM" + struct.pack("<III", 78 + len(info), 0, 14 + len(info)) + info + bytes(64)
 
 
-GRAY_DEEP = np.arange(256, dtype=np.uint16).reshape(16, 16)
 UNSUPPORTED = {
     "BMP of 4 bits a colour": bmp(16, 3, struct.pack("<3I", 0xF00, 0xF0, 0xF)),
     "BMP of 2 bits": bmp(2, 0, bytes(16)),
     "BMP around a PNG": bmp(24, 5),
     "JPEG-LS": imagecodecs.jpegls_encode(np.asarray(photo(16, 16))),
     "hierarchical JPEG": JPEG.replace(b"\xff\xc0\0\x11", b"\xff\xc5\0\x11"),
-    "TIFF in LERC": imagecodecs.tiff_encode(GRAY_DEEP, compression="lerc"),
+    "TIFF in JBIG": encoded(photo(16, 16), "TIFF").replace(
+        *(struct.pack("<HHIH", 259, 3, 1, compression) for compression in (1, 34661))
+    ),
     "Apple's PNG": PNG[:8] + b"\0\0\0\0CgBI" + zlib.crc32(b"CgBI").to_bytes(4) + PNG[8:],
 }
 

@@ -44,7 +44,6 @@ class Picture(ABC):
     deep = False  # more than 8 bits a value
     glimpse: Pixels | None = None  # what `prove_decodable` saw
     can_shrink = False  # whether `load` takes a scale other than FULL
-    doubtful_alpha = False  # the file does not say that its last channel is transparency
     has_own_numbers = False  # whether only `values` gives them unscaled, as a mask needs them
     # These two are complete after `decode`.
     conversions = 0  # what the decoder itself had to do
@@ -109,6 +108,10 @@ class Picture(ABC):
         return BadImage(
             f"this kind of {self.kind} is not supported ({feature}); save it again as a plain PNG"
         )
+
+    def doubts_alpha(self, pixels: Pixels) -> bool:
+        """Whether the last channel of these pixels, which are not opaque, may be a measurement."""
+        return False
 
     def prove_decodable(self) -> None:
         self.glimpse = self.decode(1 if self.can_shrink else FULL, gray=False)

@@ -1,6 +1,7 @@
 """TIFF: Pillow where it is right, imagecodecs for 16-bit colour and floating point.
 
-For --bands, and for a --window on numbers that those two would alter, `TiffBands` reads the file.
+`TiffBands` reads the file for --bands, for a --window on numbers that those two would alter, and
+where they cannot unpack it.
 """
 
 import io
@@ -15,35 +16,36 @@ from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.imaging.decoders.raster import Raster
 from pipeprep.imaging.decoders.tiff_bands import GDAL_NODATA, TiffBands
 from pipeprep.imaging.decoders.tiff_description import bands_last, declared_channels
-from pipeprep.imaging.pixels import Pixels, as_array, is_opaque, to_dtype, unpremultiplied
+from pipeprep.imaging.extras import require_extra
+from pipeprep.imaging.pixels import Pixels, as_array, is_hazy, is_opaque, to_dtype, unpremultiplied
 from pipeprep.imaging.values import Values, beyond_0_to_1, no_agreed_range, too_many
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import BadImage, require
+from pipeprep.model.errors import BadImage, MissingExtra, require
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _INKS, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
 _PLAIN_SAMPLES = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _INKS: 4}
 _COLOR_SAMPLES = _PLAIN_SAMPLES | {_PALETTE: 1, _YCBCR: 3, _LAB: 3}
 _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _UNSPECIFIED, _ASSOCIATED_ALPHA, _PLAIN_ALPHA = 0, 1, 2
-_UNCOMPRESSED = 1
-# Fax, LZW, JPEG, Deflate and PackBits. Whether libtiff has any other depends on its build.
-_USUAL_COMPRESSIONS = (_UNCOMPRESSED, 2, 3, 4, 5, 7, 8, 32946, 32773)
+_UNCOMPRESSED, _JPEG, _LERC = 1, 7, 34887
+# Fax, LZW, JPEG, Deflate and PackBits, and old codings that only libtiff has.
+_USUAL_COMPRESSIONS = (_UNCOMPRESSED, 2, 3, 4, 5, _JPEG, 8, 32946, 32773)
+_OLD_COMPRESSIONS = (6, 32771, 32809)
 _DNG_VERSION = 50706
+_PLACE_ON_MAP = (33550, 33922, 34264, 34735)  # GeoTIFF's tags
+_NEW_SUBFILE_TYPE, _OVERVIEW_OR_VALID_AREA = 254, 0b101
 
 
 class Tiff(Raster):
     plugin = tags.TiffImageFile
     compression = _UNCOMPRESSED
-    maybe_padded = False
+    maybe_padded = _unmarked_alpha = _unpacked_by_tifffile = False
     _bands: TiffBands | None = None
 
     def read_header(self) -> None:
-        file = io.BytesIO(self.data)
-        self.tags = tags.ImageFileDirectory_v2(file.read(16 if b"+" in self.data[2:4] else 8))
-        file.seek(self.tags.next)
-        self.tags.load(file)
+        self.tags = self._page()
         self._check_whole()
         self.width, self.height = self._first(tags.IMAGEWIDTH), self._first(tags.IMAGELENGTH)
         self.orientation = orientation.valid(self.tags.get(orientation.TAG))
@@ -69,12 +71,48 @@ class Tiff(Raster):
         if self.photometric not in _COLOR_SAMPLES:
             raise self.unsupported(f"photometric interpretation {self.photometric}")
         self._read_bands()
+        self._choose_unpacker()
         if self._needs_tifffile():
             self.has_own_numbers = True
             axes = "YXS" if self._bands_last else None
             self._bands = TiffBands(self.data, self.wanted is Wanted.BANDS, axes)
         space = {_WHITE_IS_ZERO: "L", _BLACK_IS_ZERO: "L", _INKS: "CMYK"}.get(self.photometric)
         self.adopt_profile(self.tags.get(tags.ICCPROFILE), space or "RGB")
+
+    def _page(self, offset: int = 0) -> tags.ImageFileDirectory_v2:
+        """The tags at this offset, or else the first page's."""
+        file = io.BytesIO(self.data)
+        # Pillow knows a BigTIFF only by its little-endian signature.
+        header = b"II+\0" + self.data[4:16] if b"+" in self.data[2:4] else self.data[:8]
+        page = tags.ImageFileDirectory_v2(header, prefix=self.data[:2])
+        file.seek(offset or page.next)
+        page.load(file)
+        return page
+
+    @property
+    def has_more_frames(self) -> bool:
+        """A cloud-optimised GeoTIFF has more pages, but they belong to its one image."""
+        page, seen = self.tags, set()
+        while page.next and page.next not in seen:
+            seen.add(page.next)
+            page = self._page(page.next)
+            if not page.get(_NEW_SUBFILE_TYPE, 0) & _OVERVIEW_OR_VALID_AREA:
+                return True
+        return False
+
+    def _choose_unpacker(self) -> None:
+        """Whether Pillow has a newer compression depends on its build, so it is the last resort."""
+        is_unknown = self.compression not in tags.COMPRESSION_INFO
+        beyond_pillow = self._is_sparse or is_unknown or self.data.startswith(b"MM\0+")
+        is_newer = self.compression not in (*_USUAL_COMPRESSIONS, *_OLD_COMPRESSIONS)
+        # Only Pillow gives a mask's numbers together with their palette.
+        if beyond_pillow or (is_newer and self.photometric != _PALETTE):
+            try:
+                require_extra("tiff", "this kind of TIFF")
+                self.has_own_numbers = self._unpacked_by_tifffile = True
+            except MissingExtra:
+                if beyond_pillow:
+                    raise
 
     def _read_bands(self) -> None:
         """Refuse a file with bands or channel pages that would be left out."""
@@ -101,7 +139,7 @@ class Tiff(Raster):
             # A fourth band may be data, but also unmarked alpha or padding. Its values will tell.
             self.alpha = True
             self.maybe_padded = tags.EXTRASAMPLES in self.tags
-            self.doubtful_alpha = not self.maybe_padded
+            self._unmarked_alpha = not self.maybe_padded
         if extra > self.alpha:
             raise too_many(self.samples, "bands")
         if self._channels > self.samples:
@@ -111,10 +149,12 @@ class Tiff(Raster):
         if self.wanted is Wanted.VIEW:
             return False
         if self.wanted is Wanted.CLASSES:  # Pillow would invert, scale or misread any others.
+            if self._unpacked_by_tifffile:
+                return self.samples == 1
             is_plain = self.number_kind == _UNSIGNED and self.bits in (1, 8, 16)
             is_gray = self.samples == 1 and self.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO)
             return is_gray and (not is_plain or self.photometric == _WHITE_IS_ZERO)
-        if self.wanted is Wanted.BANDS and (self._has_more_bands or self.tags.next):
+        if self.wanted is Wanted.BANDS and (self._has_more_bands or self.has_more_frames):
             return True
         if self.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
             return False
@@ -133,7 +173,7 @@ class Tiff(Raster):
         if self.wanted is Wanted.VALUES and self._has_more_bands:
             raise too_many(self.samples, "bands")
         self.conversions |= conversions.BY_TIFFFILE
-        if self._bands.has_other_frames:
+        if self._bands.has_other_frames and self.has_more_frames:
             self.conversions |= conversions.FIRST_FRAME
         return Values(
             numbers,
@@ -144,8 +184,15 @@ class Tiff(Raster):
             inverted=self.photometric == _WHITE_IS_ZERO and self.wanted is Wanted.VALUES,
         )
 
+    def doubts_alpha(self, pixels: Pixels) -> bool:
+        """GDAL and tifffile mark any fourth band as alpha, unless they are told otherwise."""
+        is_map = any(tag in self.tags for tag in _PLACE_ON_MAP)
+        return self._unmarked_alpha or is_hazy(pixels, in_parts=is_map)
+
     def fault(self, error: Exception) -> BadImage:
         if self.compression not in _USUAL_COMPRESSIONS:
+            if self.compression not in _OLD_COMPRESSIONS:
+                require_extra("tiff", f"a TIFF with compression {self.compression}")
             return self.unsupported(f"compression {self.compression}")
         return super().fault(error)
 
@@ -162,6 +209,10 @@ class Tiff(Raster):
         ends = [start + size for start, size in zip(starts or (), sizes, strict=False)]
         if not starts or not directory_is_whole or max(ends, default=0) > len(self.data):
             raise BadImage(ENDS_EARLY)
+        if any(size and not start for start, size in zip(starts, sizes, strict=False)):
+            raise ValueError("the place of some pixels is zero")
+        # GIS tools leave empty tiles out, and Pillow would read the header in their place.
+        self._is_sparse = 0 in starts or (0 in sizes and any(sizes))
 
     def open(self, data: bytes) -> Any:
         image = super().open(data)
@@ -169,7 +220,7 @@ class Tiff(Raster):
         return image
 
     def load(self, eighths: int, gray: bool) -> Pixels:
-        if self.tags.next:
+        if self.has_more_frames:
             self.conversions |= conversions.FIRST_FRAME
         if not self.maybe_padded:
             return self._load(self.data)
@@ -182,7 +233,8 @@ class Tiff(Raster):
     def _load(self, data: bytes) -> Pixels:
         deep_color = self.deep and self.samples > 1
         beyond_pillow = (
-            self.number_kind == _FLOAT
+            self._unpacked_by_tifffile
+            or self.number_kind == _FLOAT
             or self.gray_as_rgb
             or (self.alpha and self.photometric == _INKS)
             or (deep_color and (self.planar or self.samples == 2))
@@ -212,7 +264,21 @@ class Tiff(Raster):
             self.measure(gray)
         return ~gray if self.photometric == _WHITE_IS_ZERO else gray
 
-    def _load_samples(self, data: bytes) -> Pixels:
+    def _by_tifffile(self) -> Array:
+        """(H, W, samples) as 8 or 16 bits or floats, with a palette's colours looked up."""
+        self.conversions |= conversions.BY_TIFFFILE
+        samples = TiffBands(self.data, with_pages=False, axes=None).numbers()
+        if self.photometric == _PALETTE:
+            palette: Array = np.array(self.tags[tags.COLORMAP]).reshape(3, -1).T >> 8
+            return np.take(palette.astype(np.uint8), samples[..., 0], axis=0)
+        is_rgb_now = self.photometric == _YCBCR and self.compression == _JPEG
+        if self.photometric not in _PLAIN_SAMPLES and not is_rgb_now:
+            raise self.unsupported(f"photometric interpretation {self.photometric}")
+        if self.number_kind == _FLOAT:
+            return samples
+        return Values(samples, white=2**self.bits - 1).unwindowed()
+
+    def _by_imagecodecs(self, data: bytes) -> Array:
         codecs = require("imagecodecs", "imagecodecs", "this kind of TIFF")
         is_whole_bytes = self.number_kind == _FLOAT or self.bits in (8, 16)
         if self.photometric not in _PLAIN_SAMPLES or not is_whole_bytes:
@@ -222,7 +288,14 @@ class Tiff(Raster):
         samples: Array = codecs.tiff_decode(data)
         if self.planar:
             samples = np.moveaxis(samples, 0, -1)
-        samples = samples.reshape(self.height, self.width, self.samples)
+        return samples.reshape(self.height, self.width, self.samples)
+
+    def _load_samples(self, data: bytes) -> Pixels:
+        # GDAL keeps alpha in LERC's mask of valid pixels, which tifffile does not read.
+        if self._unpacked_by_tifffile and not (self.compression == _LERC and self.alpha):
+            samples = self._by_tifffile()
+        else:
+            samples = self._by_imagecodecs(data)
         if self.number_kind == _FLOAT:
             if not 0 <= samples.min() <= samples.max() <= 1:
                 raise beyond_0_to_1(samples.min(), samples.max())

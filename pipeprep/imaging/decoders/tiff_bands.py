@@ -58,7 +58,11 @@ class TiffBands:
 
     def numbers(self) -> Array:
         """(H, W, bands), of the first slice and moment."""
-        axes, array = self._axes, self._part.asarray(maxworkers=1)
+        axes, part = self._axes, self._part
+        if part is self._first and not any(part.dataoffsets):  # tifffile fails if all is left out.
+            array = np.full(part.shape, part.nodata, part.dtype)
+        else:
+            array = part.asarray(maxworkers=1)
         wanted = ["Y", "X", *self._band_axes]
         kept = [axes.rindex(axis) for axis in wanted]
         array = np.moveaxis(array, kept, range(-len(kept), 0))[(0,) * (len(axes) - len(kept))]
