@@ -16,6 +16,7 @@ from pipeprep.imaging import codecs, pixels
 from pipeprep.imaging.refit import refitted, row_values
 from pipeprep.imaging.registry import is_faster_isolated, needs_isolation
 from pipeprep.imaging.source import Bands, Source
+from pipeprep.imaging.tint import has_one_tint
 from pipeprep.imaging.transform import Function
 from pipeprep.imaging.user_decoder import UserDecoder
 from pipeprep.imaging.wanted import wanted_by
@@ -129,6 +130,13 @@ class _Plane(Source):
         return 1
 
     def _reduced(self, decoded: pixels.Pixels) -> pixels.Pixels:
+        if pixels.depth_of(decoded) > 2:
+            decoded = pixels.as_array(decoded)
+            if not has_one_tint(decoded):
+                raise BadImage(
+                    "it has several colours, and --channels keeps one value a pixel; leave out "
+                    "--channels to pack each file in colour, or make it grey with --decode"
+                )
         return pixels.to_plane(decoded)
 
 

@@ -1,9 +1,10 @@
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
 
 import pipeprep
-from tests.drawing import noise, put
+from tests.drawing import encoded, noise, put
 from tests.helpers import packed, psnr
 
 STAINS = ["red", "green", "blue", "yellow"]
@@ -53,6 +54,34 @@ def test_channels_travel_through_resize(planes):
     assert np.array_equal(
         packed("small")[:], packed("in", "direct.h5", size=16, channels=STAINS)[:]
     )
+
+
+def test_files_of_several_colours_stop():
+    colors = np.asarray(noise(40, 40, 0))
+    put("in/a_left.png", noise(40, 40, 1).convert("L"))
+    for values in (colors, colors * np.uint8([1, 1, 0]), colors * np.uint16(16)):
+        put("in/a_right.png", imagecodecs.png_encode(values))
+        for run, output in ((pipeprep.pack, "s.h5"), (pipeprep.resize, "small")):
+            with pytest.raises(pipeprep.DataError, match="right: it has several colours"):
+                run("in", output, size=8, channels="left,right", dtype="uint16", quiet=True)
+
+
+@pytest.mark.parametrize("tint", [(1, 1, 1), (0, 1, 0), (1, 1, 0), (1, 0.5, 0), (0.3, 0.6, 1)])
+def test_a_stain_may_have_any_one_tint_and_a_scale_bar(tint):
+    stain = np.array(noise(12, 12, 0).convert("L").resize((96, 96)))
+    colors = (stain[..., None] * np.array(tint)).astype("uint8")
+    stain[80:84, 8:40] = colors[80:84, 8:40] = 255
+    put("in/a_exact.png", Image.fromarray(colors))
+    put("in/a_lossy.jpg", encoded(Image.fromarray(colors), quality=85))
+    image = packed("in", channels="exact,lossy")[0]
+    assert np.array_equal(image[..., 0], stain) and psnr(image[..., 1], stain) > 28
+
+
+def test_real_photos_are_not_stains(real):
+    for folder in ("cassava", "isic_1024", "phone"):
+        put("in/a_front.jpg", min((real / "photos" / folder).glob("*.[jJ]*")).read_bytes())
+        with pytest.raises(pipeprep.DataError, match="several colours"):
+            packed("in", size=32, channels="front")
 
 
 def test_stains_saved_in_their_colours_keep_their_range(real):
