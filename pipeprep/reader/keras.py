@@ -6,7 +6,6 @@ again at each of those. So Batches has no Keras workers, and reads ahead by itse
 a shuffled pass are given the batches in the order of asking, which also keeps "blocks" together.
 """
 
-import os
 import random
 import threading
 from collections.abc import Generator, Iterator
@@ -16,7 +15,7 @@ from typing import Any, Unpack
 from pipeprep.config.option import Location
 from pipeprep.model.errors import require
 from pipeprep.reader.feed import FeedOptions
-from pipeprep.reader.numpy_feed import NumpyFeed
+from pipeprep.reader.numpy_feed import NumpyFeed, is_one_of_several, processes
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.passes import Pass
 from pipeprep.reader.prefetch import interruptible
@@ -35,6 +34,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         model.fit(Batches(store, 64, shuffle=True, augment=True, normalize="unit"), epochs=2)
 
     Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
+    With `keys`, the inputs are a dict under your names, and `batch[name]` finds any part.
     `batches[i]` is the same until the pass ends; then `epoch` advances and the samples are shuffled
     again. To resume, give `epoch=` or use `callback()`.
 
@@ -63,7 +63,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
     ) -> None:
         super().__init__()
         self._feed = NumpyFeed(store, batch_size, shuffle, seed, drop_last, normalize, **options)
-        if _processes() == 1 and "TF_CONFIG" not in os.environ:
+        if not is_one_of_several():
             self._feed.draw_seed(lambda: random.getrandbits(62))
         self.store, self.epoch = self._feed.store, self._feed.first_epoch
         self._length = len(self._feed.order)
@@ -113,13 +113,13 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         if not self._driven:
             self._places, self._driven = {}, True
             # Several workers or processes each ask for some of the indices, in no common order.
-            alone = self.workers <= 1 and not self.use_multiprocessing and _processes() == 1
+            alone = self.workers <= 1 and not self.use_multiprocessing and processes() == 1
             self._in_turn = alone and self._feed.order.is_random
 
     def on_epoch_end(self) -> None:
         """Keras also calls this before the first epoch and, with `steps_per_epoch`, mid-pass."""
         served = len(self._places)
-        whole = served >= max(1, self._length // _processes())
+        whole = served >= max(1, self._length // processes())
         if self._counted:
             # Before it trains, Keras looks at a batch or two to learn their shapes.
             trained = self._driven and (whole or served > 1)
@@ -143,7 +143,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
 
     def _resume(self, epoch: int, steps: int | None) -> None:
         # Keras cuts an epoch short where a pass ends, so each pass begins with an epoch.
-        length = max(1, self._length // _processes())
+        length = max(1, self._length // processes())
         steps = steps or length
         passes, epochs = divmod(epoch, -(-length // steps))
         self._start(passes)
@@ -200,11 +200,3 @@ class _Reader:
         if self._ahead:
             self._ahead.close()
         self._ahead = None
-
-
-def _processes() -> int:
-    """Among how many processes `keras.distribution` shares out the indices."""
-    distribution = keras.distribution.distribution()
-    if not getattr(distribution, "auto_shard_dataset", False):
-        return 1
-    return int(getattr(distribution, "num_data_shards", 1))

@@ -1,5 +1,7 @@
 """Finished NHWC batches in the structure that Keras and tf.data expect."""
 
+import os
+import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, Unpack
@@ -8,7 +10,7 @@ import numpy as np
 
 from pipeprep.model.errors import UsageError
 from pipeprep.reader.feed import Batch, Feed, FeedOptions
-from pipeprep.reader.keys import keyed
+from pipeprep.reader.named_pair import named
 from pipeprep.reader.passes import Pass
 from pipeprep.reader.scaling import Scaler, check_transformed
 from pipeprep.reader.transforming import in_views, transformed
@@ -50,7 +52,7 @@ class NumpyFeed(Feed):
             masks = in_views(masks, len(batch.rows), views)
         if self.keys:
             parts = {"image": images, "features": batch.features, "target": batch.targets}
-            return keyed(self.keys, row=batch.rows.copy(), mask=masks, **parts)
+            return named(self.keys, row=batch.rows.copy(), mask=masks, **parts)
         return structured(images, batch.features, batch.targets if masks is None else masks)
 
     def _with_mean_and_std(self, result: Any) -> Any:
@@ -62,6 +64,25 @@ class NumpyFeed(Feed):
         scaled = np.empty(result.shape, self.dtype)
         Scaler(after).write(scaled, result)
         return scaled
+
+
+def processes() -> int:
+    """Among how many processes `keras.distribution` shares out the batches."""
+    distribution = _distribution()
+    if not getattr(distribution, "auto_shard_dataset", False):
+        return 1
+    return int(getattr(distribution, "num_data_shards", 1))
+
+
+def is_one_of_several() -> bool:
+    """Processes that share out batches must agree on the order, so none may draw its own seed."""
+    jax = _distribution() and sys.modules.get("jax")  # Before 3.16, Keras leaves the count to it.
+    return "TF_CONFIG" in os.environ or processes() > 1 or bool(jax and jax.process_count() > 1)
+
+
+def _distribution() -> Any:
+    keras = sys.modules.get("keras")
+    return keras and keras.distribution.distribution()
 
 
 def structured(images: Any, features: Any, targets: Any) -> Any:

@@ -13,14 +13,16 @@ from pipeprep.model.masks import MASK
 from pipeprep.model.schema import IMAGE
 from pipeprep.reader.arguments import check_flag, check_size, check_whole
 from pipeprep.reader.feed import FeedOptions, as_store
-from pipeprep.reader.keys import Keys, check_keys, keyed
+from pipeprep.reader.keys import Keys, check_keys
 from pipeprep.reader.mask_stages import gives_masks
-from pipeprep.reader.numpy_feed import NumpyFeed, structured
+from pipeprep.reader.named_pair import named
+from pipeprep.reader.numpy_feed import NumpyFeed, is_one_of_several, structured
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.sampling import SEED_OF_RANKS
 from pipeprep.reader.scaling import Normalize, Scaling
 from pipeprep.reader.store import Store
 from pipeprep.reader.tf_parsing import parser
+from pipeprep.store.formats.contract import Stored
 
 _SHUFFLE_BUFFER_BYTES = 1_000_000_000
 _MOST_OPEN_SHARDS = 64
@@ -28,10 +30,17 @@ _SEEDS = 2**31 - 1
 
 
 def _drawn_seed(tf: Any) -> int:
-    if "TF_CONFIG" in os.environ:  # This is one of several workers.
+    if is_one_of_several():
         return SEED_OF_RANKS
     with tf.init_scope():
         return int(tf.random.uniform((), maxval=_SEEDS, dtype=tf.int64))
+
+
+def _shared_out(tf: Any, dataset: Any, is_one_share: bool = False) -> Any:
+    """Have tf.distribute deal out batches. It would deal out files, which differ in length."""
+    options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = policy.OFF if is_one_share else policy.DATA
+    return dataset.with_options(options)
 
 
 def tf_dataset(
@@ -89,13 +98,14 @@ def tf_dataset(
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
         return tf.data.Dataset.range(length).map(lambda index: (epoch, index))
 
-    return (
+    dataset = (
         tf.data.Dataset.range(1)
         .flat_map(one_pass)
         .apply(tf.data.experimental.assert_cardinality(length))
         .map(tensors, num_parallel_calls=feed.threads or None)
         .prefetch(2)
     )
+    return _shared_out(tf, dataset, is_one_share=feed.order.world_size > 1)
 
 
 def tfrecord_dataset(
@@ -124,7 +134,7 @@ def tfrecord_dataset(
         location: A copy of the store's folder for TensorFlow to read instead, such as a gs:// URL.
         epoch: Gives a resumed run new orders, though not those of an unbroken run.
         size: A centre crop, as a number or (height, width).
-        keys: Give dicts, with your names for "image", "target" and "mask".
+        keys: Your names for "image", "target" and "mask", as for `Batches`.
     """
     tf = require("tensorflow", "tensorflow", "tfrecord_dataset")
     view = as_store(store)
@@ -145,10 +155,13 @@ def tfrecord_dataset(
         )
     if not view.stored.format.sharded:
         raise UsageError(f"{view.path.name} is not a TFRecord store; use tf_dataset")
-    if not len(view) or (np.diff(np.sort(view.rows) if shuffle else view.rows) <= 0).any():
+    rows = np.empty(len(view), np.int64)  # A concatenation numbers its rows in a way of its own.
+    for _, places, numbers in view.pixels.origins(view.rows):
+        rows[places] = numbers
+    if not len(rows) or (np.diff(np.sort(rows) if shuffle else rows) <= 0).any():
         raise UsageError("shards are read front to back, so the view must keep the store's order")
     folder = view.path if location is None else location
-    records = _records(tf, view, os.path.expanduser(folder), seed if shuffle else None)
+    records = _records(tf, view.stored, rows, os.path.expanduser(folder), seed if shuffle else None)
     if shuffle:
         room = max(1, int(_SHUFFLE_BUFFER_BYTES / view.stored.contents.rows["length"].mean()))
         records = records.shuffle(min(len(view), room), seed + 1)
@@ -166,29 +179,30 @@ def tfrecord_dataset(
         if factors:
             images = tf.cast(images, tf.float32) * factors.scale + factors.shift
         if names:
-            return keyed(names, image=images, target=batch.get("target"), mask=batch.get(MASK))
+            return named(names, image=images, target=batch.get("target"), mask=batch.get(MASK))
         return structured(images, None, batch.get(MASK, batch.get("target")))
 
-    return dataset.map(finish, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    dataset = dataset.map(finish, num_parallel_calls=tf.data.AUTOTUNE)
+    return _shared_out(tf, dataset.prefetch(tf.data.AUTOTUNE))
 
 
-def _records(tf: Any, view: Store, folder: str, seed: int | None) -> Any:
-    """(record, expected id) for each row of the view: in order, or with a seed, mixed by shard."""
-    contents, datasets = view.stored.contents, tf.data.Dataset
+def _records(tf: Any, stored: Stored, rows: Array, folder: str, seed: int | None) -> Any:
+    """(record, expected id) for each of these rows: in order, or with a seed, mixed by shard."""
+    contents, datasets = stored.contents, tf.data.Dataset
     parts = contents.rows["part"].astype(np.int64)
-    # The rows outside the view are read too, and are known by having no id.
+    # The other rows are read too, and are known by having no id.
     ids = np.full(len(parts), b"", object)
-    ids[view.rows] = contents.labels.ids[view.rows]
+    ids[rows] = contents.labels.ids[rows]
     by_shard = np.argsort(parts, kind="stable")
-    edges = tf.constant(np.searchsorted(parts[by_shard], np.arange(len(view.stored.parts) + 1)))
-    paths = tf.constant([f"{folder.rstrip('/')}/{path.name}" for path in view.stored.parts])
+    edges = tf.constant(np.searchsorted(parts[by_shard], np.arange(len(stored.parts) + 1)))
+    paths = tf.constant([f"{folder.rstrip('/')}/{path.name}" for path in stored.parts])
     expected = tf.constant(ids[by_shard])
 
     def read(shard: Any) -> Any:
         names = datasets.from_tensor_slices(expected[edges[shard] : edges[shard + 1]])
         return datasets.zip(tf.data.TFRecordDataset(paths[shard]), names)
 
-    shards = np.unique(parts[view.rows])
+    shards = np.unique(parts[rows])
     if seed is None:
         lanes, lane_of_row = _lanes(parts[np.isin(parts, shards)])
         records = datasets.choose_from_datasets(
@@ -198,7 +212,7 @@ def _records(tf: Any, view: Store, folder: str, seed: int | None) -> Any:
     else:
         mixed = datasets.from_tensor_slices(shards).shuffle(len(shards), seed)
         records = mixed.interleave(read, min(len(shards), _MOST_OPEN_SHARDS))
-    if np.isin(parts, shards).sum() > len(view):
+    if np.isin(parts, shards).sum() > len(rows):
         records = records.filter(lambda _, name: name != b"")
     return records
 

@@ -66,6 +66,20 @@ def test_pure_tensorflow_reads_the_same(textured, options):
     assert b"PyFunc" not in dataset._as_serialized_graph().numpy()
 
 
+def test_pure_tensorflow_reads_views_of_one_store_that_were_loaded_and_joined(textured):
+    store = packed(textured.images, "s.tfrec", folds=2, shards=4, **textured.options)
+    first, second = store.subset([1, 2, 7]), store.subset([9, 20])
+    for parts in ([first.load(), second.load()], [first, second.load()], [first.load(), second]):
+        assert np.array_equal(
+            images_of(tfrecord_dataset(pipeprep.concat(parts), 2)), store[[1, 2, 7, 9, 20]]
+        )
+        backwards = pipeprep.concat(parts[::-1])
+        mixed = images_of(tfrecord_dataset(backwards, 2, shuffle=True))
+        assert sorted(map(bytes, mixed)) == sorted(map(bytes, backwards[:]))
+        with pytest.raises(pipeprep.UsageError, match="keep the store's order"):
+            tfrecord_dataset(backwards, 2)
+
+
 def test_pure_tensorflow_shuffles_each_epoch(textured):
     store = packed(textured.images, "s.tfrec", shards=3, **textured.options)
     dataset = tfrecord_dataset(store, 5, shuffle=True, seed=0, normalize="unit")
