@@ -45,11 +45,16 @@ def _text(value: Any) -> str:
     return without_surrogates(decoded)
 
 
+def possible_path(name: str) -> str:
+    """Refuses a file's content given as its name, which the system's error would quote in full."""
+    if "\0" in name or (len(name) > _LONGEST_PATH and "://" not in name):
+        raise UsageError(f"a path is wanted, and no file can have the name {name!r}")
+    return name
+
+
 def _path(value: Any) -> str:
     # No shell expands the ~ in a config file or a Python string.
-    expanded = os.path.expanduser(_text(value))
-    if "\0" in expanded or (len(expanded) > _LONGEST_PATH and "://" not in expanded):
-        raise UsageError(f"a path is wanted, and no file can have the name {expanded!r}")
+    expanded = os.path.expanduser(possible_path(_text(value)))
     try:
         os.fsencode(expanded)
     except UnicodeEncodeError:  # The locale cannot spell it, so the name on disk is UTF-8.

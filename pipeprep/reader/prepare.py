@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.config.kinds import possible_path
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.transform import check_given_again, load_transform
@@ -41,7 +42,7 @@ def prepare(
     ):
         raise UsageError(f"prepare takes a path or a file's bytes, not {type(given[0]).__name__}")
     files = [
-        Path(os.path.expanduser(one)).read_bytes()
+        Path(possible_path(os.path.expanduser(one))).read_bytes()
         if isinstance(one, str | os.PathLike)
         else bytes(one)
         for one in given

@@ -10,6 +10,7 @@ import posixpath
 from functools import partial
 from pathlib import Path
 
+from pipeprep.config.kinds import possible_path
 from pipeprep.config.option import Location
 from pipeprep.files import urls
 from pipeprep.model.arrays import checksum, utf8
@@ -28,7 +29,7 @@ def local_store(location: Location, recheck: bool = False) -> Path:
     With `recheck`, a copy in the cache stands for the store only if the server gives its files a
     version. Otherwise it is fetched again, as damage there would leave no other trace.
     """
-    text = os.fspath(location)
+    text = possible_path(os.fspath(location))
     if not urls.is_url(text):
         return Path(text)
     remote = _Remote(text)

@@ -77,10 +77,10 @@ def test_so_is_what_a_users_function_says(dataset):
 
 def test_so_are_the_errors_of_a_lookup(dataset):
     store = packed("images", size=8)
-    for container in (store, store.table):
-        with pytest.raises(LookupError) as stop:
-            container[LONG]
-        assert len(str(stop.value)) < 400
+    for look_up in (store.__getitem__, store.table.__getitem__, store.prepare, pipeprep.open):
+        with pytest.raises((LookupError, pipeprep.UsageError), match=r"x \.\.\. x") as stop:
+            look_up(LONG)
+        assert len(str(stop.value)) < 800
 
 
 def test_very_many_bad_images_are_all_in_the_json():
