@@ -123,7 +123,7 @@ class BuildSettings(
 class ResizeSettings(BuildSettings):
     command = "resize"
     main = ("size", "fit", "encoding", "quality")
-    heading = Heading.MASKS
+    heading = Heading.TABLE
 
     source: Option[Location, str] = Argument(
         "The images: a folder, a path inside a zip or tar, or a URL.", path("SOURCE")
