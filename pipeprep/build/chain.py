@@ -8,8 +8,11 @@ resized folder or other store that changed the pixels on the way.
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
+import numpy as np
+
 from pipeprep.build import reading_options
 from pipeprep.build.job import Job
+from pipeprep.build.masks.kind import MaskKind
 from pipeprep.build.probe import Probe
 from pipeprep.build.repack.steps import steps_to_run, unchanged_step
 from pipeprep.imaging import codecs
@@ -17,9 +20,11 @@ from pipeprep.imaging.transform import check_given_again
 from pipeprep.imaging.user_decoder import check_decoder_given
 from pipeprep.model.errors import UsageError
 from pipeprep.model.geometry import Size, geometry_for
+from pipeprep.model.masks import mask_field
 from pipeprep.model.recipe import FREE_ASPECT_FITS, MOST_STEPS, Recipe, Steps, differences
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import dimensions
+from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Format
 from pipeprep.tables.catalog import Catalog
 
@@ -60,6 +65,8 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
     check_given_again(inherited, job.transform, "--transform again")
     if not done:
         check_decoder_given(inherited, job.decoder, "--decode again")
+    if store and not job.like_steps and _would_crop_masks(store, job.settings.size):
+        default_fit = MaskKind.default_fit
     recipe = _last_step(job, done, inherited, probe, default_fit)
     sizes: Sequence[Size | None] = job.settings.size or [recipe.size]
     if recipe.fit in FREE_ASPECT_FITS and None in sizes:
@@ -82,13 +89,21 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
     return chains
 
 
+def _would_crop_masks(store: Contents, sizes: Sequence[Size]) -> bool:
+    """Whether the fit that a source store passes on would cut labelled pixels away."""
+    if store.recipe.fit != "crop" or not mask_field(store.schema):
+        return False
+    heights, widths = (store.rows[side].astype(np.int64) for side in ("height", "width"))
+    return any((heights * width != widths * height).any() for height, width in sizes)
+
+
 def _last_step(
     job: Job, done: Steps, inherited: Steps, probe: Probe, default_fit: str | None
 ) -> Recipe:
     """The last of the inherited steps, as the job's options change it, all but its size."""
     settings, like, base = job.settings, job.like_steps, inherited[-1]
     given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
-    if default_fit and not like:
+    if default_fit and not (like and base.size):
         given.setdefault("fit", default_fit)
     given |= _new_transform(job, done)
     given |= reading_options.given_fields(job, done + inherited[:-1], base, probe)

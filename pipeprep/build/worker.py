@@ -13,15 +13,19 @@ from pipeprep.build.sources import read_sample, source_hash
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging import codecs
 from pipeprep.imaging.moving_mask import MovingMask
+from pipeprep.imaging.registry import CAMERA_RAW_SUFFIXES, open_picture
 from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.imaging.transform import Transform
 from pipeprep.imaging.user_decoder import UserDecoder
+from pipeprep.imaging.wanted import Wanted
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
+from pipeprep.model.geometry import Size, swaps_axes
 from pipeprep.model.masks import MASK
 from pipeprep.model.recipe import Steps
-from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Schema
+from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Field, Schema
+from pipeprep.model.wording import dimensions
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 
 # Always taken in this order, so that they cannot deadlock.
@@ -130,6 +134,10 @@ def _render(
     """The image is decoded once for all the sizes that its scale serves."""
     sample = Sample(files[0], work.requests[0].steps[0], work.lenient, work.decoder, work.is_long)
     needed = max(sample.working_bytes(work.requests[output].steps[0]) for output in task.outputs)
+    request = work.requests[task.outputs[0]]
+    for number, kind in enumerate(work.kinds, -len(work.kinds)):
+        size = sample.geometry(request.steps[0]).source_size
+        needed += kind.working_bytes(request.schema[number], files[number], size)
     with _PIXEL_MEMORY.reserve(needed):
         others = _decode_others(work, task, files, sample) if work.kinds else []
         for output in task.outputs:
@@ -151,12 +159,31 @@ def _decode_others(
     geometry, fields = sample.geometry(request.steps[0]), request.schema[-len(work.kinds) :]
     for number, (kind, field) in enumerate(zip(work.kinds, fields, strict=True), 1):
         try:
+            if kind.counts_pixels and request.steps[0].decode:
+                _refuse_other_size(_name_of(task), files[0][0], geometry.source_size, field)
             decoded.append(kind.decode(field, files[number], geometry))
         except BadImage as error:
             own = (file.name for file in task.files[number] if isinstance(file, File))
             names = ", ".join(map(work.trees[number].path_of, own))
             raise BadImage(f"{kind.name} {names}: {error}") from None
     return decoded
+
+
+def _refuse_other_size(name: str, data: bytes, decoded: Size, field: Field) -> None:
+    """For an image from --decode. Only a file that pipeprep reads itself has a size to compare."""
+    if name.lower().endswith(tuple(CAMERA_RAW_SUFFIXES)):  # Its first page is a thumbnail.
+        return
+    try:
+        picture = open_picture(data, use_profile=False, keep_depth=True, wanted=Wanted.BANDS)
+    except (BadImage, MissingExtra):
+        return
+    is_turned = swaps_axes(picture.orientation) and field.options.get("mask_frame") == "upright"
+    own = (picture.width, picture.height) if is_turned else (picture.height, picture.width)
+    if own != decoded:
+        raise BadImage(
+            f"it counts the pixels of a file of {dimensions(own)}, and --decode gives "
+            f"{dimensions(decoded)}; keep the size there, and change the image in --transform"
+        )
 
 
 class _Maker:

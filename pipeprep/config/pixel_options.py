@@ -3,16 +3,36 @@
 They read as None when they were not given, since `--like` or a resized folder then supplies them.
 """
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
 from pipeprep.config.kinds import BANDS, FUNCTION, NAMES, SIZE, WINDOW, one_of, path, text, whole
-from pipeprep.config.option import Group, Heading, Location, Option, frozen, switch
+from pipeprep.config.option import Group, Heading, Kind, Location, Option, frozen, switch
+from pipeprep.model.masks import Pairs, checked_pairs, pairs_in
 from pipeprep.model.recipe import CHOICES, Recipe
 
 Size = int | str | tuple[int, int]
 Function = str | Callable[[Any], Any]
+
+
+def _pairs_or_file(value: Any) -> Pairs | str:
+    if not isinstance(value, str | os.PathLike):
+        items = value.items() if isinstance(value, Mapping) else value
+        value = ",".join(one if isinstance(one, str) else "=".join(map(str, one)) for one in items)
+        if (pairs := pairs_in(value)) is None:
+            raise ValueError
+        return checked_pairs(pairs)
+    location: str = path("FILE").parse(value)
+    if pairs := pairs_in(location):
+        return checked_pairs(pairs)
+    if "=" in location and "/" not in location and not os.path.exists(location):
+        raise ValueError
+    return location
+
+
+_PAIRS = Kind(_pairs_or_file, "pairs of whole numbers such as 255=1,-1=255, or a file", "PAIRS")
 
 
 @frozen
@@ -93,6 +113,11 @@ class MaskOptions(Group):
         "Turn colour masks into class numbers. The file has a line `R G B name` for each class, "
         "from class 0.",
         path("FILE"),
+    )
+    mask_map: Option[Location | Mapping[int, int], Pairs | str | None] = Option(
+        "Replace mask values, as in 255=1,-1=255; the others stay. 255=255 says that 255 is "
+        "meant. It may be a file of such pairs.",
+        _PAIRS,
     )
     mask_pad: Option[int, int | None] = Option(
         "The mask's value where --fit pad adds a border. Default: 0.", whole(0, 65535)

@@ -6,12 +6,13 @@ scaled. A mask's values are class numbers, so none of that may happen to them.
 
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from PIL import Image
 
 from pipeprep.imaging import orientation
+from pipeprep.imaging.palettes import as_palette, is_gray, palette_bytes
 from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
 from pipeprep.imaging.png_values import plain_values
 from pipeprep.imaging.registry import image_kind, open_picture
@@ -19,15 +20,19 @@ from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, PipeprepError
-from pipeprep.model.geometry import FULL
+from pipeprep.model.geometry import FULL, Size
+from pipeprep.model.wording import dimensions, listed
 
 if TYPE_CHECKING:
     from pipeprep.imaging.decoders.picture import Picture
+    from pipeprep.imaging.decoders.tiff import Tiff
 
 _READ_BY_PILLOW = ("PNG", "GIF", "BMP", "TIFF")
 _SEVERAL_FRAMES = "it has several pages or frames; save it as one, with a number for a class"
 _BITMAPS = (b"P1", b"P4")
+_TIFF_JPEG, _TIFF_WEBP = (6, 7), 50001  # values of its tag for the compression
 _PNG_BITS = 24  # the place of the bit depth in a PNG file
+_PLAIN_PNG = (b"\x08\0", b"\x08\x03")  # 8 bits, and then grey or a palette
 
 
 def is_deep(data: bytes) -> bool:
@@ -40,23 +45,33 @@ def is_deep(data: bytes) -> bool:
         return False  # It is reported when its row is made.
 
 
+def working_bytes_per_pixel(data: bytes) -> int:
+    """Roughly, for reading a file and changing its values."""
+    is_plain_png = image_kind(data) == "PNG" and data.startswith(_PLAIN_PNG, _PNG_BITS)
+    return 6 if is_plain_png or image_kind(data) == "GIF" else 16
+
+
 def read_mask(
-    data: bytes, as_levels: bool = False, colors: Sequence[Sequence[int]] | None = None
+    data: bytes, as_levels: bool = False, as_colors: bool = False, size: Size | None = None
 ) -> tuple[Array, int]:
     """The (H, W, 1) values as stored, and the file's own orientation. Raises BadImage.
 
     `as_levels` is for a threshold: it accepts loss, and takes a colour's brightest channel.
+    `as_colors` gives (H, W, 3) colours. A file with more pixels than `size` is not decoded.
+    Values that no store can hold come as int64, for `replaced` to deal with.
     """
     try:
-        pixels, turned = _pixels(data, as_levels, colors)
+        pixels, turned = _pixels(data, as_levels, as_colors, size)
     except (PipeprepError, MemoryError):
         raise
     except Exception as error:  # Damaged input surfaces as almost any exception.
         raise BadImage(f"the {image_kind(data)} data is damaged ({error})") from None
     if has_alpha(pixels):
         pixels = _without_alpha(pixels)
-    if colors:
-        return _classes_of_colors(pixels, colors), turned
+    if as_colors:
+        if pixels.dtype != np.uint8:
+            raise BadImage("it has 16 bits, and --mask-colors is for 8; leave that option out")
+        return to_depth(pixels, 3), turned
     if as_levels:
         return as_array(to_plane(pixels)), turned
     if pixels.shape[2] > 1 and any((pixels[..., 0] != pixels[..., k]).any() for k in (1, 2)):
@@ -67,24 +82,60 @@ def read_mask(
     return pixels[..., :1], turned
 
 
-def _pixels(
-    data: bytes, as_levels: bool, colors: Sequence[Sequence[int]] | None
-) -> tuple[Array, int]:
+def replaced(values: Array, pairs: Sequence[Sequence[int]]) -> Array:
+    """Unsigned values, after all the pairs of --mask-map at once. Raises BadImage."""
+    if values.dtype.kind == "u" and not pairs:
+        return values
+    table = np.arange(256 if values.dtype == np.uint8 else 65536, dtype=np.uint16)
+    for old, new in pairs:
+        if 0 <= old < len(table):
+            table[old] = new
+    if values.dtype == np.uint8 and table.max() < 256:  # Several times faster than indexing.
+        swapped = values.tobytes().translate(table.astype(np.uint8).tobytes())
+        return np.frombuffer(swapped, np.uint8).reshape(values.shape)
+    result: Array = table[values.clip(0, len(table) - 1)]
+    outside, new_of = (values < 0) | (values >= len(table)), {pair[0]: pair[1] for pair in pairs}
+    strays, places = np.unique(values[outside], return_inverse=True)
+    if left := [value for value in strays.tolist() if value not in new_of]:
+        raise BadImage(
+            f"it holds {listed(left, 4)}, and a store holds 0 to 65535; "
+            f"replace such values, as with --mask-map {left[0]}=255"
+        )
+    result[outside] = np.array([new_of[value] for value in strays.tolist()], np.uint16)[places]
+    return result.astype(np.min_scalar_type(result.max()))
+
+
+def wrong_size(mask: Sequence[int], image: Size) -> BadImage:
+    return BadImage(
+        f"it is {dimensions(mask)} and its image is {dimensions(image)}; use the "
+        "images that it was drawn on, and let pipeprep resize both"
+    )
+
+
+def _pixels(data: bytes, as_levels: bool, colors: bool, size: Size | None) -> tuple[Array, int]:
     picture = _opened(data)
+    if size and picture.height * picture.width > size[0] * size[1]:
+        raise wrong_size((picture.height, picture.width), size)
+    if picture.kind == "TIFF" and cast("Tiff", picture).has_more_frames:
+        raise BadImage(_SEVERAL_FRAMES)
     if picture.kind == "PNG":
         plain = plain_values(data, palette_too=not (as_levels or colors))
         if plain is not None:
             return plain, picture.orientation
-    if picture.has_own_numbers:
-        return _own_numbers(picture, as_levels or bool(colors)), picture.orientation
-    image = None
-    if picture.kind in _READ_BY_PILLOW:
-        image = _only_frame(Image.open(io.BytesIO(data), formats=[picture.kind]))
-    if not as_levels and _is_lossy(picture, image):
+    if not as_levels and _is_lossy(picture):
         raise BadImage(
             f"this {picture.kind} is lossy, so its values are not exact; "
             "add --mask-threshold 128 if it has one class, or use the masks as they were drawn"
         )
+    if picture.has_own_numbers:
+        palette = palette_bytes(data) if as_levels or colors else b""
+        numbers = _own_numbers(picture, (as_levels or colors) and not palette)
+        if palette and (colors or is_gray(as_palette(palette))):
+            numbers = np.frombuffer(palette, np.uint8).reshape(-1, 3)[numbers[..., 0]]
+        return numbers, picture.orientation
+    image = None
+    if picture.kind in _READ_BY_PILLOW:
+        image = _only_frame(Image.open(io.BytesIO(data), formats=[picture.kind]))
     if image is None or len(image.getbands()) > 1:
         return as_array(picture.decode(FULL, gray=False)), picture.orientation
     if image.mode in ("P", "1") and (colors or (as_levels and _shows_only_grays(image))):
@@ -117,23 +168,28 @@ def _own_numbers(picture: "Picture", as_levels: bool) -> Array:
 
 
 def _whole_numbers(values: Array) -> Array:
-    if not 0 <= values.min() <= values.max() <= 65535 or (values % 1).any():
-        raise BadImage(
-            f"its values run from {values.min():g} to {values.max():g}; "
-            "save it with whole numbers from 0 to 65535"
-        )
+    least, most = values.min(), values.max()
+    if not -(2**63) <= least <= most < 2**63 or (values % 1).any():
+        raise BadImage(f"its values run from {least:g} to {most:g}; save it with whole numbers")
+    if least < 0 or most > 65535:
+        return values.astype(np.int64)
     return values.astype(np.uint8 if values.itemsize == 1 else np.uint16)
 
 
 def _only_frame(image: Any) -> Any:
-    if getattr(image, "is_animated", False):
+    if image.format != "TIFF" and getattr(image, "is_animated", False):
         raise BadImage(_SEVERAL_FRAMES)
     return image
 
 
-def _is_lossy(picture: "Picture", image: Image.Image | None) -> bool:
-    if image is not None:
-        return "jpeg" in str(image.info.get("compression"))
+def _is_lossy(picture: "Picture") -> bool:
+    if picture.kind == "TIFF":
+        compression = cast("Tiff", picture).compression
+        return compression in _TIFF_JPEG or (
+            compression == _TIFF_WEBP and b"VP8L" not in picture.data
+        )
+    if picture.kind in _READ_BY_PILLOW or picture.has_own_numbers:
+        return False
     return not (picture.kind == "WebP" and b"VP8L" in picture.data)
 
 
@@ -152,10 +208,8 @@ def _without_alpha(pixels: Array) -> Array:
     return color
 
 
-def _classes_of_colors(pixels: Array, colors: Sequence[Sequence[int]]) -> Array:
-    if pixels.dtype != np.uint8:
-        raise BadImage("it has 16 bits, and --mask-colors is for 8; leave that option out")
-    flat = to_depth(pixels, 3).reshape(-1, 3)
+def classes_of_colors(pixels: Array, colors: Sequence[Sequence[int]]) -> Array:
+    flat = pixels.reshape(-1, 3)
     # A mask is long runs of one colour, so only each run's first pixel is looked up.
     differing = np.flatnonzero(flat[1:] != flat[:-1]) // 3 + 1
     starts = np.append(0, differing[np.diff(differing, prepend=0) > 0])

@@ -25,7 +25,8 @@ def to_rle(mask: Any, order: str) -> str:
         )
     flat = values.ravel("F" if order == "columns" else "C")
     inside = flat != 0
-    marks = flat[inside]
+    # The bytes of Pillow's booleans are 255, which NumPy may take for another value than True.
+    marks = (inside if flat.dtype == bool else flat)[inside]
     if (marks != marks[:1]).any() or (flat.dtype.kind == "f" and (marks % 1).any()):
         raise UsageError(
             "run lengths say only yes or no, and this mask has other values",
@@ -47,6 +48,12 @@ def from_rle(cells: Iterable[str], size: Size, order: str) -> Array:
             is_run = np.arange(len(lengths)) % 2 == 0
             flat[edges[0] : edges[-1]] |= np.repeat(is_run, lengths)
     return flat.reshape(size, order="F" if order == "columns" else "C")
+
+
+def has_runs(cell: str) -> bool:
+    """Whether it marks any pixel, or would if it were not faulty."""
+    words = cell.translate(_LIST_MARKS).split()
+    return cell.strip().lower() not in _EMPTY and bool(words) and set(words[1::2]) != {"0"}
 
 
 def _edges(cell: str, size: Size) -> Array:

@@ -1,16 +1,19 @@
 """`store.masks`."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import UsageError
+from pipeprep.model.errors import Fault, UsageError
+from pipeprep.model.mask_looks import SAMPLE_SIZE, Look, black_and_white, look_of
 from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.wording import listed
 from pipeprep.reader.image_rows import ImageRows
 from pipeprep.store.formats.contract import Stored
+from pipeprep.store.payloads import read_masks
 
 
 class Masks:
@@ -61,3 +64,41 @@ def _refuse_other_classes(stores: Sequence[Stored]) -> None:
             f"their masks differ in classes: {' against '.join(map(listed, sorted(lists)))}",
             advice="Pack them with the same --mask-colors, or --like the first.",
         )
+
+
+def refuse_other_scales(stores: Sequence[Stored]) -> None:
+    """For `concat`: an object must not be 1 in one store and 255 in another."""
+    looks = [_sampled_looks(one) for one in stores] if len(stores) > 1 else []
+    white = [one for one, own in zip(stores, looks, strict=False) if black_and_white(own).any()]
+    ones = [one for one, own in zip(stores, looks, strict=False) if own.max() == Look.ONES]
+    if white and ones:
+        raise UsageError(
+            "these stores cannot be joined: their masks mark an object with different values",
+            [Fault(one.path.name, "has masks of 0 and 1") for one in ones]
+            + [Fault(one.path.name, "has masks of 0 and white, such as 255") for one in white],
+            "Pack the latter again with --mask-threshold 128, or with --mask-map 255=1.",
+        )
+
+
+def _sampled_looks(stored: Stored) -> Array:
+    """Of some masks that all differ, so that the empty ones of a size count as one."""
+    schema, looks = stored.contents.schema, [Look.UNKNOWN]
+    if field := mask_field(schema):
+        rules, entries = MaskRules.of(field), stored.contents.index[:, schema.index(field)]
+        if rules.channel_axis or rules.mask_colors:
+            return np.array(looks)
+        if rules.mask_threshold or rules.rle_order:
+            return np.array([Look.ONES])
+        chosen = entries[np.unique(entries["checksum"], return_index=True)[1][:SAMPLE_SIZE]]
+        with suppress(OSError):  # A store that was loaded into memory needs no file.
+            for _, values in read_masks(stored.parts.__getitem__, field, chosen):
+                looks.append(look_of(_without_padding(values, rules.mask_pad)))
+    return np.array(looks)
+
+
+def _without_padding(values: Array, pad: int) -> Array:
+    is_content = values[..., 0] != pad
+    if not (pad and is_content.any()):
+        return values
+    content: Array = values[is_content.any(axis=1)][:, is_content.any(axis=0)]
+    return content

@@ -25,7 +25,7 @@ from pipeprep.reader.image_rows import ImageRows, checked_index
 from pipeprep.reader.joined_labels import join_labels
 from pipeprep.reader.joined_pixels import join_pixels
 from pipeprep.reader.mapped import MappedFiles
-from pipeprep.reader.masks import Masks
+from pipeprep.reader.masks import Masks, refuse_other_scales
 from pipeprep.reader.metadata import Table, as_frame, frozen, rows_with
 from pipeprep.reader.pixel_source import PixelSource
 from pipeprep.reader.stored_pixels import StoredPixels
@@ -53,7 +53,9 @@ def concat(stores: Iterable["Store"]) -> "Store":
     pixels, rows = join_pixels([(view.pixels, view.rows) for view in views])
     labels = join_labels([view.labels for view in views], [view.name for view in views])
     joined = Store(pixels, rows, views[0]._html, labels, any(view.relabelled for view in views))
-    _ = joined.masks  # Masks that cannot be joined are refused now, and not in mid-training.
+    # Masks that cannot be joined are refused now, and not in mid-training.
+    if joined.masks is not None:
+        refuse_other_scales(joined.all_stored)
     return joined
 
 

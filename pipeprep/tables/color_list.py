@@ -1,11 +1,13 @@
-"""The file that --mask-colors names: a line of `R G B name` for each class."""
+"""The files that say what a mask's values mean: those of --mask-colors and --mask-map."""
 
 import re
+from collections.abc import Iterator
 
 from pipeprep.files import urls
 from pipeprep.files.locations import read_file
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError
+from pipeprep.model.masks import Pairs, checked_pairs, pairs_in
 from pipeprep.model.wording import printable
 from pipeprep.tables.readers.contract import TableFile
 
@@ -15,11 +17,8 @@ _COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\
 def read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int]], list[str]]:
     """The colours and the names of a --mask-colors file."""
     label = printable(urls.redacted(location))
-    data = read_file(location, limits.TABLE_FILE_BYTES, text_encoding)
     names: dict[tuple[int, ...], str] = {}
-    for number, line in enumerate(TableFile(label, data, text_encoding).text.splitlines(), 1):
-        if not line.strip() or line.startswith("#"):
-            continue
+    for number, line in _lines(location, label, text_encoding):
         found = _COLOR_LINE.fullmatch(line.strip())
         color = tuple(map(int, found.groups()[:3])) if found else ()
         if not found or max(color) > 255 or color in names:
@@ -31,3 +30,24 @@ def read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int
     if not 0 < len(names) <= 65536:
         raise DataError(f"{label} has {len(names):,} colours; --mask-colors takes 1 to 65,536")
     return list(map(list, names)), list(names.values())
+
+
+def read_pairs(location: str, text_encoding: str | None) -> Pairs:
+    """Those of a --mask-map file."""
+    label, pairs = printable(urls.redacted(location)), []
+    for number, line in _lines(location, label, text_encoding):
+        if (found := pairs_in(line.partition("#")[0])) is None:
+            raise DataError(
+                f"{label}, line {number}: {line[:60]!r} is not a pair of whole numbers",
+                advice="Write each as OLD=NEW, as in 255=1. A comment begins with #.",
+            )
+        pairs += found
+    return checked_pairs(pairs)
+
+
+def _lines(location: str, label: str, text_encoding: str | None) -> Iterator[tuple[int, str]]:
+    """With their numbers, less blank ones and comments."""
+    data = read_file(location, limits.TABLE_FILE_BYTES, text_encoding)
+    for number, line in enumerate(TableFile(label, data, text_encoding).text.splitlines(), 1):
+        if line.strip() and not line.startswith("#"):
+            yield number, line

@@ -6,11 +6,12 @@ in the source or whose id is that key; failing those, to the one whose path ends
 
 import os
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, of_both_kinds
 from pipeprep.model.wording import counted, listed, printable
+from pipeprep.tables.folder_roles import names_images, names_masks, words_of
 from pipeprep.tables.spelling import composed
 
 
@@ -80,12 +82,13 @@ class MaskFolder:
 
     def pair(self, masks: Listing, samples: Samples, ids: dict[int, str]) -> Array:
         """For each sample its mask's place in `masks`, or MISSING. `ids` are by sample."""
+        keys = [_comparable(self.key_of(name) or "") for name in masks.names]
         by_key, by_name = defaultdict(list), defaultdict(list)
-        for index, name in enumerate(masks.names):
-            key = _comparable(self.key_of(name) or "")
+        for index, key in enumerate(keys):
             by_key[key].append(index)
             by_name[posixpath.basename(key)].append(index)
         stems = list(map(_comparable, samples.stems))
+        source_name = _comparable(os.path.basename(os.path.abspath(self.source)))
         uses = Counter(map(posixpath.basename, stems))
         found, doubts = np.full(len(stems), MISSING), []
         for sample, stem in enumerate(stems):
@@ -95,7 +98,8 @@ class MaskFolder:
             tails = (stem.split("/", cut)[-1] for cut in range(1, stem.count("/")))
             candidates = candidates or next(filter(None, map(by_key.get, [row_id, *tails])), None)
             if not candidates and uses[own_name] == 1:
-                candidates = by_name.get(own_name)
+                path = f"{source_name}/{stem}"
+                candidates = [k for k in by_name.get(own_name, ()) if _ends_as(path, keys[k])]
             if candidates:
                 found[sample] = candidates[0]
                 if len(candidates) > 1:
@@ -129,7 +133,10 @@ def unmatched(masks: Listing, lacking: list[str], spare: list[str], matched: int
     no_image = [Fault(masks.tree.path_of(name), "has no image") for name in spare]
     advice = f"Add the missing files, or --subset to keep the {matched:,} that match."
     if not matched:
-        advice = "A mask is named like its image. Give any ending of its own as --mask-suffix."
+        advice = (
+            "A mask is named like its image, and any folders below --masks must be the image's "
+            "too. Give any ending of its own as --mask-suffix."
+        )
         if suffix := _likely_suffix(lacking, spare):
             advice = f"If the masks' names end in {suffix}, add --mask-suffix={suffix}."
     return DataError(
@@ -138,6 +145,20 @@ def unmatched(masks: Listing, lacking: list[str], spare: list[str], matched: int
         of_both_kinds(no_mask, no_image),
         advice,
     )
+
+
+def _ends_as(path: str, key: str) -> bool:
+    """Whether the key's folders end the path's, apart from words such as `images` and `masks`."""
+    if "/" not in key:
+        return True
+    own, end = (list(filter(None, map(_own_words, one.split("/")[:-1]))) for one in (path, key))
+    return not end or own[-len(end) :] == end
+
+
+@lru_cache(maxsize=4096)
+def _own_words(folder: str) -> tuple[str, ...]:
+    words = re.split("[-_ ]", words_of(folder))
+    return tuple(word for word in words if not (names_images(word) or names_masks(word)))
 
 
 def _comparable(name: str) -> str:

@@ -285,7 +285,7 @@ def test_every_png_filter_gives_what_pillow_gives():
     pixels = chunk(b"IDAT", zlib.compress(lines.astype(np.uint8).tobytes()))
     put("masks/a.png", b"".join([SIGNATURE, *header, *pixels, *chunk(b"IEND")]))
     put("images/a.jpg", photo(6, 400))
-    assert_masks(packed("images", masks="masks"), [Image.open("masks/a.png")])
+    assert_masks(packed("images", masks="masks", mask_map="255=255"), [Image.open("masks/a.png")])
 
 
 def test_a_later_larger_value_is_never_clipped(drawn, path):
@@ -338,19 +338,6 @@ def test_stops_name_the_file_and_the_way_out(name, content, options, message):
 def test_options_that_make_no_sense(drawn, flags, message):
     done = cli("pack", "images", "s.h5", "--size", 8, *flags.split())
     assert done.returncode == 2 and message in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("value", "options", "threshold"),
-    [(255, {}, 128), (65535, {}, 32768), (1, {}, None), (255, {"mask_threshold": 128}, None)],
-)
-def test_black_and_white_masks_get_a_note(path, value, options, threshold):
-    put("images/a.png", Image.new("RGB", (8, 8)))
-    put("masks/a.png", Image.fromarray(np.eye(8, dtype=np.min_scalar_type(value)) * value))
-    notes = pipeprep.pack("images", path, masks="masks", **options).notes
-    assert [f"--mask-threshold {threshold} " in note for note in notes] == (
-        [True] if threshold else []
-    )
 
 
 def test_the_stop_names_the_ending_of_the_masks(drawn):

@@ -32,7 +32,7 @@ SETS = {
     "kvasir": ("images", "masks", ".jpg", from_128, {"mask_threshold": 128}),
     "oxford_pets": ("images", "trimaps", ".png", as_it_is, {}),
     "camvid": ("images", "labels", "_L.png", by_color, {"mask_suffix": "_L"}),
-    "tgs_salt": ("images", "masks", ".png", as_it_is, {}),
+    "tgs_salt": ("images", "masks", ".png", from_128, {"mask_threshold": 32768}),
 }
 
 

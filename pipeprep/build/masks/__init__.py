@@ -3,9 +3,9 @@
 Each source gives values at the size of the image's file. They are turned as the image is, and then
 follow its geometry by nearest neighbour, so no value is ever invented.
 
-The dtype is settled before any row is made: 16 bits if any file's header, the colour table or the
-padding needs them. A later mask that needs more than the store has changes the field, which only
---overwrite accepts. Planes are the classes of the whole table.
+The dtype is settled before any row is made: 16 bits if any file's header, the colour table, the
+map or the padding needs them. A later mask that needs more than the store has changes the field,
+which only --overwrite accepts. Planes are the classes of the whole table.
 """
 
 from collections.abc import Sequence
@@ -20,12 +20,12 @@ from pipeprep.config.settings import BuildSettings
 from pipeprep.files.listing import Listing
 from pipeprep.files.locations import relative_location
 from pipeprep.model.errors import UsageError
-from pipeprep.model.masks import MaskRules, mask_field
+from pipeprep.model.masks import MaskRules, Pairs, mask_field
 from pipeprep.model.schema import Field
-from pipeprep.tables.color_list import read_colors
+from pipeprep.tables.color_list import read_colors, read_pairs
 from pipeprep.tables.mask_files import MaskFolder
 
-_FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors")
+_FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors", "mask_map")
 _FOR_RUNS = ("rle", "rle_order", "rle_class")
 _FOR_BOTH = ("mask_pad", "mask_frame")
 
@@ -36,15 +36,17 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
     for_files, for_runs = _given(settings, _FOR_FILES), _given(settings, _FOR_RUNS)
     if for_files and for_runs:
         raise UsageError(f"{for_files[0]} is for mask files, so {for_runs[0]} cannot go with it")
-    if settings.mask_threshold and settings.mask_colors:
-        raise UsageError("--mask-threshold cannot go with --mask-colors")
+    if settings.mask_colors and (others := _given(settings, ("mask_threshold", "mask_map"))):
+        raise UsageError(f"{others[0]} cannot go with --mask-colors")
     no_exif = settings.no_exif or any(step.no_exif for step in job.like_steps)
     if no_exif and settings.mask_frame == "upright":
         raise UsageError(
             "with --no-exif the images are not turned, so upright masks would not lie on them",
             advice="Leave out --no-exif, or --mask-frame upright.",
         )
-    rules = _rules(settings)
+    pairs = settings.mask_map or ()
+    pairs = read_pairs(pairs, settings.text_encoding) if isinstance(pairs, str) else pairs
+    rules = _rules(settings, pairs)
     made = mask_field(listing.resized.schema) if listing.resized else None
     if made and (not settings.masks or relative_location(settings.masks, source) == "."):
         return _of_resized_folder(job, made, rules)
@@ -70,7 +72,7 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
             )
         if made:
             raise UsageError(f"{source} has masks of its own from `resize`; leave out --masks")
-        return MaskFiles(folder, rules, no_exif)
+        return MaskFiles(folder, rules, no_exif, pairs)
     if idle := for_files + for_runs + _given(settings, _FOR_BOTH):
         raise UsageError(f"{idle[0]} needs {'--rle' if for_runs else '--masks'}")
     return None
@@ -80,13 +82,14 @@ def _given(settings: BuildSettings, names: Sequence[str]) -> list[str]:
     return [flag(name) for name in names if getattr(settings, name) is not None]
 
 
-def _rules(settings: BuildSettings) -> MaskRules:
+def _rules(settings: BuildSettings, pairs: Pairs) -> MaskRules:
     colors = classes = None
     if settings.mask_colors:
         colors, classes = read_colors(settings.mask_colors, settings.text_encoding)
     return MaskRules(
         mask_threshold=settings.mask_threshold,
         mask_colors=colors,
+        mask_map=[[old, new] for old, new in pairs if old != new] or None,
         mask_frame=settings.mask_frame,
         mask_pad=settings.mask_pad or 0,
         rle_order=settings.rle_order,
@@ -97,7 +100,7 @@ def _rules(settings: BuildSettings) -> MaskRules:
 def _of_resized_folder(job: Job, made: Field, asked: MaskRules) -> MaskKind:
     """The options that `resize` had may be given again, and are not applied twice."""
     settings = job.settings
-    for name in ("mask_threshold", "mask_colors", "mask_frame", "rle_order"):
+    for name in ("mask_threshold", "mask_colors", "mask_map", "mask_frame", "rle_order"):
         if getattr(asked, name) not in (None, made.options.get(name)):
             raise UsageError(
                 f"the masks in {job.tree.label} were not resized with this {flag(name)}",

@@ -1,16 +1,19 @@
 """Masks from the files that --masks and --mask-suffix name."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pipeprep.build.fields import Decoded
+from pipeprep.build.fields import UNNAMED, Decoded, MadeRows
 from pipeprep.build.job import Job
+from pipeprep.build.masks import findings
+from pipeprep.build.masks.headers import check_palettes, read_headers
 from pipeprep.build.masks.kind import MaskKind, samples_of_rows
 from pipeprep.config.option import flag
 from pipeprep.files import urls
@@ -18,31 +21,39 @@ from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples, read_image
 from pipeprep.files.locations import open_tree
 from pipeprep.files.scan import list_images
-from pipeprep.files.tree import File, Tree
-from pipeprep.imaging.mask_values import is_deep, read_mask
+from pipeprep.files.tree import File
+from pipeprep.imaging.mask_values import (
+    classes_of_colors,
+    read_mask,
+    replaced,
+    working_bytes_per_pixel,
+    wrong_size,
+)
 from pipeprep.imaging.orientation import upright
-from pipeprep.imaging.registry import HEAD_BYTES, image_kind
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, digests, texts, utf8
-from pipeprep.model.errors import BadImage, DataError, Fault, UsageError
-from pipeprep.model.geometry import Geometry, Size
-from pipeprep.model.labels import Labels
-from pipeprep.model.masks import MaskRules, mask_field
+from pipeprep.model.errors import BadImage, DataError, UsageError
+from pipeprep.model.geometry import Geometry, Size, swaps_axes
+from pipeprep.model.mask_looks import SAMPLE_SIZE, WHITES, Look, look_of
+from pipeprep.model.masks import MaskRules, Pairs, mask_field
 from pipeprep.model.schema import Field
-from pipeprep.model.wording import counted, dimensions, listed, printable
+from pipeprep.model.wording import counted, printable
 from pipeprep.store.contents import Contents
-from pipeprep.system.executor import NETWORK_THREADS, Threads, map_in_order
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
 from pipeprep.tables.mask_files import MaskFolder, spare_masks, unmatched
 
-# A mask's conversions: its size showed that it was drawn upright, or its size could not show it;
-# some of its values reached the threshold, or it had values and none did.
-_FOUND_UPRIGHT, _TAKEN_AS_STORED, _REACHED, _FELL_SHORT = 1, 2, 4, 8
-
 
 class MaskFiles(MaskKind):
-    def __init__(self, folder: MaskFolder, rules: MaskRules, no_exif: bool) -> None:
+    def __init__(
+        self, folder: MaskFolder, rules: MaskRules, no_exif: bool, pairs: Pairs = ()
+    ) -> None:
+        """Of the `pairs` of --mask-map, those that change nothing only answer a stop.
+
+        They are not among the `rules`, so no row is made again for them.
+        """
         self.folder, self.rules, self._no_exif = folder, rules, no_exif
+        self._meant = {old for old, new in pairs if old == new}
+        self._white_is_meant = any(new in WHITES for _, new in pairs)
 
     def images_among(self, listing: Listing) -> Listing:
         return self.folder.images_among(listing)
@@ -69,62 +80,120 @@ class MaskFiles(MaskKind):
             images, found = _without(images, lacking, names, spare), found[found != MISSING]
         own = Catalog(_read_ahead(masks), found[:, None], images.labels)
         _refuse_images_as_masks(images, own)
-        self.deep = self._needs_16_bits(own)
+        self._look_at_headers(own)
         return replace(images, notes=(*images.notes, *_unlike(self.rules, job.like))), own
 
-    def _needs_16_bits(self, own: Catalog) -> bool:
-        """Every header is read: an empty mask may be saved with fewer bits than the others."""
-        if self.rules.mask_threshold or self.rules.mask_colors:
-            return len(self.rules.mask_colors or ()) > 256
-        tree = own.listing.tree
-        files = [file for (file,) in own.files_of_rows(np.arange(len(own))) if file]
-        if not tree.remote:
-            return any(_has_16_bits(tree, file) for file in files)
-        pool, look = Threads(NETWORK_THREADS), partial(_has_16_bits, tree)
-        with closing(map_in_order(look, files, pool, 4 * NETWORK_THREADS)) as answers:
-            return any(answers)
+    def _look_at_headers(self, own: Catalog) -> None:
+        """Every one is read: an empty mask may be saved with fewer bits than the others."""
+        rules = self.rules
+        if rules.mask_colors:
+            self.deep = len(rules.mask_colors) > 256
+            return
+        deep, by_palette = read_headers(own, bool(rules.mask_threshold))
+        check_palettes(own.listing.tree, by_palette, self._meant)
+        maps_deep = any(new > 255 for _, new in rules.mask_map or ())
+        self.deep = deep or (maps_deep and not rules.mask_threshold)
 
     def how_found(self, job: Job) -> dict[str, Any]:
         # Relative to the source, so that both may move together.
         location = self.folder.way_from_source or urls.redacted(self.folder.location)
         return {"masks": location, "mask_suffix": self.folder.suffix}
 
+    def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:
+        return size[0] * size[1] * (working_bytes_per_pixel(files[0]) + 2 * field.pixel_bytes)
+
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
-        threshold = self.rules.mask_threshold
-        values, own_tag = read_mask(files[0], bool(threshold), self.rules.mask_colors)
-        orientation, frame, conversions = geometry.orientation, self.rules.mask_frame, 0
+        values, own_tag, found = self._read(files[0], geometry.source_size)
+        orientation, frame = geometry.orientation, self.rules.mask_frame
         if own_tag != 1 and not self._no_exif:
             orientation = own_tag
         elif frame == "upright":
             orientation = 1
         elif orientation != 1 and not frame:
-            if values.shape[:2] == geometry.source_size:
-                fits_turned = upright(values, orientation).shape == values.shape
-                conversions = _TAKEN_AS_STORED if fits_turned else _FOUND_UPRIGHT
-            orientation = 1 if conversions == _FOUND_UPRIGHT else orientation
+            if not swaps_axes(orientation) or values.shape[0] == values.shape[1]:
+                is_unclear = not np.array_equal(values, upright(values, orientation))
+                found |= findings.FRAME_UNCLEAR if is_unclear else 0
+            elif values.shape[:2] == geometry.source_size:
+                found, orientation = found | findings.DRAWN_UPRIGHT, 1
+            else:
+                found |= findings.DRAWN_AS_STORED
+        return Decoded(of_size(upright(values, orientation), geometry.source_size), found)
+
+    def _read(self, data: bytes, size: Size | None = None) -> tuple[Array, int, int]:
+        """The values after the options, the file's own orientation, and its `findings`."""
+        threshold, colors = self.rules.mask_threshold, self.rules.mask_colors
+        as_saved, own_tag = read_mask(data, bool(threshold), bool(colors), size)
+        if colors:
+            return classes_of_colors(as_saved, colors), own_tag, 0
+        values = replaced(as_saved, self.rules.mask_map or ())
         if threshold:
-            if peak := int(values.max()):
-                conversions |= _REACHED if peak >= threshold else _FELL_SHORT
-            values = (values >= threshold).view(np.uint8)
-        return Decoded(of_size(upright(values, orientation), geometry.source_size), conversions)
+            found = findings.of_threshold(values, threshold)
+            return (values >= threshold).view(np.uint8), own_tag, found
+        look = look_of(values)
+        # 255=1 hides the white of a soft mask, and leaves its greys.
+        may_be_soft = values is not as_saved and as_saved.dtype.kind == "u" and values.max() > 127
+        if may_be_soft and not self._white_is_meant and look_of(as_saved) is Look.SOFT:
+            look = Look.SOFT
+        return values, own_tag, findings.of_values(values, look)
 
-    def check(self, entries: Array, labels: Labels) -> None:
-        def ids_with(bit: int) -> list[str]:
-            return texts(labels.ids[entries["conversions"] & bit != 0])
+    def check(self, rows: MadeRows) -> None:
+        if self.rules.mask_colors:
+            _refuse_unlisted_class(rows, self.rules.mask_colors)
+        elif self.rules.mask_threshold:
+            findings.check_threshold(rows, self.rules.mask_threshold, self._meant)
+        elif rows.is_new.any() and not self._white_is_meant:
+            findings.check_looks(rows, self._looks(rows))
+        findings.check_frames(rows)
 
-        if (emptied := ids_with(_FELL_SHORT)) and not ids_with(_REACHED):
+    def _looks(self, rows: MadeRows) -> Array:
+        """Where rows do not record theirs, the largest files stand for them, as least empty."""
+        looks = findings.looks_in(rows.conversions)
+        unknown = np.flatnonzero(looks == Look.UNKNOWN)
+        sizes = rows.files.sizes()[rows.kept[unknown]]
+        for place in unknown[np.argsort(-sizes, kind="stable")[:SAMPLE_SIZE]]:
+            with suppress(BadImage):
+                found = self._read(file_of(rows.files, rows.kept[place]))[2]
+                looks[place] = findings.looks_in(np.array(found))
+        return looks
+
+    def classes_of(self, own: Catalog, row: int) -> set[str]:
+        try:
+            values = self._stored_values(file_of(own, row))
+        except BadImage:
+            return {UNNAMED}
+        present = np.flatnonzero(self.rules.pixel_counts(values)).tolist()
+        if self.rules.channel_axis:
+            return set(map(self.rules.name_of, present))
+        return {UNNAMED if n in WHITES else self.rules.name_of(n) for n in present if n}
+
+    def _stored_values(self, data: bytes) -> Array:
+        return self._read(data)[0]
+
+
+def file_of(own: Catalog, row: int) -> bytes:
+    (file,) = own.files_of(row)
+    if file is None:
+        raise BadImage("the file is missing")
+    return read_image(own.listing.tree, file)
+
+
+def _refuse_unlisted_class(rows: MadeRows, colors: list[list[int]]) -> None:
+    """A colour that covers a hundredth of several skipped masks is a class, and not a slip."""
+    masks_with: Counter[int] = Counter()
+    weights = np.array([1 << 16, 1 << 8, 1], np.uint32)
+    for row in rows.skipped:
+        with suppress(BadImage):
+            codes = read_mask(file_of(rows.files, row), as_colors=True)[0] @ weights
+            found, counts = np.unique(codes, return_counts=True)
+            large = found[100 * counts >= codes.size]
+            masks_with.update(np.setdiff1d(large, np.array(colors) @ weights).tolist())
+    for code, count in masks_with.most_common(1):
+        if count > 1:
+            color = " ".join(map(str, code.to_bytes(3)))
             raise DataError(
-                f"--mask-threshold {self.rules.mask_threshold} would leave every mask empty",
-                [Fault(name, "has a mask with only lower values") for name in emptied],
-                "Lower it. For masks of 0 and 1, leave it out.",
-            )
-        drawn_upright, unclear = ids_with(_FOUND_UPRIGHT), ids_with(_TAKEN_AS_STORED)
-        if drawn_upright and unclear:
-            raise DataError(
-                f"some masks were drawn on the upright image ({listed(drawn_upright, 3)}), and "
-                f"the size of {counted(len(unclear), 'other')} cannot show whether they were",
-                [Fault(name, "has an image that is turned by its EXIF tag") for name in unclear],
-                "If all were drawn on the images as a viewer shows them, add --mask-frame upright.",
+                f"--skip-bad would leave out every image whose mask has the colour {color}",
+                rows.skipped.values(),
+                "Add it to --mask-colors.",
             )
 
 
@@ -148,7 +217,7 @@ def _unlike(rules: MaskRules, like: Contents | None) -> list[str]:
     field = mask_field(like.schema) if like else None
     return [
         f"The masks of the --like store were made with another {flag(name)} than these."
-        for name in ("mask_threshold", "mask_colors", "mask_pad")
+        for name in ("mask_threshold", "mask_colors", "mask_map", "mask_pad")
         if field and getattr(MaskRules.of(field), name) != getattr(rules, name)
     ]
 
@@ -168,20 +237,9 @@ def _read_ahead(masks: Listing) -> Listing:
     return replace(masks, tree=InMemory(masks.tree.label), places=contents)
 
 
-def _has_16_bits(tree: Tree, file: File) -> bool:
-    try:
-        head = tree.read(file, HEAD_BYTES)
-        return is_deep(head if image_kind(head) in ("PNG", "GIF") else read_image(tree, file))
-    except (OSError, BadImage):
-        return False  # It is reported when its row is made.
-
-
 def of_size(values: Array, size: Size) -> Array:
     if values.shape[:2] != size:
-        raise BadImage(
-            f"it is {dimensions(values.shape[:2])} and its image is {dimensions(size)}; use the "
-            "images that it was drawn on, and let pipeprep resize both"
-        )
+        raise wrong_size(values.shape[:2], size)
     return values
 
 

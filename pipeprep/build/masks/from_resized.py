@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.build.fields import Decoded
+from pipeprep.build.fields import Decoded, MadeRows
 from pipeprep.build.job import Job
 from pipeprep.build.masks.from_files import MaskFiles, of_size
 from pipeprep.files.listing import Listing, Samples
 from pipeprep.imaging.codecs import decode_into
-from pipeprep.imaging.mask_values import read_mask
+from pipeprep.imaging.mask_values import read_mask, replaced
 from pipeprep.imaging.registry import open_picture
-from pipeprep.model.arrays import texts
+from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.model.geometry import Geometry
 from pipeprep.model.masks import MASK, MaskRules
@@ -58,16 +58,24 @@ class ResizedMasks(MaskFiles):
         runs, classes = self._runs or (None, None)
         return super().how_found(job) | {"rle": runs, "rle_class": classes}
 
-    def _needs_16_bits(self, own: Catalog) -> bool:
-        return self._made.dtype == "uint16"
+    def _look_at_headers(self, own: Catalog) -> None:
+        self.deep = self._made.dtype == "uint16"
 
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
+        return Decoded(of_size(self._stored_values(files[0]), geometry.source_size))
+
+    def check(self, rows: MadeRows) -> None:
+        """`resize` has checked them."""
+
+    def _stored_values(self, data: bytes) -> Array:
         if not self.rules.channel_axis:
-            return Decoded(of_size(read_mask(files[0])[0], geometry.source_size))
-        values = np.empty((*geometry.source_size, self._made.depth), self._made.dtype)
-        open_picture(files[0])  # It checks the PNG's checksums.
+            return replaced(read_mask(data)[0], ())
+        picture, depth = open_picture(data), self._made.depth  # It checks the PNG's checksums.
+        # More planes than a PNG has channels lie side by side.
+        width = picture.width // depth if depth > 4 else picture.width
+        values = np.empty((picture.height, width, depth), self._made.dtype)
         try:
-            decode_into(values, files[0], "png")
+            decode_into(values, data, "png")
         except (OSError, ValueError):
             raise BadImage("changed since `pipeprep resize` wrote it") from None
-        return Decoded(values)
+        return values

@@ -7,26 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.build.fields import Decoded
+from pipeprep.build.fields import Decoded, MadeRows
 from pipeprep.build.job import Job
+from pipeprep.build.masks.findings import FRAME_UNCLEAR
 from pipeprep.build.masks.kind import MaskKind, samples_of_rows
 from pipeprep.files.listing import Listing, Samples, default_ids
 from pipeprep.imaging.orientation import upright
-from pipeprep.model.arrays import Array, text_array, texts
-from pipeprep.model.errors import DataError, Fault, UsageError
-from pipeprep.model.geometry import Geometry, swaps_axes
+from pipeprep.model.arrays import text_array, texts
+from pipeprep.model.errors import DataError, UsageError
+from pipeprep.model.geometry import Geometry, Size, swaps_axes
 from pipeprep.model.labels import Labels
 from pipeprep.model.masks import MaskRules, mask_field
-from pipeprep.model.run_lengths import from_rle
+from pipeprep.model.run_lengths import from_rle, has_runs
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed
 from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.run_rows import plane_names, run_files
 
-_FRAME_UNCLEAR = 1  # in a mask's conversions
-
 
 class RunLengths(MaskKind):
+    counts_pixels = True
+
     def __init__(self, runs: str, classes: str | None, rules: MaskRules) -> None:
         self._runs, self._classes, self.rules = runs, classes, rules
         self.columns = (runs, classes) if classes else (runs,)
@@ -49,6 +50,10 @@ class RunLengths(MaskKind):
     def how_found(self, job: Job) -> dict[str, Any]:
         return {"rle": self._runs, "rle_class": self._classes}
 
+    def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:
+        """The planes, a turned or reordered copy of them, and one plane's passing arrays."""
+        return size[0] * size[1] * (2 * field.depth + 3)
+
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
         rules, cells = self.rules, dict(json.loads(files[0]))
         orientation = 1 if rules.mask_frame == "upright" else geometry.orientation
@@ -60,16 +65,21 @@ class RunLengths(MaskKind):
         ]
         is_unclear = orientation != 1 and not rules.mask_frame and any(map(np.any, planes))
         values = upright(np.moveaxis(np.array(planes), 0, 2), orientation)
-        return Decoded(values, _FRAME_UNCLEAR if is_unclear else 0)
+        return Decoded(values, FRAME_UNCLEAR if is_unclear else 0)
 
-    def check(self, entries: Array, labels: Labels) -> None:
-        if unclear := texts(labels.ids[entries["conversions"] & _FRAME_UNCLEAR != 0]):
+    def check(self, rows: MadeRows) -> None:
+        if (unclear := rows.conversions & FRAME_UNCLEAR != 0).any():
             raise DataError(
                 "run lengths cannot show whether they count an image's pixels as stored or upright",
-                [Fault(name, "has an image that is turned by its EXIF tag") for name in unclear],
+                rows.faults(unclear, "has an image that is turned by its EXIF tag"),
                 "If as a viewer shows them, add --mask-frame upright. If as stored, add --no-exif, "
                 "or --mask-frame stored to turn both. Check with `pipeprep info --preview`.",
             )
+
+    def classes_of(self, own: Catalog, row: int) -> set[str]:
+        (file,) = own.files_of(row)
+        by_class = json.loads(own.listing.tree.read(file)) if file else []
+        return {name for name, cells in by_class if any(map(has_runs, cells))}
 
 
 def _planes(names: list[str], job: Job) -> list[str]:

@@ -1,0 +1,106 @@
+"""What the headers of all the mask files show together: their bits, and whether palettes agree.
+
+Every run looks at every file, so an update sees the old masks beside the new.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from pipeprep.files.listing import read_image
+from pipeprep.files.tree import File, Tree
+from pipeprep.imaging import palettes
+from pipeprep.imaging.mask_values import is_deep, read_mask
+from pipeprep.imaging.palettes import Palette
+from pipeprep.imaging.registry import HEAD_BYTES, image_kind
+from pipeprep.model.errors import BadImage, DataError, Fault
+from pipeprep.model.masks import MaskRules
+from pipeprep.system.executor import NETWORK_THREADS, Threads, map_in_order
+from pipeprep.tables.catalog import Catalog
+
+T = TypeVar("T")
+
+
+def read_headers(own: Catalog, has_threshold: bool) -> tuple[bool, dict[Palette, list[File]]]:
+    """Whether the values need 16 bits, and the files whose indices are classes, by palette."""
+    tree, deep, by_bytes = own.listing.tree, False, defaultdict(list)
+    files = [file for (file,) in own.files_of_rows(np.arange(len(own))) if file]
+    headers = _for_each(partial(_header, not has_threshold), tree, files)
+    for file, (has_16_bits, entries) in zip(files, headers, strict=True):
+        deep |= has_16_bits
+        by_bytes[entries].append(file)
+    plain = by_bytes.pop(b"", [])
+    found = {palettes.as_palette(entries): group for entries, group in by_bytes.items()}
+    grays = list(filter(palettes.is_gray, found))
+    if has_threshold:  # It is compared with the greys themselves.
+        for palette in grays:
+            del found[palette]
+    elif plain and any(0 < color[0] < 255 for palette in grays for color in palette):
+        # Pillow saves a grey mask as a GIF with only the levels that it has, numbered from 0.
+        found.setdefault(palettes.GRAY_RAMP, []).extend(plain)
+    return deep, found
+
+
+def check_palettes(tree: Tree, files: dict[Palette, list[File]], meant: Collection[int]) -> None:
+    """Raises DataError if a class would get several numbers, other than those that are `meant`."""
+    fullest = max(files, key=lambda palette: len(set(palette)), default=())
+    # Palettes often differ only in entries that no pixel has. It takes the pixels to tell.
+    differing = [palette for palette in files if palette != fullest[: len(palette)]]
+    used = {palette: _indices_used(tree, files[palette]) for palette in differing}
+    if all(
+        index in meant or palettes.color_at(palette, index) == palettes.color_at(fullest, index)
+        for palette, indices in used.items()
+        for index in indices
+    ):
+        return
+    used |= {one: _indices_used(tree, group) for one, group in files.items() if one not in used}
+    if found := [entry for entry in palettes.disagreements(used) if entry[0] not in meant]:
+        pairs = ",".join(dict.fromkeys(f"{index}={index}" for index, _, _ in found))
+        raise DataError(
+            "the masks' palettes differ, so one class would get several numbers",
+            [
+                Fault(name, f"has the colour {' '.join(map(str, color))} as number {index}")
+                for index, color, name in found
+            ],
+            "If the colours are the classes, add --mask-colors FILE with a line of `R G B name` "
+            f"for each. If the numbers are, add --mask-map {pairs}.",
+        )
+
+
+def _indices_used(tree: Tree, files: Sequence[File]) -> dict[int, str]:
+    used: dict[int, str] = {}
+    for file, indices in zip(files, _for_each(_indices, tree, files), strict=True):
+        used = dict.fromkeys(indices, tree.path_of(file.name)) | used
+    return used
+
+
+def _for_each(look: Callable[[Tree, File], T], tree: Tree, files: Sequence[File]) -> Iterator[T]:
+    if not tree.remote:
+        yield from map(partial(look, tree), files)
+        return
+    pool = Threads(NETWORK_THREADS)
+    with closing(map_in_order(partial(look, tree), files, pool, 4 * NETWORK_THREADS)) as answers:
+        yield from answers
+
+
+def _header(wants_bits: bool, tree: Tree, file: File) -> tuple[bool, bytes]:
+    try:
+        data = tree.read(file, HEAD_BYTES)
+        has_palette = palettes.may_have_palette(data)
+        if has_palette or (wants_bits and image_kind(data) != "PNG"):
+            data = read_image(tree, file)
+    except (OSError, BadImage):
+        return False, b""  # It is reported when its row is made.
+    return wants_bits and is_deep(data), palettes.palette_bytes(data) if has_palette else b""
+
+
+def _indices(tree: Tree, file: File) -> list[int]:
+    try:
+        values = read_mask(read_image(tree, file))[0]
+    except BadImage:
+        return []
+    return np.flatnonzero(MaskRules().pixel_counts(values.clip(0))[:256]).tolist()
