@@ -1,5 +1,7 @@
 """What an update may not do without --overwrite: change the recipe, or lose anything."""
 
+from dataclasses import replace
+
 from pipeprep.build.existing import Existing
 from pipeprep.model.arrays import Array, checksum, locate, texts
 from pipeprep.model.errors import Fault, StoreError
@@ -9,6 +11,7 @@ from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, dimensions, listed, printable
 from pipeprep.store.contents import Contents
 from pipeprep.store.manifest import COLUMN_PREFIX, label_arrays
+from pipeprep.tables.folds import FoldSpec
 
 _OVERWRITE = "Add --overwrite to replace it, or choose another name."
 _OTHER_IMAGES = (
@@ -39,7 +42,8 @@ def check_update(existing: Existing, new: Contents) -> None:
     _refuse_losing(existing, lost)
     if problem := _lost_folds(old, new) or _changed_target(old, new) or _moved_one_hot(old, new):
         raise StoreError(f"{output.label} would {problem}", advice=_OVERWRITE)
-    if old.folds and old.labels.target is None and new.labels.target:
+    by_target = old.folds and not FoldSpec.from_json(old.folds).stratify
+    if by_target and old.labels.target is None and new.labels.target:
         raise StoreError(
             f"the folds of {output.label} were drawn without a target, so are not stratified",
             advice="Add --overwrite to draw them afresh; no image is decoded again.",
@@ -117,9 +121,10 @@ def notes_on_update(existing: Existing, new: Contents) -> list[str]:
     return notes
 
 
-def _not_features(contents: Contents) -> list[str | None]:
+def _not_features(contents: Contents) -> list[str]:
     target = contents.labels.target
-    return [*(target.columns if target else ()), (contents.folds or {}).get("group")]
+    groups = FoldSpec.from_json(contents.folds).groups if contents.folds else ()
+    return [*(target.columns if target else ()), *groups]
 
 
 def _field_differences(old: Contents, new: Contents) -> str:
@@ -146,14 +151,21 @@ def _facts(field: Field) -> dict[str, str]:
 
 
 def _lost_folds(old: Contents, new: Contents) -> str | None:
-    if old.folds and old.folds != new.folds:
-        options = f"--folds {old.folds.get('count')} --seed {old.folds.get('seed')}"
-        if old.folds.get("group"):
-            options += f" --group {printable(old.folds['group'])}"
-        return f"lose its folds, from {options}"
+    if old.folds and not _keeps_folds(old, new, spec := FoldSpec.from_json(old.folds)):
+        return f"lose its folds, from {spec}"
     if old.labels.folds is not None and (new.labels.folds is None or (new.folds and not old.folds)):
         return "lose its fold column"
     return None
+
+
+def _keeps_folds(old: Contents, new: Contents, spec: FoldSpec) -> bool:
+    if not new.folds or replace(FoldSpec.from_json(new.folds), part=spec.part) != spec:
+        return False
+    if not spec.part or new.folds.get("part"):
+        return True
+    # The part has either grown to its whole source, or been divided anew.
+    folds = new.labels.columns[FOLD][locate(old.labels.ids, new.labels.ids)]
+    return bool((folds == old.labels.columns[FOLD]).all())
 
 
 def _changed_target(old: Contents, new: Contents) -> str | None:

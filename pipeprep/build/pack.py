@@ -51,8 +51,11 @@ def _job(settings: PackSettings) -> Job:
     store_format = format_for(store)
     if settings.shards and not store_format.sharded:
         raise UsageError("--shards is for TFRecord stores, whose names end in .tfrec")
-    if (settings.group or settings.duplicates) and not settings.folds:
-        raise UsageError(f"{'--group' if settings.group else '--duplicates'} needs --folds")
+    for name in ("group", "stratify", "duplicates"):
+        if getattr(settings, name) and not settings.folds:
+            raise UsageError(f"{flag(name)} needs --folds")
+    if 0 < len(settings.group_columns) < len(settings.group):
+        raise UsageError("--group none cannot go with another --group")
     if isinstance(source, Frame):
         if settings.channels:
             raise UsageError("for channels, give their folder as the source, and labels=DataFrame")
@@ -62,7 +65,7 @@ def _job(settings: PackSettings) -> Job:
     job = make_job(settings, settings, tree, settings.store, store_format, settings.shards)
     if isinstance(tree, StoreRows):
         _check_store_source(job, tree)
-        return replace(job, table=fold_options(job.table, tree.contents))
+        return replace(job, table=fold_options(job.table, tree))
     return job
 
 

@@ -16,13 +16,14 @@ from pipeprep.build.existing import Existing
 from pipeprep.build.job import Job
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import DataError, StoreError, UsageError
-from pipeprep.model.labels import FOLD, Labels, named_column
+from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.wording import listed, printable
 from pipeprep.store.contents import Contents
 from pipeprep.store.manifest import COLUMN_PREFIX
 from pipeprep.store.opening import open_whole
 from pipeprep.tables.folds import UNASSIGNED, FoldSpec, draw_folds
-from pipeprep.tables.groups import blank_groups, group_numbers
+from pipeprep.tables.groups import blank_groups, group_numbers, refuse_ungrouped_patients
+from pipeprep.tables.strata import strata_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class ProvisionalFolds:
 
     def added_to(self, contents: Contents, folds: Array) -> Contents:
         labels = replace(contents.labels, columns=contents.labels.columns | {FOLD: folds})
-        return replace(contents, labels=labels, folds=vars(self.spec))
+        return replace(contents, labels=labels, folds=self.spec.to_json())
 
 
 def provisional_folds(
@@ -69,9 +70,12 @@ def provisional_folds(
     if not redraws:
         for other in _other_sizes(job, spec, labels).values():
             pools = [np.maximum(pool, other) if _agree(pool, other) else pool for pool in pools]
-    groups, near = group_numbers(labels, spec.group), job.table.duplicates != "exact"
+    groups, near = group_numbers(labels, *spec.groups), job.table.duplicates != "exact"
+    strata = strata_of(labels, spec)
     drawn = [
-        ProvisionalFolds(spec, near, groups, pool, draw_folds(labels, groups, spec, pool))
+        ProvisionalFolds(
+            spec, near, groups, pool, draw_folds(labels.ids, strata, groups, spec, pool)
+        )
         for pool in pools
     ]
     return [drawn[number] for number in pool_of]
@@ -81,11 +85,12 @@ def fold_notes(job: Job, labels: Labels, folds: Sequence[ProvisionalFolds | None
     if folds[0] is None:
         return []
     spec, notes = folds[0].spec, []
-    if spec.group and (count := blank_groups(labels, spec.group).sum()):
-        notes.append(
-            f"{printable(spec.group)} is blank in {count:,} of {len(labels):,} rows; "
-            "each is its own group."
-        )
+    for name in spec.groups:
+        if count := blank_groups(labels, name).sum():
+            notes.append(
+                f"{printable(name)} is blank in {count:,} of {len(labels):,} rows; "
+                "it groups those with no other."
+            )
     sizes = {output.label: own.kept for output, own in zip(job.outputs, folds, strict=True) if own}
     others = _other_sizes(job, spec, labels)
     taken_over = all(
@@ -109,10 +114,13 @@ def _spec(job: Job, labels: Labels) -> FoldSpec | None:
         raise UsageError(
             "the table has a fold column already; drop --folds to use it, or rename it"
         )
-    group = table.group and named_column(table.group, labels.columns, "--group")
-    if group and blank_groups(labels, group).all():
-        raise DataError(f"--group {printable(group)}: the column is blank in every row")
-    return FoldSpec(table.folds, group, table.seed)
+    refuse_ungrouped_patients(labels, table)
+    spec = FoldSpec.asked(table.folds, table, labels)
+    for option, names in (("--group", spec.groups), ("--stratify", spec.stratify)):
+        for name in names:
+            if blank_groups(labels, name).all():
+                raise DataError(f"{option} {printable(name)}: the column is blank in every row")
+    return spec
 
 
 def _keeps_folds(job: Job, old: Existing) -> bool:
@@ -121,7 +129,7 @@ def _keeps_folds(job: Job, old: Existing) -> bool:
 
 def _folds_in(old: Contents | None, spec: FoldSpec, labels: Labels) -> Array:
     """The folds that `old` has for the planned rows, if it drew them in the same way."""
-    if old is None or old.folds != vars(spec) or old.labels.folds is None:
+    if not (old and old.folds) or FoldSpec.from_json(old.folds) != spec or old.labels.folds is None:
         return np.full(len(labels), UNASSIGNED)
     found = locate(labels.ids, old.labels.ids)
     return np.where(found >= 0, old.labels.folds[found], UNASSIGNED)

@@ -16,7 +16,7 @@ from pipeprep.build.provisional import ProvisionalFolds
 from pipeprep.build.reuse import Supply
 from pipeprep.build.row_checks import check_rows
 from pipeprep.build.signatures import gather_signatures
-from pipeprep.build.strata import rarest_classes, stratified_by
+from pipeprep.build.strata import divided_by, rarest_classes
 from pipeprep.build.write import Written, WrittenOutput
 from pipeprep.imaging.libraries import versions_for
 from pipeprep.model import conversions
@@ -24,11 +24,12 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.wording import counted, listed
 from pipeprep.store.contents import Contents
+from pipeprep.store.duplicates import blank_rows, near_duplicates, read_images
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.manifest import same_to_a_reader
 from pipeprep.tables.folds import UNASSIGNED, draw_folds, settle_folds
 from pipeprep.tables.groups import equal_pairs
-from pipeprep.tables.near_duplicates import near_pairs
+from pipeprep.tables.strata import strata_of
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Settled:
         """Whether a reader would find what the existing output had, damage aside."""
         old, new = self.plan.existing.contents, self.plan.output.format.as_recorded(self.contents)
         return old is not None and same_to_a_reader(new, old)
+
+    def image(self, row: int) -> Array:
+        donor = self.supply.donors[self.supply.donor_of[self.rows[row]]]
+        (pixels,) = read_images(donor.part_path, self.contents.schema[0], self.contents.rows[[row]])
+        return pixels
 
 
 def settle(plan: Plan, written: Written) -> list[Settled]:
@@ -141,27 +147,34 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
     rows, position = np.flatnonzero(made), np.cumsum(made) - 1
     labels = plan.sources.images.labels if made.all() else plan.sources.images.labels.take(rows)
     spec, groups, kept = provisional.spec, provisional.groups[rows], provisional.kept[rows]
-    drawn = provisional.folds[rows]
-    copies = [one.rows[equal_pairs(one.contents.rows["source"])] for one in outputs]
-    look_alikes = [one.rows[equal_pairs(one.contents.rows["checksum"])] for one in outputs]
+    drawn, strata = provisional.folds[rows], strata_of(labels, spec)
+    copies, look_alikes = [], []
+    for one in outputs:
+        shown = ~blank_rows(one.contents.rows["checksum"], one.image)
+        copies.append(one.rows[equal_pairs(one.contents.rows["source"] * shown)])
+        look_alikes.append(one.rows[equal_pairs(one.contents.rows["checksum"] * shown)])
     if provisional.has_new(rows):
         # Signatures and classes hardly differ between sizes, and the largest shows them best.
         largest = max(outputs, key=lambda one: one.contents.typical_row_bytes)
         if largest.contents.signatures is not None:
-            look_alikes.append(largest.rows[near_pairs(largest.contents.signatures)])
-        if found := rarest_classes(largest.contents, largest.supply):
+            look_alikes.append(
+                largest.rows[near_duplicates(largest.contents.signatures, largest.image)]
+            )
+        if not spec.stratify and (found := rarest_classes(largest.contents, largest.supply)):
             classes = np.full((len(found), len(made)), -1)
             classes[:, largest.rows] = found
-            labels = stratified_by(labels, list(classes[:, rows]), spec.count)
-            drawn = draw_folds(labels, groups, spec, kept)
+            strata = divided_by(strata, list(classes[:, rows]))
+            drawn = draw_folds(labels.ids, strata, groups, spec, kept)
     pairs = position[np.concatenate(copies)], position[np.concatenate(look_alikes)]
     folds = provisional.folds.copy()
     if not made.all():
         # A skipped row keeps a place in the shards of its fold. So that fold must not depend on
         # which sizes an interrupted run had finished.
-        none_kept = np.full(len(made), UNASSIGNED)
-        folds = draw_folds(plan.sources.images.labels, provisional.groups, spec, none_kept)
-    folds[rows] = settle_folds(labels, groups, spec, kept, drawn, *pairs)
+        planned, none_kept = plan.sources.images.labels, np.full(len(made), UNASSIGNED)
+        folds = draw_folds(
+            planned.ids, strata_of(planned, spec), provisional.groups, spec, none_kept
+        )
+    folds[rows] = settle_folds(labels.ids, strata, groups, spec, kept, drawn, *pairs)
     return folds
 
 

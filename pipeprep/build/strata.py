@@ -4,7 +4,6 @@ They are known only once the rows are made, so they are read back from the paylo
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.schema import Field
 from pipeprep.store.contents import Contents
 from pipeprep.store.payloads import read_masks
-from pipeprep.tables.folds import strata_of
 
 # By kind of field, what gives the numbers of the classes in one row's values.
 _CLASSES_IN: dict[str, Callable[[Field, Array], Array]] = {masks.MaskKind.name: masks.classes_in}
@@ -42,9 +40,8 @@ def _rarest(number: int, contents: Contents, supply: Supply) -> Array:
     return np.asarray(Labels(contents.labels.ids, targets=sets).class_of_rows())
 
 
-def stratified_by(labels: Labels, classes: Sequence[Array], folds: int) -> Labels:
-    """`labels` with a target that divides each of its strata further, by these classes."""
-    lines = np.column_stack([strata_of(labels, folds), *classes])
-    distinct, strata = np.unique(lines, axis=0, return_inverse=True)
-    one_each = MultiHot(strata.ravel(), np.arange(len(labels) + 1), len(distinct))
-    return replace(labels, target=None, targets=one_each)
+def divided_by(strata: Array, classes: Sequence[Array]) -> Array:
+    """The strata, with those of the first column divided further by these classes."""
+    lines = np.column_stack([strata[:, 0], *classes])
+    finer = np.unique(lines, axis=0, return_inverse=True)[1].ravel()
+    return np.column_stack([finer, strata[:, 1:]])

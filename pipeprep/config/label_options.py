@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY
 from pipeprep.config.kinds import CELL, COLUMN, CONDITION, NAMES, TABLE, one_of, text, whole
 from pipeprep.config.option import Frame, Group, Heading, Option, Tables, frozen, switch
 
+NO_GROUP = "none"
+
 
 @frozen
 class TableOptions(Group):
@@ -61,9 +63,17 @@ class FoldOptions(Group):
         "Divide the rows into K folds for validation, each with the same mix of classes.",
         whole(2, 1000, "K"),
     )
-    group: Option[str, str | None] = Option(
-        "With --folds, keep rows that share this column's value, such as a patient's, in one fold.",
+    group: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        "With --folds, keep rows that share this column's value, such as a patient's, in one fold. "
+        "Repeat it for several columns, or give none to divide the rows one by one.",
         text("COL"),
+        repeats=True,
+    )
+    stratify: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        "With --folds, give each fold the same mix of this column, instead of the target. Repeat "
+        "it for several.",
+        text("COL"),
+        repeats=True,
     )
     duplicates: Option[str, str | None] = Option(
         "Which copies of an image stay in one fold: near (the default) includes those that were "
@@ -74,3 +84,7 @@ class FoldOptions(Group):
     seed: Option[int, int] = Option(
         "The random seed of --folds and --shuffle. Default: 0.", whole(0), default=0
     )
+
+    @property
+    def group_columns(self) -> tuple[str, ...]:
+        return tuple(name for name in self.group if name.lower() != NO_GROUP)

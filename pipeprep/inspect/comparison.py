@@ -17,7 +17,9 @@ def compare(stores: dict[str, Stored]) -> tuple[list[str], list[dict[str, Any]],
     notes, shared, failures = [], [], []
     for name, other in combinations(stores, 2):
         pair, first, second = f"{name} and {other}", stores[name].contents, stores[other].contents
-        same, near = shared_images(first, second, (signatures[name], signatures[other]))
+        same, near = shared_images(
+            (stores[name], stores[other]), (signatures[name], signatures[other])
+        )
         for twins, noun in ((same, "image"), (near, "near-duplicate")):
             if twins:
                 shared.append({"stores": [name, other], "ids": twins, "identical": twins is same})

@@ -22,6 +22,7 @@ from pipeprep.store.duplicates import Duplicates, duplicate_sets, signatures_of
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.like import description_of
 from pipeprep.store.opening import open_stored
+from pipeprep.tables.folds import FoldSpec
 
 _MOST_LINES = 12
 
@@ -42,7 +43,7 @@ class Overview(Report):
     class_counts: dict[str, int]
     columns: list[dict[str, Any]]
     folds: dict[str, int]
-    fold_group: str | None
+    fold_group: str | None  # several have commas between them
     mean: list[float]
     std: list[float]
     conversions: dict[str, int]
@@ -112,7 +113,10 @@ def overview(store: Store, label: str) -> Overview:
     stores, labels = store.all_stored, store.labels
     contents, rows = stores[0].contents, store.pixels.entries(store.rows)
     mean, std = store.stats()
-    folds = labels.folds
+    folds, groups = (
+        labels.folds,
+        FoldSpec.from_json(contents.folds).groups if contents.folds else (),
+    )
     fold_names, fold_sizes = np.unique([] if folds is None else folds, return_counts=True)
     return Overview(
         path=label,
@@ -132,14 +136,14 @@ def overview(store: Store, label: str) -> Overview:
             for name, cells in labels.columns.items()
         ],
         folds=dict(zip(map(str, readable(fold_names).tolist()), fold_sizes.tolist(), strict=True)),
-        fold_group=contents.folds.get("group") if contents.folds else None,
+        fold_group=", ".join(groups) or None,
         mean=mean.tolist(),
         std=std.tolist(),
         conversions=conversions.tally(rows["conversions"]),
         masks=mask_overview(store.masks) if store.masks else None,
         like=description_of(contents),
         skipped=[fault for one in stores for fault in one.contents.skipped],
-        duplicates=duplicate_sets(rows, labels, _signatures(store)),
+        duplicates=duplicate_sets(rows, labels, _signatures(store), store.__getitem__),
     )
 
 

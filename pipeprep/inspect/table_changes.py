@@ -12,6 +12,7 @@ from pipeprep.model.labels import FOLD, Labels, find_column
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import LEFT_OUT_ID, not_left_out
 from pipeprep.tables.field_columns import FieldRows
+from pipeprep.tables.folds import FoldSpec
 from pipeprep.tables.merge import Table, merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
@@ -26,12 +27,14 @@ def label_changes(
         return [Fault("--labels", "the store was made without a table")]
     options = contents.options
     sheets = [read_sheet(one, text_encoding, tuple(options.get("names", ()))) for one in locations]
+    ids = set(texts(labels.ids))
+    sheets = [one.with_padded_ids(lambda cells: len(ids.intersection(cells))) for one in sheets]
     if "id" in options:
         sheets = [with_ids(sheet, options["id"])[0] for sheet in sheets]
     id_column = labels.id_column
     table = merge(
         sheets,
-        [find_column(id_column, sheet.columns) or _id_column(sheet, labels) for sheet in sheets],
+        [find_column(id_column, sheet.columns) or _id_column(sheet, ids) for sheet in sheets],
     )
     whole = FieldRows(table, chosen_rows(table, options.get("where", ())))
     changes, table, is_chosen = run_changes(contents, whole)
@@ -54,7 +57,10 @@ def label_changes(
         for name in labels.columns
         if name != id_column and not (contents.folds and name == FOLD)
     ]
-    if stored:  # With --no-target the store took nothing but ids.
+    spec = FoldSpec.from_json(contents.folds) if contents.folds else None
+    for_folds = spec.groups + spec.stratify if spec else ()
+    # With --no-target the store took nothing but ids, and what its folds need.
+    if labels.target or set(stored).difference(for_folds):
         placeholders = [name for sheet in sheets if sheet.is_submission for name in sheet.columns]
         added = [name for name in table.columns if not find_column(name, stored + placeholders)]
         changes += [Fault(f"column {name}", "was added to the table") for name in added]
@@ -63,8 +69,7 @@ def label_changes(
     return changes
 
 
-def _id_column(sheet: Sheet, labels: Labels) -> str:
-    ids = set(texts(labels.ids))
+def _id_column(sheet: Sheet, ids: set[str]) -> str:
     return max(sheet.columns, key=lambda name: len(ids.intersection(sheet.columns[name])))
 
 

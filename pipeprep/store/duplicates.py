@@ -1,22 +1,24 @@
 """Images that are the same, or nearly so: within a store and between stores.
 
 Identical images have the same stored bytes. Near-duplicates are found from signatures, which a
-store with folds keeps, and which are otherwise taken from the stored pixels.
+store with folds keeps, and which are otherwise taken from the stored pixels. The few pairs that
+signatures bring together are then compared by their stored pixels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from pipeprep.imaging.codecs import decode_into
-from pipeprep.imaging.signature import SIGNATURE_BYTES, SignatureCollector
+from pipeprep.imaging.detail import detail_of, details_agree, is_blank
+from pipeprep.imaging.signature import SIGNATURE_BYTES, THUMBNAIL_BYTES, SignatureCollector
 from pipeprep.model.arrays import Array, locate, split_by, texts
 from pipeprep.model.errors import StoreError
 from pipeprep.model.labels import Labels
 from pipeprep.model.schema import Field
-from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.payloads import read_payloads, runs_of
 from pipeprep.system.executor import Threads, core_count, map_in_order
@@ -24,6 +26,9 @@ from pipeprep.tables.groups import equal_pairs, joined
 from pipeprep.tables.near_duplicates import near_pairs
 
 IdPairs = list[tuple[str, str]]
+ImageOf = Callable[[int], Array]  # gives a row's stored pixels
+# So few plain images may be copies of one swatch, and keeping them together costs nothing.
+_FEW_BLANKS = 4
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,34 @@ def duplicate_count(rows: Array) -> int:
     return int(np.count_nonzero(np.diff(np.sort(rows["checksum"])) == 0))
 
 
-def duplicate_sets(entries: Array, labels: Labels, signatures: Array) -> list[Duplicates]:
+def blank_rows(checksums: Array, image_of: ImageOf) -> Array:
+    """A mask of the rows that are identical only because they show nothing, as empty tiles are."""
+    _, first_rows, image_of_row, uses = np.unique(
+        checksums, return_index=True, return_inverse=True, return_counts=True
+    )
+    blank = uses > _FEW_BLANKS
+    blank[blank] = [is_blank(image_of(row)) for row in first_rows[blank].tolist()]
+    rows: Array = blank[image_of_row]
+    return rows
+
+
+def near_duplicates(signatures: Array, image_of: ImageOf) -> Array:
+    """Pairs of rows, (K, 2), closest first. Pages of text have like thumbnails, and are none."""
+    pairs = near_pairs(signatures)
+    hashes = signatures[:, THUMBNAIL_BYTES:][pairs]
+    agree = (hashes[:, 0] == hashes[:, 1]).all(axis=1)
+    detail = lru_cache(1024)(lambda row: detail_of(image_of(row)))
+    agree[~agree] = [details_agree(*map(detail, pair)) for pair in pairs[~agree].tolist()]
+    confirmed: Array = pairs[agree]
+    return confirmed
+
+
+def duplicate_sets(
+    entries: Array, labels: Labels, signatures: Array, image_of: ImageOf
+) -> list[Duplicates]:
     """Those with conflicting labels come first."""
     checksums = entries["checksum"]
-    pairs = np.concatenate([equal_pairs(checksums), near_pairs(signatures)])
+    pairs = np.concatenate([equal_pairs(checksums), near_duplicates(signatures, image_of)])
     sets = joined(np.arange(len(labels)), pairs)
     repeated = np.flatnonzero(np.bincount(sets)[sets] > 1)
     repeated = repeated[np.argsort(sets[repeated], kind="stable")]
@@ -66,14 +95,24 @@ def _targets_differ(labels: Labels, rows: Array) -> bool:
 
 
 def shared_images(
-    first: Contents, second: Contents, signatures: tuple[Array, Array]
+    stores: tuple[Stored, Stored], signatures: tuple[Array, Array]
 ) -> tuple[IdPairs, IdPairs]:
     """Pairs of ids with the same source file or stored bytes, and then near-duplicates."""
+    first, second = (one.contents for one in stores)
+
+    def image_of(row: int) -> Array:
+        one, place = (stores[0], row) if row < len(first) else (stores[1], row - len(first))
+        (pixels,) = read_images(
+            one.parts.__getitem__, one.contents.schema[0], one.contents.rows[[place]]
+        )
+        return pixels
+
     by_source, by_bytes = (
         locate(first.rows[name], second.rows[name]) for name in ("source", "checksum")
     )
     twins = np.where(by_source >= 0, by_source, by_bytes)
-    sets = joined(np.arange(len(first) + len(second)), near_pairs(np.concatenate(signatures)))
+    pairs = near_duplicates(np.concatenate(signatures), image_of)
+    sets = joined(np.arange(len(first) + len(second)), pairs)
     near_twins = np.where(twins < 0, locate(sets[: len(first)], sets[len(first) :]), -1)
 
     def named(partners: Array) -> IdPairs:
@@ -94,17 +133,24 @@ def signatures_of(stored: Stored, rows: Array | slice = slice(None)) -> Array:
     )
 
 
+def read_images(
+    part_path: Callable[[int], str | Path], image: Field, entries: Array
+) -> Iterator[Array]:
+    sizes = entries[["height", "width"]].tolist()
+    for payload, size in zip(read_payloads(part_path, entries), sizes, strict=True):
+        if payload is None:
+            raise StoreError("a stored image is damaged", advice="`pipeprep verify` names it.")
+        pixels = np.empty((*size, image.depth), image.dtype)
+        decode_into(pixels, payload, image.encoding)
+        yield pixels
+
+
 def signatures_from_payloads(
     part_path: Callable[[int], str | Path], image: Field, entries: Array
 ) -> Array:
     def of_run(run: Array) -> Array:
         collector = SignatureCollector()
-        sizes = entries[["height", "width"]][run].tolist()
-        for payload, size in zip(read_payloads(part_path, entries[run]), sizes, strict=True):
-            if payload is None:
-                raise StoreError("a stored image is damaged", advice="`pipeprep verify` names it.")
-            pixels = np.empty((*size, image.depth), image.dtype)
-            decode_into(pixels, payload, image.encoding)
+        for pixels in read_images(part_path, image, entries[run]):
             collector.add(pixels)
         return collector.result()
 

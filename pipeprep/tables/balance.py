@@ -1,6 +1,6 @@
 """Spreading bundles of rows over folds, evenly by size and by stratum.
 
-A *bundle* is rows that must share a fold. A *stratum* is the class that a row counts as. The *cost*
+A *bundle* is rows that must share a fold. A *stratum* is a class that a row counts as. The *cost*
 of a placement is the weighted sum of the squares of how many rows each fold has of each stratum,
 and in all. It is least when the folds are even. All arithmetic is on integers, so every machine
 finds the same placement.
@@ -24,14 +24,14 @@ _MOST_RARITY = 1_000
 class Placement:
     """The fold of each bundle. Those that `pinned` gives a fold never move.
 
-    `strata` and `bundles` have a number for each row, both counted from 0 without gaps.
+    `strata` has a line of numbers for each row, and `bundles` one. Both count from 0 without gaps.
     """
 
     def __init__(self, strata: Array, bundles: Array, pinned: Array, count: int, seed: int) -> None:
-        totals = np.bincount(strata)
+        totals = np.bincount(strata.ravel())
         # A fold's size counts as one more stratum, to which every row belongs.
         width = len(totals) + 1
-        keys = np.concatenate([bundles * width + strata, bundles * width + len(totals)])
+        keys = bundles[:, None] * width + np.insert(strata, 0, len(totals), axis=1)
         keys, rows = np.unique(keys, return_counts=True)
         # Each entry says that a bundle has so many rows of a stratum. They are sorted by bundle.
         self._bundle, self._stratum = np.divmod(keys, width)

@@ -30,7 +30,7 @@ from pipeprep.model.wording import counted, listed
 from pipeprep.tables.class_folders import folder_labels
 from pipeprep.tables.field_columns import FieldNeeds, FieldRows, without_columns
 from pipeprep.tables.join import choose_id_columns, join
-from pipeprep.tables.labelling import table_labels
+from pipeprep.tables.labelling import ids_as_labels, table_labels
 from pipeprep.tables.matching import Matcher
 from pipeprep.tables.merge import merge
 from pipeprep.tables.readers import read_sheet
@@ -110,9 +110,11 @@ def read_catalog(
     check_target_options(settings)
     if settings.labels:
         return from_tables(listing, samples, read_sheets(settings), settings, like, needs)
-    for name in ("id", "target", "multi_label", "group", "names", "where", "fill_target"):
+    for name in ("id", "target", "multi_label", "names", "where", "fill_target"):
         if getattr(settings, name):
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
+    if settings.group_columns:
+        raise UsageError("--group needs a table: add --labels FILE")
     if settings.target_type not in (None, "class"):
         raise UsageError(f"--target-type {settings.target_type} needs a table: add --labels FILE")
     # With masks as the target, a single folder such as images/ is not a class.
@@ -172,7 +174,7 @@ def from_tables(
     ids = text_array([table.ids[row] for row in rows.tolist()])
     notes = []
     if settings.no_target:
-        labels = Labels(ids, {table.id_column: ids}, table.id_column)
+        labels = ids_as_labels(table, ids, rows, settings)
     else:
         labels = table_labels(table, ids, rows, settings, like)
         if labels.target is None and table.columns and table.needs_target and not like:

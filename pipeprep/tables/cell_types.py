@@ -66,6 +66,13 @@ def numbers_from(cells: Sequence[str], like: Array | None = None) -> Array:
     return typed("", cells, False, like)
 
 
+def with_decimal_points(name: str, cells: list[str], decimal_comma: bool) -> list[str]:
+    """The cells as Python spells numbers, or as they are if some are text."""
+    present = [cell for cell in dict.fromkeys(cells) if cell not in MISSING_NUMBERS]
+    plain = dict(zip(present, _plain_numbers(name, present, decimal_comma) or present, strict=True))
+    return [plain.get(cell, cell) for cell in cells]
+
+
 def number_and_unit(cell: str) -> tuple[str, str] | None:
     """`35` and `%`, `12` and `$`, or `7` and nothing for 007. None if it is no quantity."""
     found = _QUANTITY.fullmatch(cell)

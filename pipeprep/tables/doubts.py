@@ -143,6 +143,20 @@ def _combinations(cells: list[str]) -> Doubt | None:
     return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS)) if found else None
 
 
+def doubt_about_class_count(uses: Counter[str], cells: list[str]) -> Doubt | None:
+    """Classes repeat. What hardly ever does is more likely a quantity, a caption or a name."""
+    if 4 * len(uses) <= 3 * uses.total():
+        return None
+    if {name.lstrip("0") or "0" for name in uses} == set(map(str, range(len(uses)))):
+        return None
+    return Doubt(
+        f"it has nearly a class for each row, {len(uses):,} in all",
+        cells,
+        (_REAL, _ONE_CLASS) if all(map(_NUMBER.fullmatch, cells)) else (_ONE_CLASS, _CLASSES),
+        "Name another --target, add --no-target",
+    )
+
+
 def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt | None:
     if not commas_are_decimal:
         pairs = [cell for cell in cells if re.fullmatch(r"[0-9]+,(0|[1-9][0-9]*)", cell)]

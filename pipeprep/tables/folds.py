@@ -1,23 +1,26 @@
-"""Cross-validation folds: stratified by the target, with linked rows kept together.
+"""Cross-validation folds: stratified, and with linked rows kept together.
 
 `draw_folds` gives provisional folds from the table alone. `settle_folds` corrects them once the
 images have been read, when it is known which rows were skipped and which are duplicates. In both,
 `kept` holds the folds that rows have in an existing store, or UNASSIGNED; those never change.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from shlex import quote
+from typing import Any, Self
 
 import numpy as np
 
+from pipeprep.config.label_options import NO_GROUP, FoldOptions
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import DataError, Fault
-from pipeprep.model.labels import Labels
+from pipeprep.model.labels import Labels, named_column
+from pipeprep.model.wording import printable
 from pipeprep.tables.balance import UNASSIGNED, Placement
 from pipeprep.tables.groups import joined
 
-__all__ = ["UNASSIGNED", "FoldSpec", "draw_folds", "settle_folds", "strata_of"]
+__all__ = ["UNASSIGNED", "FoldSpec", "draw_folds", "settle_folds"]
 
-_REAL_BINS = 10
 # How many moves are tried to even out a draw, and to mend one.
 _DRAW_TRIES = 20_000
 _SETTLE_TRIES = 200_000
@@ -27,22 +30,63 @@ _FEW_ROWS = 8
 
 @dataclass(frozen=True)
 class FoldSpec:
+    """How a store's folds were drawn. Rows keep theirs only between equal specs."""
+
     count: int
-    group: str | None
+    groups: tuple[str, ...]
     seed: int
+    stratify: tuple[str, ...] = ()
+    part: bool = False  # whether they were drawn for a larger store, which these rows come from
+    declines_groups: bool = field(default=False, compare=False)  # by --group none
+
+    @classmethod
+    def asked(cls, count: int, options: FoldOptions, labels: Labels) -> Self:
+        def columns(names: tuple[str, ...], option: str) -> tuple[str, ...]:
+            return tuple(sorted({named_column(name, labels.columns, option) for name in names}))
+
+        groups = columns(options.group_columns, "--group")
+        stratify = columns(options.stratify, "--stratify")
+        declines = bool(options.group) and not groups
+        return cls(count, groups, options.seed, stratify, declines_groups=declines)
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        group = record["group"]
+        groups = (group,) if isinstance(group, str) else tuple(group or ())
+        stratify, part = tuple(record.get("stratify", ())), record.get("part", False)
+        return cls(record["count"], groups, record["seed"], stratify, part, group == [])
+
+    def to_json(self) -> dict[str, Any]:
+        group: Any = list(self.groups) if self.group_option else None
+        if len(self.groups) == 1:
+            group = self.groups[0]
+        record = {"count": self.count, "group": group, "seed": self.seed}
+        optional = {"stratify": list(self.stratify), "part": self.part}
+        return record | {name: value for name, value in optional.items() if value}
+
+    @property
+    def group_option(self) -> tuple[str, ...]:
+        return (NO_GROUP,) if self.declines_groups else self.groups
+
+    def __str__(self) -> str:
+        words = [f"--folds {self.count} --seed {self.seed}"]
+        words += [f"--group {quote(name)}" for name in self.group_option]
+        words += [f"--stratify {quote(name)}" for name in self.stratify]
+        return printable(" ".join(words)) + (" on a larger store" if self.part else "")
 
 
-def draw_folds(labels: Labels, groups: Array, spec: FoldSpec, kept: Array) -> Array:
+def draw_folds(ids: Array, strata: Array, groups: Array, spec: FoldSpec, kept: Array) -> Array:
     """A fold for each row. New rows join their group, or go where their class is scarcest."""
     bundles = _numbered(groups)
-    pinned = _pinned(labels, bundles, spec, kept)
+    pinned = _pinned(ids, bundles, spec, kept)
     if UNASSIGNED not in pinned:
         return pinned[bundles]
-    return _drawn(labels, bundles, spec, pinned).folds[bundles]
+    return _drawn(strata, bundles, spec, pinned).folds[bundles]
 
 
 def settle_folds(
-    labels: Labels,
+    ids: Array,
+    strata: Array,
     groups: Array,
     spec: FoldSpec,
     kept: Array,
@@ -56,22 +100,22 @@ def settle_folds(
     closest first, share one wherever they can, and never cause an error.
     """
     bundles = _numbered(joined(groups, copies))
-    pinned = _pinned(labels, bundles, spec, kept)
+    pinned = _pinned(ids, bundles, spec, kept)
     links = _possible_links(look_alikes, bundles, pinned, spec.count)
     if len(links):
         bundles = _numbered(joined(bundles, links))
-        pinned = _pinned(labels, bundles, spec, kept)
+        pinned = _pinned(ids, bundles, spec, kept)
     if UNASSIGNED not in pinned:
         return pinned[bundles]
 
     # A fresh draw shows how even these folds can be, and so when to stop moving rows.
-    placement = _drawn(labels, bundles, spec, pinned)
+    placement = _drawn(strata, bundles, spec, pinned)
     fresh, fresh_cost, fresh_sizes = placement.folds, placement.cost, placement.sizes
     commonest, staying = _commonest_folds(bundles, drawn, spec.count)
     placement.reset(np.where(pinned == UNASSIGNED, commonest, pinned))
     placement.improve(staying, fresh_cost, _SETTLE_TRIES)
     # Single moves cannot mend everything, such as two large groups that should trade places.
-    slack = max(2, len(labels) // spec.count // 20)
+    slack = max(2, len(ids) // spec.count // 20)
     uneven = np.ptp(placement.sizes) > np.ptp(fresh_sizes) + slack
     if uneven or np.count_nonzero(placement.sizes) < np.count_nonzero(fresh_sizes):
         return fresh[bundles]
@@ -82,7 +126,7 @@ def _numbered(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
 
-def _pinned(labels: Labels, bundles: Array, spec: FoldSpec, kept: Array) -> Array:
+def _pinned(ids: Array, bundles: Array, spec: FoldSpec, kept: Array) -> Array:
     """The fold that each bundle has through its kept rows, or UNASSIGNED."""
     pinned = np.full(bundles.max(initial=-1) + 1, UNASSIGNED)
     old = np.flatnonzero(kept != UNASSIGNED)
@@ -91,7 +135,7 @@ def _pinned(labels: Labels, bundles: Array, spec: FoldSpec, kept: Array) -> Arra
     if len(torn):
         rows = old[np.isin(bundles[old], torn)]
         rows = rows[np.argsort(bundles[rows], kind="stable")]
-        names = zip(texts(labels.ids[rows]), kept[rows].tolist(), strict=True)
+        names = zip(texts(ids[rows]), kept[rows].tolist(), strict=True)
         raise DataError(
             "rows that must now share a fold, by their group or as duplicates, are in different "
             "folds of the existing store",
@@ -106,32 +150,14 @@ def _pinned(labels: Labels, bundles: Array, spec: FoldSpec, kept: Array) -> Arra
     return pinned
 
 
-def _drawn(labels: Labels, bundles: Array, spec: FoldSpec, pinned: Array) -> Placement:
-    placement = Placement(
-        _numbered(strata_of(labels, spec.count)), bundles, pinned, spec.count, spec.seed
-    )
+def _drawn(strata: Array, bundles: Array, spec: FoldSpec, pinned: Array) -> Placement:
+    numbers = np.column_stack([_numbered(column) for column in strata.T])
+    counts = numbers.max(axis=0) + 1
+    numbers += np.cumsum(counts) - counts
+    placement = Placement(numbers, bundles, pinned, spec.count, spec.seed)
     placement.fill()
     placement.improve(np.ones_like(pinned), 0, _DRAW_TRIES)
     return placement
-
-
-def strata_of(labels: Labels, count: int) -> Array:
-    """A class for each row: its own, its rarest label, or its value's decile."""
-    if labels.targets is None:
-        return np.zeros(len(labels), np.int64)
-    classes = labels.class_of_rows()
-    # Integers that seldom repeat are quantities.
-    if classes is not None and (
-        labels.targets.ndim == 2 or 2 * len(np.unique(classes)) <= len(classes)
-    ):
-        return classes
-    values = np.asarray(labels.targets).reshape(len(labels), -1)[:, 0]
-    _, value_of_row, repeats = np.unique(values, return_inverse=True, return_counts=True)
-    # Equal values share the rank in their middle, so a very common one has a bin to itself.
-    ranks = np.cumsum(repeats) - (repeats + 1) // 2
-    bins = max(1, min(_REAL_BINS, len(values) // count))
-    deciles: Array = ranks[value_of_row] * bins // len(values)
-    return deciles
 
 
 def _commonest_folds(bundles: Array, drawn: Array, count: int) -> tuple[Array, Array]:

@@ -5,31 +5,80 @@ the first row of its bundle.
 """
 
 import re
+from shlex import quote
 
 import numpy as np
 
-from pipeprep.model.arrays import Array, blanks, is_text, texts
+from pipeprep.config.label_options import FoldOptions
+from pipeprep.model.arrays import Array, blanks, is_text, readable, texts
 from pipeprep.model.errors import DataError, Fault
-from pipeprep.model.labels import Labels
+from pipeprep.model.labels import Labels, find_column
 from pipeprep.model.wording import printable
+from pipeprep.tables.column_roles import holds_patients
 from pipeprep.tables.spelling import means_unknown, plain
 
 _PADDED_NUMBER = re.compile(r"\+?([^0-9]*)0*([0-9]+)(?:\.0+)?")
 _NEGATIVE = re.compile(r"-[0-9.]+")
 _NO_ID = re.compile(r"-(1|9+)(\.0)?")
+_SAMPLED_ROWS = 2_000
 
 
-def group_numbers(labels: Labels, group: str | None) -> Array:
-    """A number for each row, shared by the rows of one group. A blank is shared with none."""
-    rows = np.arange(len(labels))
-    if group is None:
-        return rows
-    column = labels.columns[group]
-    values, first_rows, value_of_row = np.unique(column, return_index=True, return_inverse=True)
-    missing = _are_missing(values)
-    if is_text(column):
-        _refuse_two_spellings(labels, group, first_rows[~missing])
-    return np.where(missing[value_of_row], rows, first_rows[value_of_row])
+def group_numbers(labels: Labels, *names: str) -> Array:
+    """A number for each row, shared by rows that share a value of any of these columns.
+
+    A blank is shared with none.
+    """
+    rows = bundles = np.arange(len(labels))
+    for name in names:
+        column = labels.columns[name]
+        values, first_rows, value_of_row = np.unique(column, return_index=True, return_inverse=True)
+        missing = _are_missing(values)
+        if is_text(column):
+            _refuse_two_spellings(labels, name, first_rows[~missing])
+        pairs = np.column_stack([first_rows[value_of_row], rows])
+        bundles = joined(bundles, pairs[~missing[value_of_row]])
+    return bundles
+
+
+def ungrouped_patients(labels: Labels, options: FoldOptions) -> dict[str, Array]:
+    """The columns in which a patient repeats, with those rows, if folds lack a --group.
+
+    A column that is learnt or stratified by is meant to be in every fold.
+    """
+    if options.group or not options.folds:
+        return {}
+    spread = [*options.stratify, *(labels.target.columns if labels.target else ())]
+    found = {}
+    for name, column in labels.columns.items():
+        if name == labels.id_column or find_column(name, spread):
+            continue
+        cells = map(str, readable(column[:: 1 + len(column) // _SAMPLED_ROWS]).tolist())
+        if holds_patients(name, [cell for cell in set(cells) if not means_unknown(cell)]):
+            values, value_of_row, uses = np.unique(column, return_inverse=True, return_counts=True)
+            rows = np.flatnonzero(((uses > 1) & ~_are_missing(values))[value_of_row])
+            if len(rows):
+                found[name] = rows[np.argsort(value_of_row[rows], kind="stable")]
+    return found
+
+
+def refuse_ungrouped_patients(labels: Labels, options: FoldOptions) -> None:
+    if not (found := ungrouped_patients(labels, options)):
+        return
+    name, rows = next(iter(found.items()))
+    cells = zip(texts(labels.ids[rows]), readable(labels.columns[name][rows]).tolist(), strict=True)
+    grouped = " ".join(f"--group {printable(quote(name))}" for name in found)
+    raise DataError(
+        f"{len(rows):,} rows share their {printable(name)} with another, and --folds would put "
+        "them in both training and validation",
+        [Fault(row, f"has {cell!r}") for row, cell in cells],
+        f"Add {grouped} to keep them in one fold, or --group none to divide them anyway.",
+    )
+
+
+def needed_columns(labels: Labels, options: FoldOptions) -> list[str]:
+    """Those that the folds depend on, and that must stay where the others are left out."""
+    named = (find_column(name, labels.columns) for name in options.group_columns + options.stratify)
+    return [*filter(None, named), *ungrouped_patients(labels, options)]
 
 
 def blank_groups(labels: Labels, group: str) -> Array:

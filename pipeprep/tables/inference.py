@@ -5,12 +5,14 @@ from collections import Counter
 from dataclasses import replace
 
 from pipeprep.config.settings import TableSettings
+from pipeprep.model import limits
 from pipeprep.model.arrays import is_text
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import FOLD, TARGET_NAMES, Target, find_column, named_column
 from pipeprep.model.wording import listed
 from pipeprep.tables import doubts
-from pipeprep.tables.cell_types import MISSING_NUMBERS
+from pipeprep.tables.cell_types import INTEGER, MISSING_NUMBERS
+from pipeprep.tables.column_roles import is_bookkeeping
 from pipeprep.tables.doubts import Doubt
 from pipeprep.tables.folder_roles import splits_among
 from pipeprep.tables.list_cells import classes_in, holds_numbers, quoted_items, separator_of
@@ -22,15 +24,7 @@ _LISTED_INTEGERS = re.compile(r"[0-9]{1,18}(\s+[0-9]{1,18})*|[0-9]{1,18}(\s*\|\s
 # A cell with a comma that must be one number: it has a sign, grouped thousands, a zero after the
 # comma, or the same digits on both sides. No list of classes has these.
 _ONE_NUMBER = re.compile(r".*[^0-9].*,.*|[0-9]+,0[0-9]+|([0-9]+),\1")
-# The names of columns that say where an image comes from or which split it is in, in small letters
-# and with nothing between their words.
-_NUMBERED = "(id|(instance)?uid|no|num|number|index)"
-_BOOKKEEPING = re.compile(
-    rf"(patient|participant|study)({_NUMBERED}|name)?"
-    rf"|(subject|series|case|exam|scan|slide|lesion|sop){_NUMBERED}"
-    rf"|(cv|k|data|dataset)?(fold|split|partition)(s|{_NUMBERED})?"
-    r"|is(train|training|val|valid|validation|test)(image)?"
-)
+_FEWEST_ROWS = 30  # In a smaller table, classes have no room to repeat.
 _MOST_SPLITS = 100  # This spares a column of a million numbers the search for names of splits.
 
 
@@ -52,7 +46,7 @@ def choose_columns(table: Table, settings: TableSettings, like: Target | None) -
         raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
     if named or like or not table.needs_target:
         return named
-    not_targets = (FOLD, (settings.group or "").casefold())
+    not_targets = (FOLD, *map(str.casefold, settings.group_columns))
     others = [name for name in table.columns if name.casefold() not in not_targets]
     return others if len(others) == 1 and _may_be_a_target(table, others[0]) else []
 
@@ -60,11 +54,7 @@ def choose_columns(table: Table, settings: TableSettings, like: Target | None) -
 def _may_be_a_target(table: Table, name: str) -> bool:
     cells = list(set(table.columns[name]) - {""})
     are_splits = 0 < len(cells) <= _MOST_SPLITS and splits_among(cells) == cells
-    return not (
-        table.kinds.get(name) is CellKind.NESTED
-        or _BOOKKEEPING.fullmatch(re.sub("[-_. ]", "", name.lower()))
-        or are_splits
-    )
+    return not (table.kinds.get(name) is CellKind.NESTED or is_bookkeeping(name) or are_splits)
 
 
 def infer_type(table: Table, name: str) -> str:
@@ -74,6 +64,7 @@ def infer_type(table: Table, name: str) -> str:
         uses[composed(cell)] += count
     del uses[""]
     kind, doubt = _reading(table, name, uses)
+    doubt = doubt or _doubt_in_class_count(kind, uses)
     if doubt is None:
         return kind
     raise DataError(
@@ -111,6 +102,23 @@ def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | 
     return "class", doubts.doubt_about_text(uses)
 
 
+def _doubt_in_class_count(kind: str, uses: Counter[str]) -> Doubt | None:
+    cells = [cell for cell in uses if cell not in MISSING_NUMBERS]
+    rows = sum(uses[cell] for cell in cells)
+    if kind not in ("class", "multi-label") or rows < _FEWEST_ROWS:
+        return None
+    if all(map(INTEGER.fullmatch, cells)) and not all(
+        0 <= int(cell) < limits.NUMBERED_CLASSES for cell in cells
+    ):
+        return None  # Such integers are kept as they are, with no list of classes.
+    separator = separator_of(cells) if kind == "multi-label" else None
+    classes: Counter[str] = Counter()
+    for cell in cells:
+        for name in classes_in(cell, separator) if separator else [cell]:
+            classes[name] += uses[cell]
+    return doubts.doubt_about_class_count(classes, cells)
+
+
 def _doubt_in_tags(cells: list[str]) -> Doubt | None:
     separator = separator_of(cells)
     tags: Counter[str] = Counter(tag for cell in cells for tag in classes_in(cell, separator))
@@ -137,9 +145,10 @@ def _are_lists_of_names(cells: list[str]) -> bool:
 
 def _commas_are_decimal(table: Table, name: str, cells: list[str]) -> bool:
     """`1,2` is as likely two classes as a number, unless the table shows that it writes them so."""
-    if table.decimal_commas - {name} or any(sheet.delimiter == ";" for sheet in table.sheets):
+    marks = table.marks.get(name, [])
+    if any(one.semicolons or one.comma_columns - {name.casefold()} for one in marks):
         return True
-    return bool(table.decimal_commas) and any(map(_ONE_NUMBER.fullmatch, cells))
+    return any(one.comma_columns for one in marks) and any(map(_ONE_NUMBER.fullmatch, cells))
 
 
 def _rows_that_show(table: Table, name: str, cells: list[str]) -> list[Fault]:

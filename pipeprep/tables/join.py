@@ -30,6 +30,10 @@ def choose_id_columns(
     sheets: Sequence[Sheet], settings: TableSettings, samples: Samples, matcher: Matcher
 ) -> list[tuple[Sheet, str]]:
     """Each sheet, and the name of its id column."""
+    sheets = [
+        sheet.with_padded_ids(lambda cells: len(set(matcher.match(cells).tolist()) - {NO_FILE}))
+        for sheet in sheets
+    ]
     if settings.id:
         return [with_ids(sheet, settings.id) for sheet in sheets]
     found = [_find_id_column(sheet, matcher, settings.target) for sheet in sheets]
@@ -48,9 +52,10 @@ def choose_id_columns(
             raise DataError(
                 f"no column of {sheet.label} names any of the images",
                 [Fault("first row:", first_row), Fault("images:", listed(samples.names, 3))],
-                "Check that the table belongs to this folder. If the files are named after several "
-                "columns, say how, as in --id '{patient}/{image}'. If it has no header, or has "
-                "spaces between its cells, name its columns with --names.",
+                _padding_advice(sheet.columns, samples)
+                or "Check that the table belongs to this folder. If the files are named after "
+                "several columns, say how, as in --id '{patient}/{image}'. If it has no header, or "
+                "has spaces between its cells, name its columns with --names.",
             )
         chosen.append((sheet, name))
     return chosen
@@ -97,9 +102,21 @@ def join(
             f"the table and the images do not match: {counted(len(no_image), 'row')} without an "
             f"image, {counted(len(no_row), 'image')} without a row",
             of_both_kinds(no_image, no_row),
-            f"Add --subset to keep the {len(rows):,} that match." if len(rows) else "",
+            _padding_advice({table.id_column: [table.ids[row] for row in lacking]}, samples)
+            or (f"Add --subset to keep the {len(rows):,} that match." if len(rows) else ""),
         )
     return rows, found[rows]
+
+
+def _padding_advice(columns: dict[str, list[str]], samples: Samples) -> str:
+    """For ids that have lost their zeros, as they do in a spreadsheet."""
+    stems = (stem.rpartition("/")[2] for stem in samples.stems)
+    widths = {stem.lstrip("0") or "0": len(stem) for stem in stems if re.fullmatch("0[0-9]+", stem)}
+    name = max(columns, key=lambda name: len(widths.keys() & columns[name]))
+    if not (found := widths.keys() & columns[name]):
+        return ""
+    template = printable(f"{{{name}:0{widths[min(found)]}d}}")
+    return f"The files' names start with zeros that the ids lack. Add --id '{template}'."
 
 
 def _find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> str | None:

@@ -8,6 +8,7 @@ from pipeprep.model.labels import Labels, Target, find_column
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted
 from pipeprep.tables.cell_types import INTEGER
+from pipeprep.tables.groups import needed_columns
 from pipeprep.tables.inference import choose_columns
 from pipeprep.tables.merge import Table
 from pipeprep.tables.row_options import with_targets_ready
@@ -47,6 +48,16 @@ def table_labels(
             if sum(cells.nbytes for cells in columns.values()) > 4 * limits.LARGE_ARRAY_BYTES:
                 columns[name] = without_padding(columns[name])
     return Labels(ids, columns, table.id_column, target, targets, categories)
+
+
+def ids_as_labels(table: Table, ids: Array, rows: Array, settings: TableSettings) -> Labels:
+    """For --no-target: the ids, and no more than the folds need."""
+    columns = {table.id_column: ids}
+    if settings.folds:
+        cells = {name: text_array(column)[rows] for name, column in table.columns.items()}
+        needed = needed_columns(Labels(ids, cells), settings)
+        columns |= {name: table.typed(name)[rows] for name in needed}
+    return Labels(ids, columns, table.id_column)
 
 
 def _column(table: Table, name: str, as_written: bool, like: Labels | None) -> Array:

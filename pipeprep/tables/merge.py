@@ -2,12 +2,42 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
-from pipeprep.model.arrays import Array, text_array
+from pipeprep.model.arrays import Array, is_text, text_array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import find_column
-from pipeprep.tables.cell_types import has_decimal_comma, has_decimal_point, numbers_from, typed
+from pipeprep.tables.cell_types import (
+    has_decimal_comma,
+    has_decimal_point,
+    numbers_from,
+    typed,
+    with_decimal_points,
+)
 from pipeprep.tables.readers.contract import CellKind, Sheet
+
+
+@dataclass(frozen=True)
+class DecimalMarks:
+    """How numbers are written in the files that have one delimiter."""
+
+    semicolons: bool = False
+    comma_columns: frozenset[str] = frozenset()  # those that certainly have decimal commas
+    is_comma: bool = False  # so that the point in 1.200 may separate thousands
+
+    @classmethod
+    def of(cls, sheets: Sequence[Sheet], id_columns: Sequence[str], delimiter: str) -> Self:
+        if delimiter == ",":
+            return cls()
+        columns: dict[str, list[str]] = {}
+        for sheet, id_column in zip(sheets, id_columns, strict=True):
+            for name in sheet.columns.keys() - {id_column} if sheet.delimiter == delimiter else ():
+                columns.setdefault(name.casefold(), []).extend(sheet.columns[name])
+        commas = frozenset(name for name, cells in columns.items() if has_decimal_comma(cells))
+        # Spreadsheets put semicolons between cells where the comma is the decimal mark.
+        semicolons = delimiter == ";"
+        is_likely = semicolons and not any(map(has_decimal_point, columns.values()))
+        return cls(semicolons, commas, bool(commas) or is_likely)
 
 
 @dataclass
@@ -17,8 +47,8 @@ class Table:
     columns: dict[str, list[str]]  # all but the ids
     order: list[str] = field(default_factory=list)  # all, the ids among them
     sheets: Sequence[Sheet] = ()
-    decimal_commas: frozenset[str] = frozenset()  # the columns that certainly have decimal commas
-    comma_is_decimal: bool = False  # so that the point in 1.200 may separate thousands
+    # For each column, how it is written in each of the sheets.
+    marks: dict[str, list[DecimalMarks]] = field(default_factory=dict)
     needs_target: bool = True  # if so, a lone column beside the ids is taken for the target
     kinds: dict[str, CellKind] = field(
         default_factory=dict
@@ -46,7 +76,22 @@ class Table:
             return numbers_from(cells, like)
         if kind and like is None:
             return text_array(cells)
-        return typed(name, self.columns[name], self.comma_is_decimal, like)
+        return self.from_text(name, like)
+
+    def comma_is_decimal(self, name: str) -> bool:
+        return any(one.is_comma for one in self.marks.get(name, ()))
+
+    def from_text(self, name: str, like: Array | None = None) -> Array:
+        """Typed by its cells alone. Where files differ in their decimal mark, each has its own."""
+        cells, marks = self.columns[name], self.marks.get(name, [])
+        if len({one.is_comma for one in marks}) < 2:
+            return typed(name, cells, self.comma_is_decimal(name), like)
+        plain: list[str] = []
+        for sheet, one in zip(self.sheets, marks, strict=True):
+            own = cells[len(plain) : len(plain) + len(sheet.lines)]
+            plain += with_decimal_points(name, own, one.is_comma)
+        values = typed(name, plain, False, like)
+        return text_array(cells) if is_text(values) else values
 
 
 def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
@@ -54,6 +99,8 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
 
     But files that all have the same ids, and no other column in common, are put side by side.
     """
+    files = sheets
+    marks = {one: DecimalMarks.of(files, id_columns, one) for one in {f.delimiter for f in files}}
     if widened := _side_by_side(sheets, id_columns):
         sheets, id_columns = [widened], id_columns[:1]
     table = Table(id_columns[0], [], {}, sheets=sheets)
@@ -79,15 +126,9 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
         kind, *others = {sheet.kinds[twin] if twin else None for sheet, twin in twins}
         if kind and not others:
             table.kinds[name] = kind
-    if any(sheet.delimiter != "," for sheet in sheets):
-        table.decimal_commas = frozenset(
-            name for name, cells in table.columns.items() if has_decimal_comma(cells)
-        )
-    # Spreadsheets put semicolons between cells where the comma is the decimal mark.
-    semicolons = any(sheet.delimiter == ";" for sheet in sheets)
-    table.comma_is_decimal = bool(table.decimal_commas) or (
-        semicolons and not any(map(has_decimal_point, table.columns.values()))
-    )
+        own = [marks[file.delimiter] if find_column(name, file.columns) else None for file in files]
+        last = next(filter(None, reversed(own)))
+        table.marks[name] = [last] if widened else [one or last for one in own]
     return table
 
 

@@ -71,7 +71,7 @@ def encode_classes(
     may_be_numbers = bool(table.sheets) or all(map(INTEGER.fullmatch, distinct))
     if integers_like or (not known and not as_written and may_be_numbers):
         # Integers keep their numbers even in a column that has the type of text.
-        values = typed(name, table.columns[name], table.comma_is_decimal)
+        values = table.from_text(name)
         if not is_text(values):
             return _integers(table, name, rows, values, integers_like)
     _refuse_blanks(table, name, rows[[not cells[row] for row in rows.tolist()]])
@@ -203,7 +203,7 @@ def _quantities(table: Table, name: str, rows: Array) -> Array:
     unit = Counter(unit for _, unit in found).most_common(1)[0][0]
     odd = rows[[other != unit for _, other in found]]
     _refuse(table, name, odd, "a target in another unit than the others", "Correct them.")
-    values = typed(name, [number for number, _ in found], table.comma_is_decimal)
+    values = typed(name, [number for number, _ in found], table.comma_is_decimal(name))
     if is_text(values):
         raise DataError(
             f"the numbers in the target column {name!r} are not all written in one way",

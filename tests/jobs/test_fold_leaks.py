@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import pipeprep
 from tests.drawing import draw_dataset, noise, photo, put
@@ -75,7 +75,7 @@ def test_sizes_that_were_packed_apart_keep_their_folds_and_say_so():
 
 
 def test_skipped_empty_files_tie_nobody_together(path):
-    data = draw_dataset(Path(), 60)
+    data = draw_dataset(Path(), 60, per_patient=2)
     for number in range(0, 40, 2):
         put(f"images/im{number}.jpg", b"")
     store = packed(data.images, path, folds=4, group="patient", skip_bad=True, **data.options)
@@ -141,6 +141,33 @@ def test_verify_finds_near_duplicates_between_stores_of_any_size():
         (True, [("5", "same")]),
         (False, [("3", "again")]),
     ]
+
+
+def page(seed):
+    """All have as many lines, so their thumbnails hardly differ."""
+    random, image = np.random.RandomState(seed), Image.new("L", (320, 400), 255)
+    for line in range(14):
+        words = ["".join(random.choice(list("mild"), random.randint(2, 8))) for _ in range(20)]
+        ImageDraw.Draw(image).text((20, 30 + 14 * line), " ".join(words), fill=0)
+    image.paste(255, (200, 0, 320, 400))
+    return image
+
+
+@pytest.mark.parametrize("size", [48, 128])
+def test_pages_of_text_are_linked_only_to_their_copies(size):
+    for number in range(30):
+        put(f"in/{number}.jpg", photo(seed=number))
+    for number in range(5):
+        put(f"in/page{number}.jpg", page(number))
+    put("test/other.jpg", page(9))
+    put("in/page0_small.jpg", page(0).reduce(2), quality=80)
+    put("test/again.jpg", page(1), quality=60)
+    pipeprep.pack("in", "s.h5", size=size, folds=5)
+    assert split_copies(folds_of("s.h5")) == []
+    assert len({fold for name, fold in folds_of("s.h5").items() if "page" in name}) > 1
+    assert [one.ids for one in pipeprep.info("s.h5").duplicates] == [["page0", "page0_small"]]
+    (shared,) = pipeprep.verify("s.h5", packed("test", "test.npy", size=64)).shared
+    assert shared["ids"] == [("page1", "again")]
 
 
 def test_every_real_photo_shares_a_fold_with_its_copy_and_no_other_is_linked(real):

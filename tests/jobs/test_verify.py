@@ -30,7 +30,7 @@ def test_label_changes(dataset, path):
     assert changes(path, labels=put("saved.csv", table.replace(",", ";").replace(".", ","))) == {}
     put(
         "new.csv",
-        table.replace("im1,1", "im1,2").replace("im2,", "im77,").replace("p2,\n", "p2,9\n"),
+        table.replace("im1,1", "im1,2").replace("im2,", "im77,").replace("p04,\n", "p04,9\n"),
     )
     assert changes(path, labels="new.csv") == {
         "im1": "has its label changed in the table",

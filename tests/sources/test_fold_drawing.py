@@ -9,8 +9,9 @@ from pipeprep.model.arrays import text_array
 from pipeprep.model.labels import Labels, Target
 from pipeprep.tables.folds import UNASSIGNED, FoldSpec, draw_folds, settle_folds
 from pipeprep.tables.groups import blank_groups, equal_pairs, group_numbers
+from pipeprep.tables.strata import strata_of
 
-FIVE = FoldSpec(5, None, 0)
+FIVE = FoldSpec(5, (), 0)
 
 
 def table(targets, patients=None, kind="class"):
@@ -19,19 +20,27 @@ def table(targets, patients=None, kind="class"):
     return Labels(ids, columns, target=Target(kind, ["y"]), targets=np.asarray(targets))
 
 
+def ids_and_strata(targets, spec, kind="class"):
+    labels = table(targets, kind=kind)
+    return labels.ids, strata_of(labels, spec)
+
+
 def padded(kept, length):
     return np.array([*kept, *[UNASSIGNED] * (length - len(kept))])
 
 
 def draw(targets, groups=None, kept=(), spec=FIVE, kind="class"):
     groups = np.arange(len(targets)) if groups is None else groups
-    return draw_folds(table(targets, kind=kind), groups, spec, padded(kept, len(targets)))
+    return draw_folds(
+        *ids_and_strata(targets, spec, kind), groups, spec, padded(kept, len(targets))
+    )
 
 
 def settle(targets, drawn, groups=None, kept=(), copies=(), alike=(), spec=FIVE):
     groups = np.arange(len(targets)) if groups is None else groups
     pairs = [np.array(pairs, np.int64).reshape(-1, 2) for pairs in (copies, alike)]
-    return settle_folds(table(targets), groups, spec, padded(kept, len(targets)), drawn, *pairs)
+    kept = padded(kept, len(targets))
+    return settle_folds(*ids_and_strata(targets, spec), groups, spec, kept, drawn, *pairs)
 
 
 def spread(folds):
@@ -119,7 +128,7 @@ def test_small_updates_spread_a_new_rare_class():
 def test_the_melanoma_table(real, seed):
     rows = list(csv.DictReader((real / "labels/siim_isic_2020/train.csv").read_text().splitlines()))
     labels = table([int(row["target"]) for row in rows], [row["patient_id"] for row in rows])
-    folds = draw(labels.targets, group_numbers(labels, "patient"), spec=FoldSpec(5, None, seed))
+    folds = draw(labels.targets, group_numbers(labels, "patient"), spec=FoldSpec(5, (), seed))
     assert spread(folds) <= 11 and spread(folds[labels.targets == 1]) == 1
 
 

@@ -66,10 +66,10 @@ def test_duplicates_share_a_fold(path):
 
 
 def test_an_update_keeps_the_folds_and_the_groups(path):
-    data = draw_dataset(Path(), 31)
+    data = draw_dataset(Path(), 31, per_patient=2)
     options = data.options | {"folds": 3, "group": "patient"}
     before = folds_of(packed(data.images, path, **options))
-    draw_dataset(Path(), 60)
+    draw_dataset(Path(), 60, per_patient=2)
     after = folds_of(packed(data.images, path, **options))
     assert before.items() <= after.items()
     assert all(after[f"im{n}"] == after[f"im{n + 1}"] for n in range(0, 60, 2))
@@ -96,7 +96,8 @@ def test_a_fold_column_of_the_users_own(dataset, path):
         packed(dataset.images, folds=2, **dataset.options)
 
 
-def test_too_few_groups(dataset):
+def test_too_few_groups():
+    dataset = draw_dataset(Path(), 12, per_patient=2)
     with pytest.raises(pipeprep.DataError, match="there are 6"):
         packed(dataset.images, folds=7, group="patient", **dataset.options)
 

@@ -73,7 +73,8 @@ def test_a_version_1_store_is_a_source(name):
     ],
 )
 def test_a_smaller_store_is_repeated_by_prepare_and_like(first, then):
-    files = [put(f"in/x_{name}.png", photo(seed=n)) for n, name in enumerate("abcd")]
+    photos = [photo(seed=n).convert("L" if "channels" in first else "RGB") for n in range(4)]
+    files = [put(f"in/x_{name}.png", image) for name, image in zip("abcd", photos, strict=True)]
     source = packed("in", "a.h5", size=64, **first)
     store = packed("a.h5", "b.h5", size=24, **then)
     transform = first.get("transform")
@@ -120,7 +121,7 @@ def test_other_labels_keep_pixels_and_folds(dataset, path):
     assert set(packed("a.h5", "b.h5", folds=3).table["fold"]) == {0, 1, 2}
     by_patient = packed("a.h5", "c.h5", target="patient", where="label!=0")
     assert [by_patient.classes[k] for k in by_patient.targets] == [
-        f"p{n // 2}" for n in dataset.numbers if n % 3
+        f"p{n:02}" for n in dataset.numbers if n % 3
     ]
     part = packed("a.h5", "d.h5", where="fold=1")
     assert_same_labels(part, source.split(1)[1])

@@ -20,6 +20,8 @@ from pipeprep.tables.catalog import (
     read_sheets,
 )
 from pipeprep.tables.field_columns import FieldNeeds
+from pipeprep.tables.folds import FoldSpec
+from pipeprep.tables.groups import needed_columns, ungrouped_patients
 from pipeprep.tables.merge import merge
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.readers.values import typed_sheet
@@ -73,22 +75,30 @@ def carried_facts(new: Contents, old: Contents, places: Array, table: TableSetti
         }
         new = replace(new, skipped=old.skipped, options=options)
     before, after = old.labels.folds, new.labels.folds
-    if _draws_folds(table, old) or before is None or after is None:
+    if table.folds or not old.folds or before is None or after is None:
         return new
-    return replace(new, folds=old.folds if np.array_equal(before[places], after) else None)
+    is_part = len(np.setdiff1d(new.left_out, old.left_out)) > 0
+    folds = old.folds | {"part": True} if is_part else old.folds
+    return replace(new, folds=folds if np.array_equal(before[places], after) else None)
 
 
-def fold_options(table: TableSettings, old: Contents) -> TableSettings:
-    """New folds keep the source's groups together, and those that it has drawn already stay."""
-    if table.folds and not table.group and old.folds:
-        table = table.changed(group=old.folds.get("group"))
-    return table if _draws_folds(table, old) else table.changed(folds=None)
-
-
-def _draws_folds(table: TableSettings, old: Contents) -> bool:
-    asked = {"count": table.folds, "group": table.group, "seed": table.seed}
-    relabels = table.labels or table.no_target or _reads_target_again(table, old)
-    return bool(table.folds and (relabels or old.folds != asked))
+def fold_options(table: TableSettings, source: StoreRows) -> TableSettings:
+    """New folds keep the source's groups together. If nothing else changes, its own folds stay."""
+    old = source.contents
+    if not (table.folds and old.folds):
+        return table
+    count, drawn = table.folds, FoldSpec.from_json(old.folds)
+    table = table.changed(group=table.group or drawn.group_option)
+    if table.labels or table.no_target or _reads_target_again(table, old):
+        return table
+    table = table.changed(stratify=table.stratify or drawn.stratify)
+    is_same = (
+        FoldSpec.asked(count, table, old.labels) == drawn
+        and not (table.where or len(source.ids_outside_view()))
+        and len(np.unique(old.labels.columns[FOLD])) == count
+        and not ungrouped_patients(old.labels, table)
+    )
+    return table.changed(folds=None) if is_same else table
 
 
 def _asks_fold(table: TableSettings) -> bool:
@@ -161,10 +171,10 @@ def _chosen(catalog: Catalog, source: StoreRows, table: TableSettings) -> Catalo
 
 def _with_folds(catalog: Catalog, old: Contents, table: TableSettings) -> Labels:
     """Rows keep their folds, unless --folds draws new ones or a new table has its own."""
+    for needed in needed_columns(old.labels, table):
+        if not find_column(needed, catalog.labels.columns):
+            catalog = replace(catalog, labels=_with_column(catalog, old, needed))
     labels, name = catalog.labels, find_column(FOLD, old.labels.columns)
-    group = table.group and find_column(table.group, old.labels.columns)
-    if group and not find_column(group, labels.columns):
-        return _with_column(catalog, old, group)
     if name is None or table.no_target:
         return labels
     if table.folds:

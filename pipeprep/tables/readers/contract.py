@@ -9,8 +9,8 @@ writes a number as Python does, a list as JSON, and a missing value as "", and g
 import io
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import PurePath
@@ -79,6 +79,7 @@ class Sheet:
     delimiter: str  # only where it is not a comma can a table be expected to have decimal commas
     kinds: dict[str, CellKind] = field(default_factory=dict)  # where the format has types
     unit: str = "line"  # what `lines` counts
+    padded: dict[str, list[str]] = field(default_factory=dict)  # as shown, where 7 shows as 0007
 
     @classmethod
     def from_columns(
@@ -108,6 +109,15 @@ class Sheet:
             taken.add(name.casefold())
             columns[name] = cells
         return cls(label, columns, lines, row_numbers, delimiter)
+
+    def with_padded_ids(self, images_named: Callable[[list[str]], int]) -> Self:
+        """With the zeros that a column shows, if it then names more images than any other."""
+        if not self.padded:
+            return self
+        name = max(self.padded, key=lambda name: images_named(self.padded[name]))
+        if images_named(self.padded[name]) <= max(map(images_named, self.columns.values())):
+            return self
+        return replace(self, columns=self.columns | {name: self.padded[name]})
 
     @property
     def is_submission(self) -> bool:

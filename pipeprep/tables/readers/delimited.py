@@ -12,6 +12,7 @@ from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
 from pipeprep.tables.readers.headers import PREVIEW_ROWS, split_header
 
 _DELIMITERS = ",;\t|"
+_LONGEST_TEXT = 2**17
 
 
 def claims(file: TableFile) -> bool:
@@ -19,6 +20,8 @@ def claims(file: TableFile) -> bool:
 
 
 def read(file: TableFile) -> Sheet:
+    # Run lengths can pass the limit on a cell. The whole process shares it, so it is never lowered.
+    csv.field_size_limit(max(csv.field_size_limit(), len(file.text)))
     label, text = file.label, file.text
     delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
     header, rows = split_header(_rows(text, delimiter, label), file)
@@ -73,6 +76,8 @@ def _rows(text: str, delimiter: str, label: str) -> Iterator[tuple[int, list[str
 
 def _holds_rows(cell: str, delimiter: str, row: list[str]) -> bool:
     """Whether a cell of several lines looks like the rest of the table, and not like text."""
+    if len(cell) > _LONGEST_TEXT and "\n" in cell and delimiter in cell:
+        return True
     later = [line for line in cell.split("\n")[1:] if line]
     runs_to_the_end = cell is row[-1] and cell.endswith("\n")
     least = max(1, len(row) - 1)

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from bisect import bisect_left, bisect_right
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, time
 from operator import itemgetter
@@ -27,6 +28,12 @@ _WITHOUT_VALUE_OR_ZERO = re.compile(_FORMULA + rb"(?:<v ?/>|<v>0?</v>)?</c>")
 _TO_BE_CALCULATED = b'fullCalcOnLoad="1"'
 
 
+class _Padded(str):
+    """A whole number whose cell has a format such as 0000."""
+
+    width = 0
+
+
 def claims(file: TableFile) -> bool:
     return file.data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0"))  # The second is the older xls.
 
@@ -48,7 +55,12 @@ def read(file: TableFile) -> Sheet:
     # A cell that holds 12.000 as text may mean twelve thousand, if other cells have decimal commas.
     texts = (value for _, row in values for value in row if isinstance(value, str))
     delimiter = "" if any(map(_WITH_THOUSANDS_POINT.fullmatch, texts)) else ","
-    return replace(sheet, unit="row", delimiter=delimiter)
+    padded = {
+        name: [cell.zfill(cell.width) if isinstance(cell, _Padded) else cell for cell in cells]
+        for name, cells in sheet.columns.items()
+        if _Padded in map(type, cells)
+    }
+    return replace(sheet, unit="row", delimiter=delimiter, padded=padded)
 
 
 def _only_worksheet(file: TableFile) -> Rows:
@@ -86,14 +98,23 @@ def _only_worksheet(file: TableFile) -> Rows:
 def _rows(sheet: Any, label: str) -> Rows:
     sheet.reset_dimensions()  # Some programs record too few rows, and the rest would be lost.
     rows = []
-    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        row = list(values)
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        row = list(map(_value, cells))
         while row and not _shown(row[-1]):
             row.pop()
         if row:
             rows.append((line, row))
             check_size(label, len(rows), len(row))
     return rows
+
+
+def _value(cell: Any) -> Any:
+    with suppress(IndexError):  # Some programs name a style that they never wrote.
+        if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
+            number = _Padded(cell.value)
+            number.width = len(cell.number_format)
+            return number
+    return cell.value
 
 
 def _completed(rows: Rows, reader: Any, title: str, label: str) -> Rows:
@@ -125,5 +146,7 @@ def _fill_down(rows: Rows, letters: str, top: int, bottom: int) -> None:
 
 def _shown(value: Any) -> str:
     """A workbook has no type for a date without a time."""
+    if isinstance(value, _Padded):
+        return value
     is_date = isinstance(value, datetime) and value.time() == time()
     return cell_text(value.date() if is_date else value)

@@ -1,0 +1,38 @@
+"""Columns that say where an image comes from, or which split it is in."""
+
+import re
+
+from pipeprep.tables.folder_roles import patients_among
+
+# These match a name in small letters, with nothing between its words.
+_NUMBERED = "(id|(instance)?uid|no|num|number|index)"
+_PERSON = "(patient|participant)"
+_ORIGIN = "(study|subject|series|case|exam|scan|slide|lesion)"
+_BOOKKEEPING = re.compile(
+    rf"({_PERSON}|study)(name)?|({_PERSON}|{_ORIGIN}|sop){_NUMBERED}"
+    rf"|(cv|k|data|dataset)?(fold|split|partition)(s|{_NUMBERED})?"
+    r"|is(train|training|val|valid|validation|test)(image)?"
+)
+_PATIENT = re.compile(
+    rf"({_PERSON}|subject)(name|code|key|nbr|nr|identifier)|{_PERSON}|pid|patid|mrn"
+    rf"|.*({_PERSON}|{_ORIGIN}|person|subj){_NUMBERED}s?"
+)
+_MOST_KINDS = 7
+
+
+def is_bookkeeping(name: str) -> bool:
+    return _BOOKKEEPING.fullmatch(_squeezed(name)) is not None
+
+
+def holds_patients(name: str, values: list[str]) -> bool:
+    """Whether a column tells patients apart, or their studies, by its name or its values."""
+    if _PATIENT.fullmatch(_squeezed(name)):
+        return len(values) > 1
+    # A `subject` may also be history, and a `lesion` present or absent.
+    if re.fullmatch(_ORIGIN, _squeezed(name)):
+        return len(values) > 2 and all(re.search("[0-9]", value) for value in values)
+    return len(values) > _MOST_KINDS and bool(patients_among(values, hold_dicom=False))
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
