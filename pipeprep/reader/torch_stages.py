@@ -1,7 +1,8 @@
 """The drawn values of `stages`, applied to (B, H, W, C) tensors on a device.
 
 `device_arrays` runs on a reader thread and decides all that depends on the values, so that
-`staged` never has to read one back from the device.
+`staged` never has to read one back from the device. The arrays keep to a few shapes, because XLA
+and MPS compile their kernels anew for each.
 """
 
 import numpy as np
@@ -30,7 +31,7 @@ def _framing_arrays(framing: Framing, stages: Stages) -> dict[str, Array]:
     """As on the processor: a crop is resized and turned, and a row is shrunk and then warped."""
     turns, resampling = framing
     if resampling is None:
-        return _turning_arrays(turns)
+        return _turning_arrays(turns, stages)
     boxes, warped, matrices, steps, warp_sizes = resampling
     row_size = np.array(stages.row_size)
     shrinks = np.where(warped[:, None], warp_sizes != row_size, steps > 1 + 1e-6)
@@ -39,7 +40,10 @@ def _framing_arrays(framing: Framing, stages: Stages) -> dict[str, Array]:
         return {"matrices": matrices}
     sizes = np.where(warped[:, None], warp_sizes, stages.size)
     boxes = np.where(warped[:, None], (0, 0, 1, 1), boxes)
-    arrays = _resizing_arrays(boxes, sizes, row_size) | _turning_arrays(np.where(warped, 0, turns))
+    doublings = np.ceil(np.log2(sizes.max(axis=0) / stages.size)).clip(min=0)
+    frame = np.minimum(stages.size * 2**doublings, np.maximum(row_size, stages.size))
+    arrays = _resizing_arrays(boxes, sizes, row_size, frame)
+    arrays |= _turning_arrays(np.where(warped, 0, turns), stages)
     if warped.any():
         arrays["matrices"] = np.where(warped[:, None, None], matrices, np.eye(2, 3))
         arrays["filled"] = sizes.astype(float)
@@ -50,12 +54,16 @@ def _has_zero_border(stages: Stages) -> bool:
     return stages.augment.warps and stages.augment.border == "constant"
 
 
-def _turning_arrays(turns: Array) -> dict[str, Array]:
-    chosen = {name: np.flatnonzero(turns & turn) for name, turn in _TURNS.items()}
-    return {name: samples for name, samples in chosen.items() if len(samples)}
+def _turning_arrays(turns: Array, stages: Stages) -> dict[str, Array]:
+    """For each turn that the augmentation can draw, which samples it drew it for."""
+    augment = stages.augment
+    flips = {FLIP_ROWS: augment.vflip, FLIP_COLUMNS: augment.hflip}
+    return {
+        name: turns & turn != 0 for name, turn in _TURNS.items() if augment.rot90 or flips.get(turn)
+    }
 
 
-def _resizing_arrays(boxes: Array, sizes: Array, row_size: Array) -> dict[str, Array]:
+def _resizing_arrays(boxes: Array, sizes: Array, row_size: Array, frame: Array) -> dict[str, Array]:
     """Where in its row each line and column of a resized sample lies.
 
     The samples differ in size, so each fills the top left of a common frame. The rest of the frame
@@ -65,7 +73,7 @@ def _resizing_arrays(boxes: Array, sizes: Array, row_size: Array) -> dict[str, A
     steps = (ends - starts) / sizes
     arrays = {"steps": steps}
     for axis, name in enumerate(("lines", "columns")):
-        centres = np.arange(sizes[:, axis].max()) + 0.5
+        centres = np.arange(frame[axis]) + 0.5
         places = starts[:, axis, None] + steps[:, axis, None] * centres
         arrays[name] = np.where(centres < sizes[:, axis, None], places, np.inf)
     return arrays
@@ -99,8 +107,8 @@ def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor
     if "matrices" in drawn:
         images = _warped(as_float(images), drawn["matrices"], drawn.get("filled"), stages)
     for name, turn in _TURNS.items():
-        if name in drawn:  # Only the samples concerned are read and written.
-            images.index_copy_(0, drawn[name], _turned(images.index_select(0, drawn[name]), turn))
+        if name in drawn:
+            images = _some_turned(images, drawn[name], turn)
     if "colors" in drawn:
         images = _recolored(as_float(images), drawn["colors"], full_scale(stored))
     if "sigmas" in drawn:
@@ -110,6 +118,13 @@ def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor
     if stages.views:
         images = torch.stack([_turned(images, turn) for turn in range(stages.views)], 1)
     return images
+
+
+def _some_turned(images: torch.Tensor, chosen: torch.Tensor, turn: int) -> torch.Tensor:
+    if not images.is_cpu:
+        return torch.where(chosen[:, None, None, None], _turned(images, turn), images).contiguous()
+    samples = chosen.nonzero()[:, 0]  # It is faster here to touch only those.
+    return images.index_copy_(0, samples, _turned(images.index_select(0, samples), turn))
 
 
 def _turned(images: torch.Tensor, turn: int) -> torch.Tensor:
