@@ -1,25 +1,24 @@
 """PyTorch: `Loader` for whole batches, and `Dataset` for a stock DataLoader."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import replace
-from functools import wraps
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, Unpack
 
 from pipeprep.config.option import Location
-from pipeprep.model.errors import UsageError
-from pipeprep.reader.feed import Feed, FeedOptions
+from pipeprep.reader.feed import Feed
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.prefetch import interruptible
 from pipeprep.reader.scaling import Normalize
 from pipeprep.reader.store import Store
+from pipeprep.reader.torch_accelerate import BatchRows, BatchSampler, prepare_if_asked
 from pipeprep.reader.torch_batches import TensorBatches
 from pipeprep.reader.torch_dataset import Dataset
+from pipeprep.reader.torch_keywords import DataLoaderOptions, feed_options
+from pipeprep.reader.torch_lightning import NoWorkers, TrainerSampler, also_remade
 from pipeprep.reader.torch_ops import torch
 from pipeprep.reader.torch_sampler import Sampler
 
 __all__ = ["Dataset", "Loader"]
-Init = TypeVar("Init", bound=Callable[..., None])
 
 
 class _LoaderDataset(Dataset):
@@ -28,20 +27,14 @@ class _LoaderDataset(Dataset):
     def __init__(self, sampler: Sampler) -> None:
         feed = sampler.batches.feed
         super().__init__(feed.store, None, feed.normalize)
-        self.sampler = sampler
+        self.sampler = sampler  # Lightning leaves no other way back to the Loader that it remakes.
 
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        return [indices] if isinstance(indices, BatchRows) else super().__getitems__(indices)
 
-def _also_remade(init: Init) -> Init:
-    """Lightning makes a loader anew by calling its class with a DataLoader's keywords."""
-
-    @wraps(init)
-    def either(self: "Loader", *arguments: Any, **keywords: Any) -> None:
-        if "sampler" in keywords or "batch_sampler" in keywords:
-            self._remake(keywords.get("sampler"), keywords.get("batch_sampler"))
-        else:
-            init(self, *arguments, **keywords)
-
-    return cast(Init, either)
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker process needs only the rows, and must stay off the Loader's device."""
+        return vars(self) | {"sampler": None}
 
 
 class Loader(torch.utils.data.DataLoader[Any]):
@@ -69,14 +62,13 @@ class Loader(torch.utils.data.DataLoader[Any]):
         device: Where the batches arrive. The default is the CPU.
         options: size, augment, views, each, transform, dtype, columns, fill, keys, balance,
             weights, epoch_size, epoch, rank, world_size, cache and threads.
-            `pipeprep.reader.feed.FeedOptions` describes each.
+            `pipeprep.reader.feed.FeedOptions` describes each. A DataLoader's keywords, such as
+            num_workers and pin_memory, are taken too, but for a sampler of your own.
     """
 
-    sampler: Sampler
-    # Or Accelerate's `prepare` would swap it for a plain DataLoader over `dataset`.
-    _is_accelerate_prepared = True
+    sampler: TrainerSampler
 
-    @_also_remade
+    @also_remade
     def __init__(
         self,
         store: Store | Location,
@@ -86,47 +78,40 @@ class Loader(torch.utils.data.DataLoader[Any]):
         drop_last: bool = False,
         normalize: Normalize = None,
         device: "torch.device | str | int | None" = None,
-        **options: Unpack[FeedOptions],
+        **options: Unpack[DataLoaderOptions],
     ) -> None:
-        feed = Feed(store, batch_size, shuffle, seed, drop_last, normalize, **options)
-        feed.draw_seed(lambda: int(torch.randint(2**62, (), device="cpu")))
-        batches = TensorBatches(feed, device, options.get("dtype"))
-        self._set_up(Sampler(batches, feed.order, options.get("rank") is None))
-
-    def _set_up(self, sampler: Sampler) -> None:
-        order, feed = sampler.own_order, sampler.batches.feed
-        super().__init__(
-            _LoaderDataset(sampler),
-            order.batch_size,
-            sampler=sampler,
-            drop_last=order.drop_last,
-            num_workers=1,
-            persistent_workers=True,
+        shuffle = False if shuffle is None else shuffle  # as a DataLoader takes it
+        feed = Feed(
+            store, batch_size, shuffle, seed, drop_last, normalize, **feed_options(options, seed)
         )
-        # No process is ever started. With fewer workers, Lightning would advise adding some.
-        self.num_workers = max(2, feed.threads)
-        self.store, self.device = feed.store, sampler.batches.device
-
-    def _remake(self, sampler: Any, batch_sampler: Any) -> None:
-        """Become an unshuffled copy of a Loader, for `overfit_batches` or for `predict`."""
-        dataset = getattr(sampler, "data_source", None)
-        overfitting = isinstance(sampler, torch.utils.data.SequentialSampler)
-        original = getattr(dataset if overfitting else batch_sampler, "sampler", None)
-        if not isinstance(original, Sampler):
-            raise UsageError(
-                "a Loader takes no sampler",
-                advice="Use shuffle, weights or store.subset(rows), or a DataLoader of a Dataset.",
-            )
-        order = replace(
-            original.own_order, shuffle=False, classes=None, weights=None, epoch_size=None
+        generator = options.get("generator") or torch.default_generator
+        feed.draw_seed(
+            lambda: int(torch.randint(2**62, (), generator=generator, device=generator.device))
         )
-        if not overfitting:
-            order = replace(order, drop_last=False, training=False)
-        self._set_up(Sampler(original.batches, order, original.finds_rank))
-        if not overfitting:
-            # Lightning's wrapper notes the rows that go through it, for its prediction writers.
-            vars(self)["batch_sampler"] = noting = type(batch_sampler)(self.batch_sampler)
-            list(noting)
+        batches = TensorBatches(
+            feed, device, options.get("dtype"), options.get("pin_memory"), options.get("collate_fn")
+        )
+        self._set_up(TrainerSampler(batches, feed.order, options.get("rank") is None))
+
+    def _set_up(self, sampler: TrainerSampler) -> None:
+        size, drop_last = sampler.own_order.batch_size, sampler.own_order.drop_last
+        super().__init__(_LoaderDataset(sampler), size, sampler=sampler, drop_last=drop_last)
+        vars(self)["batch_sampler"] = BatchSampler(sampler, size, drop_last)
+        self.num_workers, self.pin_memory = NoWorkers(), sampler.batches.pins_batches
+        self.store, self.device = sampler.batches.feed.store, sampler.batches.device
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self.dataset)["sampler"] = self.sampler
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        prepare_if_asked(self)
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        """Accelerate sets it after asking."""
 
     def __len__(self) -> int:
         return len(self.sampler.order)
@@ -135,14 +120,11 @@ class Loader(torch.utils.data.DataLoader[Any]):
         return interruptible(self._pass())
 
     def _pass(self) -> Generator[tuple[Any, Any], None, None]:
-        sampler, batches = self.sampler, self.sampler.batches
-        begun = sampler.begin()
-        with closing(begun.stream(batches.fetch)) as fetched:
-            for count, (tensors, copied) in enumerate(fetched, 1):
-                batch = batches.receive(tensors, copied)
-                sampler.reached = begun.position_after(count)
+        begun = self.sampler.begin()
+        with closing(self.sampler.read(begun)) as batches:
+            for count, batch in enumerate(batches, 1):
                 yield batch
-                if count == 1 and not sampler.claim(begun):
+                if count == 1 and not self.sampler.claim(begun):
                     break
             else:
                 return

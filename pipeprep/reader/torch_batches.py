@@ -6,8 +6,10 @@ that leave less to send. On CUDA a batch crosses the bus from pinned memory, on 
 Masks are always framed by the threads, and the device only widens their type.
 """
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.feed import Batch, Feed
 from pipeprep.reader.keys import keyed
 from pipeprep.reader.passes import Pass
-from pipeprep.reader.torch_ops import Values, as_float, signed, torch
+from pipeprep.reader.torch_ops import Values, as_float, map_tensors, signed, torch
 from pipeprep.reader.torch_stages import Tensors, device_arrays, staged
 from pipeprep.reader.transforming import in_views, transformed
 from pipeprep.system.memory import physical_memory
@@ -31,11 +33,22 @@ _CACHE_SHARE = 0.9
 
 
 class TensorBatches:
-    def __init__(self, feed: Feed, device: "torch.device | str | int | None", dtype: Any) -> None:
-        self.feed, self._dtype = feed, dtype
+    def __init__(
+        self,
+        feed: Feed,
+        device: "torch.device | str | int | None",
+        dtype: Any,
+        pin_memory: bool | None,
+        collate: Callable[[list[Any]], Any] | None,
+    ) -> None:
+        self.feed, self._dtype, self._pin_memory, self._collate = feed, dtype, pin_memory, collate
         self.device = _usable("cpu" if device is None else device)
         self._on_cpu = self.device.type == "cpu"
         self.stream = _side_stream(self.device) if self.device.type == "cuda" else None
+        self.pins_batches = self._on_cpu and bool(pin_memory)
+        # Pinning memory starts CUDA on a thread's current GPU, so it is told which one to use.
+        self._pinning = self.device if self.stream and pin_memory in (None, True) else None
+        self._calls_user = feed.transform is not None or collate is not None
         stages = feed.stages
         self._values = Values(feed.store, feed.scaling, dtype, self.device, stages.size[1])
         self._resident = self._upload() if feed.cache == "device" else None
@@ -46,7 +59,18 @@ class TensorBatches:
             stages.check_libraries()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TensorBatches, (self.feed, self.device, self._dtype)
+        return TensorBatches, (self.feed, self.device, self._dtype, self._pin_memory, self._collate)
+
+    def on_way_to(self, device: torch.device) -> "TensorBatches":
+        """Made on that device, unless the user's functions expect batches on the CPU."""
+        if _usable(device) == self.device or (self._on_cpu and self._calls_user):
+            return self
+        return TensorBatches(self.feed, device, self._dtype, self._pin_memory, self._collate)
+
+    def find_pinning_device(self) -> None:
+        """As a pass begins, when a trainer has chosen this rank's GPU."""
+        if self.pins_batches:
+            self._pinning = _usable("cuda") if torch.cuda.is_available() else None
 
     def fetch(self, batch: Batch) -> tuple[Tensors, Any]:
         """On a reader thread: the batch's tensors, and on CUDA the event of their arrival."""
@@ -67,13 +91,11 @@ class TensorBatches:
             if self._on_cpu:
                 masks = self.feed.mask_stages.for_loss(masks, "int64")
             tensors["masks"] = torch.from_numpy(signed(masks))
-            if self.stream:
-                with torch.cuda.device(self.device):
-                    tensors["masks"] = tensors["masks"].pin_memory()
-        if self._on_cpu and self._resident is None:
-            return tensors, None
-        if self._on_cpu:
-            return tensors | {"images": self._finished(tensors)}, None
+        if self._on_cpu and self._resident is not None:
+            tensors["images"] = self._finished(tensors)
+        if self._pinning and not (self._on_cpu and self._calls_user):
+            with torch.cuda.device(self._pinning):
+                tensors = {name: tensor.pin_memory() for name, tensor in tensors.items()}
         if self.stream is None:  # MPS, for one, must be called from a single thread.
             return tensors, None
         with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
@@ -85,17 +107,28 @@ class TensorBatches:
         if copied:
             stream = torch.cuda.current_stream(self.device)
             stream.wait_event(copied)
-            for tensor in tensors.values():
-                tensor.record_stream(stream)  # Or the side stream could reuse its memory.
+            kept = [] if self._resident is None else [self._resident]
+            for tensor in (*tensors.values(), *self._values.factors, *kept):
+                tensor.record_stream(stream)  # Or the stream that made it could reuse its memory.
         elif not self._on_cpu:
             tensors = {name: tensor.to(self.device) for name, tensor in tensors.items()}
         images = tensors["images"] if self._on_cpu else self._finished(tensors)
         masks = self._finished_masks(tensors["masks"]) if "masks" in tensors else None
+        count, views = len(images), self.feed.stages.views
         if self.feed.transform is not None:
-            count, views = len(images), self.feed.stages.views
             images, masks = transformed(self.feed.transform, images, masks, views)
             images = in_views(self._values.with_mean_and_std(images), count, views)
             masks = in_views(masks, count, views)
+        batch = self._arranged(images, masks, tensors)
+        if self._collate is not None:
+            # As in a Dataset, a sample without a target is the input alone.
+            parts = batch if self.feed.keys or batch[1] is not None else batch[0]
+            batch = self._collate([map_tensors(itemgetter(k), parts) for k in range(count)])
+        if self._pinning and self._on_cpu and self._calls_user:
+            batch = map_tensors(lambda t: t.pin_memory() if t.is_cpu else t, batch)
+        return batch
+
+    def _arranged(self, images: Any, masks: Any, tensors: Tensors) -> Any:
         if self.feed.keys:
             parts = {"target": tensors.get("targets"), "features": tensors.get("features")}
             return keyed(self.feed.keys, image=images, mask=masks, row=tensors.get("row"), **parts)
@@ -131,7 +164,7 @@ class TensorBatches:
         return torch.from_numpy(memory).view(wanted)
 
     def _to_send(self, batch: Batch, masks: Array | None) -> torch.Tensor:
-        feed, pinned = self.feed, self.stream is not None
+        feed, pinned = self.feed, self._pinning is not None
         shape = feed.stages.image_shape if self._stages_on_device else feed.stages.shape
         # torch's pinned allocator reuses a block only once its copy has finished.
         with torch.cuda.device(self.device) if pinned else nullcontext():

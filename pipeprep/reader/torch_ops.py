@@ -1,5 +1,6 @@
 """Arithmetic on (B, H, W, C) tensors, on any device. None of it waits for the device."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 else:
     torch = require("torch", "torch", "the PyTorch reader")
 
-__all__ = ["Values", "as_float", "signed", "torch"]
+__all__ = ["Values", "as_float", "map_tensors", "signed", "torch"]
 
 
 def signed(images: Array) -> Array:
@@ -24,6 +25,11 @@ def signed(images: Array) -> Array:
 
 def as_float(images: torch.Tensor) -> torch.Tensor:
     return (images.view(torch.uint16) if images.dtype == torch.int16 else images).float()
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
+    """The same tuples, lists and dicts, with the function's result in place of each tensor."""
+    return torch.utils._pytree.tree_map_only(torch.Tensor, function, batch)
 
 
 class Values:
@@ -53,6 +59,7 @@ class Values:
         line = (width or store.image_shape[1] or 1, 1)
         self._before = [torch.from_numpy(np.tile(v, line)).to(device) for v in scaling.before or ()]
         self._after = [torch.from_numpy(v[:, None, None]).to(device) for v in scaling.after or ()]
+        self.factors = self._before + self._after
 
     def scaled(self, images: torch.Tensor) -> torch.Tensor:
         """The values that the transform gets, or without one the model. May work in place."""

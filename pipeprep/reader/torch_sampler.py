@@ -1,6 +1,7 @@
 """`loader.sampler`: which rank a Loader serves, where its next pass starts, and its saved state."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +15,13 @@ from pipeprep.reader.sampling import SEED_OF_RANKS
 from pipeprep.reader.torch_batches import TensorBatches
 from pipeprep.reader.torch_ops import torch
 
+Batches = Generator[Any, None, None]
 # A loaded position outlasts passes that take one batch, such as a look at the shapes. It outlasts
 # only so many, because some loops call `next(iter(loader))` at every step.
 _PEEKS = 3
 
 
-class Sampler(torch.utils.data.DistributedSampler[int]):
-    """Trainers leave a DistributedSampler in place, and tell it the epoch."""
-
+class Sampler:
     def __init__(self, batches: TensorBatches, order: Order, finds_rank: bool) -> None:
         self.batches, self.own_order, self.finds_rank = batches, order, finds_rank
         self._feed = batches.feed
@@ -32,8 +32,8 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
         self._claimed: Position | None = None
         self._peeks = 0
         self._resuming = True  # until a pass has left the position that was given or loaded
-        self._told: int | None = None  # the trainer's count of epochs
-        self._lead = 0  # by how many epochs the Loader is ahead of the trainer's count
+        # A trainer's last word on the batches of a pass. It is also told how many there are.
+        self.hand_over: Callable[[Batches, int], Batches] | None = None
 
     @property
     def order(self) -> Order:
@@ -43,22 +43,13 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
             return order
         if not group.is_initialized() or group.get_world_size() == 1:
             return order
-        seed = order.seed if self._seed_is_shared else SEED_OF_RANKS
-        return replace(order, seed=seed, rank=group.get_rank(), world_size=group.get_world_size())
+        return replace(self.shared_order, rank=group.get_rank(), world_size=group.get_world_size())
 
-    def __getattr__(self, name: str) -> Any:
-        """The attributes of a DistributedSampler, as they are at this moment."""
-        if name in ("rank", "seed", "shuffle", "drop_last"):
-            return getattr(self.order, name)
-        if name == "num_replicas":
-            return self.order.world_size
-        if name == "num_samples":
-            return len(self)
-        if name == "epoch":
-            return self.reached.epoch
-        if name == "dataset":
-            return self._feed.store
-        raise AttributeError(name)
+    @property
+    def shared_order(self) -> Order:
+        """With a seed that all ranks agree on."""
+        order = self.own_order
+        return order if self._seed_is_shared else replace(order, seed=SEED_OF_RANKS)
 
     def __len__(self) -> int:
         order = self.order
@@ -67,17 +58,6 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
     def __iter__(self) -> Iterator[int]:
         """The rows that the next pass will give."""
         return map(int, self.order.rows(*self._next))
-
-    def set_epoch(self, epoch: int) -> None:
-        """Follow a trainer's count. Fabric's starts at 0 even after a resume, so it is added on."""
-        epoch = check_whole("epoch", epoch, 0)
-        # With `max_steps`, a resumed Lightning counts an epoch in which it takes no batch.
-        counted_idly = self._peeks and not self._next.done and self._told == epoch - 1
-        if self._resuming:
-            ahead = self._next.epoch - epoch
-            self._lead = ahead if counted_idly else max(0, ahead)
-        self._told = epoch
-        self._move_to(max(0, epoch + self._lead))
 
     def start_at(self, epoch: int) -> None:
         self._move_to(check_whole("epoch", epoch, 0))
@@ -96,6 +76,20 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
         else:
             self._leave_position()
         return begun
+
+    def read(self, begun: Pass, first: int = 0) -> Batches:
+        """The pass's batches from `first` on."""
+        batches = self._read(begun, first)
+        return self.hand_over(batches, len(begun) - first) if self.hand_over else batches
+
+    def _read(self, begun: Pass, first: int) -> Batches:
+        batches = self.batches
+        batches.find_pinning_device()
+        with closing(begun.stream(batches.fetch, first)) as fetched:
+            for count, (tensors, copied) in enumerate(fetched, first + 1):
+                batch = batches.receive(tensors, copied)
+                self.reached = begun.position_after(count)
+                yield batch
 
     def claim(self, begun: Pass) -> bool:
         """A pass goes past its first batch. False if another has done so from the same start."""
@@ -129,7 +123,6 @@ class Sampler(torch.utils.data.DistributedSampler[int]):
         self.own_order = replace(self.own_order, seed=own["seed"])
         self._next = self.reached = position
         self._seed_is_shared, self._peeks, self._resuming = True, _PEEKS, True
-        self._told = None
 
     def _settings(self) -> dict[str, Any]:
         """What decides the sequence of an epoch."""

@@ -49,6 +49,39 @@ def numbered(tmp_path_factory):
 
 
 @pytest.fixture
+def stand_in():
+    """While the test runs, "cuda" is the stand-in. A race fails the test as it ends."""
+    from tests.reader.cuda_stand_in import stand_in_for_cuda
+
+    with stand_in_for_cuda() as cuda:
+        yield cuda
+
+
+def pytest_generate_tests(metafunc):
+    """`gpu` is the stand-in, and also the real one where there is one. `device` adds the CPU."""
+    for name, kinds in (("gpu", ["stand-in"]), ("device", ["cpu", "stand-in"])):
+        if name in metafunc.fixturenames:
+            import torch
+
+            metafunc.parametrize(name, kinds + ["cuda"] * torch.cuda.is_available(), indirect=True)
+
+
+@pytest.fixture
+def device(request):
+    if request.param == "stand-in":
+        request.getfixturevalue("stand_in")
+        return "cuda"
+    return request.param
+
+
+@pytest.fixture
+def gpu(request):
+    if request.param == "stand-in":
+        request.getfixturevalue("stand_in")
+    return "cuda"
+
+
+@pytest.fixture
 def hide_opencv(monkeypatch):
     """Call it, and from then on the install is a plain one."""
 

@@ -16,7 +16,6 @@ from pipeprep.reader.torch import Dataset, Loader
 from tests.drawing import put
 from tests.helpers import packed
 from tests.reader.test_dataset import albumentations  # noqa: F401
-from tests.reader.test_torch import device  # noqa: F401
 
 ADAPTERS = (Loader, Batches, tf_dataset)
 ROWS, SIDE, CELL = 6, 48, 12
@@ -94,7 +93,7 @@ def assert_aligned(images, masks, store):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_masks_follow_their_images_in_every_adapter(kind, device):  # noqa: F811
+def test_masks_follow_their_images_in_every_adapter(kind, device):
     store = drawn(**KINDS[kind])
     own_shapes = store.shape[1] is None
     for framing in FRAMINGS.values():

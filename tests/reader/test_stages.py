@@ -26,7 +26,6 @@ from tests.reader.samples import (
     smooth,
     store_of,
 )
-from tests.reader.test_torch import device, needs_cuda  # noqa: F401
 
 ALL = Augment(**GEOMETRY | WARPS | VALUES | COLOURS, p=0.7)
 
@@ -133,7 +132,7 @@ def test_resumed_and_pickled_runs_see_the_pixels_of_an_unbroken_one():
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("size", [None, 20, 64])
-def test_a_device_applies_the_same_values(kind, size, device):  # noqa: F811
+def test_a_device_applies_the_same_values(kind, size, device):
     store = store_of([smooth(48, 48, seed) for seed in range(8)], **KINDS[kind])
     for amounts in ({}, GEOMETRY, everything(store), everything(store) | {"p": 0.4}):
         options = {"size": size, "augment": Augment(**amounts), "views": "flips"}
@@ -154,7 +153,7 @@ SHRUNK = {
 
 @pytest.mark.parametrize("augment", SHRUNK.values(), ids=SHRUNK)
 @pytest.mark.parametrize("size", [16, 50, 90])
-def test_a_device_shrinks_fine_detail_as_the_threads_do(augment, size, device):  # noqa: F811
+def test_a_device_shrinks_fine_detail_as_the_threads_do(augment, size, device):
     image = np.random.default_rng(0).integers(256, size=(110, 131, 3), dtype=np.uint8)
     view = store_of([image]).subset([0] * 16)
     expected = read(view, size=size, augment=augment)
@@ -171,7 +170,7 @@ def test_a_scaled_decode_agrees_with_a_cache_where_no_scale_divides_the_row(augm
 
 
 @pytest.mark.parametrize("batch_size", [1, 32])
-def test_a_device_gives_no_border_to_a_sample_that_it_does_not_warp(batch_size, device):  # noqa: F811
+def test_a_device_gives_no_border_to_a_sample_that_it_does_not_warp(batch_size, device):
     view = store_of([np.full((8, 8, 3), 255, np.uint8)]).subset([0] * 32)
     options = {"size": 60, "augment": Augment(rotate=30, p=0.5, border="constant")}
     expected = read(view, **options)
@@ -225,9 +224,8 @@ def test_a_device_cache_checks_its_needs_first(store):
     assert np.array_equal(read(shapes, size=8, cache="device"), read(shapes, size=8))
 
 
-@needs_cuda
-def test_loaders_share_a_stream_and_autocast_leaves_the_pixels(store):
-    one, other = (Loader(store, 4, seed=0, device="cuda", augment=ALL) for _ in range(2))
+def test_loaders_share_a_stream_and_autocast_leaves_the_pixels(store, gpu):
+    one, other = (Loader(store, 4, seed=0, device=gpu, augment=ALL) for _ in range(2))
     assert one.sampler.batches.stream is other.sampler.batches.stream
     with torch.autocast("cuda"):
         inside = images_of(one)

@@ -19,13 +19,6 @@ from tests.drawing import put
 from tests.helpers import damage_row, packed
 from tests.servers import free_ports
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
-def device(request):
-    return request.param
-
 
 def images_of(loader):
     return torch.cat([images for images, _ in loader]).permute(0, 2, 3, 1).cpu().numpy()
@@ -302,32 +295,6 @@ def test_nothing_on_the_device_path_reads_values_back(store):
             torch.bfloat16,
             "meta",
         )
-
-
-@needs_cuda
-def test_a_store_too_large_for_the_gpu_says_so(textured):
-    huge = packed(textured.images, size=1024).subset(np.zeros(10**6, int))
-    with pytest.raises(pipeprep.StoreError, match='cache="ram"'):
-        Loader(huge, 4, device="cuda", cache="device")
-
-
-@needs_cuda
-def test_batches_are_right_while_the_gpu_is_busy(textured):
-    store, busy = packed(textured.images, size=512), torch.randn(4096, 4096, device="cuda")
-    sums = []
-    for images, _ in Loader(store.subset(list(range(23)) * 20), 8, device="cuda"):
-        busy @ busy
-        sums.append(images.sum((1, 2, 3)))
-    assert torch.cat(sums).tolist() == store[:].sum((1, 2, 3)).tolist() * 20
-
-
-@needs_cuda
-def test_a_batch_waits_for_its_slow_copy(store):
-    loader = Loader(store, 8, device="cuda")
-    with torch.cuda.stream(loader.sampler.batches.stream):
-        torch.cuda._sleep(10**9)
-    sums = [images.sum((1, 2, 3)) for images, _ in loader]
-    assert torch.cat(sums).tolist() == store[:].sum((1, 2, 3)).tolist()
 
 
 @pytest.mark.parametrize("options", [{"device": "gpu"}, {"device": "cuda:99"}, {"threads": -1}])
