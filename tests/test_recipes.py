@@ -22,6 +22,7 @@ CHECKS = {
     "albumentations": MATCHED.format(loader="loader", side=64),
     "timm's transforms": MATCHED.format(loader="val_loader", side=224),
     "Lightning": LEARNT,
+    "Accelerate": LEARNT,
     "Hugging Face Trainer": LEARNT
     + "\ntest_set = Dataset(val.with_targets(None), normalize='imagenet', keys=keys)"
     + "\nassert (trainer.predict(test_set).predictions == scores).all()",

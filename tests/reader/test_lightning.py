@@ -11,8 +11,10 @@ from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
 
 import pipeprep
 from pipeprep.reader.torch import Loader
+from tests.helpers import packed
 from tests.reader import lightning_runs
 from tests.reader.lightning_runs import Recorder, trainer, training
+from tests.test_recipes import RECIPES
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 ALL = list(range(40))
@@ -152,3 +154,25 @@ def test_two_ranks_share_training_rows_and_resume_with_one(numbered):
 def test_spawned_ranks_share_a_pickled_loader(numbered):
     launch(numbered, "spawn")
     assert_shared("spawn", ALL[:9] * 2)
+
+
+@pytest.mark.parametrize("hook", ["train_dataloader", "predict_dataloader"])
+def test_the_recipe_sends_pinned_bytes_to_its_modules_gpu(textured, stand_in, hook):
+    packed(textured.images, "train.h5", folds=2, **textured.options)
+    recipe = {}
+    exec(RECIPES["Lightning"].partition("lightning.seed_everything")[0], recipe)
+    model = recipe["Classifier"](2).to("cuda:1")
+    loader = getattr(model, hook)()
+    stand_in.uploads.clear()
+    images, _ = model.transfer_batch_to_device(next(iter(loader)), model.device, 0)
+    assert images.device == model.device and images.dtype == torch.float32
+    assert all(upload.is_pinned for upload in stand_in.uploads)
+    assert max(upload.size for upload in stand_in.uploads) == images.numel()
+
+
+def test_lightning_finds_nothing_to_advise_about_workers(numbered, monkeypatch, recwarn):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    model = Recorder(None, lambda: training(numbered, num_workers=1, pin_memory=True))
+    trainer(max_epochs=1).fit(model)
+    assert sorted(model.rows[0]) == ALL
+    assert [one.message for one in recwarn if "workers" in str(one.message)] == []
