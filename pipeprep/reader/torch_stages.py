@@ -121,7 +121,7 @@ def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor
 
 
 def _some_turned(images: torch.Tensor, chosen: torch.Tensor, turn: int) -> torch.Tensor:
-    if not images.is_cpu:
+    if images.device.type != "cpu":
         return torch.where(chosen[:, None, None, None], _turned(images, turn), images).contiguous()
     samples = chosen.nonzero()[:, 0]  # It is faster here to touch only those.
     return images.index_copy_(0, samples, _turned(images.index_select(0, samples), turn))
