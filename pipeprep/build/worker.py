@@ -30,7 +30,7 @@ from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 
 # Always taken in this order, so that they cannot deadlock.
 _FILE_MEMORY = MemoryBudget(1_000_000_000)
-_PIXEL_MEMORY = MemoryBudget(1_500_000_000)
+PIXEL_MEMORY = MemoryBudget(1_500_000_000)
 # The members of an index entry that a worker knows, in the order in which it notes them.
 _KNOWN = "length conversions checksum source height width source_height source_width".split()
 
@@ -138,7 +138,7 @@ def _render(
     for number, kind in enumerate(work.kinds, -len(work.kinds)):
         size = sample.geometry(request.steps[0]).source_size
         needed += kind.working_bytes(request.schema[number], files[number], size)
-    with _PIXEL_MEMORY.reserve(needed):
+    with PIXEL_MEMORY.reserve(needed):
         others = _decode_others(work, task, files, sample) if work.kinds else []
         for output in task.outputs:
             try:

@@ -382,7 +382,7 @@ def test_to_rle_takes_pillows_booleans():
 
 
 def test_large_masks_take_turns(monkeypatch):
-    monkeypatch.setattr(worker, "_PIXEL_MEMORY", MemoryBudget(60_000_000))
+    monkeypatch.setattr(worker, "PIXEL_MEMORY", MemoryBudget(60_000_000))
     for number in range(8):
         put(f"images/{number}.jpg", Image.new("RGB", (1000, 800)))
     rows = [(number, kind, "1 5") for number in range(8) for kind in range(32)]
