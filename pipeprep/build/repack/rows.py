@@ -2,14 +2,13 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from functools import partial
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.build.job import Job
 from pipeprep.build.reuse import Donor
-from pipeprep.build.worker import Made, Request, Results
+from pipeprep.build.worker import PIXEL_MEMORY, Made, Request, Results
 from pipeprep.imaging import codecs
 from pipeprep.imaging.moving_mask import MovingMask
 from pipeprep.imaging.sample import continued
@@ -55,12 +54,17 @@ def refitted_batches(
     for request in requests:
         height, width = request.schema[0].size or (0, 0)
         pixels = pixels + height * width
-    runs = [rows[run] for run in runs_of(pixels * source.contents.schema[0].pixel_bytes)]
+    sizes = pixels * sum(field.pixel_bytes for field in source.contents.schema)
     count = core_count(job.settings.jobs)
-    work = partial(_batch, job, source, places, requests, needs)
+
+    def work(run: Array) -> Results:
+        # The payloads, their values, and what is made of them.
+        with PIXEL_MEMORY.reserve(3 * int(sizes[run].sum())):
+            return _batch(job, source, places, requests, needs, rows[run])
+
     with (
         job.progress.bar("resizing", len(rows)) as advance,
-        closing(map_in_order(work, runs, Threads(count), 2 * count + 2)) as done,
+        closing(map_in_order(work, runs_of(sizes), Threads(count), 2 * count + 2)) as done,
     ):
         for batch in done:
             yield batch
