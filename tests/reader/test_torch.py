@@ -164,7 +164,7 @@ def test_transform_and_columns(store, device):
     (((images, features), _),) = loader
     assert (
         images.shape == (23, 1, 16, 16)
-        and features.shape == (23, 13)
+        and features.shape == (23, 1 + len(set(store.table["patient"])))
         and features.dtype == torch.float32
     )
     assert features[:, 0].tolist() == np.nan_to_num(store.table["age"], nan=-1).tolist()
