@@ -17,7 +17,7 @@ WINDOWS_TESTS := tests/windows tests/cli tests/stores/test_version_1.py \
 	tests/sources/test_archives.py tests/imaging/test_resizing.py \
 	tests/imaging/test_own_decoder.py tests/imaging/test_png_decoders.py
 
-.PHONY: demo resize pack verify test test-long test-simd test-vision test-windows lint simd bench
+.PHONY: demo resize pack verify test test-long test-simd test-environments test-vision test-windows lint simd bench
 .DELETE_ON_ERROR:
 
 demo: $(RUN)/installed
@@ -44,6 +44,11 @@ test-long: $(DEV)/installed
 
 test-simd: $(SIMD)/installed
 	cd $(HERE) && EXPECT_PILLOW_SIMD=1 $(SIMD)/bin/python $(PYTEST) tests/imaging
+
+# The demo and each extra on Kaggle's pins, our lowest bounds and the newest Python. It needs
+# micromamba. ARGS=kaggle, lowest or newest runs only that one.
+test-environments:
+	$(PYTHON) $(HERE)/.ci/environments $(ARGS)
 
 # The recipes that need torchvision, which comes with a PyTorch of its own (about 6 GB).
 test-vision: $(VISION)/installed
