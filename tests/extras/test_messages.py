@@ -1,3 +1,4 @@
+import os
 import re
 import tomllib
 from importlib.metadata import version
@@ -5,17 +6,16 @@ from importlib.metadata import version
 import pytest
 
 from tests.conftest import ROOT
+from tests.drawing import put
 from tests.extras.uses import USES, draw
 from tests.helpers import python
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 EXTRAS = {name: needs for name, needs in PROJECT["optional-dependencies"].items() if name != "dev"}
-WITHOUT = """
+USE = """
 import sys
-sys.path.insert(0, sys.argv[1])
-sys.modules[sys.argv[3]] = None
 from tests.extras.uses import USES, pipeprep
-try: USES[sys.argv[2]]()
+try: USES[sys.argv[1]]()
 except pipeprep.PipeprepError as error: print(error)
 """
 
@@ -29,6 +29,9 @@ def test_the_command_for_a_missing_extra_keeps_numpy_and_pillow(extra):
     library = re.match(r"[\w-]+", EXTRAS[extra][0])[0]
     module = "cv2" if extra == "augment" else library.replace("-", "_")
     draw(extra)
-    said = python(WITHOUT, ROOT, extra, module)
+    # Python imports this as it starts, so the decoders' child processes lack the library too.
+    hiding = put("hiding/sitecustomize.py", f"import sys; sys.modules[{module!r}] = None")
+    paths = os.pathsep.join(map(str, [hiding.parent.absolute(), ROOT]))
+    said = python(USE, extra, env=os.environ | {"PYTHONPATH": paths})
     kept = f"numpy=={version('numpy')} pillow=={version('pillow')}"
     assert f"`{extra}` extra: pip install {library} {kept}\n" in said

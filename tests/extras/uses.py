@@ -87,12 +87,12 @@ def use_augment():
 
 
 def use_torch():
-    from torch.utils.data import DataLoader
-
     from pipeprep.reader.torch import Dataset, Loader
 
     store = labelled()
     own = Loader(store, 4, shuffle=True, augment=True, normalize="unit")
+    from torch.utils.data import DataLoader
+
     for loader in (own, DataLoader(Dataset(store, normalize="unit"), 4, num_workers=1)):
         check_batches((255 * images.permute(0, 2, 3, 1), targets) for images, targets in loader)
 
