@@ -5,11 +5,11 @@ import numpy as np
 from pipeprep.imaging.signature import cell_shares
 from pipeprep.model.arrays import Array
 
-_BLOCKS, _BLOCK_SIDE = 4, 8
-# The mean square of the detail that compression alone leaves in a block, in levels of 255.
-_NOISE = 0.5
-# Copies of real photos disagreed in up to 0.28 of their detail, and pages of text in over 0.4.
-_MOST_DISAGREEMENT = 1 / 3
+_BLOCKS, _BLOCK_SIDE = 8, 4
+# A block counts for less if the mean square of its detail is below this, as compression's noise is.
+_NOISE = 4
+# Copies of real photos disagreed in up to 0.34 of their detail, and pages of text mostly in 0.5.
+_MOST_DISAGREEMENT = 0.36
 _BLANK_LEVELS = 4
 
 
@@ -32,7 +32,7 @@ def detail_of(pixels: Array) -> Array:
     green = pixels[:, :, min(1, channels - 1)].astype(float)
     if pixels.dtype != np.uint8:
         green[~np.isfinite(green)] = 0
-        green *= 255 / (np.ptp(green) or 1)
+        green *= 255 / (np.abs(green).max() or 1)
     cells = cell_shares(height, side) @ green @ cell_shares(width, side).T
     detail = np.diff(np.diff(cells, axis=0), axis=1) / (2 * height * width)
     blocks: Array = detail.reshape((_BLOCKS, _BLOCK_SIDE) * 2).swapaxes(1, 2)

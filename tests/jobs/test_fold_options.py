@@ -125,6 +125,7 @@ def test_the_shell_a_config_file_and_python_agree():
         ({"group": ["none", "label"]}, "none cannot go with"),
         ({"stratify": "label", "folds": None}, "--stratify needs --folds"),
         ({"stratify": "sight"}, "--stratify: there is no column"),
+        ({"stratify": "id"}, "never repeats"),
         ({"stratify": "site"}, "blank in every row"),
     ],
 )
