@@ -70,6 +70,8 @@ def draw_dataset(folder, count, per_patient=1):
     numbers = np.random.default_rng(1).permutation(count).tolist()
     for number in numbers:
         put(folder / "images" / f"im{number}.jpg", number, quality=95)
-    rows = [f"im{n},{n % 3},p{n // per_patient:02},{'' if n % 4 == 0 else n + 0.5}\n" for n in numbers]
+    rows = [
+        f"im{n},{n % 3},p{n // per_patient:02},{'' if n % 4 == 0 else n + 0.5}\n" for n in numbers
+    ]
     put(folder / "labels.csv", "id,label,patient,age\n" + "".join(rows))
     return Dataset(folder / "images", folder / "labels.csv", [f"im{n}" for n in numbers], numbers)
