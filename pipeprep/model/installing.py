@@ -8,10 +8,16 @@ _KEPT = ("numpy", "pillow")
 
 
 def install_command(*libraries: str) -> str:
-    from importlib.metadata import PackageNotFoundError, version  # It is slow to import.
+    # These are slow to import.
+    from importlib.metadata import PackageNotFoundError, version
 
-    words = [library.replace("_", "-") for library in libraries]
+    from numpy.lib import NumpyVersion
+
+    pins = {}
     for name in _KEPT:
         with suppress(PackageNotFoundError):  # Pillow-SIMD has a name of its own.
-            words.append(f"{name}=={version(name)}")
-    return f"pip install {' '.join(words)}"
+            pins[name] = f"{name}=={version(name)}"
+    if "tensorflow" in libraries and NumpyVersion(version("numpy")) >= "2.6.0":
+        pins["numpy"] = '"numpy<2.6"'  # It would install beside this NumPy, and not import.
+    names = [library.replace("_", "-") for library in libraries]
+    return f"pip install {' '.join([*names, *pins.values()])}"

@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 import tomllib
 from importlib.metadata import version
 
@@ -35,3 +36,22 @@ def test_the_command_for_a_missing_extra_keeps_numpy_and_pillow(extra):
     said = python(USE, extra, env=os.environ | {"PYTHONPATH": paths})
     kept = f"numpy=={version('numpy')} pillow=={version('pillow')}"
     assert f"`{extra}` extra: pip install {library} {kept}\n" in said
+
+
+@pytest.mark.parametrize(
+    ("installed", "kept"),
+    [
+        ({"numpy": "2.5.9", "pillow": "11.3.0"}, "numpy==2.5.9 pillow==11.3.0"),
+        ({"numpy": "2.10.0", "pillow": "11.3.0"}, f'"{EXTRAS["tensorflow"][1]}" pillow==11.3.0'),
+        ({"numpy": "2.0.2", "pillow-simd": "12.1.1.post0"}, "numpy==2.0.2"),
+    ],
+)
+def test_the_command_names_only_versions_that_can_stay(monkeypatch, installed, kept):
+    from pipeprep.reader.tf_data import tf_dataset
+
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    monkeypatch.setattr(
+        "importlib.metadata.version", lambda name: installed.get(name) or version(f"no-{name}")
+    )
+    with pytest.raises(ImportError, match=f"pip install tensorflow {kept}$"):
+        tf_dataset("s.h5", 4)

@@ -4,6 +4,7 @@
 """
 
 import os
+import runpy
 import sys
 from contextlib import nullcontext
 from importlib.util import find_spec
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import pipeprep
-from tests.drawing import number_in, photo, put
+from tests.drawing import noise, number_in, photo, put
 from tests.extras.buckets import served
 from tests.helpers import packed, psnr
 from tests.servers import free_ports
@@ -114,6 +115,11 @@ def use_keras():
     store = labelled()
     check_batches(Batches(store, 4, shuffle=True))
     check_fit(Batches(store, 3, True, normalize="unit", keys={"image": "photo", "target": "y"}))
+    # The order of the batches rests on when each release of Keras calls a dataset's hooks.
+    for row in range(40):
+        put(f"numbered/{row:02}/0.png", noise(8, 8, row))
+    sys.argv[1:] = [str(packed("numbered", "numbered.h5").path)]
+    runpy.run_module("tests.reader.keras_runs")
 
 
 def use_tensorflow():
