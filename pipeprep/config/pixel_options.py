@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeprep.config.kinds import BANDS, FUNCTION, NAMES, SIZE, WINDOW, one_of, path, text, whole
 from pipeprep.config.option import Group, Heading, Kind, Location, Option, frozen, switch
-from pipeprep.model.masks import Pairs, checked_pairs, pairs_in
+from pipeprep.model.mask_map import Pairs, checked_pairs, pairs_in
 from pipeprep.model.recipe import CHOICES, Recipe
 
 Size = int | str | tuple[int, int]

@@ -1,19 +1,14 @@
 """What a store records about its masks, in the `options` of their field."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import UsageError
 from pipeprep.model.schema import Field, Schema
 
 MASK = "mask"
-Pairs = tuple[tuple[int, int], ...]
-_PAIR = re.compile(r"(-?[0-9]+)\s*=\s*(-?[0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -51,26 +46,6 @@ class MaskRules:
         if self.classes and number < len(self.classes):
             return f"{number} {self.classes[number]}".rstrip()
         return str(number)
-
-
-def pairs_in(text: str) -> list[tuple[int, int]] | None:
-    """The pairs of a text such as `255=1,-1=255`; None if it has anything else."""
-    if _PAIR.sub("", text).replace(",", "").replace(";", "").strip():
-        return None
-    return [(int(old), int(new)) for old, new in _PAIR.findall(text)]
-
-
-def checked_pairs(pairs: Iterable[tuple[int, int]]) -> Pairs:
-    """Sorted, for --mask-map. Raises UsageError."""
-    found: dict[int, int] = {}
-    for old, new in pairs:
-        if not 0 <= new <= 65535:
-            raise UsageError(f"--mask-map {old}={new}: a new value must be from 0 to 65535")
-        if found.setdefault(old, new) != new:
-            raise UsageError(f"--mask-map has both {old}={found[old]} and {old}={new}")
-    if not found:
-        raise UsageError("--mask-map has no pairs; write them as in 255=1")
-    return tuple(sorted(found.items()))
 
 
 def mask_field(schema: Schema) -> Field | None:

@@ -7,7 +7,7 @@ from pipeprep.files import urls
 from pipeprep.files.locations import read_file
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError
-from pipeprep.model.masks import Pairs, checked_pairs, pairs_in
+from pipeprep.model.mask_map import Pairs, checked_pairs, pairs_in
 from pipeprep.model.wording import printable
 from pipeprep.tables.readers.contract import TableFile
 

@@ -20,7 +20,8 @@ from pipeprep.config.settings import BuildSettings
 from pipeprep.files.listing import Listing
 from pipeprep.files.locations import relative_location
 from pipeprep.model.errors import UsageError
-from pipeprep.model.masks import MaskRules, Pairs, mask_field
+from pipeprep.model.mask_map import Pairs
+from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
 from pipeprep.tables.color_list import read_colors, read_pairs
 from pipeprep.tables.mask_files import MaskFolder

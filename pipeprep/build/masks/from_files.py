@@ -35,7 +35,8 @@ from pipeprep.model.arrays import Array, digests, texts, utf8
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
 from pipeprep.model.mask_looks import SAMPLE_SIZE, WHITES, Look, look_of
-from pipeprep.model.masks import MaskRules, Pairs, mask_field
+from pipeprep.model.mask_map import Pairs
+from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, printable
 from pipeprep.store.contents import Contents
