@@ -1,21 +1,20 @@
 """For the commit: a draft that holds exactly the output's rows, in their order and layout."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 
 import numpy as np
 
-from pipeprep.build.draft import Draft, DraftWriter
+from pipeprep.build.draft import LARGEST_WRITE_BYTES, Draft, DraftWriter
 from pipeprep.build.settle import Settled
 from pipeprep.build.sources import Sources
 from pipeprep.model.arrays import Array
 from pipeprep.model.schema import PLACE
 from pipeprep.store.formats.contract import IN_PLACE
-from pipeprep.store.payloads import read_payloads, runs_of
+from pipeprep.store.open_parts import PartPath
+from pipeprep.store.payloads import read_rows, runs_of
 
-# For each donor, the path of a part from its number.
-PartPaths = Sequence[Callable[[int], str | Path]]
+PartPaths = Sequence[PartPath]  # one for each donor
 
 
 class DamagedDonor(Exception):
@@ -56,25 +55,21 @@ def copy_rows(
     writer: DraftWriter, rows: Array, entries: Array, donor_of: Array, paths: PartPaths
 ) -> None:
     """Append these planned rows, whose journal entries say where their donors have them."""
-    for run in runs_of(entries["index"]["length"].sum(axis=1)):
-        own = entries[run]
-        payloads = _payloads(own["index"], donor_of[run], paths)
-        for name in PLACE:
-            own["index"][name] = 0
-        writer.append(rows[run], own, payloads)
-
-
-def _payloads(index: Array, donor_of_row: Array, paths: PartPaths) -> list[bytes]:
-    donor_of = np.repeat(donor_of_row, index.shape[1])
-    payloads = [b""] * index.size
-    for number in np.unique(donor_of).tolist():
-        theirs = np.flatnonzero(donor_of == number)
-        found = read_payloads(paths[number], index.ravel()[theirs])
-        for position, payload in zip(theirs.tolist(), found, strict=True):
-            if payload is None:
-                raise DamagedDonor
-            payloads[position] = payload
-    return payloads
+    index = entries["index"]
+    with ExitStack() as stack:
+        donors = [
+            stack.enter_context(closing(read_rows(path, index[donor_of == number])))
+            for number, path in enumerate(paths)
+        ]
+        for run in runs_of(index["length"].sum(axis=1), LARGEST_WRITE_BYTES):
+            own, payloads = entries[run], []
+            for donor in donor_of[run].tolist():
+                if (row := next(donors[donor])) is None:
+                    raise DamagedDonor
+                payloads += row
+            for name in PLACE:
+                own["index"][name] = 0
+            writer.append(rows[run], own, payloads)
 
 
 def _rows_in_position(settled: Settled) -> int:

@@ -16,7 +16,7 @@ import numpy as np
 
 from pipeprep.build.batches import task_batches
 from pipeprep.build.cluster import Cluster, Tally
-from pipeprep.build.dispatch import cluster_batch_rows
+from pipeprep.build.dispatch import most_batch_rows
 from pipeprep.build.draft import Draft
 from pipeprep.build.pieces import cause_of, inbox_of, obstacle, piece_writer
 from pipeprep.build.plan import Plan
@@ -164,7 +164,7 @@ def _write_pieces(assignment: _Assignment) -> _Delivery:
     work, sources = assignment.work.received(), assignment.sources
     hashes = np.zeros(sources.tokens.shape, np.uint64)
     schemas = [request.schema for request in work.requests]
-    rows, most_rows = np.arange(len(sources)), cluster_batch_rows(work)
+    rows, most_rows = np.arange(len(sources)), most_batch_rows(work)
     with ExitStack() as stack:
         writers = [
             stack.enter_context(piece_writer(inbox, layout, len(schema)))

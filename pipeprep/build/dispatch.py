@@ -1,7 +1,6 @@
 """Handing batches of rows to the workers that suit the job: threads, processes or a cluster."""
 
-import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,7 +12,7 @@ from pipeprep.build.batches import BATCH_BYTES, BATCH_ROWS, task_batches
 from pipeprep.build.sources import Sources
 from pipeprep.build.worker import Results, Task, Work, run_batch
 from pipeprep.model.arrays import Array
-from pipeprep.system.executor import NETWORK_THREADS, Threads, core_count, map_in_order
+from pipeprep.system.executor import Threads, core_count, map_in_order
 from pipeprep.system.progress import Progress
 
 if TYPE_CHECKING:
@@ -21,10 +20,10 @@ if TYPE_CHECKING:
 
 _IN_FLIGHT_BYTES = 2_000_000_000
 _SMALL_IMAGE_BYTES, _PIPED_ROW_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 64_000, 20_000
-_REMOTE_BATCH_ROWS = 4
+_REMOTE_BATCH_ROWS = 16
 
 # Gives a job's tasks in batches, from the most rows that a batch may have.
-_Batches = Callable[[int], Iterator[list[Task]]]
+_Batches = Callable[[int], Generator[list[Task], None, None]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Dispatcher:
             return
         batches = partial(task_batches, self.sources, order, needs, row_bytes)
         if self.scheduler:
-            results = self._on_cluster(work, batches)
+            results = self._on_cluster(work, partial(batches, for_other_machines=True))
         else:
             results = self._on_this_machine(work, batches, order, row_bytes)
         with self.progress.bar(activity, len(order)) as advance, closing(results):
@@ -82,43 +81,37 @@ class Dispatcher:
 
         run = partial(run_sent_batch, SentWork.of(work))
         with self.cluster(work) as cluster:
-            yield from cluster.map(run, batches(cluster_batch_rows(work)))
+            yield from cluster.map(run, batches(most_batch_rows(work)))
 
     def _on_this_machine(
         self, work: Work, batches: _Batches, order: Array, row_bytes: int
     ) -> Generator[Results, None, None]:
-        costs, remote = self.sources.sizes[order] + row_bytes, work.trees[0].remote
+        costs = self.sources.sizes[order] + row_bytes
         jobs = self._local_jobs(work, costs, row_bytes)
-        if jobs > 1 and not remote and _suits_processes(work, costs, row_bytes, jobs):
+        if jobs > 1 and _suits_processes(work, costs, row_bytes, jobs):
             from pipeprep.build.processes import processes
 
-            with processes(jobs) as executor:
-                tasks = batches(4 * BATCH_ROWS)
+            with processes(jobs) as executor, closing(batches(4 * BATCH_ROWS)) as tasks:
                 yield from map_in_order(partial(run_batch, work), tasks, executor, 2 * jobs + 2)
             return
-        if remote:
-            work = replace(work, turn=threading.Semaphore(jobs))
-            count, most_rows = max(jobs, NETWORK_THREADS), _REMOTE_BATCH_ROWS
-        else:
-            # One more keeps the cores busy while another waits for the GIL or the disk.
-            count = jobs + 1 if jobs > 1 and not self.jobs else jobs
-            most_rows = min(-(-len(order) // (4 * jobs)), BATCH_ROWS)
+        # One more keeps the cores busy while another waits for the GIL or the disk.
+        count = jobs + 1 if jobs > 1 and not self.jobs else jobs
         # These workers write nothing, so one that is stuck on a network can be left behind.
         threads = Threads(count, patience=3)
         run = partial(run_batch, replace(work, is_cancelled=threads.is_stopped))
-        yield from map_in_order(run, batches(most_rows), threads, 2 * count + 2)
+        with closing(batches(min(-(-len(order) // (4 * jobs)), most_batch_rows(work)))) as tasks:
+            yield from map_in_order(run, tasks, threads, 2 * count + 2)
 
     def _local_jobs(self, work: Work, costs: Array, row_bytes: int) -> int:
-        may_be_slow = work.trees[0].remote or work.transform or work.decoder
-        is_small = costs.sum() < BATCH_BYTES and not may_be_slow
+        is_small = costs.sum() < BATCH_BYTES and not (work.transform or work.decoder)
         if is_small and not self.jobs:
             return 1  # Importing joblib, to count the cores, would take longer than the work.
         return min(core_count(self.jobs), max(1, _IN_FLIGHT_BYTES // (4 * row_bytes + 1)))
 
 
-def cluster_batch_rows(work: Work) -> int:
-    """The most rows in a batch on a cluster. Those of a bucket take long to arrive."""
-    return 4 * _REMOTE_BATCH_ROWS if work.trees[0].remote else BATCH_ROWS
+def most_batch_rows(work: Work) -> int:
+    """Rows from a bucket take long to arrive, so they come in small batches."""
+    return _REMOTE_BATCH_ROWS if work.trees[0].remote else BATCH_ROWS
 
 
 def _suits_processes(work: Work, costs: Array, row_bytes: int, jobs: int) -> bool:
@@ -129,5 +122,5 @@ def _suits_processes(work: Work, costs: Array, row_bytes: int, jobs: int) -> boo
     user's transform.
     """
     queueing = costs.mean() < jobs * _SMALL_IMAGE_BYTES and 0 < row_bytes <= _PIPED_ROW_BYTES
-    has_user_code = work.transform or work.decoder
-    return bool(queueing and len(costs) >= _ROWS_WORTH_PROCESSES and not has_user_code)
+    must_stay_here = work.transform or work.decoder or work.trees[0].remote
+    return bool(queueing and len(costs) >= _ROWS_WORTH_PROCESSES and not must_stay_here)

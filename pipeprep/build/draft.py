@@ -20,11 +20,14 @@ from pipeprep.build.job import Output
 from pipeprep.build.journal import Journal, row_entry
 from pipeprep.model.arrays import Array, checksum
 from pipeprep.store.contents import Contents
-from pipeprep.store.formats.contract import Layout
+from pipeprep.store.formats.contract import Layout, part_name
 from pipeprep.store.payloads import frame_checksum
 from pipeprep.system import disk
+from pipeprep.system.read_ahead import change_all
 
 _NAME = re.compile(r"[0-9]+(-[0-9a-f]+){3}")
+# Each append takes a few requests of its own. On a slow disk, this much makes up for them.
+LARGEST_WRITE_BYTES = 16_000_000
 
 
 class DraftKey(NamedTuple):
@@ -68,7 +71,7 @@ class Draft:
         return any(piece.has_rows() for piece in self.pieces())
 
     def part_path(self, number: int) -> str:
-        return f"{self.parts}{os.sep}{number}"
+        return f"{self.parts}{os.sep}{part_name(number)}"
 
     def remove(self) -> None:
         disk.remove(self.folder)
@@ -119,7 +122,8 @@ class DraftWriter:
         index = kept["index"].ravel()
         ends = index["offset"] + index["length"] + index["trail"]
         wanted = dict(zip(index["part"].tolist(), ends.tolist(), strict=True))
-        for number in map(int, filter(str.isdigit, os.listdir(self.draft.parts))):
+        names = [name for _, _, names in os.walk(self.draft.parts) for name in names]
+        for number in map(int, filter(str.isdigit, names)):
             path = self.draft.part_path(number)
             if number in wanted:
                 os.truncate(path, wanted[number])
@@ -148,15 +152,22 @@ class DraftWriter:
             ends[part] = offsets[-1] + len(payloads[number]) + len(after)
             chunks[part] += before, payloads[number], after
         index["offset"].flat[:] = offsets
-        for part, content in chunks.items():
-            with open(path := self.draft.part_path(part), "ab") as file:
-                file.write(b"".join(content))
-            self._unsynced.add(path)
+        change_all(self._write, chunks.items())
         self._journal.append(entries)
         self._entries.append(entries)
         self._count += len(rows)
         if self._syncing.due:
             self._syncing.start(partial(self._sync, self._take_unsynced()))
+
+    def _write(self, part_and_chunks: tuple[int, list[bytes]]) -> None:
+        part, chunks = part_and_chunks
+        path, data = self.draft.part_path(part), b"".join(chunks)
+        try:
+            disk.append(path, data)
+        except FileNotFoundError:  # It is the first of its sub-folder.
+            Path(path).parent.mkdir(exist_ok=True)
+            disk.append(path, data)
+        self._unsynced.add(path)
 
     def entries(self) -> Array:
         """All that the journal holds."""
@@ -177,5 +188,4 @@ class DraftWriter:
         if self._layout.has_many_parts:
             disk.sync_many(self.draft.parts, paths)
         else:
-            for path in paths:
-                disk.sync(path)
+            change_all(disk.sync, paths)

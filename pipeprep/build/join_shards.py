@@ -19,6 +19,7 @@ from pipeprep.build.pieces import inbox_of, obstacle, piece_writer, raise_if_ful
 from pipeprep.build.plan import Plan
 from pipeprep.build.settle import Settled
 from pipeprep.model.arrays import Array
+from pipeprep.model.errors import StoreError
 from pipeprep.model.wording import byte_size, counted, printable
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import members_by_part
@@ -142,7 +143,7 @@ def _try_to_copy(order: _CopyOrder) -> str | Exception:
     """Run on a worker. The fault may be in its view of the disk, so the coordinator tries next."""
     try:
         return _copy_shard(order)
-    except (OSError, DamagedDonor) as error:
+    except (OSError, StoreError, DamagedDonor) as error:
         return error
 
 

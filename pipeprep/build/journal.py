@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array, raw_bytes
 from pipeprep.model.schema import INDEX_ENTRY
+from pipeprep.system import disk
 
 
 class Journal:
@@ -29,8 +30,7 @@ class Journal:
 
     def append(self, entries: Array) -> None:
         words = entries.view("<u8").reshape(len(entries), self._fields)
-        with self.path.open("ab") as file:
-            file.write(raw_bytes(np.column_stack([words, _checks(words)])))
+        disk.append(self.path, raw_bytes(np.column_stack([words, _checks(words)])))
 
     def keep_first(self, count: int) -> None:
         self.path.touch()

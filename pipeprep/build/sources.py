@@ -168,16 +168,16 @@ def _refuse_links_into(output: Output, source: Folder) -> None:
 
 def read_sample(
     tree: Tree,
-    files: Sequence[File | bytes | None],
+    files: Sequence[File | None],
     names: tuple[str, ...] = (),
     any_kind: bool = False,
 ) -> list[bytes]:
     """With `names`, one for each file, a fault says which file it is in."""
 
-    def read(file: File | bytes | None) -> bytes:
+    def read(file: File | None) -> bytes:
         if file is None:
             raise BadImage("the file is missing")
-        return file if isinstance(file, bytes) else read_image(tree, file, any_kind)
+        return read_image(tree, file, any_kind)
 
     return per_channel(read, files, names) if names else list(map(read, files))
 

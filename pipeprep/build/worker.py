@@ -1,9 +1,8 @@
 """What a worker does with a batch of tasks: read, hash and render. It writes nothing."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -60,15 +59,12 @@ class Work:
     lenient: bool = False
     skips_bad: bool = False
     is_long: bool = False  # enough so to repay starting child processes
-    # Lets many threads wait on a network while only a few use the processor.
-    turn: AbstractContextManager[Any] = nullcontext()  # noqa: RUF009
     is_cancelled: Callable[[], bool] = _never
 
 
 class Task(NamedTuple):
     row: int
-    # For each tree, the row's files: bytes if they have been read, and None for a missing one.
-    files: Sequence[Sequence[File | bytes | None]]
+    files: Sequence[Sequence[File | None]]  # for each tree, with None for a missing one
     size: int
     outputs: Sequence[int]  # those that want the row; with none, its sources are only hashed
 
@@ -104,8 +100,7 @@ def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
                 files = _read(work, task)
                 hashes[number] = row_hashes = list(map(source_hash, files))
                 if task.outputs:
-                    with work.turn:
-                        _render(work, task, files, row_hashes, makers)
+                    _render(work, task, files, row_hashes, makers)
         except BadImage as error:
             for output in task.outputs:
                 makers[output].faults[task.row] = str(error)
@@ -116,7 +111,7 @@ def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
 
 
 def _name_of(task: Task) -> str:
-    return next((file.name for file in task.files[0] if isinstance(file, File)), "an image")
+    return next((file.name for file in task.files[0] if file), "an image")
 
 
 def _read(work: Work, task: Task) -> list[list[bytes]]:
@@ -163,7 +158,7 @@ def _decode_others(
                 _refuse_other_size(_name_of(task), files[0][0], geometry.source_size, field)
             decoded.append(kind.decode(field, files[number], geometry))
         except BadImage as error:
-            own = (file.name for file in task.files[number] if isinstance(file, File))
+            own = (file.name for file in task.files[number] if file)
             names = ", ".join(map(work.trees[number].path_of, own))
             raise BadImage(f"{kind.name} {names}: {error}") from None
     return decoded

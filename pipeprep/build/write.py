@@ -3,14 +3,15 @@
 A fresh build leaves the draft exactly as the output will be. Anything else is put in order later.
 """
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from pipeprep.build.draft import DraftWriter
+from pipeprep.build.draft import LARGEST_WRITE_BYTES, DraftWriter
 from pipeprep.build.journal import Journal
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.reuse import Donor, Supply
@@ -59,14 +60,48 @@ def write(
             _OutputWriter(plan.sources, planned, written, stack)
             for planned, written in zip(plan.outputs, so_far.outputs, strict=True)
         ]
-        for batch in batches:
-            hashes[batch.rows] = batch.hashes
-            for writer, made in zip(writers, batch.made, strict=True):
+        for group in _in_groups(batches):
+            for batch in group:
+                hashes[batch.rows] = batch.hashes
+            for number, writer in enumerate(writers):
+                made = _joined([batch.made[number] for batch in group])
                 writer.faults |= made.faults
                 if len(made.rows):
                     before_changing()
                     writer.add(made)
         return Written(hashes, [writer.finish() for writer in writers])
+
+
+def _in_groups(batches: Iterable[Results]) -> Iterator[list[Results]]:
+    """Each batch alone, unless writing waits for the disk: then they gather for as long again."""
+    group, size, gather_until = [], 0, 0.0
+    try:
+        for batch in batches:
+            group.append(batch)
+            size += sum(int(made.index["length"].sum()) for made in batch.made)
+            if size >= LARGEST_WRITE_BYTES or time.perf_counter() >= gather_until:
+                started, worked_before = time.perf_counter(), time.thread_time()
+                yield group
+                now = time.perf_counter()
+                waited = now - started - (time.thread_time() - worked_before)
+                group, size, gather_until = [], 0, now + waited
+    except Exception:
+        if group:  # Finished work is kept.
+            yield group
+        raise
+    if group:
+        yield group
+
+
+def _joined(pieces: list[Made]) -> Made:
+    signatures = [piece.signatures for piece in pieces if piece.signatures is not None]
+    return Made(
+        np.concatenate([piece.rows for piece in pieces]),
+        np.concatenate([piece.index for piece in pieces]),
+        [payload for piece in pieces for payload in piece.payloads],
+        np.concatenate(signatures) if signatures else None,
+        {row: cause for piece in pieces for row, cause in piece.faults.items()},
+    )
 
 
 def append_made(

@@ -12,6 +12,7 @@ from pipeprep.model.errors import UsageError
 
 class Bucket(Tree):
     remote = True
+    most_requests = 32  # Servers refuse a client that opens many more connections.
 
     def __init__(self, url: str) -> None:
         self.url, self.label = url, urls.redacted(url)

@@ -1,9 +1,10 @@
-"""A folder on a local disk. A file's `place` is None, or says why it cannot be read."""
+"""A folder on a disk. A file's `place` is None, or says why it cannot be read."""
 
 import errno
 import os
 import stat
 from collections.abc import Iterator
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from pipeprep.files.tree import UNKNOWN, File, Tree, Unreachable, file_token
 from pipeprep.model.errors import DataError
 from pipeprep.model.wording import printable
 from pipeprep.system.disk import BINARY
+from pipeprep.system.read_ahead import read_ahead
 
 _NOT_A_FILE = "not a regular file"
+_Entry = tuple[str, os.DirEntry[str]]  # with the prefix of its folder
 
 
 class Folder(Tree):
@@ -33,39 +36,45 @@ class Folder(Tree):
         return [File(relative, os.path.getsize(self.root + relative)) for relative in found]
 
     def walk(self) -> Iterator[tuple[File, int]]:
-        pending = [("", {os.path.realpath(self.root)})]
-        while pending:
-            prefix, ancestors = pending.pop()
-            for entry in self._entries(prefix):
+        """A level of folders at a time, so that a slow disk can list them all at once."""
+        # Each folder's prefix, and the real paths of the folders that lead to it.
+        level = {"": {os.path.realpath(self.root)}}
+        while level:
+            if len(level) == 1:  # It may hold a million files, which are not kept in memory.
+                entries = self._entries(*level)
+            else:
+                entries = chain.from_iterable(read_ahead(self._listed, level))
+            below = {}
+            for prefix, entry, status, token in read_ahead(_examined, entries):
                 own = entry.name
                 name = prefix + (own if own.isascii() else from_system(own))
-                try:
-                    status = entry.stat()
-                except OSError as error:
-                    dangling = error.errno == errno.ENOENT and os.path.islink(entry.path)
-                    cause = "a link to nothing" if dangling else str(error.strerror)
-                    yield File(name, 0, cause), UNKNOWN
+                if isinstance(status, str):
+                    yield File(name, 0, status), UNKNOWN
                     continue
                 if stat.S_ISREG(status.st_mode):
                     if not own.startswith("._"):
-                        yield File(name, status.st_size), file_token(entry.path, status)
+                        yield File(name, status.st_size), token
                 elif stat.S_ISDIR(status.st_mode):
                     real = os.path.realpath(entry.path)
-                    if is_litter_folder(own) or real in ancestors:
+                    if is_litter_folder(own) or real in level[prefix]:
                         continue
-                    pending.append((name + "/", ancestors | {real}))
+                    below[name + "/"] = level[prefix] | {real}
                 else:
                     yield File(name, 0, _NOT_A_FILE), UNKNOWN
                 if entry.is_symlink():
                     self.link_targets.add(os.path.realpath(entry.path))
+            level = below
 
-    def _entries(self, prefix: str) -> Iterator[os.DirEntry[str]]:
+    def _entries(self, prefix: str) -> Iterator[_Entry]:
         try:
             with os.scandir(self.root + to_system(prefix)) as entries:
-                yield from entries
+                yield from zip(repeat(prefix), entries)
         except OSError as error:
             folder = printable(self.path_of(prefix))
             raise DataError(f"cannot list {folder}: {error.strerror}") from None
+
+    def _listed(self, prefix: str) -> list[_Entry]:
+        return list(self._entries(prefix))
 
     def read(self, file: File, most: int | None = None) -> bytes:
         if file.place == _NOT_A_FILE:
@@ -87,3 +96,14 @@ class Folder(Tree):
         if most is None and len(data) != size:
             raise OSError(errno.EAGAIN, "the file changed during the run")
         return data
+
+
+def _examined(found: _Entry) -> tuple[str, os.DirEntry[str], os.stat_result | str, int]:
+    """With the entry's status, or why it has none, and its token."""
+    prefix, entry = found
+    try:
+        status = os.stat(entry.path)
+        return prefix, entry, status, file_token(entry.path, status)
+    except OSError as error:
+        dangling = error.errno == errno.ENOENT and os.path.islink(entry.path)
+        return prefix, entry, "a link to nothing" if dangling else str(error.strerror), UNKNOWN

@@ -84,7 +84,9 @@ def read_image(tree: Tree, file: File, any_kind: bool = False) -> bytes:
             "camera raw is not supported; convert it to JPEG, PNG or TIFF, or use --decode"
         )
     try:
-        return tree.read(file)
+        if isinstance(file.content, Exception):
+            raise file.content
+        return tree.read(file) if file.content is None else file.content
     except FileNotFoundError:
         raise BadImage("the file was removed during the run") from None
     except OSError as error:

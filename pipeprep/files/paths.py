@@ -16,6 +16,7 @@ from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizeRec
 from pipeprep.files.tree import UNKNOWN, File, Tree, file_token
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.wording import counted, printable
+from pipeprep.system.read_ahead import read_ahead
 
 
 class Paths(Tree):
@@ -31,17 +32,17 @@ class Paths(Tree):
         return name
 
     def walk(self) -> Iterator[tuple[File, int]]:
-        for name in self._names:
-            path = self._absolute(name)
-            try:
-                status = os.stat(path)
-            except (OSError, ValueError) as error:
-                yield File(name, 0, getattr(error, "strerror", "not a path")), UNKNOWN
-                continue
-            if stat.S_ISREG(status.st_mode):
-                yield File(name, status.st_size), file_token(path, status)
-            else:
-                yield File(name, 0, "not a regular file"), UNKNOWN
+        return read_ahead(self._examined, self._names)
+
+    def _examined(self, name: str) -> tuple[File, int]:
+        path = self._absolute(name)
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError) as error:
+            return File(name, 0, getattr(error, "strerror", "not a path")), UNKNOWN
+        if stat.S_ISREG(status.st_mode):
+            return File(name, status.st_size), file_token(path, status)
+        return File(name, 0, "not a regular file"), UNKNOWN
 
     def read(self, file: File, most: int | None = None) -> bytes:
         if file.place:

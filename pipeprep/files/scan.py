@@ -24,6 +24,7 @@ from pipeprep.model import limits
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.wording import counted
 from pipeprep.system.progress import Advance
+from pipeprep.system.read_ahead import read_ahead
 
 _RESIZE_MARKS = (UNFINISHED_NAME, RECORD_NAME)
 _EXTENSION = re.compile(r"\.[0-9]*[A-Za-z]\w*$")
@@ -43,6 +44,13 @@ def list_images(
     """
     listing, others = Listing(tree, any_kind=any_kind), _OtherFiles(tree, any_kind)
     marks = []  # the files that `pipeprep resize` leaves in its output
+    unknown = []  # those that must be told by their content
+
+    def add(file: File, token: int) -> None:
+        listing.add(file, token)
+        if advance and len(listing.names) % 1000 == 0:
+            advance(1000)
+
     for file, token in tree.walk():
         if exclude and f"{file.name}/".startswith(exclude):
             continue
@@ -50,10 +58,14 @@ def list_images(
         if name.startswith("."):
             if name in _RESIZE_MARKS:
                 marks.append(file)
-        elif name[name.rfind(".") :].lower() in IMAGE_SUFFIXES or others.is_image(file, token):
-            listing.add(file, token)
-            if advance and len(listing.names) % 1000 == 0:
-                advance(1000)
+        elif name[name.rfind(".") :].lower() in IMAGE_SUFFIXES or _is_partial_image(name):
+            add(file, token)
+        elif _may_be_image(name, any_kind):
+            unknown.append((file, token))
+    heads = read_ahead(others.head_of, [file for file, _ in unknown], threads=tree.most_requests)
+    for (file, token), head in zip(unknown, heads, strict=True):
+        if others.is_image(file, token, head):
+            add(file, token)
     others.refuse_unreachable()
     for file, token in others.failed_downloads(listing.names):
         listing.add(file, token)
@@ -69,6 +81,16 @@ def list_images(
     return listing
 
 
+def _is_partial_image(name: str) -> bool:
+    stem, _, ending = name.lower().rpartition(".")
+    return f".{ending}" in _PARTIAL_SUFFIXES and split_suffix(stem)[1] in IMAGE_SUFFIXES
+
+
+def _may_be_image(name: str, any_kind: bool) -> bool:
+    is_text = is_table_or_text(name) if any_kind else is_document(name)
+    return not (is_text or is_backup(name) or is_gis_sidecar(name))
+
+
 class _OtherFiles:
     """Sorts out the files whose names do not end as an image's does."""
 
@@ -78,21 +100,19 @@ class _OtherFiles:
         self._images_lack_extensions = False
         self._doubtful: list[tuple[File, int, bytes]] = []  # no extension, and no image inside
 
-    def is_image(self, file: File, token: int) -> bool:
-        name = file.name.rpartition("/")[2]
-        is_text = is_table_or_text(name) if self._any_kind else is_document(name)
-        if is_text or is_backup(name) or is_gis_sidecar(name):
-            return False
-        stem, _, ending = name.lower().rpartition(".")
-        if f".{ending}" in _PARTIAL_SUFFIXES and split_suffix(stem)[1] in IMAGE_SUFFIXES:
-            return True
+    def head_of(self, file: File) -> bytes | OSError:
         try:
-            head = self._tree.read(file, HEAD_BYTES)
-        except Unreachable as error:
+            return self._tree.read(file, HEAD_BYTES)
+        except OSError as error:
+            return error
+
+    def is_image(self, file: File, token: int, head: bytes | OSError) -> bool:
+        name = file.name.rpartition("/")[2]
+        if isinstance(head, Unreachable):
             if not is_litter_folder(name):
-                self._unreachable.append(Fault(file.name, str(error.strerror)))
+                self._unreachable.append(Fault(file.name, str(head.strerror)))
             return False
-        except OSError:
+        if isinstance(head, OSError):
             if not file.size:  # a pipe, a socket or a device
                 return False
             head = b""

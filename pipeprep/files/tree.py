@@ -26,6 +26,7 @@ class File(NamedTuple):
     name: str  # relative, with forward slashes, and spelled as files/names.py describes
     size: int
     place: Any = None  # what else its tree needs to read it; small and picklable
+    content: bytes | Exception | None = None  # what came of reading it ahead, if that was done
 
 
 class Unreachable(OSError):
@@ -37,7 +38,8 @@ class Tree(ABC):
 
     label: str  # the root, as messages show it
     root_names: tuple[str, ...] = ()  # the folders that lead to the root
-    remote = False  # reads wait on a network, so many should be in flight
+    remote = False  # every read is a request to a server
+    most_requests: int | None = None  # that may be made at once, if the tree has a limit
     sequential = False  # reads are only quick in the order of `File.place`
 
     @abstractmethod

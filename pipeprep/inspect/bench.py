@@ -5,7 +5,6 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -17,21 +16,31 @@ from pipeprep.files.listing import Listing, read_image
 from pipeprep.files.locations import open_tree
 from pipeprep.files.names import to_system
 from pipeprep.files.scan import list_images
+from pipeprep.files.tree import File
 from pipeprep.imaging import codecs
 from pipeprep.imaging.sample import Sample
-from pipeprep.inspect.timing import CAN_EVICT, evict, fits_in_memory, rate_of, repeated_rate
+from pipeprep.inspect.timing import (
+    CAN_EVICT,
+    evict,
+    fits_in_memory,
+    rate_in,
+    rate_of,
+    repeated_rate,
+)
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.report import Report, entry
 from pipeprep.model.wording import byte_size, counted, duration, printable
 from pipeprep.reader.feed import Batch, Feed
+from pipeprep.reader.fetching import Fetcher
 from pipeprep.reader.passes import Pass
 from pipeprep.reader.prefetch import prefetched
 from pipeprep.reader.store import Store, open
 from pipeprep.store.opening import is_store_name
 from pipeprep.system.executor import core_count
 from pipeprep.system.progress import Progress
+from pipeprep.system.read_ahead import read_ahead
 
 _SAMPLE_BYTES = 256_000_000
 _MODEL_SIZE = 224
@@ -87,8 +96,7 @@ def _bench_store(store: Store, label: str, threads: int, batch_size: int) -> Ben
     decodes = any(field.decodes for field in fields)
     shuffled = np.random.default_rng(0).permutation(len(store))
     sample = store.subset(shuffled[: max(batch_size, _SAMPLE_BYTES // row_bytes)])
-    disk = _from_disk(store, shuffled, threads)
-    in_order = _from_disk(store, np.arange(len(store)), threads)
+    disk, in_order = _from_disk(store, shuffled), _from_disk(store, np.arange(len(store)))
     cached = _from_memory(sample, batch_size, threads)
     if _waits_for_disk(size, disk, cached):
         if in_order > 2 * disk:
@@ -119,19 +127,12 @@ def _bench_store(store: Store, label: str, threads: int, batch_size: int) -> Ben
     return replace(report, masks=store.masks is not None)
 
 
-def _from_disk(store: Store, order: Array, threads: int) -> float:
-    """Rows a second in this order, with every field read and none decoded."""
-    stored = store.stored
-
-    def read_rows(rows: Array) -> int:
-        for payload in stored.contents.index[rows].ravel():
-            with stored.parts[payload["part"]].open("rb", buffering=0) as file:
-                file.seek(int(payload["offset"]))
-                file.read(int(payload["length"]))
-        return len(rows)
-
-    evict(stored.parts)
-    return rate_of(read_rows, np.array_split(order, math.ceil(len(order) / 8)), threads)
+def _from_disk(store: Store, order: Array) -> float:
+    """Rows a second in this order, with every field read ahead as a reader does it."""
+    fields = [store.field(name).pixels for name in store.fields]
+    evict(store.stored.parts)
+    row_bytes = sum(field.payload_bytes for field in fields)
+    return rate_in(Fetcher(fields).bytes_arriving(order)) / row_bytes
 
 
 def _from_memory(view: Store, batch_size: int, threads: int) -> float:
@@ -159,16 +160,19 @@ def _bench_folder(listing: Listing, threads: int) -> BenchReport:
     order = np.random.default_rng(0).permutation(count)
     order = order[: np.searchsorted(np.cumsum(np.asarray(listing.sizes)[order]), _SAMPLE_BYTES) + 1]
     files = list(filter(None, map(listing.file, order[:5000].tolist())))
-    contents: list[bytes] = []
+    contents: dict[File, bytes] = {}
 
-    def read(file: Any) -> int:
+    def read(file: File) -> int:
         with suppress(BadImage):
-            contents.append(read_image(tree, file))
+            contents[file] = read_image(tree, file)
         return 1
 
     if isinstance(tree, Folder):
         evict(Path(tree.root, to_system(file.name)) for file in files if not file.place)
-    disk = rate_of(read, files, threads)
+    disk = rate_of(read, files[::2], threads)
+    # A network disk makes every epoch wait, since it is asked to open even a cached file.
+    again = threads * rate_of(read, list(contents) or files, 0)
+    disk_for_pack = rate_in(read_ahead(read, files[1::2] or files, lambda file: file.size))
     recipe, images = Recipe(size=(_MODEL_SIZE, _MODEL_SIZE)), []
 
     def as_pack_does(data: bytes) -> int:
@@ -183,18 +187,19 @@ def _bench_folder(listing: Listing, threads: int) -> BenchReport:
             ImageOps.fit(image, (_MODEL_SIZE, _MODEL_SIZE), Image.Resampling.BILINEAR)
         return 1
 
-    packing = rate_of(as_pack_does, contents, threads)
+    packing = rate_of(as_pack_does, list(contents.values()), threads)
     if not images:
         raise DataError(f"there are no readable images in {tree.label}")
-    cached = rate_of(as_imagefolder_does, images, threads)
+    decoding = rate_of(as_imagefolder_does, images, threads)
+    cached, work = 1 / (1 / decoding + 1 / again), "decode" if decoding < again else "disk"
     stored = count * codecs.typical_bytes(recipe, (_MODEL_SIZE, _MODEL_SIZE, 3))
     command = f"pipeprep pack {printable(tree.label)} train.h5 --size {_MODEL_SIZE}"
     result = f"a store of {byte_size(stored)}, which needs no decoding"
     if not fits_in_memory(stored):
         command, result = f"{command} --encoding jpeg", "a store of small JPEGs"
-    seconds = count / min(disk, packing)
+    seconds = count / min(disk_for_pack, packing)
     advice = f"Decode once: `{command}` takes about {duration(seconds)} and makes {result}."
-    return _report(tree.label, count, threads, sum(listing.sizes), (disk, cached), "decode", advice)
+    return _report(tree.label, count, threads, sum(listing.sizes), (disk, cached), work, advice)
 
 
 def _report(

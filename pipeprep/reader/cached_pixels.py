@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep.model.arrays import Array
+from pipeprep.reader.mapped import MappedFiles
 from pipeprep.reader.pixel_source import Decoded, Needs, PixelSource
 from pipeprep.store.formats.contract import Stored
 
@@ -82,6 +83,7 @@ class CachedPixels(PixelSource):
             self._source.read_into(self._matrix[start:stop], self.rows[start:stop])
             self._filled[start:stop] = True
 
-    def read_ahead(self, rows: Array) -> None:
-        if not self._filled[np.searchsorted(self.rows, rows)].all():
-            self._source.read_ahead(rows)
+    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
+        (absent,) = (~self._filled[np.searchsorted(self.rows, rows)]).nonzero()
+        found = self._source.on_disk(rows[absent])
+        return [(files, absent[places], cells) for files, places, cells in found]

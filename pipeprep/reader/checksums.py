@@ -53,11 +53,18 @@ class Checksums:
         hashing_is_cheaper = (
             len(parts) > 1 and len(copies) * len(copies[0]) < len(parts) * _STAT_BYTES
         )
-        if hashing_is_cheaper or not self._still_holds(trust, parts):
+        if hashing_is_cheaper:
             self.check(rows, copies)
-        elif not (trusted := trust.rows[rows]).all():
+            return
+        trusted = trust.rows[rows]
+        count = np.count_nonzero(trusted)
+        # In a first epoch the stamps are not needed, and a network disk is slow to give them.
+        if not (count and self._still_holds(trust, parts)):
+            self.check(rows, copies)
+        elif count < len(rows):
             new = np.flatnonzero(~trusted)
             self.check(rows[new], [copies[k] for k in new.tolist()])
+        if count < len(rows) and all(_is_settled(trust.stamps.get(part)) for part in parts):
             trust.rows[rows] = True
 
     def check(self, rows: Array, payloads: Collection[Array] | list[bytes]) -> None:
@@ -100,6 +107,9 @@ class Checksums:
             if stamp != trust.stamps[part]:
                 self.trust = self._new_trust()
                 return False
-            if abs(time.time_ns() - max(stamp[2:])) < _TICK_NS:
-                return False
         return True
+
+
+def _is_settled(stamp: tuple[int, ...] | None) -> bool:
+    """Whether a write from now on would change the stamp."""
+    return stamp is not None and abs(time.time_ns() - max(stamp[2:])) >= _TICK_NS

@@ -28,6 +28,7 @@ from pipeprep.reader.buffers import BatchBuffers
 from pipeprep.reader.cached_pixels import CachedPixels
 from pipeprep.reader.draws import Draw
 from pipeprep.reader.each import SampleFunction
+from pipeprep.reader.fetching import Fetcher
 from pipeprep.reader.keys import Keys, check_keys
 from pipeprep.reader.mask_stages import MaskStages, gives_masks
 from pipeprep.reader.metadata import Fill, feature_matrix
@@ -190,6 +191,8 @@ class Feed:
         if self._has_masks:
             self.mask_stages = MaskStages(self.store, self.stages, self._largest, bool(self.cache))
             self.sources.append(self.mask_stages.pixels)
+        # Images that are kept on a device are not read again.
+        self.fetcher = Fetcher(self.sources[1:] if self.cache == "device" else self.sources)
         self.buffers = BatchBuffers(self._batch_values)
         unchanged = Factors(np.ones(1, np.float32), np.zeros(1, np.float32))
         self._scaler = Scaler(self.scaling.before or unchanged)
@@ -200,7 +203,7 @@ class Feed:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what `_take_memory` makes."""
-        made = ("pixels", "sources", "mask_stages", "buffers", "_scaler")
+        made = ("pixels", "sources", "mask_stages", "fetcher", "buffers", "_scaler")
         return {name: value for name, value in vars(self).items() if name not in made}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The half of a Store that knows no labels: some rows of a source of pixels."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.wording import shortened
 from pipeprep.reader.cached_pixels import CachedPixels
+from pipeprep.reader.fetching import Fetcher
 from pipeprep.reader.metadata import frozen
 from pipeprep.reader.pixel_source import PixelSource
 from pipeprep.reader.prefetch import default_threads, prefetched
@@ -34,6 +36,8 @@ class ImageRows:
 
     def __getitem__(self, index: Any) -> Any:
         rows = np.asarray(self.rows[checked_index(index)])
+        self.pixels.check_fits(rows.size)
+        self._fetcher.fetch(rows.reshape(-1))
         images = self.pixels.read(rows.reshape(-1))
         if not isinstance(images, list):
             return images.reshape(*rows.shape, *images.shape[1:])
@@ -42,7 +46,11 @@ class ImageRows:
         return images if rows.ndim else images[0]
 
     def __iter__(self) -> Iterator[Array]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self.__getitem__, self._fetcher.in_turn(self.rows, range(len(self))))
+
+    @cached_property
+    def _fetcher(self) -> Fetcher:
+        return Fetcher([self.pixels])
 
     @property
     def all_stored(self) -> list[Stored]:
@@ -143,7 +151,8 @@ class ImageRows:
     def _stats(self) -> tuple[Array, Array]:
         if not len(self):
             raise UsageError("an empty view has no mean")
-        sums = self._in_blocks(lambda start, stop: channel_sums(self[start:stop]), len(self))
+        rows, read = self.rows, self.pixels.read
+        sums = self._in_blocks(lambda start, stop: channel_sums(read(rows[start:stop])), rows)
         count = int(self.pixels.sizes(self.rows).prod(axis=1).sum())
         return mean_and_std(sums, count, full_scale(self.dtype))
 
@@ -176,15 +185,15 @@ class ImageRows:
 
     def _cached(self) -> CachedPixels:
         cached = CachedPixels(self.pixels, self.rows)
-        self._in_blocks(cached.fill, len(cached.rows))
+        self._in_blocks(cached.fill, cached.rows)
         return cached
 
-    def _in_blocks(self, action: Callable[[int, int], Any], count: int) -> list[Any]:
+    def _in_blocks(self, action: Callable[[int, int], Any], rows: Array) -> list[Any]:
+        """`action` gets each block's start and stop among `rows`."""
         step = max(1, _BLOCK_BYTES // self.pixels.row_bytes)
-        threads = default_threads() if count > step else 0
-        return list(
-            prefetched(lambda start: action(start, start + step), range(0, count, step), threads)
-        )
+        threads = default_threads() if len(rows) > step else 0
+        with closing(self._fetcher.in_turn(rows, range(0, len(rows), step))) as starts:
+            return list(prefetched(lambda start: action(start, start + step), starts, threads))
 
 
 def checked_index(index: Any) -> Any:

@@ -10,6 +10,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.schema import INDEX_ENTRY, Field
 from pipeprep.model.wording import dimensions
+from pipeprep.reader.mapped import MappedFiles
 from pipeprep.reader.pixel_source import Decoded, Needs, PixelSource
 from pipeprep.reader.planes import Meaning, are_at_odds
 from pipeprep.reader.stored_pixels import SMALL_ROW_BYTES
@@ -90,9 +91,12 @@ class JoinedPixels(PixelSource):
             readers[places] = source.one_by_one(inside, needs and needs.of(places))
         return map(next, readers)
 
-    def read_ahead(self, rows: Array) -> None:
-        for source, _, inside in self.shares(rows):
-            source.read_ahead(inside)
+    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
+        return [
+            (files, places[among], numbers)
+            for source, places, inside in self.shares(rows)
+            for files, among, numbers in source.on_disk(inside)
+        ]
 
 
 def _common_field(sources: list[PixelSource]) -> Field:

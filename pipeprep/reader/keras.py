@@ -94,7 +94,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         later, place = divmod(place, self._length)
         if self._in_turn or (self._driven and self.workers <= 1 and not self.use_multiprocessing):
             return self._reader.read(self.epoch + later, place)
-        return self._feed.arrays(self._reader.pass_of(self.epoch + later).batch(place))
+        return self._feed.arrays(self._reader.pass_of(self.epoch + later).fetched(place))
 
     def __iter__(self) -> Iterator[Any]:
         return interruptible(self._pass())
@@ -187,7 +187,7 @@ class _Reader:
                 self._ahead = self._ahead or one_pass.stream(self._feed.arrays, index)
                 batch = next(self._ahead)
             else:
-                batch = self._feed.arrays(one_pass.batch(index))
+                batch = self._feed.arrays(one_pass.fetched(index))
             self._expected = epoch, index + 1
             return batch
 

@@ -1,13 +1,15 @@
 """The bytes of a store's rows, copied out of its mapped files.
 
 Whatever is handed out has passed `Checksums`. A file that has shrunk is not touched, because
-reading a map past the end of its file kills the process.
+reading a map past the end of its file kills the process. A file that cannot be mapped is read.
 """
 
+import ctypes
 import mmap
 import os
+import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,12 +20,18 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
 from pipeprep.reader.checksums import Checksums
 from pipeprep.store.formats.contract import Stored
+from pipeprep.store.open_parts import OpenParts
 from pipeprep.store.opening import open_whole
+from pipeprep.system.read_ahead import read_ahead
 
-# Each map holds a file descriptor. Shards beyond these are opened for each read.
-_MOST_MAPS = 128
-_READ_AHEAD_BYTES = 1 << 20
+# Each takes a descriptor, and its map another. Shards beyond these are opened for each read.
+_MOST_KEPT_OPEN = 128
 _CLOSING_SECONDS = 10
+
+if sys.platform != "win32":
+    _pread_holding_gil = ctypes.PyDLL(None).pread
+    _pread_holding_gil.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int64
+    _ONE_BYTE = ctypes.create_string_buffer(1)
 
 
 class StoreClosed(StoreError, ValueError):
@@ -39,9 +47,10 @@ class MappedFiles:
         self._rows = stored.contents.index.ravel()
         self.checksums = Checksums(stored)
         self._maps: dict[int, mmap.mmap] = {}
-        # Mapping now keeps the store readable if `pack` replaces it meanwhile.
-        for part in range(min(len(self._paths), _MOST_MAPS)):
-            if not self._map(part):
+        self._open = OpenParts(self._paths.__getitem__)
+        # Opening now keeps the store readable if `pack` replaces it meanwhile.
+        for part in range(min(len(self._paths), _MOST_KEPT_OPEN)):
+            if not self._keep_open(part):
                 break
         self._bytes = {part: np.frombuffer(one, np.uint8) for part, one in self._maps.items()}
         self._matrix = self._as_matrix()
@@ -50,42 +59,36 @@ class MappedFiles:
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self.stored.path, self.stored.manifest["checksum"])
 
-    def _map(self, part: int) -> bool:
+    def _keep_open(self, part: int) -> bool:
         """False if the process is short of descriptors, and the file is one of many."""
         try:
             with open(self._paths[part], "rb", buffering=0) as file:
                 if part and _short_of_descriptors(file.fileno()):
                     return False
-                self._maps[part] = self._map_file(file.fileno())
-        except OSError as error:
-            raise self._unreadable(error) from None
-        return True
-
-    def _map_file(self, descriptor: int) -> mmap.mmap:
-        try:
-            return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+                self._open.keep_open(part, file.fileno())
+                # Some network disks cannot map, and a limit on virtual memory may forbid it.
+                with suppress(OSError):
+                    self._maps[part] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except ValueError:  # The file is empty.
             raise self._changed() from None
         except OSError as error:
-            raise StoreError(
-                f"cannot map {self.stored.path} into memory: {error.strerror}",
-                advice="Some network and shared folders cannot map files: copy the store to a "
-                "local disk. A limit on virtual memory (ulimit -v) must exceed the store's size.",
-            ) from None
+            raise self._unreadable(part, error) from None
+        return True
 
     def _as_matrix(self) -> Array | None:
         """All the rows as one array, where they are of one length and lie end to end."""
         offsets, lengths = self._rows["offset"], self._rows["length"]
         length, start = int(lengths[0]), int(offsets[0])
-        if self._rows["part"].any() or (lengths != length).any():
+        if not self._maps or self._rows["part"].any() or (lengths != length).any():
             return None
         if (np.diff(offsets) != length).any():
             return None
         return self._bytes[0][start : start + len(offsets) * length].reshape(-1, length)
 
     def close(self) -> None:
-        """Release every map, once the reads in progress on other threads have finished."""
+        """Release every file, once the reads in progress on other threads have finished."""
         self._closed = True
+        self._open.close()
         self._matrix, self._bytes = None, {}
         maps, self._maps = list(self._maps.values()), {}
         deadline = time.monotonic() + _CLOSING_SECONDS
@@ -98,15 +101,15 @@ class MappedFiles:
 
     def payloads(self, rows: Array) -> list[bytes]:
         """The bytes of each row."""
-        parts, offsets, lengths = self._places(rows)
+        places = self._places(rows)
         try:
-            self._check_sizes(set(parts))
-            maps, payloads = self._maps, []
-            for part, offset, length in zip(parts, offsets, lengths, strict=True):
-                if part in maps:
-                    payloads.append(maps[part][offset : offset + length])
-                else:
-                    payloads.append(self._read(part, offset, length))
+            self._check_sizes({part for part, _, _ in places})
+            maps = self._maps
+            unmapped = self._read_unmapped(places, maps)
+            payloads = [
+                maps[part][offset : offset + length] if part in maps else next(unmapped)
+                for part, offset, length in places
+            ]
         except ValueError:  # Another thread may have closed the maps.
             self._check_open()
             raise
@@ -130,47 +133,54 @@ class MappedFiles:
             # Any other mode goes through a buffer; Store has checked the rows for range.
             self._matrix.take(rows, axis=0, out=out, mode="clip")
             return (0,)
-        parts, offsets, lengths = self._places(rows)
-        distinct = set(parts)
-        self._check_sizes(distinct)
-        for line, part, offset, length in zip(out, parts, offsets, lengths, strict=True):
+        places = self._places(rows)
+        parts = {part for part, _, _ in places}
+        self._check_sizes(parts)
+        unmapped = self._read_unmapped(places, self._maps)
+        for line, (part, offset, length) in zip(out, places, strict=True):
             if part in self._bytes:
                 line[:] = self._bytes[part][offset : offset + length]
             else:
-                line.data[:] = self._read(part, offset, length)
-        return distinct
+                self._check_open()
+                line.data[:] = next(unmapped)
+        return parts
 
-    def _places(self, rows: Array) -> list[list[int]]:
-        return [self._rows[name][rows].tolist() for name in ("part", "offset", "length")]
+    def _places(self, rows: Array) -> list[tuple[int, int, int]]:
+        columns = (self._rows[name][rows].tolist() for name in ("part", "offset", "length"))
+        return list(zip(*columns, strict=True))
 
-    def _read(self, part: int, offset: int, length: int) -> bytes:
+    def _read_unmapped(
+        self, places: list[tuple[int, int, int]], mapped: Collection[int]
+    ) -> Iterator[bytes]:
+        wanted = (place for place in places if place[0] not in mapped)
+        return read_ahead(lambda place: self.read(*place), wanted, lambda place: place[2])
+
+    def read(self, part: int, offset: int, length: int) -> bytes:
+        """Unchecked bytes. Unlike a read of the map, it lets other threads run while it waits."""
         self._check_open()
         try:
-            with open(self._paths[part], "rb", buffering=0) as file:
-                file.seek(offset)
-                payload = file.read(length)
+            data = self._open.read(part, offset, length)
         except FileNotFoundError:
             raise self._changed() from None
         except OSError as error:
-            raise self._unreadable(error) from None
-        if len(payload) < length:
+            self._check_open()
+            raise self._unreadable(part, error) from None
+        self._check_open()
+        if len(data) < length:
             raise self._changed()
-        return payload
+        return data
 
     def _check_open(self) -> None:
         if self._closed:
             raise StoreClosed(f"{self.stored.path} has been closed; open it again") from None
 
     def _check_sizes(self, parts: Collection[int]) -> None:
+        """It reads each file's last byte. Asking a network disk for the size takes far longer."""
         self._check_open()
         maps = self._maps
-        try:
-            for part in parts:
-                if part in maps and maps[part].size() < len(maps[part]):
-                    raise self._changed()
-        except OSError as error:
-            self._check_open()
-            raise self._unreadable(error) from None
+        for part in parts:
+            if part in maps and part in self._open.descriptors:  # Windows cuts no mapped file.
+                self.read(part, len(maps[part]) - 1, 1)
 
     def _changed(self) -> StoreError:
         return StoreError(
@@ -178,23 +188,27 @@ class MappedFiles:
             advice="Open it again.",
         )
 
-    def _unreadable(self, error: OSError) -> StoreError:
-        return StoreError(f"cannot read {self.stored.path}: {error.strerror}")
+    def _unreadable(self, part: int, error: OSError) -> StoreError:
+        return StoreError(f"cannot read {self._paths[part]}: {error.strerror}")
 
-    def read_ahead(self, rows: Array) -> None:
-        """Bring a run of rows into the page cache with sequential reads."""
+    def extents(self, rows: Array) -> Array:
+        """(N, 3): each row's part, and where it starts and ends there."""
+        parts, offsets = self._rows["part"][rows], self._rows["offset"][rows]
+        ends = offsets + self._rows["length"][rows]
+        return np.column_stack([parts, offsets, ends]).astype(np.int64)
+
+    def touch(self, part: int, offset: int) -> None:
+        """Wait for one byte as a read of its map would, so that the wait can be timed.
+
+        It keeps the GIL, as winning that back from a busy thread would look like a slow disk.
+        """
         self._check_open()
-        places, buffer = self._rows[rows], memoryview(bytearray(_READ_AHEAD_BYTES))
-        for part in np.unique(places["part"]).tolist():
-            inside = places[places["part"] == part]
-            start = int(inside["offset"].min())
-            end = int((inside["offset"] + inside["length"]).max())
-            # For a sparse view the gaps would cost more than the seeks.
-            if end - start <= 4 * int((inside["length"] + inside["lead"]).sum()):
-                with suppress(OSError), open(self._paths[part], "rb", buffering=0) as file:
-                    file.seek(start)
-                    for position in range(start, end, len(buffer)):
-                        file.readinto(buffer[: end - position])
+        if part not in self._maps:
+            return
+        if sys.platform == "win32":
+            self._maps[part][offset]
+        else:  # A failing disk would kill a read of the map. `read` reports its error later.
+            _pread_holding_gil(self._open.descriptors.get(part, -1), _ONE_BYTE, 1, offset)
 
 
 def _reopened(path: Path, identity: str) -> MappedFiles:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import Fault, UsageError
+from pipeprep.model.errors import Fault, StoreError, UsageError
 from pipeprep.model.mask_looks import SAMPLE_SIZE, Look, black_and_white, look_of
 from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.wording import listed
@@ -46,7 +46,8 @@ class Masks:
         return [mask[..., 0] for mask in masks] if isinstance(masks, list) else masks[..., 0]
 
     def __iter__(self) -> Iterator[Array]:
-        return map(self.__getitem__, range(len(self)))
+        masks = iter(self._rows)
+        return masks if self.rules.channel_axis else (mask[..., 0] for mask in masks)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
@@ -90,7 +91,7 @@ def _sampled_looks(stored: Stored) -> Array:
         if rules.mask_threshold or rules.rle_order:
             return np.array([Look.ONES])
         chosen = entries[np.unique(entries["checksum"], return_index=True)[1][:SAMPLE_SIZE]]
-        with suppress(OSError):  # A store that was loaded into memory needs no file.
+        with suppress(StoreError):  # A store that was loaded into memory needs no file.
             for _, values in read_masks(stored.parts.__getitem__, field, chosen):
                 looks.append(look_of(_without_padding(values, rules.mask_pad)))
     return np.array(looks)

@@ -3,18 +3,17 @@
 Passes share nothing that changes, so several can run at once.
 """
 
-import threading
 from collections.abc import Callable, Generator
 from contextlib import closing
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
 
-from pipeprep.model.arrays import Array
 from pipeprep.reader.draws import Draw, part_of, sample_keys
 from pipeprep.reader.feed import HANDOVER_BYTES, Batch, Feed
-from pipeprep.reader.order import BLOCKS_MIXED, Order, Position
+from pipeprep.reader.fetching import IN_BLOCKS, NEAR, RowsAhead
+from pipeprep.reader.order import Order, Position
 from pipeprep.reader.prefetch import prefetched
 
 R = TypeVar("R")
@@ -31,8 +30,7 @@ class Pass:
         self._length = order.batches_of(len(self._rows))
         self._step_rows = order.batch_size * order.world_size
         self._shares = start.shares if start.done else order.world_size
-        self._warm_blocks: dict[int, None] = {}
-        self._warming = threading.Lock()
+        self._neighbours = IN_BLOCKS if order.shuffle == "blocks" else NEAR
         self._lot_rows = -(-_LOT_ROWS // order.batch_size) * order.batch_size
         rows, lot_rows = self._rows, self._lot_rows
         repeats = order.repeats(*start) if feed.stages.is_random else np.zeros_like(rows)
@@ -59,11 +57,9 @@ class Pass:
         return Position(epoch + 1)
 
     def batch(self, index: int) -> Batch:
-        """The same whenever it is asked for."""
+        """The same whenever it is asked for. Its rows may still have to come from the disk."""
         feed, order = self._feed, self._order
         rows = self._rows[index * order.batch_size : (index + 1) * order.batch_size]
-        if order.shuffle == "blocks" and feed.cache != "device":
-            self._warm(rows)
         draw = None
         if feed.stages.is_random or feed.stages.resizes:
             lot, place = divmod(index * order.batch_size, self._lot_rows)
@@ -76,27 +72,37 @@ class Pass:
             draw,
         )
 
-    def _warm(self, rows: Array) -> None:
-        feed, size = self._feed, self._order.block_rows
-        with self._warming:  # One at a time, so that a disk's head stays in its block.
-            for block in np.unique(rows // size).tolist():
-                if block not in self._warm_blocks:
-                    for source in feed.sources:
-                        source.read_ahead(feed.store.rows[block * size : (block + 1) * size])
-                    self._warm_blocks[block] = None
-                    if len(self._warm_blocks) > 2 * BLOCKS_MIXED:
-                        del self._warm_blocks[next(iter(self._warm_blocks))]
+    def fetched(self, index: int) -> Batch:
+        """That batch with its rows in memory, for a caller who asks in no known order."""
+        batch = self.batch(index)
+        self._feed.fetcher.fetch(self._feed.store.rows[batch.rows])
+        return batch
+
+    def fetched_in_order(self, index: int) -> Batch:
+        """The same for threads that ask roughly in order, so that later rows can be fetched too."""
+        self._ahead.wait_for((index + 1) * self._order.batch_size)
+        return self.batch(index)
+
+    @cached_property
+    def _ahead(self) -> RowsAhead:
+        return self._feed.fetcher.ahead(self._feed.store.rows[self._rows], self._neighbours)
 
     def stream(self, make: Callable[[Batch], R], first: int = 0) -> Generator[R, None, None]:
         """`make` of each batch from `first` on, run on threads."""
-        feed, step = self._feed, 1
+        feed, size, step = self._feed, self._order.batch_size, 1
         decodes = any(source.decodes for source in feed.sources)
         if feed.threads and not (decodes or feed.stages.one_by_one):
             step = max(1, _TASK_BYTES // max(1, feed.batch_bytes))
 
-        def task(start: int) -> list[R]:
+        def task(first_row: int) -> list[R]:
+            start = first_row // size
             return [make(self.batch(k)) for k in range(start, min(start + step, self._length))]
 
-        with closing(prefetched(task, range(first, self._length, step), feed.threads)) as tasks:
+        rows = feed.store.rows[self._rows[: self._length * size]]
+        starts = range(first * size, len(rows), step * size)
+        with (
+            closing(feed.fetcher.in_turn(rows, starts, self._neighbours)) as fetched,
+            closing(prefetched(task, fetched, feed.threads)) as tasks,
+        ):
             for made in tasks:
                 yield from made

@@ -73,8 +73,8 @@ class PixelSource(ABC):
         """Each row in turn. With `needs` it may come shrunk, and without its last lines."""
 
     @abstractmethod
-    def read_ahead(self, rows: Array) -> None:
-        """Bring a run of rows into the page cache with sequential reads."""
+    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
+        """Those not kept in memory: each store's files, their places in `rows`, and its numbers."""
 
     def read_to_places(self, out: Array, places: Array, rows: Array) -> None:
         """As `read_into`, but filling only `out[places]`."""
@@ -91,7 +91,6 @@ class PixelSource(ABC):
 
     def read(self, rows: Array) -> Array | list[Array]:
         """New arrays: one (B, H, W, C), or a list where rows have their own shapes."""
-        self.check_fits(len(rows))
         if self.field.size is None:
             return [row.pixels.copy() for row in self.one_by_one(rows)]
         images = np.empty((len(rows), *self.field.size, self.field.depth), self.dtype)

@@ -155,5 +155,5 @@ class StoredPixels(PixelSource):
     def _undecodable(self, cell: int, error: Exception) -> StoreError:
         return self._files.checksums.damaged(cell, f"cannot be decoded ({error})")
 
-    def read_ahead(self, rows: Array) -> None:
-        self._files.read_ahead(self._cells(rows))
+    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
+        return [(self._files, np.arange(len(rows)), self._cells(rows))] if len(rows) else []

@@ -75,7 +75,7 @@ def tf_dataset(
     if not length:
         raise UsageError(f"{len(feed.store)} rows make no batch of {batch_size}")
     pass_of = feed.recent_passes()
-    first = feed.arrays(pass_of(feed.first_epoch).batch(0))
+    first = feed.arrays(pass_of(feed.first_epoch).fetched(0))
     leading = batch_size if drop_last else None
     specs = [
         tf.TensorSpec((leading, *part.shape[1:]), part.dtype) for part in tf.nest.flatten(first)
@@ -84,7 +84,7 @@ def tf_dataset(
     epochs = count(feed.first_epoch)
 
     def read(epoch: Any, index: Any) -> Any:
-        return tf.nest.flatten(feed.arrays(pass_of(int(epoch)).batch(int(index))))
+        return tf.nest.flatten(feed.arrays(pass_of(int(epoch)).fetched_in_order(int(index))))
 
     def tensors(epoch: Any, index: Any) -> Any:
         parts = tf.numpy_function(

@@ -1,83 +1,103 @@
 """Reading payloads back from their files to check or copy them, in bounded memory."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from itertools import pairwise
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.imaging.codecs import decode_mask_into
 from pipeprep.model.arrays import Array, split_by
+from pipeprep.model.errors import StoreError
 from pipeprep.model.schema import Field, row_shapes
+from pipeprep.store.open_parts import OpenParts, PartPath
 from pipeprep.system.progress import Advance
+from pipeprep.system.read_ahead import read_ahead
 
 # Small enough to be hashed while still in the processor's cache.
 _SPAN_BYTES = 1 << 19
 _RUN_BYTES = 1 << 22
+_MOST_KEPT_OPEN = 8
+
+
+class _Span(NamedTuple):
+    """Payloads that follow each other in one file, and are read in one request."""
+
+    places: slice  # among the index entries
+    part: int
+    start: int
+    length: int
 
 
 def frame_checksum(before: bytes, after: bytes) -> int:
     return xxh3_64_intdigest(before + after)
 
 
-def damaged_payloads(
-    part_path: Callable[[int], str | Path],
-    index: Array,
-    advance: Advance | None = None,
-) -> Array:
+def _read_spans(part_path: PartPath, entries: Array) -> Generator[tuple[_Span, bytes], None, None]:
+    """The bytes of these index entries with their frames, in their order."""
+    if not len(entries):
+        return
+    parts, offsets = entries["part"], entries["offset"].astype(np.int64)
+    starts = offsets - entries["lead"].astype(np.int64)
+    ends = offsets + (entries["length"] + entries["trail"]).astype(np.int64)
+    is_apart = (np.diff(parts) != 0) | (np.diff(starts // _SPAN_BYTES) != 0) | (np.diff(starts) < 0)
+    firsts = np.append(0, np.flatnonzero(is_apart) + 1)
+    places = (slice(*pair) for pair in pairwise([*firsts.tolist(), len(entries)]))
+    lengths = np.maximum.reduceat(ends, firsts) - starts[firsts]
+    spans = map(_Span, places, parts[firsts].tolist(), starts[firsts].tolist(), lengths.tolist())
+    numbers, requests = np.unique(parts[firsts], return_counts=True)
+    files = OpenParts(part_path)
+
+    def read(span: _Span) -> tuple[_Span, bytes]:
+        return span, files.read(span.part, span.start, span.length)
+
+    try:
+        for busiest in numbers[np.argsort(requests)[-_MOST_KEPT_OPEN:]].tolist():
+            files.keep_open(busiest)
+        yield from read_ahead(read, spans, lambda span: span.length)
+    except OSError as error:
+        raise StoreError(f"cannot read {error.filename}: {error.strerror}") from None
+    finally:
+        files.close()
+
+
+def damaged_payloads(part_path: PartPath, index: Array, advance: Advance | None = None) -> Array:
     """A mask, of the shape of `index`, of the payloads that are missing or altered."""
-    damaged = np.ones(index.shape, bool)
-    for field, entries in enumerate(index.T):
-        order = np.lexsort((entries["offset"], entries["part"]))
-        for members in split_by(order, entries["part"][order]):
-            path = part_path(int(entries["part"][members[0]]))
-            if os.path.isfile(path):
-                ends = sum(entries[name][members] for name in ("offset", "length", "trail"))
-                present = members[ends <= os.path.getsize(path)]
-                counter = advance if field == 0 else None
-                damaged[present, field] = _damaged_in_file(path, entries, present, counter)
-    return damaged
-
-
-def _damaged_in_file(
-    path: str | Path, rows: Array, members: Array, advance: Advance | None
-) -> Array:
-    """`members` are in the order of the file, and are read a span of neighbours at a time."""
+    # In the order of the files, so that each is read once for all the fields.
+    order = np.lexsort((index["offset"].ravel(), index["part"].ravel()))
+    entries = index.ravel()[order]
+    numbers, of_entry = np.unique(entries["part"], return_inverse=True)
+    sizes = np.fromiter(read_ahead(_size_of, map(part_path, numbers.tolist())), np.uint64)
+    is_present = entries["offset"] + entries["length"] + entries["trail"] <= sizes[of_entry]
+    order, entries = order[is_present], entries[is_present]
     offsets, lengths, leads, trails = (
-        rows[name][members].astype(np.int64) for name in ("offset", "length", "lead", "trail")
+        entries[name].astype(np.int64) for name in ("offset", "length", "lead", "trail")
     )
-    starts, ends = offsets - leads, offsets + lengths + trails
-    payload_sums, frame_sums = np.zeros((2, len(members)), np.uint64)
-    edges = [0, *(np.flatnonzero(np.diff(starts // _SPAN_BYTES)) + 1).tolist(), len(members)]
-    framed = bool(leads.any())
-    buffer = memoryview(bytearray(_SPAN_BYTES + int((ends - starts).max(initial=0))))
-    with open(path, "rb", buffering=0) as file:
-        for first, last in pairwise(edges if len(members) else ()):
-            span = slice(first, last)
-            base = file.seek(int(starts[first]))
-            view = buffer[: int(ends[span].max()) - base]
-            view = view[: file.readinto(view)]
-            begins = (offsets[span] - base).tolist()
-            stops = (offsets[span] + lengths[span] - base).tolist()
-            payload_sums[span] = [
-                xxh3_64_intdigest(view[a:b]) for a, b in zip(begins, stops, strict=True)
-            ]
-            if framed:
-                around = zip(
-                    begins, stops, leads[span].tolist(), trails[span].tolist(), strict=True
-                )
-                frame_sums[span] = [
-                    frame_checksum(view[a - lead : a].tobytes(), view[b : b + trail].tobytes())
-                    for a, b, lead, trail in around
+    payload_sums, frame_sums = np.zeros((2, len(entries)), np.uint64)
+    is_framed, is_image = bool(leads.any()), order % index.shape[1] == 0
+    with closing(_read_spans(part_path, entries)) as spans:
+        for (own, _, start, _), data in spans:
+            view, begins = memoryview(data), offsets[own] - start
+            places = list(zip(begins.tolist(), (begins + lengths[own]).tolist(), strict=True))
+            payload_sums[own] = [xxh3_64_intdigest(view[a:b]) for a, b in places]
+            if is_framed:
+                around = zip(places, leads[own].tolist(), trails[own].tolist(), strict=True)
+                frame_sums[own] = [
+                    frame_checksum(data[a - lead : a], data[b : b + trail])
+                    for (a, b), lead, trail in around
                 ]
             if advance:
-                advance(last - first)
-    wrong: Array = (payload_sums != rows["checksum"][members]) | (
-        frame_sums != rows["frame"][members]
-    )
-    return wrong
+                advance(int(np.count_nonzero(is_image[own])))
+    damaged = np.ones(index.size, bool)
+    damaged[order] = (payload_sums != entries["checksum"]) | (frame_sums != entries["frame"])
+    return damaged.reshape(index.shape)
+
+
+def _size_of(path: str | os.PathLike[str]) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 def members_by_part(parts: Array) -> list[tuple[int, Array]]:
@@ -87,34 +107,34 @@ def members_by_part(parts: Array) -> list[tuple[int, Array]]:
     return list(zip(numbers.tolist(), np.split(order, starts)[1:], strict=True))
 
 
-def runs_of(lengths: Array) -> list[Array]:
+def runs_of(lengths: Array, run_bytes: int | None = None) -> list[Array]:
     """The positions of these payloads, in runs that are small enough to hold in memory."""
-    return split_by(np.arange(len(lengths)), np.cumsum(lengths) // _RUN_BYTES)
+    return split_by(np.arange(len(lengths)), np.cumsum(lengths) // (run_bytes or _RUN_BYTES))
 
 
-def read_payloads(part_path: Callable[[int], str | Path], entries: Array) -> list[bytes | None]:
-    """The payload of each index entry, or None for one that differs from its checksum."""
-    payloads: list[bytes | None] = [None] * len(entries)
-    for part, members in members_by_part(entries["part"]):
-        places = entries[["offset", "length", "checksum"]][members].tolist()
-        with open(part_path(part), "rb", buffering=0) as file:
-            for member, (offset, length, checksum) in zip(members.tolist(), places, strict=True):
-                file.seek(offset)
-                payload = file.read(length)
-                if xxh3_64_intdigest(payload) == checksum:
-                    payloads[member] = payload
-    return payloads
+def read_payloads(part_path: PartPath, entries: Array) -> Generator[bytes | None, None, None]:
+    """The payload of each index entry in turn, or None for one that differs from its checksum."""
+    places = entries[["offset", "length", "checksum"]]
+    with closing(_read_spans(part_path, entries)) as spans:
+        for span, data in spans:
+            for offset, length, checksum in places[span.places].tolist():
+                payload = data[offset - span.start : offset - span.start + length]
+                yield payload if xxh3_64_intdigest(payload) == checksum else None
 
 
-def read_masks(
-    part_path: Callable[[int], str | Path], field: Field, entries: Array
-) -> Iterator[tuple[int, Array]]:
+def read_rows(part_path: PartPath, index: Array) -> Generator[list[bytes] | None, None, None]:
+    """The payloads of each row in turn, or None for a row with a damaged one."""
+    with ExitStack() as stack:
+        fields = [stack.enter_context(closing(read_payloads(part_path, own))) for own in index.T]
+        for payloads in zip(*fields, strict=True):
+            yield None if None in payloads else list(payloads)
+
+
+def read_masks(part_path: PartPath, field: Field, entries: Array) -> Iterator[tuple[int, Array]]:
     """The place in `entries` and the values of each mask, passing over any that is damaged."""
     shapes = row_shapes(field, entries)
-    for run in runs_of(entries["length"]):
-        payloads = read_payloads(part_path, entries[run])
-        for place, payload in zip(run.tolist(), payloads, strict=True):
-            if payload is not None:
-                values = np.empty(shapes[place], field.dtype)
-                decode_mask_into(values, payload, field.encoding)
-                yield place, values
+    for place, payload in enumerate(read_payloads(part_path, entries)):
+        if payload is not None:
+            values = np.empty(shapes[place], field.dtype)
+            decode_mask_into(values, payload, field.encoding)
+            yield place, values

@@ -16,6 +16,7 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from pipeprep.model.arrays import Array, raw_bytes
 from pipeprep.system.change_time import change_time
+from pipeprep.system.read_ahead import read_ahead
 
 
 def cache_folder() -> Path:
@@ -69,11 +70,14 @@ def remember(name: str, data: bytes | memoryview) -> None:
 def stamp(paths: Iterable[str | Path]) -> int:
     """Changes when any of these files is written to or replaced."""
     digest = xxh3_64()
-    for path in map(str, paths):
-        file = os.stat(path)
-        facts = file.st_ino, file.st_size, file.st_mtime_ns, change_time(path, file)
+    for facts in read_ahead(_facts_of, map(str, paths)):
         digest.update(b"%d %d %d %d;" % facts)
     return digest.intdigest()
+
+
+def _facts_of(path: str) -> tuple[int, int, int, int]:
+    file = os.stat(path)
+    return file.st_ino, file.st_size, file.st_mtime_ns, change_time(path, file)
 
 
 class HashCache:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pipeprep.model.errors import StoreError
 from pipeprep.model.wording import byte_size, printable
+from pipeprep.system.read_ahead import change_all
 
 # For every os.open. Without it Windows translates line ends, and cuts a last byte of 0x1A.
 BINARY: int = getattr(os, "O_BINARY", 0)
@@ -19,6 +20,17 @@ BINARY: int = getattr(os, "O_BINARY", 0)
 _SYNC_EVERY_S = 0.25
 _HELD_PAUSES_S = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1, 1, 1, 1, 2, 2)
 _HELD_OPEN = (5, 32, 33)  # Windows: access denied, sharing violation, lock violation
+
+
+def append(path: Path | str, data: bytes | memoryview) -> None:
+    """Python's own `open` also asks for the size, twice, and a network disk is slow to say."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY, 0o666)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    finally:
+        os.close(descriptor)
 
 
 def sync(path: Path | str) -> None:
@@ -39,8 +51,7 @@ def sync(path: Path | str) -> None:
 def sync_many(folder: Path, paths: Iterable[str]) -> None:
     """Flush many files under `folder`. Linux can do it in one call, which is much quicker."""
     if sys.platform != "linux":
-        for path in paths:
-            sync(path)
+        change_all(sync, paths)
         return
     import ctypes
 

@@ -17,8 +17,6 @@ from pipeprep.model.errors import UsageError
 T = TypeVar("T")
 R = TypeVar("R")
 
-NETWORK_THREADS = 32  # for reads that mostly wait
-
 
 class Pending(Protocol):
     def result(self) -> Any: ...
@@ -34,18 +32,32 @@ class Executor(Protocol):
     def shutdown(self) -> None: ...
 
 
+def _one(_: object) -> int:
+    return 1
+
+
 def map_in_order(
-    function: Callable[[T], R], items: Iterable[T], executor: Executor, ahead: int
+    function: Callable[[T], R],
+    items: Iterable[T],
+    executor: Executor,
+    ahead: int,
+    weight_of: Callable[[T], int] = _one,
 ) -> Generator[R, None, None]:
     """Results in order, with at most `ahead` tasks beyond the one that the consumer waits for.
 
-    The executor is shut down when the generator ends, is closed or is dropped.
+    An item counts as `weight_of` it tasks. The executor is shut down when the generator ends, is
+    closed or is dropped.
     """
     pending: deque[Pending] = deque()
+    weights: deque[int] = deque()
+    total = 0
     try:
         for item in items:
             pending.append(executor.submit(function, item))
-            if len(pending) > ahead:
+            weights.append(weight_of(item))
+            total += weights[-1]
+            while total > ahead:
+                total -= weights.popleft()
                 yield _take_result(pending)
         while pending:
             yield _take_result(pending)

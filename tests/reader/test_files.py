@@ -16,7 +16,7 @@ import pytest
 
 import pipeprep
 from tests.drawing import draw_dataset, number_in
-from tests.helpers import packed, python
+from tests.helpers import damage_row, packed, python
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="looks into /proc")
 not_windows = pytest.mark.skipif(sys.platform == "win32", reason="Windows protects mapped files")
@@ -153,13 +153,24 @@ def test_many_shards_need_few_descriptors(tmp_path, encoding):
         store[:]
 
 
-def test_a_disk_that_cannot_map_files_is_named(store, monkeypatch):
+def test_a_disk_that_cannot_map_files_is_read_without(any_store, monkeypatch):
+    from pipeprep.reader.torch import Loader
+
     def refuse(*_, **__):
         raise OSError(errno.ENODEV, "No such device")
 
+    expected, options = any_store[:], {"shuffle": True, "seed": 1, "augment": True}
+    batches = [images for images, _ in Loader(any_store, 5, **options)]
     monkeypatch.setattr(mmap, "mmap", refuse)
-    with pytest.raises(pipeprep.StoreError, match=r"(?s)cannot map .*s\.h5.*local disk"):
-        pipeprep.open("s.h5")
+    with pipeprep.open(any_store.path) as store:
+        assert np.array_equal(store[:], expected) and np.array_equal(store.load()[3], expected[3])
+        for (images, _), mapped in zip(Loader(store, 5, **options), batches, strict=True):
+            assert images.equal(mapped)
+    with pytest.raises(pipeprep.StoreError, match="closed"):
+        store[0]
+    damage_row(any_store.path, 4)
+    with pytest.raises(pipeprep.StoreError, match="is damaged"):
+        pipeprep.open(any_store.path)[:]
 
 
 def test_a_tilde_is_the_home_folder(store, textured, monkeypatch):

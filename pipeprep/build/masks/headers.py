@@ -5,7 +5,6 @@ Every run looks at every file, so an update sees the old masks beside the new.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
@@ -19,7 +18,7 @@ from pipeprep.imaging.palettes import Palette
 from pipeprep.imaging.registry import HEAD_BYTES, image_kind
 from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.model.masks import MaskRules
-from pipeprep.system.executor import NETWORK_THREADS, Threads, map_in_order
+from pipeprep.system.read_ahead import read_ahead
 from pipeprep.tables.catalog import Catalog
 
 T = TypeVar("T")
@@ -79,12 +78,7 @@ def _indices_used(tree: Tree, files: Sequence[File]) -> dict[int, str]:
 
 
 def _for_each(look: Callable[[Tree, File], T], tree: Tree, files: Sequence[File]) -> Iterator[T]:
-    if not tree.remote:
-        yield from map(partial(look, tree), files)
-        return
-    pool = Threads(NETWORK_THREADS)
-    with closing(map_in_order(partial(look, tree), files, pool, 4 * NETWORK_THREADS)) as answers:
-        yield from answers
+    return read_ahead(partial(look, tree), files, lambda file: file.size, tree.most_requests)
 
 
 def _header(wants_bits: bool, tree: Tree, file: File) -> tuple[bool, bytes]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -19,10 +21,17 @@ from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Size, geometry_for
 from pipeprep.model.schema import PLACE
 from pipeprep.store.as_source import StoreRows
-from pipeprep.store.payloads import damaged_payloads, read_payloads, runs_of
+from pipeprep.store.payloads import damaged_payloads, read_rows, runs_of
 from pipeprep.system.executor import Threads, core_count, map_in_order
 
 _DAMAGED = "is damaged in the source store"
+_MOST_BYTES_WAITING = 500_000_000
+
+
+class _Task(NamedTuple):
+    rows: Array
+    payloads: list[list[bytes] | None]  # of each row in the source; None if it is damaged
+    size: int  # of their values, in bytes
 
 
 def with_source(donors: list[Donor], source: StoreRows, places: Array, ids: Array) -> list[Donor]:
@@ -57,14 +66,25 @@ def refitted_batches(
     sizes = pixels * sum(field.pixel_bytes for field in source.contents.schema)
     count = core_count(job.settings.jobs)
 
-    def work(run: Array) -> Results:
+    stored = read_rows(source.stored.parts.__getitem__, source.contents.index[places[rows]])
+    tasks = (
+        _Task(rows[run], list(islice(stored, len(run))), int(sizes[run].sum()))
+        for run in runs_of(sizes)
+    )
+    ahead = 2 * count + 2
+
+    def work(task: _Task) -> Results:
         # The payloads, their values, and what is made of them.
-        with PIXEL_MEMORY.reserve(3 * int(sizes[run].sum())):
-            return _batch(job, source, places, requests, needs, rows[run])
+        with PIXEL_MEMORY.reserve(3 * task.size):
+            return _batch(job, source, places, requests, needs, task)
+
+    def weight_of(task: _Task) -> int:
+        return 1 + task.size * ahead // _MOST_BYTES_WAITING
 
     with (
         job.progress.bar("resizing", len(rows)) as advance,
-        closing(map_in_order(work, runs_of(sizes), Threads(count), 2 * count + 2)) as done,
+        closing(stored),
+        closing(map_in_order(work, tasks, Threads(count), ahead, weight_of)) as done,
     ):
         for batch in done:
             yield batch
@@ -77,17 +97,17 @@ def _batch(
     places: Array,
     requests: Sequence[Request],
     needs: Array,
-    rows: Array,
+    task: _Task,
 ) -> Results:
+    rows, stored, _ = task
     index = source.contents.index[places[rows]]
-    fields = [read_payloads(source.stored.parts.__getitem__, entries) for entries in index.T]
     made = []
     for number, request in enumerate(requests):
         signatures = SignatureCollector() if request.signatures else None
         entries, kept, payloads, faults = index.copy(), [], [], {}
         for position in np.flatnonzero(needs[rows, number]).tolist():
             try:
-                own = [field[position] for field in fields]
+                own = stored[position]
                 payloads += _row(job, source, request, own, entries[position], signatures)
                 kept.append(position)
             except BadImage as error:
@@ -103,13 +123,12 @@ def _row(
     job: Job,
     source: StoreRows,
     request: Request,
-    payloads: list[bytes | None],
+    intact: list[bytes] | None,
     entries: Array,
     signatures: SignatureCollector | None,
 ) -> list[bytes]:
     """The row's new payloads. Its index entries are brought up to date."""
-    intact = [payload for payload in payloads if payload is not None]
-    if not request.steps or len(intact) < len(payloads):
+    if not request.steps or intact is None:
         raise BadImage(_DAMAGED)
     size = entries[["height", "width"]][0].tolist()
     try:

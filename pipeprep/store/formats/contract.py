@@ -24,6 +24,13 @@ from pipeprep.system.progress import Advance
 
 # The part number of a payload that is in the output already, for a format that updates in place.
 IN_PLACE = 2**32 - 1
+# A part's number may have that of a sub-folder in its bits from this one up.
+FOLDER_BIT = 26
+
+
+def part_name(number: int) -> str:
+    """Its path within the folder of parts."""
+    return f"in{number >> FOLDER_BIT}/{number}" if number >> FOLDER_BIT else str(number)
 
 
 class Layout(ABC):

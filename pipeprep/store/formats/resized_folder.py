@@ -20,6 +20,7 @@ from pipeprep.files.names import to_system
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizedFile, ResizeRecord
 from pipeprep.files.scan import list_images
 from pipeprep.imaging.codecs import SUFFIXES
+from pipeprep.model import limits
 from pipeprep.model.arrays import Array, text_array, texts
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.labels import Labels
@@ -28,15 +29,18 @@ from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
 from pipeprep.model.sealed import NewerFormat, well_formed
 from pipeprep.model.wording import listed
 from pipeprep.store.contents import Contents
-from pipeprep.store.formats.contract import IN_PLACE, Format, Layout, Stored
-from pipeprep.store.formats.ownership import WORKSPACE, content_of, refuse_users_files, survey
+from pipeprep.store.formats.contract import FOLDER_BIT, IN_PLACE, Format, Layout, Stored, part_name
+from pipeprep.store.formats.ownership import WORKSPACE, refuse_users_files, survey
 from pipeprep.system import disk
 from pipeprep.system.permissions import copy_permissions, permissions_kept
 from pipeprep.system.progress import Advance
+from pipeprep.system.read_ahead import read_ahead
 
 # Two files in the workspace. The first says which part becomes which file. Once the second is there
 # too, the commit counts as made, and `recover` will finish it.
 _MOVES, _NEW_RECORD = "moves.json", "record.json"
+# A disk creates one file at a time in each folder, however many threads ask.
+_PART_FOLDERS = 16
 
 
 class _PartPerPayload(Layout):
@@ -47,7 +51,8 @@ class _PartPerPayload(Layout):
 
     def parts(self, rows: Array, written: int) -> Array:
         numbers = written * self._fields + np.arange(len(rows) * self._fields)
-        return numbers.reshape(-1, self._fields)
+        folders = 1 + numbers % _PART_FOLDERS
+        return (numbers + (folders << FOLDER_BIT)).reshape(-1, self._fields)
 
 
 class ResizedFolder(Format):
@@ -95,7 +100,7 @@ class ResizedFolder(Format):
         workspace = self.workspace(path)
         folder = parts.relative_to(workspace).as_posix()
         moves = {
-            name: f"{folder}/{part}"
+            name: f"{folder}/{part_name(part)}"
             for name, part in zip(names, entries["part"].tolist(), strict=True)
             if part != IN_PLACE
         }
@@ -173,8 +178,9 @@ class ResizedFolder(Format):
     def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
         index = stored.contents.index
         found = np.zeros(index.size, np.uint64)
-        for number, file in enumerate(self.files(stored.path, stored.contents)):
-            found[number] = xxh3_64_intdigest(content_of(file) or b"")
+        files = zip(self.files(stored.path, stored.contents), index["length"].flat, strict=True)
+        for number, checksum in enumerate(read_ahead(_checksum_of, files, lambda one: int(one[1]))):
+            found[number] = checksum
             if advance and not number % index.shape[1]:
                 advance(1)
         mask: Array = found.reshape(index.shape) != index["checksum"]
@@ -195,6 +201,15 @@ class ResizedFolder(Format):
         present = list_images(Folder(str(stored.path))).names
         others = sorted(set(present).difference(_names(stored.contents)))
         return [Fault(name, "was not written by resize") for name in others]
+
+
+def _checksum_of(path_and_length: tuple[str, int]) -> int:
+    """0 for a file that cannot be read, or has another length."""
+    path, length = path_and_length
+    try:
+        return xxh3_64_intdigest(Folder.read_path(path, min(int(length), limits.ROW_BYTES), None))
+    except OSError:
+        return 0
 
 
 def _endings(schema: Schema, recipe: Recipe) -> list[str]:

@@ -1,0 +1,45 @@
+"""A store's files, read at any offset from any thread."""
+
+import os
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+# Without it, as on Windows, threads cannot share a descriptor, and each read opens its file.
+_CAN_SHARE = hasattr(os, "pread")
+
+PartPath = Callable[[int], str | Path]  # the path of a part, from its number
+
+
+class OpenParts:
+    """On a network disk, opening a file takes as long as a read, and may empty its cache."""
+
+    def __init__(self, part_path: PartPath) -> None:
+        self._part_path = part_path
+        self.descriptors: dict[int, int] = {}  # of the parts that are kept open
+        self.close = weakref.finalize(self, _close_all, self.descriptors)
+        self.close.atexit = False  # Threads may read until the very end.
+
+    def keep_open(self, part: int, descriptor: int | None = None) -> None:
+        """`descriptor` is one that the caller has of that part already, and will close."""
+        if _CAN_SHARE:
+            path = self._part_path(part)
+            own = os.open(path, os.O_RDONLY) if descriptor is None else os.dup(descriptor)
+            self.descriptors[part] = own
+
+    def read(self, part: int, offset: int, length: int) -> bytes:
+        """It is shorter if the file ends early. An OSError has the file's name."""
+        try:
+            if (descriptor := self.descriptors.get(part)) is not None:
+                return os.pread(descriptor, length, offset)
+            with open(self._part_path(part), "rb", buffering=0) as file:
+                file.seek(offset)
+                return file.read(length)
+        except OSError as error:
+            error.filename = os.fspath(self._part_path(part))
+            raise
+
+
+def _close_all(descriptors: dict[int, int]) -> None:
+    while descriptors:
+        os.close(descriptors.popitem()[1])
