@@ -31,6 +31,9 @@ class Bench:
     repeats: int
     most_images: int = sys.maxsize
     by_cpu: bool = False
+    slow: Path | None = None  # a folder on a slow disk
+    make_cold: str = ""  # a shell command that empties that disk's cache
+    small_memory: str = ""  # words that run a command in 800 MB
 
     @property
     def out(self) -> Path:

@@ -18,6 +18,26 @@ def ours(adapter, **options):
     return our_adapter(adapter)(path, BATCH, shuffle=True, **options)
 
 
+def joined():
+    import pipeprep
+
+    stores = map(pipeprep.open, (path, path.with_stem(f"{path.stem}_2")))
+    return our_adapter("Loader")(pipeprep.concat(stores), BATCH, shuffle=True)
+
+
+class WholeStore:
+    """An epoch of one batch, which a method of a view reads."""
+
+    def __init__(self, method):
+        import pipeprep
+
+        self.store, self.method = pipeprep.open(path), method
+
+    def __iter__(self):
+        getattr(self.store.subset(slice(None)), self.method)()
+        yield self.store, None
+
+
 def our_dataset():
     from pipeprep.reader.torch import Dataset
 
@@ -27,7 +47,13 @@ def our_dataset():
 def ffcv(encoding):
     from with_ffcv import ffcv_loader
 
-    return ffcv_loader(path, encoding, BATCH, threads)
+    loader = ffcv_loader(path, encoding, BATCH, threads)
+    # It compiles its pipeline at the first batch, which is not to count against its first epoch.
+    loader.indices, every_row = loader.indices[:BATCH], loader.indices
+    loader.traversal_order.indices = loader.indices
+    list(loader)
+    loader.indices = loader.traversal_order.indices = every_row
+    return loader
 
 
 def tf_data():
@@ -59,6 +85,10 @@ def tf_data():
 READERS = {
     "Loader": lambda: ours("Loader"),
     "Loader-ram": lambda: ours("Loader", cache="ram"),
+    "Loader-rank": lambda: ours("Loader", rank=0, world_size=2),
+    "Loader-joined": joined,
+    "load": lambda: WholeStore("load"),
+    "stats": lambda: WholeStore("stats"),
     "Dataset": our_dataset,
     "Batches": lambda: ours("Batches"),
     "tf_dataset": lambda: ours("tf_dataset"),

@@ -1,0 +1,198 @@
+"""Every job and reader from a cold, slow disk, each beside the limit that the disk sets."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pipeprep
+from benchmarks import corpora
+from benchmarks.harness import Bench, Command, run, table
+from benchmarks.reading import photo_store
+
+_COUNT, _WRITTEN = 3000, 1500
+# Each reader's environment, its name in read.py, and the store that it reads.
+_READERS = {
+    "Loader": ("dev", "Loader", "{}.h5"),
+    "FFCV": ("ffcv", "ffcv-{}", "raw.npy"),
+    "Loader, TFRecords": ("dev", "Loader", "{}.tfrec"),
+    'Loader, cache="ram"': ("dev", "Loader-ram", "{}.h5"),
+    "Loader, masks": ("dev", "Loader", "{}_masks.h5"),
+    "Loader, two stores joined": ("dev", "Loader-joined", "{}.h5"),
+    "Loader, one rank of two": ("dev", "Loader-rank", "{}.h5"),
+    "Batches": ("dev", "Batches", "{}.h5"),
+    "tf_dataset": ("dev", "tf_dataset", "{}.h5"),
+    "Dataset in a DataLoader": ("dev", "Dataset", "{}.h5"),
+    "load()": ("dev", "load", "{}.h5"),
+    "stats()": ("dev", "stats", "{}.h5"),
+}
+_ENCODINGS = ("raw", "jpeg")
+
+
+class _Disk:
+    """The slow folder, and a local twin of everything in it."""
+
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self.slow, self.local = bench, bench.slow, bench.work / "twin"
+        self.local.mkdir(exist_ok=True)
+
+    def add(self, name: str, source: Path) -> None:
+        """Copies are kept for later runs."""
+        for target in (self.local / name, self.slow / name):
+            if not target.exists():
+                staged = target.with_name("partial")
+                shutil.rmtree(staged, ignore_errors=True)
+                (shutil.copytree if source.is_dir() else shutil.copy)(source, staged)
+                staged.rename(target)
+
+    def make_cold(self) -> None:
+        subprocess.run(self.bench.make_cold, shell=True, check=True)
+        shutil.rmtree(os.environ["PIPEPREP_CACHE"], ignore_errors=True)
+
+    def link_rate(self) -> float:
+        """Bytes a second."""
+        self.make_cold()
+        command = self.bench.script("dev", "disk_limits.py", "read", self.slow / "raw.h5")
+        return (self.local / "raw.h5").stat().st_size / run(command).figures["seconds"]
+
+    def seconds(self, command: Command, root: Path, old_output: str = "") -> float:
+        """The best turn of a command, in which {} stands for the slow folder or its twin."""
+        turns = []
+        for _ in range(self.bench.repeats):
+            self.bench.scratch()
+            shutil.rmtree(root / "out", ignore_errors=True)
+            (root / "out").mkdir()
+            if old_output:
+                shutil.copy(self.local / old_output, self.bench.out / "s.h5")
+            self.make_cold()
+            if root == self.local:  # Its cache may have been emptied too.
+                _read_all(root / word[3:] for word in map(str, command) if word.startswith("{}/"))
+            turns.append(run([str(word).replace("{}", str(root)) for word in command]).seconds)
+        return min(turns)
+
+
+def _read_all(paths) -> None:
+    for path in paths:
+        for file in path.rglob("*") if path.is_dir() else [path, path.parent]:
+            if file.is_file():
+                file.read_bytes()
+
+
+def jobs(bench: Bench) -> str:
+    disk = _stocked(bench)
+    link, out = disk.link_rate(), bench.out
+
+    def pack(source: str, *options: object, store: object = out / "s.h5") -> Command:
+        return bench.pipeprep("pack", source, store, "--size", 256, *options)
+
+    few = bench.corpus("derm", _WRITTEN)
+    on_link = (disk.local / "written.h5").stat().st_size / link
+    creating = bench.script("dev", "disk_limits.py", "create", "{}/out", bench.capped(_WRITTEN))
+    script = bench.script("peers", "write.py", "opencv-tuned", "{}/derm", out / "s", 256, "raw", 32)
+    # Each command, and what else limits it besides its own time on a local disk.
+    commands = {
+        "pack": (pack("{}/derm"), 0),
+        "the tuned script, on 32 threads": (script, 0),
+        "pack, with masks": (pack("{}/lesion_masks", "--mask-suffix", "_mask"), 0),
+        "pack, from a zip": (pack("{}/derm.zip/" + bench.corpus("derm", _COUNT).name), 0),
+        "pack, from 1,000 class folders": (pack("{}/classes"), 0),
+        "an update that adds half": (pack("{}/derm"), 0),
+        "pack onto it": (pack(str(few), store="{}/out/s.h5"), on_link),
+        "pack onto it, as 5 folds of TFRecords": (
+            pack(str(few), "--folds", 5, "--duplicates", "exact", store="{}/out/s.tfrec"),
+            0,
+        ),
+        "verify": (bench.pipeprep("verify", "{}/written.h5"), on_link),
+        "info": (bench.pipeprep("info", "{}/written.h5"), on_link),
+        "resize onto it": (
+            bench.pipeprep("resize", few, "{}/out/small", "--size", 256),
+            disk.seconds(creating, disk.slow),
+        ),
+        "verify of a resized folder": (bench.pipeprep("verify", "{}/resized"), 0),
+    }
+    rows = []
+    for name, (command, other_limit) in commands.items():
+        old = "written.h5" if "update" in name else ""
+        local, cold = (disk.seconds(command, root, old) for root in (disk.local, disk.slow))
+        limit = max(local, other_limit)
+        rows.append([name, f"{cold:.2f}", f"{local:.2f}", f"{limit:.2f}", f"{cold / limit:.2f}x"])
+    header = ["seconds", "cold", "local", "limit", "cold / limit"]
+    return f"The link carries {link / 1e6:.0f} MB/s.\n\n" + table(header, rows)
+
+
+def reading(bench: Bench) -> str:
+    disk = _stocked(bench)
+    link, rows = disk.link_rate(), []
+    for name, (environment, reader, store) in _READERS.items():
+        if not bench.python(environment):
+            continue
+        cells = []
+        for encoding in _ENCODINGS:
+            path = disk.slow / store.format(encoding)
+            command = bench.script(
+                environment, "read.py", reader.format(encoding), path, bench.threads
+            )
+            turns = []
+            for _ in range(bench.repeats):
+                disk.make_cold()
+                turns.append(run(command).figures)
+            sized = disk.local / (f"{encoding}.h5" if name == "FFCV" else path.name)
+            cells += _shares(turns, link / _row_bytes(sized))
+        rows.append([name, *cells])
+    if bench.small_memory:
+        disk.make_cold()
+        command = bench.script("dev", "read.py", "Loader", disk.slow / "large.h5", bench.threads)
+        figures = run([*shlex.split(bench.small_memory), *command]).figures
+        rate = link / _row_bytes(disk.local / "large.h5")
+        name = "Loader, a store larger than memory, {} epoch"
+        for epoch, key in (("first", "first"), ("later", "best")):
+            rows.append([name.format(epoch), f"{figures[key]:,.0f}", f"{figures[key] / rate:.0%}"])
+    header = ["first epoch, images/s", "raw", "of its limit", "JPEG", "of its limit"]
+    return f"The link carries {link / 1e6:.0f} MB/s.\n\n" + table(header, rows)
+
+
+def _shares(turns: list[dict[str, float]], link_rate: float) -> list[str]:
+    """The limit is the slower of the link and the reader's own rate from memory."""
+    best = max(turns, key=lambda turn: turn["first"])
+    return [f"{best['first']:,.0f}", f"{best['first'] / min(link_rate, best['best']):.0%}"]
+
+
+def _row_bytes(path: Path) -> float:
+    with pipeprep.open(path) as store:
+        return store.stored.size / len(store)
+
+
+def _stocked(bench: Bench) -> _Disk:
+    disk, out = _Disk(bench), bench.scratch()
+    if (disk.slow / "stocked").exists():
+        return disk
+    derm, few = bench.corpus("derm", _COUNT), bench.corpus("derm", _WRITTEN)
+    masked = bench.corpus("lesion_masks", _WRITTEN)
+    for number, file in enumerate(sorted(derm.iterdir())):
+        (folder := out / "classes" / f"kind{number % 1000}").mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
+    options = {"size": 256, "quiet": True}
+    pipeprep.pack(few, out / "written.h5", **options)
+    pipeprep.resize(few, out / "resized", **options)
+    made = {"derm": derm, "lesion_masks": masked, "derm.zip": corpora.zipped(derm).parent}
+    made |= {name: out / name for name in ("classes", "written.h5", "resized")}
+    for encoding in _ENCODINGS:
+        for name in (f"{encoding}.h5", f"{encoding}.tfrec"):
+            made[name] = photo_store(bench, name, 256)
+        made[f"{encoding}_2.h5"] = made[f"{encoding}.h5"]
+        path = made[f"{encoding}_masks.h5"] = out / f"{encoding}_masks.h5"
+        pipeprep.pack(masked, path, encoding=encoding, mask_suffix="_mask", **options)
+    made["raw.npy"] = photo_store(bench, "raw.npy", 256)
+    for encoding in _ENCODINGS if bench.python("ffcv") else ():  # Reading once converts it.
+        run(bench.script("ffcv", "read.py", f"ffcv-{encoding}", made["raw.npy"], bench.threads))
+        made[f"raw.{encoding}.beton"] = made["raw.npy"].with_suffix(f".{encoding}.beton")
+    if bench.small_memory:
+        made["large.h5"] = out / "large.h5"
+        pipeprep.pack(bench.corpus("derm", 12_000), made["large.h5"], **options)
+    for name, source in made.items():
+        disk.add(name, source)
+    time.sleep(2)  # Files that have only just changed are not taken at their word.
+    (disk.slow / "stocked").touch()
+    return disk
