@@ -81,9 +81,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
         **options: Unpack[DataLoaderOptions],
     ) -> None:
         shuffle = False if shuffle is None else shuffle  # as a DataLoader takes it
-        feed = Feed(
-            store, batch_size, shuffle, seed, drop_last, normalize, **feed_options(options, seed)
-        )
+        feed = Feed(store, batch_size, shuffle, seed, drop_last, normalize, **feed_options(options))
         generator = options.get("generator") or torch.default_generator
         feed.draw_seed(
             lambda: int(torch.randint(2**62, (), generator=generator, device=generator.device))

@@ -6,6 +6,7 @@ from typing import Any, cast
 from pipeprep.model.errors import UsageError
 from pipeprep.reader.arguments import check_flag, check_whole
 from pipeprep.reader.feed import FeedOptions
+from pipeprep.reader.prefetch import default_threads
 from pipeprep.reader.torch_ops import torch
 
 
@@ -13,9 +14,9 @@ class DataLoaderOptions(FeedOptions, total=False):
     """`FeedOptions`, and the keywords of a DataLoader.
 
     Arguments:
-        num_workers: Another name for `threads`.
+        num_workers: The most threads that run `each`. It has no other effect.
         pin_memory: True pins batches that stay on the CPU. False sends unpinned ones to a GPU.
-        generator: Where the seed is drawn from.
+        generator: Where the seed is drawn from, if none is given.
         collate_fn: A function of a batch's finished samples, whose result is the batch.
     """
 
@@ -38,25 +39,18 @@ class DataLoaderOptions(FeedOptions, total=False):
 _STOCK = DataLoaderOptions.__annotations__.keys() - FeedOptions.__annotations__.keys()
 
 
-def feed_options(options: DataLoaderOptions, seed: int | None) -> FeedOptions:
+def feed_options(options: DataLoaderOptions) -> FeedOptions:
     """Check the DataLoader's keywords, and give the others."""
     others = {name: value for name, value in options.items() if name not in _STOCK}
     if (workers := options.get("num_workers")) is not None:
-        if others.get("threads") not in (None, workers):
-            raise UsageError("num_workers is another name for threads; give one of them")
-        others["threads"] = check_whole("num_workers", workers, 0)
+        workers = check_whole("num_workers", workers, 0)
+        # A count that was chosen for processes says nothing of the threads that reading needs.
+        if options.get("each") is not None and options.get("threads") is None:
+            others["threads"] = min(workers, default_threads())
     check_flag("pin_memory", options.get("pin_memory"))
-    if (generator := options.get("generator")) is not None:
-        if not isinstance(generator, torch.Generator):
-            raise UsageError(f"generator is a torch.Generator, not {generator!r}")
-        if seed is not None:
-            raise UsageError("seed and generator each decide the order; give one of them")
+    generator = options.get("generator")
+    if generator is not None and not isinstance(generator, torch.Generator):
+        raise UsageError(f"generator is a torch.Generator, not {generator!r}")
     if (collate := options.get("collate_fn")) is not None and not callable(collate):
         raise UsageError(f"collate_fn is one function, not {collate!r}")
-    functions = options.get("each"), options.get("transform"), collate
-    if options.get("worker_init_fn") and any(one is not None for one in functions):
-        raise UsageError(
-            "worker_init_fn cannot set up your functions, as a Loader starts no worker processes",
-            advice="Leave it out, and set them up before the loop. each= gets a seeded rng.",
-        )
     return cast(FeedOptions, others)

@@ -41,15 +41,31 @@ def test_every_default_of_a_dataloader_is_taken(numbered):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_num_workers_is_the_number_of_threads(numbered, workers):
+def test_num_workers_limits_the_threads_that_run_each(numbered, workers):
     threads = set()
 
     def each(image, rng):
         threads.add(threading.current_thread())
         return image
 
-    list(Loader(numbered, 4, each=each, num_workers=workers))
+    list(Loader(numbered, 4, each=each, num_workers=workers, worker_init_fn=pytest.fail))
     assert len(threads) == 1 and (threading.current_thread() in threads) == (workers == 0)
+
+
+def test_num_workers_neither_stops_reading_ahead_nor_floods_the_machine(dataset):
+    store = packed("images", size=8, encoding="jpeg")
+
+    def threads(**options):
+        return Loader(store, 4, **options).sampler.batches.feed.threads
+
+    assert threads(num_workers=0) == threads(num_workers=32) == threads() > 0
+    assert threads(num_workers=32, each=lambda image, rng: image) == threads()
+    assert threads(num_workers=2, threads=3, each=lambda image, rng: image) == 3
+
+
+def test_a_seed_goes_before_a_generator(numbered):
+    both = Loader(numbered, 7, generator=torch.Generator().manual_seed(5), **SHUFFLED)
+    assert_same(both, Loader(numbered, 7, **SHUFFLED))
 
 
 def test_a_generator_decides_the_order(numbered):
@@ -78,12 +94,9 @@ def test_collate_fn_comes_after_augmentation(numbered):
     "wrong",
     [
         {"num_workers": -1},
-        {"num_workers": 2, "threads": 3},
         {"pin_memory": "yes"},
         {"generator": 3},
-        {"generator": torch.Generator(), "seed": 0},
         {"collate_fn": "stack"},
-        {"worker_init_fn": print, "each": lambda image, rng: image},
         {"sampler": torch.utils.data.SequentialSampler(range(9))},
         {"batch_sampler": [[1, 2]]},
     ],
