@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, Any, cast
 
@@ -101,18 +101,32 @@ def _limit_s() -> int:
     return int(given)
 
 
+def _past_limit() -> BadImage:
+    return BadImage(
+        f"the decoder did not finish in {_limit_s()} s; damaged? "
+        f"To wait longer, set {_LIMIT_VARIABLE}"
+    )
+
+
 # By process id, since a fork must not use its parent's children.
 _started = defaultdict[int, set[_Child]](set)
 _idle = defaultdict[tuple[int, str], list[_Child]](list)
+# A job may open one file for its depth, for its size and for each output, but waits only once.
+_too_slow: set[int] = set()
 
 
 class Isolated:
-    """`create(*arguments)`, in a child. Only objects of one `user_code` ever share a child."""
+    """`create(files, *arguments)`, in a child. Only objects of one `user_code` share a child."""
 
-    def __init__(self, create: Callable[..., Any], *arguments: object, user_code: str = "") -> None:
+    def __init__(
+        self, create: Callable[..., Any], files: Sequence[bytes], *arguments: object, user_code: str
+    ) -> None:
         self._child: _Child | None = None
-        self._creation, self._user_code = (create, arguments), user_code
-        self._too_slow = ""  # the fault, so that no other size of the image waits again
+        self._files, self._user_code = files, user_code
+        self._creation = create, (files, *arguments)
+
+    def _attempt(self) -> int:
+        return hash((self._user_code, _limit_s(), *self._files))
 
     def call(self, method: str, *arguments: object) -> Any:
         """A file is blamed only if it ends a new child too: the first may have had other cause."""
@@ -128,8 +142,8 @@ class Isolated:
             raise BadImage(f"it crashes the decoder (status {ended.args[0]}); damaged?") from None
 
     def _call(self, method: str, arguments: tuple[object, ...], fresh: bool) -> Any:
-        if self._too_slow:
-            raise BadImage(self._too_slow)
+        if _too_slow and self._attempt() in _too_slow:
+            raise _past_limit()
         if self._child is None:
             child = None if fresh else _borrowed(self._user_code)
             self._child = child or _Child(self._user_code)
@@ -152,11 +166,8 @@ class Isolated:
                 raise DataError("the job has ended") from None
             if time.monotonic() - began < child.limit_s:
                 raise _Ended(status) from None
-            self._too_slow = (
-                f"the decoder did not finish in {child.limit_s} s; damaged? "
-                f"To wait longer, set {_LIMIT_VARIABLE}"
-            )
-            raise BadImage(self._too_slow) from None
+            _too_slow.add(self._attempt())
+            raise _past_limit() from None
         self._child = child
         if error is not None:
             try:

@@ -48,6 +48,15 @@ def test_the_limit_is_for_each_file_and_names_those_past_it(monkeypatch):
     assert all("did not finish in 1 s" in fault.cause for fault in report.skipped)
 
 
+def test_a_stuck_first_file_is_waited_for_once(monkeypatch):
+    monkeypatch.setenv("PIPEPREP_DECODE_SECONDS", "1")
+    put("in/a.bin", "spin")
+    put("in/b.bin", "fine")
+    assert cli("pack", "in", "s.h5", "--skip-bad", *DECODE).returncode == 0
+    assert Path("tried").read_text().split().count("spin") == 1
+    assert [fault.name for fault in pipeprep.info("s.h5").skipped] == ["a"]
+
+
 def test_a_limit_that_is_no_number_is_refused(monkeypatch):
     monkeypatch.setenv("PIPEPREP_DECODE_SECONDS", "1h")
     put("in/a.bin", "fine")
