@@ -132,7 +132,7 @@ class _Plane(Source):
     def _reduced(self, decoded: pixels.Pixels) -> pixels.Pixels:
         if pixels.depth_of(decoded) > 2:
             decoded = pixels.as_array(decoded)
-            if not has_one_tint(decoded):
+            if not has_one_tint(decoded, self._picture.kind == "JPEG"):
                 raise BadImage(
                     "it has several colours, and --channels keeps one value a pixel; leave out "
                     "--channels to pack each file in colour, or make it grey with --decode"

@@ -1,7 +1,7 @@
 """Telling one stain, saved in its display colour, from a picture in colour.
 
 Each pixel of a stain is a darker or lighter shade of one *tint*, so one channel holds all of it.
-The test is on the means of small patches, because JPEG blurs colour more than brightness.
+The test is on the means of patches, because lossy codings blur colour more than brightness.
 """
 
 import numpy as np
@@ -15,9 +15,11 @@ _PURE, _CLIPPING = 0.25, 0.12
 _STRAY_SHARE = 0.08  # of the patches, for lettering and sharp edges
 
 
-def has_one_tint(colors: Array) -> bool:
+def has_one_tint(colors: Array, is_jpeg: bool) -> bool:
     """`colors` is (H, W, 3 or more)."""
-    patches, white = _patch_means(colors)
+    # Larger patches would hide fine colours, so only JPEG gets one as large as its block.
+    side = max(2, min(8, min(colors.shape[:2]) // (2 if is_jpeg else 128)))
+    patches, white = _patch_means(colors, side)
     tint = patches.sum(axis=0)
     if not tint.any():
         return True
@@ -29,10 +31,9 @@ def has_one_tint(colors: Array) -> bool:
     return bool((distances > _NOISE * white).mean() <= _STRAY_SHARE)
 
 
-def _patch_means(colors: Array) -> tuple[Array, float]:
+def _patch_means(colors: Array, side: int) -> tuple[Array, float]:
     """(N, 3) colours, and the value of white. 16-bit files seldom use their whole range."""
-    shorter = min(colors.shape[:2])
-    step, side = max(2, shorter // _PATCHES_A_SIDE), min(max(2, shorter // 24), 8)
+    step = max(side, min(colors.shape[:2]) // _PATCHES_A_SIDE)
     rows, columns = (
         np.minimum(np.arange(0, length, step)[:, None] + np.arange(side), length - 1).ravel()
         for length in colors.shape[:2]

@@ -59,7 +59,8 @@ def test_channels_travel_through_resize(planes):
 def test_files_of_several_colours_stop():
     colors = np.asarray(noise(40, 40, 0))
     put("in/a_left.png", noise(40, 40, 1).convert("L"))
-    for values in (colors, colors * np.uint8([1, 1, 0]), colors * np.uint16(16)):
+    two_stains = np.random.default_rng(0).integers(0, [256, 256, 1], (256, 256, 3), np.uint8)
+    for values in (colors, colors * np.uint8([1, 1, 0]), colors * np.uint16(16), two_stains):
         put("in/a_right.png", imagecodecs.png_encode(values))
         for run, output in ((pipeprep.pack, "s.h5"), (pipeprep.resize, "small")):
             with pytest.raises(pipeprep.DataError, match="right: it has several colours"):
@@ -75,6 +76,15 @@ def test_a_stain_may_have_any_one_tint_and_a_scale_bar(tint):
     put("in/a_lossy.jpg", encoded(Image.fromarray(colors), quality=85))
     image = packed("in", channels="exact,lossy")[0]
     assert np.array_equal(image[..., 0], stain) and psnr(image[..., 1], stain) > 28
+
+
+@pytest.mark.parametrize("side", [32, 64])
+@pytest.mark.parametrize("tint", [(1, 0, 0), (0, 1, 0), (1, 1, 0)])
+def test_dense_dots_in_a_small_jpeg_are_one_stain(side, tint):
+    dots = np.random.default_rng(0).random((side, side, 1)) < 0.3
+    put("in/a_dots.jpg", encoded(Image.fromarray(dots * np.uint8(tint) * 255), quality=90))
+    expected = np.asarray(Image.open("in/a_dots.jpg")).max(axis=2)
+    np.testing.assert_allclose(packed("in", channels="dots")[0][..., 0], expected, atol=2)
 
 
 def test_real_photos_are_not_stains(real):
