@@ -48,17 +48,21 @@ def is_opaque(pixels: Pixels) -> bool:
     return bool(pixels[..., -1].min() == full_scale(pixels.dtype))
 
 
-def is_hazy(pixels: Pixels, in_parts: bool = False) -> bool:
-    """Whether the alpha varies, and is nowhere clear or opaque, as infrared would be.
-
-    `in_parts` allows for glare, and for a border without data.
-    """
+def may_be_infrared(pixels: Pixels, on_map: bool = False) -> bool:
+    """Whether the alpha could be a measurement. Transparency is an outline, or a smooth fade."""
     alpha = as_array(pixels.getchannel("A") if isinstance(pixels, Image.Image) else pixels)[..., -1]
     opaque = np.count_nonzero(alpha > 0.98 * full_scale(alpha.dtype))
     between = np.count_nonzero(alpha) - opaque
-    if in_parts:
-        return bool(between > 3 * opaque and between > alpha.size / 10)
-    return bool(between == alpha.size and np.ptp(alpha))
+    if between <= 3 * opaque or between <= alpha.size / 10:  # This allows for glare and a border.
+        return False
+    return bool(on_map or (between == alpha.size and np.ptp(alpha)) or _has_texture(alpha))
+
+
+def _has_texture(plane: Array) -> bool:
+    """Whether a line across it turns from rising to falling, or back, more often than a fade."""
+    slopes = np.sign(np.diff(plane[:: 1 + len(plane) // 16].astype(float)))
+    turns = [np.count_nonzero(np.diff(line[line != 0])) for line in slopes]
+    return bool(np.mean(turns) > 3)
 
 
 def on_white(pixels: Pixels) -> Pixels:

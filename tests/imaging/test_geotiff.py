@@ -102,6 +102,7 @@ def test_infrared_that_is_marked_as_alpha_stops():
     with_border[:20], with_border[-1] = 0, 255
     for data in (
         with_fourth(INFRARED),
+        with_fourth(with_border),
         with_fourth(with_border, extratags=ON_MAP),
         with_fourth(INFRARED * np.uint16(16), extratags=ON_MAP),
     ):

@@ -17,7 +17,14 @@ from pipeprep.imaging.decoders.raster import Raster
 from pipeprep.imaging.decoders.tiff_bands import GDAL_NODATA, TiffBands
 from pipeprep.imaging.decoders.tiff_description import bands_last, declared_channels
 from pipeprep.imaging.extras import require_extra
-from pipeprep.imaging.pixels import Pixels, as_array, is_hazy, is_opaque, to_dtype, unpremultiplied
+from pipeprep.imaging.pixels import (
+    Pixels,
+    as_array,
+    is_opaque,
+    may_be_infrared,
+    to_dtype,
+    unpremultiplied,
+)
 from pipeprep.imaging.values import Values, beyond_0_to_1, no_agreed_range, too_many
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions
@@ -186,8 +193,8 @@ class Tiff(Raster):
 
     def doubts_alpha(self, pixels: Pixels) -> bool:
         """GDAL and tifffile mark any fourth band as alpha, unless they are told otherwise."""
-        is_map = any(tag in self.tags for tag in _PLACE_ON_MAP)
-        return self._unmarked_alpha or is_hazy(pixels, in_parts=is_map)
+        on_map = any(tag in self.tags for tag in _PLACE_ON_MAP)
+        return self._unmarked_alpha or may_be_infrared(pixels, on_map)
 
     def fault(self, error: Exception) -> BadImage:
         if self.compression not in _USUAL_COMPRESSIONS:

@@ -5,7 +5,7 @@ from PIL import Image
 
 from pipeprep.imaging import bit_depth
 from pipeprep.imaging.decoders.picture import Picture
-from pipeprep.imaging.pixels import Pixels, has_alpha, is_hazy
+from pipeprep.imaging.pixels import Pixels, has_alpha, may_be_infrared
 from pipeprep.imaging.user_decoder import UserDecoder
 from pipeprep.imaging.values import Values, too_many
 from pipeprep.imaging.wanted import Wanted
@@ -53,7 +53,7 @@ class UserPicture(Picture):
         return super().working_bytes(eighths) + 3 * self._numbers.nbytes
 
     def doubts_alpha(self, pixels: Pixels) -> bool:
-        return is_hazy(pixels)
+        return may_be_infrared(pixels)
 
     def load_values(self) -> Values:
         return Values(self._numbers, alpha=has_alpha(self._numbers))
