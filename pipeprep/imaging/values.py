@@ -148,6 +148,7 @@ class Values:
 
 
 WINDOW_ADVICE = "give --window CENTER:WIDTH or --window minmax"
+MISSED_VALUES = f"its own window or table leaves it nearly blank; {WINDOW_ADVICE}"
 
 
 def beyond_0_to_1(least: float, most: float) -> BadImage:

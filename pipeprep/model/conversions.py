@@ -1,5 +1,7 @@
 """What was done to a source to show it as a viewer would: one bit each, stored per row."""
 
+import zlib
+
 import numpy as np
 
 from pipeprep.model.arrays import Array
@@ -20,6 +22,10 @@ WINDOWED = 2048
 BY_LIBHEIF = 4096
 BY_LIBAVIF = 8192
 BY_TIFFFILE = 16384
+# A slice that its DICOM window leaves nearly blank is sound if the window suits others of its
+# series. So the bits from `SERIES_SHIFT` on hold a digest of the series and the window.
+NEARLY_BLANK = 32768
+SERIES_SHIFT = 16
 
 _WORDS = {
     ORIENTED: "turned upright by EXIF",
@@ -34,6 +40,7 @@ _WORDS = {
     PROFILE_IGNORED: "unusable colour profile ignored",
     DICOM: "DICOM as a viewer shows it",
     WINDOWED: "through --window",
+    NEARLY_BLANK: "nearly blank in its series' window",
 }
 
 
@@ -41,6 +48,10 @@ def acceptable(bits: Array, lenient: bool) -> Array:
     """A mask of the rows that a run may reuse. Damaged sources are reused only with --lenient."""
     mask: Array = (bits & DAMAGED == 0) | lenient
     return mask
+
+
+def of_series(description: bytes) -> int:
+    return zlib.crc32(description) >> SERIES_SHIFT << SERIES_SHIFT
 
 
 def union(bits: Array) -> int:
