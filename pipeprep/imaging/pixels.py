@@ -60,8 +60,9 @@ def may_be_infrared(pixels: Pixels, on_map: bool = False) -> bool:
 
 def _has_texture(plane: Array) -> bool:
     """Whether a line across it turns from rising to falling, or back, more often than a fade."""
-    slopes = np.sign(np.diff(plane[:: 1 + len(plane) // 16].astype(float)))
-    turns = [np.count_nonzero(np.diff(line[line != 0])) for line in slopes]
+    lines = plane[:: 1 + len(plane) // 16].astype(float)
+    steps = [np.diff(line[line != 0]) for line in lines]  # An outline's edges do not count.
+    turns = [np.count_nonzero(np.diff(line[line != 0] > 0)) for line in steps]
     return bool(np.mean(turns) > 3)
 
 

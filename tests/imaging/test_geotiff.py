@@ -2,6 +2,7 @@
 
 import io
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -120,9 +121,16 @@ def test_true_transparency_goes_on_white():
     outline = top_of(np.full_like(INFRARED, 255))
     outline[16] = 90
     fading = np.tile(np.arange(0, 192, 4, dtype="uint8"), (32, 1))
-    for alpha, tags in [(outline, ON_MAP), (fading, []), (np.full_like(fading, 128), [])]:
+    watermark = (COLORS[..., 0] > 150) * np.uint8(128)
+    for alpha, tags in [(outline, ON_MAP), (fading, []), (fading * 0 + 128, []), (watermark, [])]:
         expected = 255 - (255 - COLORS) * (alpha[..., None] / 255)
         np.testing.assert_allclose(pixels_of(with_fourth(alpha, extratags=tags)), expected, atol=1)
+
+
+def test_a_decoder_may_give_the_alpha_of_a_png():
+    data = imagecodecs.png_encode(np.dstack([COLORS, INFRARED]))
+    found = pixels_of(data, "a.png", decode=lambda data: imagecodecs.png_decode(data))
+    assert np.array_equal(found, pixels_of(data, "a.png"))
 
 
 @pytest.mark.parametrize("decode", [None, lambda data: tifffile.imread(io.BytesIO(data))])

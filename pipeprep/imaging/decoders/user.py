@@ -53,7 +53,8 @@ class UserPicture(Picture):
         return super().working_bytes(eighths) + 3 * self._numbers.nbytes
 
     def doubts_alpha(self, pixels: Pixels) -> bool:
-        return may_be_infrared(pixels)
+        """A PNG has no fourth band but transparency."""
+        return not self.data.startswith(b"\x89PNG") and may_be_infrared(pixels)
 
     def load_values(self) -> Values:
         return Values(self._numbers, alpha=has_alpha(self._numbers))
