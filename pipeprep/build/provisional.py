@@ -14,7 +14,7 @@ import numpy as np
 
 from pipeprep.build.existing import Existing
 from pipeprep.build.job import Job
-from pipeprep.model.arrays import Array, is_text, locate
+from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import DataError, StoreError, UsageError
 from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.wording import listed, printable
@@ -23,7 +23,7 @@ from pipeprep.store.manifest import COLUMN_PREFIX
 from pipeprep.store.opening import open_whole
 from pipeprep.tables.folds import UNASSIGNED, FoldSpec, draw_folds
 from pipeprep.tables.groups import blank_groups, group_numbers, refuse_ungrouped_patients
-from pipeprep.tables.strata import strata_of
+from pipeprep.tables.strata import refuse_unrepeated_strata, strata_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,12 +120,7 @@ def _spec(job: Job, labels: Labels) -> FoldSpec | None:
         for name in names:
             if blank_groups(labels, name).all():
                 raise DataError(f"{option} {printable(name)}: the column is blank in every row")
-    for name in set(spec.stratify).difference(labels.target.columns if labels.target else ()):
-        if is_text(cells := labels.columns[name]) and len(np.unique(cells)) == len(cells):
-            raise DataError(
-                f"--stratify {printable(name)}: it is text that never repeats",
-                advice="Name a column of classes, or of numbers alone.",
-            )
+    refuse_unrepeated_strata(labels, spec)
     return spec
 
 

@@ -113,10 +113,8 @@ def overview(store: Store, label: str) -> Overview:
     stores, labels = store.all_stored, store.labels
     contents, rows = stores[0].contents, store.pixels.entries(store.rows)
     mean, std = store.stats()
-    folds, groups = (
-        labels.folds,
-        FoldSpec.from_json(contents.folds).groups if contents.folds else (),
-    )
+    folds = labels.folds
+    groups = FoldSpec.from_json(contents.folds).groups if contents.folds else ()
     fold_names, fold_sizes = np.unique([] if folds is None else folds, return_counts=True)
     return Overview(
         path=label,

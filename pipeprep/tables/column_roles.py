@@ -13,9 +13,10 @@ _BOOKKEEPING = re.compile(
     rf"|(cv|k|data|dataset)?(fold|split|partition)(s|{_NUMBERED})?"
     r"|is(train|training|val|valid|validation|test)(image)?"
 )
+_ANYONE = f"({_PERSON}|subject|subj|person|donor|pat|pt)"
 _PATIENT = re.compile(
-    rf"({_PERSON}|subject)(name|code|key|nbr|nr|identifier)|{_PERSON}|pid|patid|mrn"
-    rf"|.*({_PERSON}|{_ORIGIN}|person|subj){_NUMBERED}s?"
+    rf"{_ANYONE}({_NUMBERED}|name|code|key|nbr|nr|identifier|uuid|guid|hash|ref)|id{_ANYONE}"
+    rf"|{_PERSON}|pid|mrn|accession{_NUMBERED}|.*({_PERSON}|{_ORIGIN}|person|subj){_NUMBERED}s?"
 )
 _MOST_KINDS = 7
 
@@ -29,7 +30,7 @@ def holds_patients(name: str, values: list[str]) -> bool:
     if _PATIENT.fullmatch(_squeezed(name)):
         return len(values) > 1
     # A `subject` may also be history, and a `lesion` present or absent.
-    if re.fullmatch(_ORIGIN, _squeezed(name)):
+    if re.fullmatch(f"{_ORIGIN}|subj|patients", _squeezed(name)):
         return len(values) > 2 and all(re.search("[0-9]", value) for value in values)
     return len(values) > _MOST_KINDS and bool(patients_among(values, hold_dicom=False))
 

@@ -5,25 +5,44 @@ Each column is balanced by itself. Their combinations would be too rare to be sp
 
 import numpy as np
 
-from pipeprep.model.arrays import Array, is_text
+from pipeprep.model.arrays import Array, blanks, is_text, texts
+from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels
+from pipeprep.model.wording import printable
 from pipeprep.tables.folds import FoldSpec
 
 _REAL_BINS = 10
 _MOST_COLUMNS = 32
+_NUMERALS = "+-.0123456789"
 
 
 def strata_of(labels: Labels, spec: FoldSpec) -> Array:
     """(N, columns) of integers."""
-    own = labels.target.columns if labels.target else []
-    strata = []
+    target = set(labels.target.columns if labels.target else ())
+    columns, strata = spec.stratify, []
     # The target's cells may be lists, which only the targets take apart.
-    if names_target := set(own) <= set(spec.stratify or own):
-        strata += _of_targets(labels, spec.count)
-    for name in spec.stratify:
-        if not (names_target and name in own):
-            strata += _of_column(labels.columns[name], spec.count)
+    if not columns or target.issubset(columns):
+        strata = _of_targets(labels, spec.count)
+        columns = tuple(name for name in columns if name not in target)
+    for name in columns:
+        strata += _of_column(labels.columns[name], spec.count)
     return np.column_stack(strata or [np.zeros(len(labels), np.int64)])
+
+
+def refuse_unrepeated_strata(labels: Labels, spec: FoldSpec) -> None:
+    """Such text is names, or numbers with a stray word among them, and would balance nothing."""
+    for name in spec.stratify:
+        cells = labels.columns[name]
+        if not is_text(cells) or (labels.target and name in labels.target.columns):
+            continue
+        rows = np.flatnonzero(~blanks(cells))
+        if 4 * len(np.unique(cells[rows])) > 3 * len(rows):
+            written = zip(texts(labels.ids[rows]), texts(cells[rows]), strict=True)
+            raise DataError(
+                f"--stratify {printable(name)}: it is text that hardly repeats",
+                [Fault(row, f"has {cell!r}") for row, cell in written if cell.strip(_NUMERALS)],
+                "Name a column of classes, or of numbers alone.",
+            )
 
 
 def _of_targets(labels: Labels, count: int) -> list[Array]:
@@ -44,8 +63,9 @@ def _of_column(cells: Array, count: int) -> list[Array]:
     classes = np.unique(cells, return_inverse=True)[1]
     if is_text(cells) or classes.max() < _REAL_BINS:
         return [classes]
-    deciles = np.where(np.isnan(cells), -1, _deciles(cells, count))
-    return [classes, deciles] if _repeat(classes) else [deciles]
+    deciles, known = np.full(len(cells), -1), ~np.isnan(cells)
+    deciles[known] = _deciles(cells[known], count)
+    return [classes, deciles] if _repeat(classes[known]) else [deciles]
 
 
 def _repeat(values: Array) -> bool:
