@@ -148,11 +148,12 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
     labels = plan.sources.images.labels if made.all() else plan.sources.images.labels.take(rows)
     spec, groups, kept = provisional.spec, provisional.groups[rows], provisional.kept[rows]
     drawn, strata = provisional.folds[rows], strata_of(labels, spec)
-    copies, look_alikes = [], []
+    copies, look_alikes, blank = [], [], made.copy()
     for one in outputs:
-        shown = ~blank_rows(one.contents.rows["checksum"], one.image)
-        copies.append(one.rows[equal_pairs(one.contents.rows["source"] * shown)])
-        look_alikes.append(one.rows[equal_pairs(one.contents.rows["checksum"] * shown)])
+        checksums = one.contents.rows["checksum"]
+        blank[one.rows] &= blank_rows(checksums, one.image, provisional.kept[one.rows], spec.count)
+        copies.append(one.rows[equal_pairs(one.contents.rows["source"])])
+        look_alikes.append(one.rows[equal_pairs(checksums)])
     if provisional.has_new(rows):
         # Signatures and classes hardly differ between sizes, and the largest shows them best.
         largest = max(outputs, key=lambda one: one.contents.typical_row_bytes)
@@ -165,7 +166,8 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
             classes[:, largest.rows] = found
             strata = divided_by(strata, list(classes[:, rows]))
             drawn = draw_folds(labels.ids, strata, groups, spec, kept)
-    pairs = position[np.concatenate(copies)], position[np.concatenate(look_alikes)]
+    links = np.concatenate(copies), np.concatenate(look_alikes)
+    pairs = [position[one[~blank[one].any(axis=1)]] for one in links]
     folds = provisional.folds.copy()
     if not made.all():
         # A skipped row keeps a place in the shards of its fold. So that fold must not depend on

@@ -60,7 +60,7 @@ def signatures(images: Array) -> Array:
     if images.dtype.kind == "f":
         images = _whole_numbers(images)
     bands = _band_sums(images.reshape(count, height, width * channels))
-    cells = cell_shares(width, SIDE) @ bands.reshape(count, SIDE, width, channels)
+    cells = _cell_shares(width) @ bands.reshape(count, SIDE, width, channels)
     cells = cells.reshape(count, SIDE * SIDE, channels)
     means = np.floor(cells * (256 / (height * width)))
     if images.dtype != np.uint8:
@@ -104,10 +104,10 @@ def _band_sums(lines: Array) -> Array:
 
 
 @lru_cache(maxsize=256)
-def cell_shares(width: int, cells: int) -> Array:
-    """(cells, width): how much of each column of pixels, out of `cells`, is in each of cells."""
-    edges = np.arange(cells + 1)[:, None] * width
-    left_of_edge = np.clip(edges - np.arange(width) * cells, 0, cells)
+def _cell_shares(width: int) -> Array:
+    """How many eighths of each column of pixels lie in each column of cells: (SIDE, width)."""
+    edges = np.arange(SIDE + 1)[:, None] * width
+    left_of_edge = np.clip(edges - np.arange(width) * SIDE, 0, SIDE)
     shares: Array = np.diff(left_of_edge, axis=0).astype(float)
     return shares
 

@@ -13,15 +13,18 @@ from pathlib import Path
 import numpy as np
 
 from pipeprep.imaging.codecs import decode_into
-from pipeprep.imaging.detail import detail_of, details_agree, is_blank
+from pipeprep.imaging.detail import details_agree, fine_thumbnail, is_blank, is_mostly_blank
 from pipeprep.imaging.signature import SIGNATURE_BYTES, THUMBNAIL_BYTES, SignatureCollector
 from pipeprep.model.arrays import Array, locate, split_by, texts
 from pipeprep.model.errors import StoreError
 from pipeprep.model.labels import Labels
 from pipeprep.model.schema import Field
+from pipeprep.model.wording import listed
+from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.payloads import read_payloads, runs_of
 from pipeprep.system.executor import Threads, core_count, map_in_order
+from pipeprep.tables.folds import UNASSIGNED
 from pipeprep.tables.groups import equal_pairs, joined
 from pipeprep.tables.near_duplicates import near_pairs
 
@@ -29,6 +32,7 @@ IdPairs = list[tuple[str, str]]
 ImageOf = Callable[[int], Array]  # gives a row's stored pixels
 # So few plain images may be copies of one swatch, and keeping them together costs nothing.
 _FEW_BLANKS = 4
+_FAR_MORE = 8
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,49 @@ def duplicate_count(rows: Array) -> int:
     return int(np.count_nonzero(np.diff(np.sort(rows["checksum"])) == 0))
 
 
-def blank_rows(checksums: Array, image_of: ImageOf) -> Array:
-    """A mask of the rows that are identical only because they show nothing, as empty tiles are."""
+def blank_rows(checksums: Array, image_of: ImageOf, kept: Array, fold_count: int) -> Array:
+    """A mask of the rows that are identical only because they show nothing, and so cannot leak.
+
+    They are empty tiles, and placeholders: mostly blank, and either about to swamp a fold or
+    spread over the `kept` folds already.
+    """
     _, first_rows, image_of_row, uses = np.unique(
         checksums, return_index=True, return_inverse=True, return_counts=True
     )
-    blank = uses > _FEW_BLANKS
-    blank[blank] = [is_blank(image_of(row)) for row in first_rows[blank].tolist()]
+    repeated = np.flatnonzero(uses > _FEW_BLANKS)
+    if not len(repeated):
+        return np.zeros(len(checksums), bool)
+    placed = np.unique((image_of_row * fold_count + kept)[kept != UNASSIGNED])
+    is_spread = np.bincount(placed // fold_count, minlength=len(uses)) > 1
+    may_be_placeholder = is_spread | _swamp_a_fold(uses, fold_count)
+    blank = np.zeros(len(uses), bool)
+    for image in repeated.tolist():
+        pixels = image_of(int(first_rows[image]))
+        blank[image] = is_blank(pixels) or (may_be_placeholder[image] and is_mostly_blank(pixels))
     rows: Array = blank[image_of_row]
     return rows
+
+
+def swamped_fold_notes(contents: Contents) -> list[str]:
+    if not contents.folds or (folds := contents.labels.folds) is None:
+        return []
+    checksums, notes = contents.rows["checksum"], []
+    images, uses = np.unique(checksums, return_counts=True)
+    for image in images[_swamp_a_fold(uses, contents.folds["count"])]:
+        rows = np.flatnonzero(checksums == image)
+        if not np.ptp(folds[rows]):
+            ids = listed(texts(contents.labels.ids[rows]), 3)
+            notes.append(
+                f"{len(rows):,} rows are one image, and fill much of fold {folds[rows[0]]}: {ids}. "
+                "If it is a placeholder, leave those rows out and add --overwrite."
+            )
+    return notes
+
+
+def _swamp_a_fold(uses: Array, fold_count: int) -> Array:
+    """Which images would make up half a fold, and repeat far more than most do."""
+    swamp: Array = uses > max(uses.sum() / fold_count / 2, _FAR_MORE * np.median(uses))
+    return swamp
 
 
 def near_duplicates(signatures: Array, image_of: ImageOf) -> Array:
@@ -60,8 +98,11 @@ def near_duplicates(signatures: Array, image_of: ImageOf) -> Array:
     pairs = near_pairs(signatures)
     hashes = signatures[:, THUMBNAIL_BYTES:][pairs]
     agree = (hashes[:, 0] == hashes[:, 1]).all(axis=1)
-    detail = lru_cache(1024)(lambda row: detail_of(image_of(row)))
-    agree[~agree] = [details_agree(*map(detail, pair)) for pair in pairs[~agree].tolist()]
+    thumbnail = lru_cache(1024)(lambda row: fine_thumbnail(image_of(row)))
+    unsure = np.flatnonzero(~agree)
+    # One set of copies after another, so that the cache holds them all.
+    unsure = unsure[np.argsort(joined(np.arange(len(signatures)), pairs)[pairs[unsure, 0]])]
+    agree[unsure] = [details_agree(*map(thumbnail, pair)) for pair in pairs[unsure].tolist()]
     confirmed: Array = pairs[agree]
     return confirmed
 

@@ -170,6 +170,28 @@ def test_pages_of_text_are_linked_only_to_their_copies(size):
     assert shared["ids"] == [("page1", "again")]
 
 
+def form(seed):
+    random, image = np.random.RandomState(seed), Image.new("L", (320, 400), 255)
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((20, 15, 300, 50), fill=60)
+    for top in range(70, 380, 32):
+        pen.text((20, top), f"Question {top}", fill=0)
+        pen.rectangle((120, top - 5, 300, top + 18), outline=0)
+        pen.text((125, top), "".join(random.choice(list("mild "), 24)), fill=0)
+    return image
+
+
+@pytest.mark.parametrize("size", [128, 224])
+def test_filled_forms_are_linked_only_to_their_copies(size):
+    for number in range(30):
+        put(f"in/{number}.jpg", photo(seed=number))
+    for number in range(5):
+        put(f"in/form{number}.jpg", form(number))
+    put("in/form0_small.jpg", form(0).reduce(2), quality=60)
+    pipeprep.pack("in", "s.h5", size=size, fit="pad", folds=5)
+    assert [one.ids for one in pipeprep.info("s.h5").duplicates] == [["form0", "form0_small"]]
+
+
 def test_every_real_photo_shares_a_fold_with_its_copy_and_no_other_is_linked(real):
     photos = sorted((real / "photos").glob("*/*"))
     for number, file in enumerate(photos):

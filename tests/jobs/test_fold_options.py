@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import pipeprep
 from tests.drawing import noise, photo, put
@@ -52,6 +52,9 @@ def folds_of(store):
         ("anon_subject_id", "{}"),
         ("StudyInstanceUID", "1.2.{}"),
         ("case", "{}"),
+        ("patient_uuid", "f{}e"),
+        ("id_patient", "{}"),
+        ("AccessionNumber", "{}"),
         ("folder", "patient_{}"),
     ],
 )
@@ -71,6 +74,8 @@ def test_columns_that_cannot_leak_need_no_group():
         "study_id": ["only"] * 60,
         "subject": ["art", "music", "maths"] * 20,
         "lesion": N % 2,
+        "pT": ["T1", "T2", "T3"] * 20,
+        "person": N % 4,
         "SOPClassUID": ["1.2.840.10008.5.1", "1.2.840.10008.5.2"] * 30,
     }
     draw(label=N % 2, **harmless)
@@ -125,7 +130,7 @@ def test_the_shell_a_config_file_and_python_agree():
         ({"group": ["none", "label"]}, "none cannot go with"),
         ({"stratify": "label", "folds": None}, "--stratify needs --folds"),
         ({"stratify": "sight"}, "--stratify: there is no column"),
-        ({"stratify": "id"}, "never repeats"),
+        ({"stratify": "id"}, "hardly repeats"),
         ({"stratify": "site"}, "blank in every row"),
     ],
 )
@@ -164,6 +169,21 @@ def test_stratify_replaces_the_target_and_is_recorded(path):
     assert np.ptp(table.groupby("fold").age.mean()) < 5
 
 
+def test_numbers_among_many_blanks_are_balanced_by_their_own_deciles():
+    rows = np.arange(150)
+    draw(150, age=np.where(rows < 30, rows + 0.5, np.nan), label=rows % 2)
+    table = pd.DataFrame(dict(pack(stratify="age").table))
+    assert pd.crosstab(table.age // 5, table.fold).to_numpy().tolist() == [[1] * 5] * 6
+    assert table.fold.value_counts().tolist() == [30] * 5
+
+
+def test_a_word_among_the_numbers_to_stratify_by_is_shown():
+    draw(label=N % 2, age=[">89", ">89", "", "", *(N[4:] + 0.5)])
+    with pytest.raises(pipeprep.DataError, match="hardly repeats") as error:
+        pack(stratify="age")
+    assert len(error.value.faults) == 2 and "'>89'" in str(error.value)
+
+
 def test_each_of_several_class_columns_is_stratified():
     random = np.random.RandomState(0)
     columns = {name: random.permutation(200) % n for name, n in [("a", 4), ("b", 40), ("c", 8)]}
@@ -195,6 +215,35 @@ def test_blank_tiles_are_spread_and_copies_are_not(color, options):
     folds = folds_of(add(range(20, 30)))
     assert np.bincount([folds[f"sea/{n}"] for n in range(30)]).tolist() == [6] * 5
     assert len({folds[f"ship/copy{n}"] for n in range(5)}) == 1
+
+
+def drawing(text):
+    image = Image.new("RGB", (96, 64), "silver")
+    ImageDraw.Draw(image).text((20, 25), text, fill="black")
+    return image
+
+
+@pytest.mark.parametrize("options", [{}, {"fit": "pad", "encoding": "jpeg"}])
+def test_placeholders_are_spread_and_stay_so_as_the_store_grows(options):
+    def with_photos(count):
+        for number in range(count):
+            put(f"in/{number}.png", photo(96, 64, number))
+        folds = folds_of(packed("in", size=64, folds=5, **options))
+        return [folds[f"none{number}"] for number in range(15)]
+
+    for number in range(15):
+        put(f"in/none{number}.jpg", drawing("no image"))
+    before = with_photos(15)
+    assert len(set(before)) > 2 and np.bincount(before).max() <= 6
+    assert with_photos(150) == before
+
+
+def test_drawings_that_all_repeat_are_not_placeholders():
+    for number in range(60):
+        put(f"in/{number % 6}_{number}.png", drawing(f"figure {number % 6}"))
+    report = pipeprep.pack("in", "s.h5", folds=5)
+    assert len({(name[0], fold) for name, fold in folds_of(pipeprep.open("s.h5")).items()}) == 6
+    assert not report.notes
 
 
 @pytest.mark.parametrize("where", ["fold!=0", "site=0"])
