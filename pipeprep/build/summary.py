@@ -17,7 +17,7 @@ from pipeprep.model.recipe import FREE_ASPECT_FITS
 from pipeprep.model.report import Report, entry, paragraph, tally_text
 from pipeprep.model.schema import IMAGE, Field
 from pipeprep.model.wording import byte_size, counted, dimensions, duration, listed, printable
-from pipeprep.store.duplicates import duplicate_count
+from pipeprep.store.duplicates import duplicate_count, swamped_fold_notes
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def _expected_size(plan: Plan, planned: OutputPlan) -> str:
 def summarize(
     plan: Plan, outputs: Sequence[Settled], outcomes: Sequence[Outcome], seconds: float
 ) -> BuildReport:
-    summaries, notes = [], list(plan.notes)
+    summaries, notes = [], [*plan.notes, *swamped_fold_notes(outputs[0].contents)]
     for settled, outcome in zip(outputs, outcomes, strict=True):
         summaries.append(_summary(settled, outcome.status, plan.job.is_resize))
         if outcome.keeps_other_drafts:
