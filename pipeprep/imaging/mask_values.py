@@ -127,10 +127,12 @@ def _pixels(data: bytes, as_levels: bool, colors: bool, size: Size | None) -> tu
             f"this {picture.kind} is lossy, so its values are not exact; "
             "add --mask-threshold 128 if it has one class, or use the masks as they were drawn"
         )
+    palette = palette_bytes(data) if as_levels or colors else b""
+    # A threshold is compared with a palette's greys, but with the indices of its colours.
+    as_shown = colors or (as_levels and is_gray(as_palette(palette)))
     if picture.has_own_numbers:
-        palette = palette_bytes(data) if as_levels or colors else b""
-        numbers = _own_numbers(picture, (as_levels or colors) and not palette)
-        if palette and (colors or is_gray(as_palette(palette))):
+        numbers = _own_numbers(picture, as_shown and not palette)
+        if palette and as_shown:
             numbers = np.frombuffer(palette, np.uint8).reshape(-1, 3)[numbers[..., 0]]
         return numbers, picture.orientation
     image = None
@@ -138,7 +140,7 @@ def _pixels(data: bytes, as_levels: bool, colors: bool, size: Size | None) -> tu
         image = _only_frame(Image.open(io.BytesIO(data), formats=[picture.kind]))
     if image is None or len(image.getbands()) > 1:
         return as_array(picture.decode(FULL, gray=False)), picture.orientation
-    if image.mode in ("P", "1") and (colors or (as_levels and _shows_only_grays(image))):
+    if image.mode in ("P", "1") and as_shown:
         image.info.pop("transparency", None)
         image = image.convert("RGB" if colors else "L")
     values = as_array(image)
@@ -191,11 +193,6 @@ def _is_lossy(picture: "Picture") -> bool:
     if picture.kind in _READ_BY_PILLOW or picture.has_own_numbers:
         return False
     return not (picture.kind == "WebP" and b"VP8L" in picture.data)
-
-
-def _shows_only_grays(image: Image.Image) -> bool:
-    palette = image.getpalette() or []
-    return palette[::3] == palette[1::3] == palette[2::3]
 
 
 def _without_alpha(pixels: Array) -> Array:

@@ -63,6 +63,11 @@ def is_gray(palette: Palette) -> bool:
     return all(color.count(color[0]) == len(color) for color in palette)
 
 
+def may_hide_soft_edges(palette: Palette) -> bool:
+    """Whether it numbers many greys in its own way, as that of a GIF does."""
+    return len(set(palette)) > 6 and is_gray(palette) and palette != GRAY_RAMP[: len(palette)]
+
+
 def disagreements(used: Mapping[Palette, Mapping[int, str]]) -> list[tuple[int, bytes, str]]:
     """Each index with several colours, and each colour with several indices, with a file for each.
 

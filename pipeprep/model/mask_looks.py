@@ -7,7 +7,8 @@ import numpy as np
 from pipeprep.model.arrays import Array
 
 WHITES = (255, 65535)
-SAMPLE_SIZE = 48  # how many masks stand for a set whose looks were not recorded
+SAMPLE_SIZE = 48  # how many masks stand for those whose looks were not recorded
+LOOK_SHIFT = 8  # the place of the look's three bits in the `conversions` of a mask's index entry
 
 
 class Look(IntEnum):
@@ -20,6 +21,7 @@ class Look(IntEnum):
     SOFT = 4  # the same with many greys, as blurring, resizing and JPEG leave them
     CLASSES = 5
     CLASSES_AND_WHITE = 6  # White then means "ignore".
+    ALL_WHITE = 7  # It may be all object, or all "ignore".
 
 
 def look_of(values: Array) -> Look:
@@ -31,8 +33,8 @@ def look_of(values: Array) -> Look:
     # Adding 1 wraps the type's own white round to 0.
     below_white = int((values.astype(np.min_scalar_type(white), copy=False) + 1).max()) - 1
     if below_white <= 0:
-        return Look.WHITE
-    if 2 * below_white > white and not fills_areas(values, (values > 0) & (values < peak)):
+        return Look.WHITE if below_white == 0 else Look.ALL_WHITE
+    if 2 * below_white > white and has_slopes(values, peak):
         counts = np.bincount(values.ravel())
         greys, margin = np.count_nonzero(counts[1:-1]), peak // 16 + 1
         near_the_ends = (counts[:margin].sum() + counts[-margin:].sum()) / values.size
@@ -43,11 +45,22 @@ def look_of(values: Array) -> Look:
     return Look.CLASSES_AND_WHITE if peak == white else Look.CLASSES
 
 
-def fills_areas(values: Array, chosen: Array) -> bool:
-    """Whether the chosen pixels lie in patches of one value, unlike those of edges and noise."""
-    here = values[:-1, :-1]
-    inside = chosen[:-1, :-1] & (here == values[1:, :-1]) & (here == values[:-1, 1:])
-    return bool(3 * np.count_nonzero(inside) >= np.count_nonzero(chosen))
+def has_slopes(values: Array, below: int) -> bool:
+    """Whether most pixels above 0 and below this have a brighter neighbour.
+
+    Those of soft edges and of noise do. Those of an object do not, however small or thin it is.
+    """
+    rises = np.zeros(values.shape, bool)
+    rises[:-1] = values[1:] > values[:-1]
+    rises[1:] |= values[:-1] > values[1:]
+    rises[:, :-1] |= values[:, 1:] > values[:, :-1]
+    rises[:, 1:] |= values[:, :-1] > values[:, 1:]
+    between = (values > 0) & (values < below)
+    return bool(2 * np.count_nonzero(rises & between) > np.count_nonzero(between))
+
+
+def looks_in(conversions: Array) -> Array:
+    return (conversions >> LOOK_SHIFT & 7).astype(np.intp)
 
 
 def black_and_white(looks: Array) -> Array:
@@ -57,7 +70,9 @@ def black_and_white(looks: Array) -> Array:
     """
     counts = np.bincount(looks, minlength=len(Look))
     classes, ignoring = counts[Look.CLASSES], counts[Look.CLASSES_AND_WHITE]
-    is_soft = 10 * counts[Look.SOFT] > classes + ignoring
-    is_white = counts[Look.WHITE] > max(10 * ignoring, classes)
-    found: Array = ((looks == Look.SOFT) & is_soft) | ((looks == Look.WHITE) & is_white)
+    is_telling = np.zeros(len(Look), bool)
+    is_telling[Look.SOFT] = 10 * counts[Look.SOFT] > classes + ignoring
+    is_telling[Look.WHITE] = counts[Look.WHITE] > max(10 * ignoring, classes)
+    is_telling[Look.ALL_WHITE] = not (classes or ignoring or counts[Look.ONES])
+    found: Array = is_telling[looks]
     return found

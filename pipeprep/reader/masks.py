@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, StoreError, UsageError
-from pipeprep.model.mask_looks import SAMPLE_SIZE, Look, black_and_white, look_of
+from pipeprep.model.mask_looks import SAMPLE_SIZE, Look, black_and_white, look_of, looks_in
 from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.wording import listed
 from pipeprep.reader.image_rows import ImageRows
@@ -69,32 +69,41 @@ def _refuse_other_classes(stores: Sequence[Stored]) -> None:
 
 def refuse_other_scales(stores: Sequence[Stored]) -> None:
     """For `concat`: an object must not be 1 in one store and 255 in another."""
-    looks = [_sampled_looks(one) for one in stores] if len(stores) > 1 else []
-    white = [one for one, own in zip(stores, looks, strict=False) if black_and_white(own).any()]
-    ones = [one for one, own in zip(stores, looks, strict=False) if own.max() == Look.ONES]
+    if len(stores) < 2:
+        return
+    white, ones = [], []
+    for one in stores:
+        looks = _looks(one)
+        if black_and_white(looks).any():
+            white.append(Fault(one.path.name, "has masks of 0 and white, such as 255"))
+        elif set(np.unique(looks)) - {Look.UNKNOWN, Look.EMPTY, Look.ALL_WHITE} == {Look.ONES}:
+            ones.append(Fault(one.path.name, "has masks of 0 and 1"))
     if white and ones:
         raise UsageError(
             "these stores cannot be joined: their masks mark an object with different values",
-            [Fault(one.path.name, "has masks of 0 and 1") for one in ones]
-            + [Fault(one.path.name, "has masks of 0 and white, such as 255") for one in white],
+            ones + white,
             "Pack the latter again with --mask-threshold 128, or with --mask-map 255=1.",
         )
 
 
-def _sampled_looks(stored: Stored) -> Array:
-    """Of some masks that all differ, so that the empty ones of a size count as one."""
-    schema, looks = stored.contents.schema, [Look.UNKNOWN]
-    if field := mask_field(schema):
-        rules, entries = MaskRules.of(field), stored.contents.index[:, schema.index(field)]
-        if rules.channel_axis or rules.mask_colors:
-            return np.array(looks)
-        if rules.mask_threshold or rules.rle_order:
-            return np.array([Look.ONES])
-        chosen = entries[np.unique(entries["checksum"], return_index=True)[1][:SAMPLE_SIZE]]
-        with suppress(StoreError):  # A store that was loaded into memory needs no file.
-            for _, values in read_masks(stored.parts.__getitem__, field, chosen):
-                looks.append(look_of(_without_padding(values, rules.mask_pad)))
-    return np.array(looks)
+def _looks(stored: Stored) -> Array:
+    """As the rows record them. Of rows that do not, some masks that all differ are read."""
+    contents = stored.contents
+    field = mask_field(contents.schema)
+    if not field or (rules := MaskRules.of(field)).classes:
+        return np.array([Look.UNKNOWN])
+    if rules.mask_threshold or rules.rle_order:
+        return np.array([Look.ONES])
+    entries = contents.index[:, contents.schema.index(field)]
+    looks = looks_in(entries["conversions"])
+    if any(step.transform for step in contents.steps):  # It may have changed the values.
+        looks[:] = Look.UNKNOWN
+    unknown = np.flatnonzero(looks == Look.UNKNOWN)
+    chosen = unknown[np.unique(entries["checksum"][unknown], return_index=True)[1][:SAMPLE_SIZE]]
+    with suppress(StoreError):  # A store that was loaded into memory needs no file.
+        for place, values in read_masks(stored.parts.__getitem__, field, entries[chosen]):
+            looks[chosen[place]] = look_of(_without_padding(values, rules.mask_pad))
+    return looks
 
 
 def _without_padding(values: Array, pad: int) -> Array:

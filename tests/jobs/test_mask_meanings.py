@@ -4,6 +4,7 @@ import io
 import shutil
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from PIL import Image, ImageFilter
 
 import pipeprep
 from pipeprep.build import worker
+from pipeprep.build.masks import findings
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 from tests.drawing import encoded, photo, put
 from tests.helpers import cli, packed
@@ -50,6 +52,18 @@ def pack(path="s.h5", **options):
     return packed("images", path, masks="masks", **options)
 
 
+def unrecorded_looks():
+    """Rows are made as by version 0.3."""
+    return mock.patch.object(findings, "of_values", lambda values, look: 0)
+
+
+def spaced(values, step):
+    """Each value in a pixel or a line of its own, with background between."""
+    mask = np.zeros((32, 32), np.uint8)
+    mask[::step, :: 32 // np.shape(values)[1]] = values
+    return mask
+
+
 def as_tiff(values):
     tifffile.imwrite(file := io.BytesIO(), values)
     return file.getvalue()
@@ -61,7 +75,9 @@ def as_tiff(values):
         ([blocks()] * 70 + [blocks(255)], r"0 and white.*\n  070 .*--mask-threshold 128"),
         ([blocks(65535, dtype=np.uint16), blocks()], "--mask-threshold 32768"),
         ([blocks(1), blocks(1), blocks(255)], r"others 0 and white.*\n  002 .*--mask-map 255=1"),
+        ([blocks(), blocks() + 255], "0 and white"),
         ([blurred(1)], "soft edges"),
+        ([blurred(1).quantize()], "soft edges"),
         ([blurred(3), blocks(255)], "soft edges"),
         ([Image.open(io.BytesIO(encoded(Image.fromarray(blocks(255)))))], "soft edges"),
         ([Image.fromarray(blocks(255)).reduce(2).resize((32, 32), 2)], "soft edges"),
@@ -82,6 +98,10 @@ def test_black_and_white_masks_stop_until_an_option_says_what_they_are(masks, me
     [
         [blocks(7, 255), blocks(255), blocks(255), blocks(20)],
         [blocks(1, 255), blocks(1), blocks(255)],
+        [blocks(1), blocks() + 255],
+        [blocks(1, 2), blocks() + 255, blocks() + 255],
+        [spaced(np.arange(256).reshape(16, 16), 2)],
+        [spaced(np.repeat([[64], [128], [192], [255]], 32, axis=1), 8)],
         [blocks(128, 255), blocks(255)],
         [blocks(85), blocks(170), blocks(255)],
         [speckles(32, 32, top=256)],
@@ -97,10 +117,19 @@ def test_class_numbers_beside_255_are_kept(masks):
 
 def test_a_map_of_white_leaves_no_greys_behind():
     draw(blurred(1))
-    with pytest.raises(pipeprep.DataError, match="soft edges"):
-        pack(mask_map="255=1")
+    for pairs in ("255=1", "255=1,-1=255"):
+        with pytest.raises(pipeprep.DataError, match="soft edges"):
+            pack(mask_map=pairs)
     store = pack(mask_map={level: level // 128 for level in range(256)})
     assert_masks(store, [np.array(blurred(1)) >= 128])
+
+
+def test_white_is_meant_only_where_the_map_makes_it():
+    draw(blocks(7), blocks(7, 1))
+    assert_masks(pack(mask_map="7=255,1=0"), [blocks(255)] * 2)
+    draw(blocks(1), blocks(255))
+    with pytest.raises(pipeprep.DataError, match="others 0 and white"):
+        pack("other.h5", mask_map="7=255")
 
 
 @pytest.mark.parametrize(
@@ -395,3 +424,48 @@ def test_large_masks_take_turns(monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 75_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("options", "stored"),
+    [({"mask_threshold": 128}, 1), ({"mask_map": "255=1"}, 1), ({"mask_map": "255=255"}, 255)],
+)
+def test_a_resized_folder_that_was_never_checked_stops_and_takes_the_options(options, stored):
+    draw(blocks(255), blocks())
+    with unrecorded_looks():
+        pipeprep.resize("images", "small", size=32, masks="masks", mask_map="255=255")
+    with pytest.raises(pipeprep.DataError, match=r"0 and white"):
+        packed("small")
+    assert_masks(packed("small", **options), [blocks(stored), blocks()])
+    assert pipeprep.verify("s.h5", source="small").ok
+
+
+def test_what_resize_accepted_packs_with_no_option():
+    draw(blocks(255))
+    pipeprep.resize("images", "small", size=32, masks="masks", mask_map="255=255")
+    assert_masks(packed("small"), [blocks(255)])
+
+
+def test_a_map_leaves_a_resized_folders_padding_alone():
+    draw(blocks(1))
+    pipeprep.resize("images", "small", size="32x48", fit="pad", masks="masks")
+    with pytest.raises(pipeprep.UsageError, match="not resized with this --mask-map"):
+        packed("small", mask_map="0=2")
+    assert_masks(packed("small", mask_map="1=2"), [np.pad(blocks(2), [(0, 0), (8, 8)])])
+
+
+def test_concat_sees_every_mask():
+    ones = [np.roll(blocks(1), shift) for shift in range(200)]
+    draw(*ones)
+    first = pack()
+    draw(blocks(255), start=200)
+    with pytest.raises(pipeprep.UsageError, match="has masks of 0 and white"):
+        pipeprep.concat([first, pack("mixed.h5", mask_map="255=255")])
+
+
+def test_concat_reads_masks_whose_looks_were_not_recorded():
+    draw(blocks(), blocks(255))
+    with unrecorded_looks():
+        white = pack(mask_map="255=255")
+    with pytest.raises(pipeprep.UsageError, match="has masks of 0 and white"):
+        pipeprep.concat([white, pack("ones.h5", mask_threshold=128)])

@@ -9,10 +9,11 @@ which only --overwrite accepts. Planes are the classes of the whole table.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pipeprep.build.job import Job
 from pipeprep.build.masks.from_files import MaskFiles
-from pipeprep.build.masks.from_resized import ResizedMasks
+from pipeprep.build.masks.from_resized import ResizedMasks, has_values_as_drawn
 from pipeprep.build.masks.from_runs import RunLengths
 from pipeprep.build.masks.kind import MaskKind
 from pipeprep.config.option import flag
@@ -50,7 +51,7 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
     rules = _rules(settings, pairs)
     made = mask_field(listing.resized.schema) if listing.resized else None
     if made and (not settings.masks or relative_location(settings.masks, source) == "."):
-        return _of_resized_folder(job, made, rules)
+        return _of_resized_folder(job, listing, made, rules, pairs)
     if settings.rle:
         if not settings.rle_order:
             raise UsageError(
@@ -98,16 +99,24 @@ def _rules(settings: BuildSettings, pairs: Pairs) -> MaskRules:
     )
 
 
-def _of_resized_folder(job: Job, made: Field, asked: MaskRules) -> MaskKind:
+def _of_resized_folder(
+    job: Job, listing: Listing, made: Field, asked: MaskRules, pairs: Pairs
+) -> MaskKind:
     """The options that `resize` had may be given again, and are not applied twice."""
-    settings = job.settings
+    settings, rules = job.settings, MaskRules.of(made)
+    is_padded = listing.resized and any(step.fit == "pad" for step in listing.resized.steps)
+    maps_padding = is_padded and dict(pairs).get(0)
+    if has_values_as_drawn(made) and not maps_padding:
+        rules = replace(rules, mask_threshold=asked.mask_threshold, mask_map=asked.mask_map)
+    if settings.mask_pad is not None:
+        rules = replace(rules, mask_pad=settings.mask_pad)
     for name in ("mask_threshold", "mask_colors", "mask_map", "mask_frame", "rle_order"):
-        if getattr(asked, name) not in (None, made.options.get(name)):
+        if getattr(asked, name) not in (None, getattr(rules, name)):
             raise UsageError(
                 f"the masks in {job.tree.label} were not resized with this {flag(name)}",
                 advice="Leave it out, or give it to `pipeprep resize`.",
             )
-    if settings.rle_class and not MaskRules.of(made).channel_axis:
+    if settings.rle_class and not rules.channel_axis:
         raise UsageError(f"the masks in {job.tree.label} were resized without --rle-class")
     runs = (settings.rle, settings.rle_class) if settings.rle else None
-    return ResizedMasks(job.tree.label, made, settings.mask_pad, runs)
+    return ResizedMasks(job.tree.label, made, rules, pairs, runs)

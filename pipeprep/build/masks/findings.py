@@ -11,40 +11,36 @@ import numpy as np
 from pipeprep.build.fields import MadeRows
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
-from pipeprep.model.mask_looks import WHITES, Look, black_and_white, fills_areas
+from pipeprep.model.mask_looks import LOOK_SHIFT, WHITES, Look, black_and_white, has_slopes
 from pipeprep.model.wording import counted, listed
 
 # For an image that its EXIF tag turns: what the mask's size shows of how it was drawn.
 DRAWN_UPRIGHT, FRAME_UNCLEAR, DRAWN_AS_STORED = 1, 2, 16
-# Some values reached the threshold; or there were values and none did; and those were mere noise.
-_REACHED, _FELL_SHORT, _NOISE = 4, 8, 32
-# The bits between these two name libraries, in every field's entries.
-_LOOK_SHIFT, _PEAK_SHIFT = 8, 16
+# Some values reached the threshold; or none did, and they are mere noise.
+_REACHED, _NOISE = 4, 32
+# The upper half holds the greatest value. Bits 12 to 14 name libraries, in every field's entries.
+_PEAK_SHIFT = 16
 
 
 def of_values(values: Array, look: Look) -> int:
-    return look << _LOOK_SHIFT | int(values.max()) << _PEAK_SHIFT
+    return look << LOOK_SHIFT | int(values.max()) << _PEAK_SHIFT
 
 
 def of_threshold(values: Array, threshold: int) -> int:
     peak = int(values.max())
-    if peak == 0 or peak >= threshold:
-        return (_REACHED if peak else 0) | peak << _PEAK_SHIFT
-    marked = values > 0
-    is_drawn = fills_areas(values, marked) or bool((values[marked] == peak).all())
-    return _FELL_SHORT | (0 if is_drawn else _NOISE) | peak << _PEAK_SHIFT
-
-
-def looks_in(bits: Array) -> Array:
-    return (bits >> _LOOK_SHIFT & 7).astype(np.intp)
+    if peak >= threshold:
+        return peak << _PEAK_SHIFT | _REACHED
+    return peak << _PEAK_SHIFT | (_NOISE if peak and has_slopes(values, threshold) else 0)
 
 
 def check_frames(rows: MadeRows) -> None:
-    bits = rows.conversions
-    unclear, drawn_upright = (bits & FRAME_UNCLEAR != 0) & rows.is_new, bits & DRAWN_UPRIGHT != 0
-    if drawn_upright.any():
-        unclear = bits & FRAME_UNCLEAR != 0
-    if not unclear.any() or ((bits & DRAWN_AS_STORED).any() and not drawn_upright.any()):
+    """Masks whose sizes all show the stored pixels settle it for the others."""
+    unclear, drawn_upright, drawn_as_stored = (
+        rows.conversions & bit != 0 for bit in (FRAME_UNCLEAR, DRAWN_UPRIGHT, DRAWN_AS_STORED)
+    )
+    if not drawn_upright.any():
+        unclear &= rows.is_new & ~drawn_as_stored.any()
+    if not unclear.any():
         return
     others = listed(fault.name for fault in rows.faults(drawn_upright, "")[:3])
     raise DataError(
@@ -58,7 +54,7 @@ def check_frames(rows: MadeRows) -> None:
 
 def check_threshold(rows: MadeRows, threshold: int, meant: Collection[int]) -> None:
     bits, peaks = rows.conversions, rows.conversions >> _PEAK_SHIFT
-    emptied = bits & _FELL_SHORT != 0
+    emptied = (peaks > 0) & (peaks < threshold)
     if emptied.any() and not (bits & _REACHED).any():
         raise DataError(
             f"--mask-threshold {threshold} would leave every mask empty",

@@ -30,11 +30,12 @@ from pipeprep.imaging.mask_values import (
     wrong_size,
 )
 from pipeprep.imaging.orientation import upright
+from pipeprep.imaging.palettes import may_hide_soft_edges
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, digests, texts, utf8
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
-from pipeprep.model.mask_looks import SAMPLE_SIZE, WHITES, Look, look_of
+from pipeprep.model.mask_looks import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
 from pipeprep.model.mask_map import Pairs
 from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
@@ -54,7 +55,7 @@ class MaskFiles(MaskKind):
         """
         self.folder, self.rules, self._no_exif = folder, rules, no_exif
         self._meant = {old for old, new in pairs if old == new}
-        self._white_is_meant = any(new in WHITES for _, new in pairs)
+        self._has_gray_palettes = False
 
     def images_among(self, listing: Listing) -> Listing:
         return self.folder.images_among(listing)
@@ -92,6 +93,7 @@ class MaskFiles(MaskKind):
             return
         deep, by_palette = read_headers(own, bool(rules.mask_threshold))
         check_palettes(own.listing.tree, by_palette, self._meant)
+        self._has_gray_palettes = any(map(may_hide_soft_edges, by_palette))
         maps_deep = any(new > 255 for _, new in rules.mask_map or ())
         self.deep = deep or (maps_deep and not rules.mask_threshold)
 
@@ -131,10 +133,11 @@ class MaskFiles(MaskKind):
             found = findings.of_threshold(values, threshold)
             return (values >= threshold).view(np.uint8), own_tag, found
         look = look_of(values)
-        # 255=1 hides the white of a soft mask, and leaves its greys.
-        may_be_soft = values is not as_saved and as_saved.dtype.kind == "u" and values.max() > 127
-        if may_be_soft and not self._white_is_meant and look_of(as_saved) is Look.SOFT:
-            look = Look.SOFT
+        if self.rules.mask_map and values.max() > 127:
+            look = _look_before_map(as_saved, self.rules.mask_map)
+        elif look is Look.CLASSES and self._has_gray_palettes:
+            is_soft = look_of(read_mask(data, as_levels=True)[0]) is Look.SOFT
+            look = Look.SOFT if is_soft else look
         return values, own_tag, findings.of_values(values, look)
 
     def check(self, rows: MadeRows) -> None:
@@ -142,24 +145,24 @@ class MaskFiles(MaskKind):
             _refuse_unlisted_class(rows, self.rules.mask_colors)
         elif self.rules.mask_threshold:
             findings.check_threshold(rows, self.rules.mask_threshold, self._meant)
-        elif rows.is_new.any() and not self._white_is_meant:
+        elif rows.is_new.any() and self._meant.isdisjoint(WHITES):
             findings.check_looks(rows, self._looks(rows))
         findings.check_frames(rows)
 
     def _looks(self, rows: MadeRows) -> Array:
         """Where rows do not record theirs, the largest files stand for them, as least empty."""
-        looks = findings.looks_in(rows.conversions)
+        looks = looks_in(rows.conversions)
         unknown = np.flatnonzero(looks == Look.UNKNOWN)
         sizes = rows.files.sizes()[rows.kept[unknown]]
         for place in unknown[np.argsort(-sizes, kind="stable")[:SAMPLE_SIZE]]:
             with suppress(BadImage):
                 found = self._read(file_of(rows.files, rows.kept[place]))[2]
-                looks[place] = findings.looks_in(np.array(found))
+                looks[place] = looks_in(np.array(found))
         return looks
 
     def classes_of(self, own: Catalog, row: int) -> set[str]:
         try:
-            values = self._stored_values(file_of(own, row))
+            values = self._read(file_of(own, row))[0]
         except BadImage:
             return {UNNAMED}
         present = np.flatnonzero(self.rules.pixel_counts(values)).tolist()
@@ -167,8 +170,12 @@ class MaskFiles(MaskKind):
             return set(map(self.rules.name_of, present))
         return {UNNAMED if n in WHITES else self.rules.name_of(n) for n in present if n}
 
-    def _stored_values(self, data: bytes) -> Array:
-        return self._read(data)[0]
+
+def _look_before_map(as_saved: Array, pairs: list[list[int]]) -> Look:
+    """White that the map made is meant. But 255=1 leaves the greys of a soft mask behind."""
+    look = look_of(as_saved) if as_saved.dtype.kind == "u" else Look.CLASSES
+    keeps_white = look is Look.WHITE and as_saved.max() not in [old for old, _ in pairs]
+    return look if keeps_white or look is Look.SOFT else Look.CLASSES_AND_WHITE
 
 
 def file_of(own: Catalog, row: int) -> bytes:

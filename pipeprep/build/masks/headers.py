@@ -66,7 +66,8 @@ def check_palettes(tree: Tree, files: dict[Palette, list[File]], meant: Collecti
                 for index, color, name in found
             ],
             "If the colours are the classes, add --mask-colors FILE with a line of `R G B name` "
-            f"for each. If the numbers are, add --mask-map {pairs}.",
+            "for each, or for black-and-white masks --mask-threshold 128. "
+            f"If the numbers are the classes, add --mask-map {pairs}.",
         )
 
 
