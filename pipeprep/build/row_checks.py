@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from pipeprep.build.blank_series import refuse_blank_series
 from pipeprep.build.fields import UNNAMED, MadeRows
 from pipeprep.build.plan import OutputPlan, Plan
 from pipeprep.build.reuse import Supply
@@ -31,6 +32,9 @@ def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, supply: Supp
     ids = {row: sources.images.id_of(row) for row in np.flatnonzero(~supply.present).tolist()}
     skipped = {row: faults[name] for row, name in ids.items() if name not in before}
 
+    if not plan.job.source_store:  # Its rows have been judged, perhaps beside others.
+        refuse_blank_series(sources.images, kept, contents.rows["conversions"], is_new)
+    # Counted from the end, since the image may take several fields.
     for number, kind in enumerate(sources.kinds, -len(sources.kinds)):
         own = sources.catalogs[number]
         kind.check(MadeRows(own, kept, contents.index["conversions"][:, number], is_new, skipped))
