@@ -246,6 +246,15 @@ def test_drawings_that_all_repeat_are_not_placeholders():
     assert not report.notes
 
 
+def test_a_photo_that_swamps_a_fold_stays_in_it_and_is_named():
+    for number in range(50):
+        put(f"in/{number}.png", photo(48, 30, max(number, 19)))
+    (note,) = pipeprep.pack("in", "s.h5", folds=5).notes
+    folds = folds_of(pipeprep.open("s.h5"))
+    (fold,) = {folds[str(number)] for number in range(20)}
+    assert f"20 rows are one image, and fill much of fold {fold}" in note
+
+
 @pytest.mark.parametrize("where", ["fold!=0", "site=0"])
 @pytest.mark.parametrize("how", ["where", "view", "store"])
 def test_a_part_of_a_store_gets_new_folds(path, where, how):
