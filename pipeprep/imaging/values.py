@@ -147,23 +147,23 @@ class Values:
         return float(in_units.min()), float(in_units.max())
 
 
-WINDOW_ADVICE = "give --window CENTER:WIDTH or --window minmax"
-MISSED_VALUES = f"its own window or table leaves it nearly blank; {WINDOW_ADVICE}"
+_WINDOW_ADVICE = "give --window CENTER:WIDTH or --window minmax"
+MISSED_VALUES = f"its own window or table leaves it nearly blank; {_WINDOW_ADVICE}"
 
 
 def beyond_0_to_1(least: float, most: float) -> BadImage:
     if np.isnan(least):
-        return BadImage(f"some of its floating-point values are NaN; {WINDOW_ADVICE}")
+        return BadImage(f"some of its floating-point values are NaN; {_WINDOW_ADVICE}")
     return BadImage(
         f"floating-point values from {least:.3g} to {most:.3g} would be clipped to 0-1; "
-        + WINDOW_ADVICE
+        + _WINDOW_ADVICE
     )
 
 
 def no_agreed_range(bits: int) -> BadImage:
     return BadImage(
         f"signed or 32-bit integers ({bits} bits here) have no agreed black and white; "
-        + WINDOW_ADVICE
+        + _WINDOW_ADVICE
     )
 
 

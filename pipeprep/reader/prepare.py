@@ -13,6 +13,8 @@ from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.transform import check_given_again, load_transform
 from pipeprep.imaging.user_decoder import check_decoder_given, load_decoder
+from pipeprep.imaging.values import MISSED_VALUES
+from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.recipe import Recipe, Steps
@@ -48,6 +50,11 @@ def prepare(
         for one in given
     ]
     rendered = Sample(files, steps[0], decoder=decoder).render(steps, loaded)
+    if rendered.conversions & conversions.NEARLY_BLANK:
+        # One slice comes without its series, so it is sound only if the store has its like.
+        seen = (conversions.union(one.contents.rows["conversions"]) for one in stores)
+        if not any(bits & conversions.NEARLY_BLANK for bits in seen):
+            raise BadImage(MISSED_VALUES)
     if field.size and rendered.shape != field.shape:
         raise BadImage(
             f"the image is {dimensions(rendered.shape)}, and this store, packed without "

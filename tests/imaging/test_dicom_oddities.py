@@ -79,6 +79,54 @@ def test_slices_that_are_rightly_blank_are_sound():
     assert (gray(bone.read_bytes()) == 255).all()
 
 
+def pet(slope, series="1.2.9", values=VALUES):
+    scale = {"RescaleSlope": slope, "RescaleIntercept": 0, **window(2048, 4096)}
+    return dicom(values, Modality="PT", SeriesInstanceUID=series, **scale)
+
+
+@pytest.mark.parametrize("resized", [False, True])
+def test_a_faint_slice_is_sound_beside_others_that_its_window_suits(resized):
+    slopes = [0.01, 1, 0.002]
+    for number, slope in enumerate(slopes):
+        put(f"in/{number}.dcm", pet(slope))
+    if resized:
+        pipeprep.resize("in", "small", size="48x64", mode="gray", encoding="png", quiet=True)
+    store = packed("small" if resized else "in", mode="gray", skip_bad=True)
+    assert len(store) == 3
+    for row, slope in enumerate(slopes):
+        assert_close(store[row][..., 0], windowed(VALUES * float(slope), 2048, 4096))
+
+
+def test_faint_slices_go_through_updates_other_stores_and_prepare():
+    put("in/a.dcm", pet(1))
+    packed("in", "s.h5", size=8)
+    put("in/b.dcm", pet(0.01))
+    store = packed("in", "s.h5", size=8)
+    assert pipeprep.info("s.h5").conversions["nearly blank in its series' window"] == 1
+    assert np.array_equal(store.prepare(pet(0.01)), store[1])
+    put("part.csv", "id,y\nb,1\n")
+    part = packed("s.h5", "part.h5", size=4, labels="part.csv", subset=True)
+    assert part.ids.tolist() == ["b"]
+    assert pipeprep.verify("s.h5", source="in").ok
+
+
+@pytest.mark.parametrize("run", [pipeprep.pack, pipeprep.resize])
+def test_a_series_whose_window_suits_no_slice_stops_even_with_skip_bad(run):
+    put("in/sound.dcm", pet(1))
+    put("in/empty.dcm", pet(0.01, "1.2.8", noise(0, 40)))
+    put("in/missed.dcm", pet(0.01, "1.2.8"))
+    for skip_bad in (False, True):
+        with pytest.raises(pipeprep.DataError, match="--window") as caught:
+            run("in", "s.h5" if run is pipeprep.pack else "s", size=8, skip_bad=skip_bad)
+        assert [fault.name for fault in caught.value.faults] == ["in/missed.dcm"]
+
+
+def test_a_blank_radiograph_is_a_bad_image():
+    put("in/a.dcm", dicom(VALUES, Modality="DX", **window(2048, 4096)))
+    put("in/b.dcm", dicom(VALUES // 20, Modality="DX", **window(2048, 4096)))
+    assert packed("in", skip_bad=True).ids.tolist() == ["a"]
+
+
 def test_a_table_is_as_deep_as_its_entries_unless_it_is_only_dim():
     entries = np.arange(4096)
     assert_close(gray(dicom(VALUES, VOILUTSequence=table(entries))), SHADES)

@@ -73,7 +73,10 @@ class Dicom(Picture):
         if self._photometric not in _GRAY:
             return self._colors(eighths).unwindowed()
         values = dicom_display.gray_values(self._header, self._numbers(FULL))
-        return dicom_display.shown(self._header, values, "uint16" if self.keep_depth else "uint8")
+        dtype = "uint16" if self.keep_depth else "uint8"
+        shades, bits = dicom_display.shown(self._header, values, dtype)
+        self.conversions |= bits
+        return shades
 
     def load_values(self) -> Values:
         if self._photometric in _GRAY:

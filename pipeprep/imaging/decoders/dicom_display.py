@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from pydicom import uid
 
-from pipeprep.imaging.values import WINDOW_ADVICE, Curve, Values, window_ramp
+from pipeprep.imaging.values import MISSED_VALUES, Curve, Values, window_ramp
+from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.recipe import MINMAX
@@ -22,6 +23,7 @@ _FLUOROSCOPY = (
     uid.XRayRadiofluoroscopicImageStorage,
     "1.2.840.10008.5.1.4.1.1.12.3",  # bi-plane angiography
 )
+_RADIOGRAPHS = ("CR", "DX", "MG")  # Each is a whole picture, which no other can speak for.
 _NEARLY_BLANK = 1 / 15  # of black to white. 12 bits that are shown as 16 span less.
 _NOISE_LEVELS = 128  # An empty slice spans fewer stored numbers.
 _BELOW_AIR, _WATER, _BONE = -1100, 0, 500  # in Hounsfield units
@@ -43,35 +45,54 @@ def gray_values(header: Any, numbers: Array) -> Values:
 
 def for_given_window(header: Any, values: Values) -> Values:
     """--window is the way out of a bad header, so a modality table may not blank its picture."""
-    if header.get("ModalityLUTSequence") and _is_blanked(values, values.curve_of(MINMAX)):
-        return replace(values, units=np.asarray)
+    if header.get("ModalityLUTSequence") and not _shows(values, values.curve_of(MINMAX)):
+        return values if _is_empty(values) else replace(values, units=np.asarray)
     return values
 
 
-def shown(header: Any, values: Values, dtype: str) -> Array:
-    curve = _own_curve(header, values)
-    if _is_blanked(values, curve):
-        raise BadImage(
-            "its own window or table misses its values, and would show it nearly blank; "
-            + WINDOW_ADVICE
-        )
-    return values.shaded(curve, dtype)
+def shown(header: Any, values: Values, dtype: str) -> tuple[Array, int]:
+    """The shades, and the bits of `conversions` by which the slices of a series are judged."""
+    curve, is_slice = _own_curve(header, values), header.get("Modality") not in _RADIOGRAPHS
+    if _shows(values, curve):
+        bits = _series(header) if is_slice else 0
+    elif _is_empty(values) or _is_other_tissue(values, curve):
+        bits = 0
+    elif is_slice:
+        bits = _series(header) | conversions.NEARLY_BLANK
+    else:
+        raise BadImage(MISSED_VALUES)
+    return values.shaded(curve, dtype), bits
 
 
-def _is_blanked(values: Values, curve: Curve) -> bool:
-    """Whether the numbers hold a picture, and the curve gives all of it nearly the same shade."""
-    sample = values.numbers[:: 1 + len(values.numbers) // 8, ::5]
-    for numbers in (sample, values.numbers):  # The sample nearly always settles it.
-        # The least and the greatest may be a border or burnt-in text.
-        levels = np.unique(numbers[np.isfinite(numbers) & ~values.is_blank(numbers)])[1:-1]
-        in_units = values.units(levels.astype(float))
-        if len(levels) and _tells_apart(curve, in_units):
-            return False
-    if not len(levels) or (values.whole_steps and np.ptp(levels.astype(int)) < _NOISE_LEVELS):
-        return False
-    # A CT's window is chosen for a tissue, so a slice of only air or only bone is rightly blank.
-    is_ct = any(_BELOW_AIR < end < _WATER for end in (in_units.max(), values.units(np.zeros(1))[0]))
-    return not (is_ct and _tells_apart(curve, np.array([_BELOW_AIR, _BONE])))
+def _series(header: Any) -> int:
+    settings = _for_first_frame(header, "FrameVOILUTSequence")
+    window = _number(settings, "WindowCenter"), _number(settings, "WindowWidth")
+    tables = [*(settings.get("VOILUTSequence") or ()), *(header.get("ModalityLUTSequence") or ())]
+    facts = header.get("SeriesInstanceUID"), *window, *(one.LUTDescriptor for one in tables)
+    return conversions.of_series(" ".join(map(str, facts)).encode())
+
+
+def _levels(values: Values, numbers: Array) -> Array:
+    """Without the least and the greatest, which may be a border or burnt-in text."""
+    return np.unique(numbers[np.isfinite(numbers) & ~values.is_blank(numbers)])[1:-1].astype(float)
+
+
+def _shows(values: Values, curve: Curve) -> bool:
+    sample = values.numbers[:: 1 + len(values.numbers) // 8, ::5]  # It nearly always settles it.
+    levels = (_levels(values, numbers) for numbers in (sample, values.numbers))
+    return any(len(some) and _tells_apart(curve, values.units(some)) for some in levels)
+
+
+def _is_empty(values: Values) -> bool:
+    levels = _levels(values, values.numbers)
+    return not len(levels) or bool(values.whole_steps and np.ptp(levels) < _NOISE_LEVELS)
+
+
+def _is_other_tissue(values: Values, curve: Curve) -> bool:
+    """A CT's window is chosen for a tissue, so a slice of only air or only bone is blank."""
+    intercept, densest = values.units(np.array([0, _levels(values, values.numbers)[-1]]))
+    is_ct = _BELOW_AIR < intercept < _WATER or _BELOW_AIR < densest < _WATER
+    return is_ct and _tells_apart(curve, np.array([_BELOW_AIR, _BONE]))
 
 
 def _tells_apart(curve: Curve, in_units: Array) -> bool:
