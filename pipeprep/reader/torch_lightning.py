@@ -44,10 +44,10 @@ class TrainerSampler(Sampler, torch.utils.data.DistributedSampler[int]):
         """Follow a trainer's count. Fabric's starts at 0 even after a resume, so it is added on."""
         epoch = check_whole("epoch", epoch, 0)
         # With `max_steps`, a resumed Lightning counts an epoch in which it takes no batch.
-        counted_idly = self._peeks and not self._next.done and self._told == epoch - 1
+        skipped_an_epoch = self._peeks and not self._next.done and self._told == epoch - 1
         if self._resuming:
             ahead = self._next.epoch - epoch
-            self._lead = ahead if counted_idly else max(0, ahead)
+            self._lead = ahead if skipped_an_epoch else max(0, ahead)
         self._told = epoch
         self._move_to(max(0, epoch + self._lead))
 
