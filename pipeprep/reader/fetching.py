@@ -1,9 +1,14 @@
-"""Bringing rows from a slow disk into the page cache, shortly before they are read.
+"""Bringing rows from a slow disk into memory, shortly before they are read.
 
 A read of a mapped file waits for one page fault at a time. So if a sample of the rows is not in
-memory, threads read them all first, in the order in which they will be used.
+memory, threads read them all first, in the order in which they will be used. That leaves them in
+the page cache, where the map finds them.
+
+The bytes are *held* instead if the file has no map, or the store is too large for the cache. A full
+cache drops the pages that wait for their turn before it drops those that the map has used.
 """
 
+import heapq
 import math
 import threading
 import time
@@ -25,17 +30,10 @@ _REQUEST_BYTES = 1 << 18
 _ANSWER_LIFE = 100
 
 
-class Neighbours(NamedTuple):
-    """Which rows are read together, when the first of them is needed."""
-
-    region: int  # they begin in the same so many bytes of a file
-    gap: int  # and at most so many unwanted bytes lie between them
-
-
-# Small rows share a request, and no page is read that is not wanted.
-NEAR = Neighbours(1 << 17, 1 << 12)
-# A spinning disk reads a megabyte in the time of one seek.
-IN_BLOCKS = Neighbours(1 << 22, 1 << 20)
+# Rows that begin in the same so many bytes of a file are read when the first of them is needed.
+# Small rows can then share a request. With "blocks", a spinning disk seeks once for each region.
+REGION_BYTES, BLOCK_REGION_BYTES = 1 << 17, 1 << 22
+_PAGE_BYTES = 4096
 
 
 class _Request(NamedTuple):
@@ -44,6 +42,7 @@ class _Request(NamedTuple):
     part: int
     offset: int
     length: int
+    rows_to_hold: Array | None
 
 
 class Fetcher:
@@ -72,55 +71,67 @@ class Fetcher:
     def fetch(self, rows: Array) -> None:
         """Return when all these rows are in memory."""
         if len(rows) > 1 and self.would_wait(rows):
-            RowsAhead(self._requests(rows, NEAR)).wait_for(len(rows))
+            RowsAhead(self._requests(rows, REGION_BYTES)).wait_for(len(rows))
 
-    def ahead(self, rows: Array, neighbours: Neighbours = NEAR) -> "RowsAhead":
+    def ahead(self, rows: Array, region: int = REGION_BYTES) -> "RowsAhead":
         """For rows that will be read in this order."""
-        return RowsAhead(self._requests(rows, neighbours) if self.would_wait(rows) else None)
+        for source in self._sources:
+            for files in source.files:
+                files.held.clear()  # of a loop that was left early
+        return RowsAhead(self._requests(rows, region) if self.would_wait(rows) else None)
 
     def in_turn(
-        self, rows: Array, starts: range, neighbours: Neighbours = NEAR
+        self, rows: Array, starts: range, region: int = REGION_BYTES
     ) -> Generator[int, None, None]:
         """Each of `starts`, as soon as the rows from there to the next are in memory."""
-        with closing(self.ahead(rows[starts.start :], neighbours)) as ahead:
+        with closing(self.ahead(rows[starts.start :], region)) as ahead:
             for start in starts:
                 ahead.wait_for(start + starts.step - starts.start)
                 yield start
 
     def bytes_arriving(self, rows: Array) -> Generator[int, None, None]:
         """The length of each request for these rows as it is answered, for timing the disk."""
-        return (request.length for request in _answered(self._requests(rows, NEAR)))
+        return (request.length for request, _ in _answered(self._requests(rows, REGION_BYTES)))
 
-    def _requests(self, rows: Array, neighbours: Neighbours) -> Iterator[_Request]:
-        # A row that comes early with a neighbour must still be in memory when its own turn comes.
+    def _requests(self, rows: Array, region: int) -> Iterator[_Request]:
+        is_large = sum(source.total_bytes for source in self._sources) > 0.4 * physical_memory()
+        # A row that comes early with a neighbour must stay in memory until its own turn.
         row_bytes = sum(source.payload_bytes for source in self._sources)
-        step = math.ceil(physical_memory() / 8 / row_bytes)
+        step = math.ceil(0.1 * physical_memory() / row_bytes)
         for first in range(0, len(rows), step):
-            found = [
-                (files, _runs(files.extents(cells), first + places, neighbours))
+            of_each_store = (
+                _requests_to(files, cells, first + places, region, is_large)
                 for source in self._sources
                 for files, places, cells in source.on_disk(rows[first : first + step])
-            ]
-            if not found:
-                continue
-            owners = np.repeat(np.arange(len(found)), [len(runs) for _, runs in found])
-            runs = np.column_stack([np.concatenate([runs for _, runs in found]), owners])
-            for run in runs[np.argsort(runs[:, 0], kind="stable")]:
-                due, part, start, end, owner = run.tolist()
-                for offset in range(start, end, _REQUEST_BYTES):
-                    length = min(_REQUEST_BYTES, end - offset)
-                    yield _Request(due, found[owner][0], part, offset, length)
+            )
+            yield from heapq.merge(*of_each_store, key=lambda request: request.due)
 
 
-def _runs(extents: Array, places: Array, neighbours: Neighbours) -> Array:
-    """(N, 4): when each run of neighbouring rows is first needed, and its part, start and end."""
-    order = np.lexsort((extents[:, 1], extents[:, 0]))
-    parts, starts, ends = extents[order].T
-    is_apart = (np.diff(parts) != 0) | (np.diff(starts // neighbours.region) != 0)
-    is_apart |= starts[1:] - ends[:-1] > neighbours.gap
-    firsts = np.append(0, np.flatnonzero(is_apart) + 1)
-    due = np.minimum.reduceat(places[order], firsts)
-    return np.column_stack([due, parts[firsts], starts[firsts], np.maximum.reduceat(ends, firsts)])
+def _requests_to(
+    files: MappedFiles, cells: Array, places: Array, region: int, is_large: bool
+) -> Iterator[_Request]:
+    """For each run of neighbouring rows, in the order in which the runs are first needed."""
+    extents = files.extents(cells)
+    in_file = np.lexsort((extents[:, 1], extents[:, 0]))
+    parts, starts, ends = extents[in_file].T
+
+    def begins(size: int) -> Array:
+        """A mask of the rows that are the first in so many bytes of their file."""
+        return np.append(True, (np.diff(parts) != 0) | (np.diff(starts // size) != 0))
+
+    follows_gap = np.append(True, starts[1:] - ends[:-1] > _PAGE_BYTES)
+    (firsts,) = (begins(REGION_BYTES) | follows_gap).nonzero()
+    stops, begins_region = np.append(firsts[1:], len(cells)), begins(region)
+    due_of_region = np.minimum.reduceat(places[in_file], np.flatnonzero(begins_region))
+    dues = due_of_region[np.cumsum(begins_region)[firsts] - 1]
+    runs = np.column_stack([dues, parts[firsts], starts[firsts], ends[stops - 1], firsts, stops])
+    for run in runs[np.argsort(dues, kind="stable")]:
+        due, part, start, end, first, stop = run.tolist()
+        if is_large or not files.is_mapped:
+            yield _Request(due, files, part, start, end - start, cells[in_file[first:stop]])
+            continue
+        for offset in range(start, end, _REQUEST_BYTES):
+            yield _Request(due, files, part, offset, min(_REQUEST_BYTES, end - offset), None)
 
 
 class RowsAhead:
@@ -141,19 +152,24 @@ class RowsAhead:
                 if self._error:  # No other thread may go on to read the map.
                     raise self._error
                 try:
-                    # Requests are answered in order, so every row before this one's is complete.
-                    answered = next(self._answers, None)
-                    self._arrived = answered.due if answered else math.inf
+                    request, data = next(self._answers)
+                except StopIteration:
+                    self._arrived = math.inf
                 except StoreError as error:
                     self._error = error
+                else:
+                    if request.rows_to_hold is not None:
+                        request.files.hold(request.rows_to_hold, request.offset, data)
+                    # Requests are answered in order, so every row before this one's is complete.
+                    self._arrived = request.due
 
     def close(self) -> None:
         self._answers.close()
 
 
-def _answered(requests: Iterator[_Request]) -> Generator[_Request, None, None]:
-    def read(request: _Request) -> _Request:
-        request.files.read(request.part, request.offset, request.length)
-        return request
+def _answered(requests: Iterator[_Request]) -> Generator[tuple[_Request, bytes], None, None]:
+    def read(request: _Request) -> tuple[_Request, bytes]:
+        data = request.files.read(request.part, request.offset, request.length)
+        return request, b"" if request.rows_to_hold is None else data
 
     return in_parallel(read, requests, lambda request: request.length)

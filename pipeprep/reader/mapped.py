@@ -9,7 +9,7 @@ import mmap
 import os
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,8 @@ class MappedFiles:
         for part in range(min(len(self._paths), _MOST_KEPT_OPEN)):
             if not self._keep_open(part):
                 break
+        self.is_mapped = bool(np.isin(self._rows["part"], list(self._maps)).all())
+        self.held: dict[int, bytes] = {}  # rows that were read ahead, and are not checked yet
         self._bytes = {part: np.frombuffer(one, np.uint8) for part, one in self._maps.items()}
         self._matrix = self._as_matrix()
         self.checksums.watch(self._maps)
@@ -79,7 +81,7 @@ class MappedFiles:
         """All the rows as one array, where they are of one length and lie end to end."""
         offsets, lengths = self._rows["offset"], self._rows["length"]
         length, start = int(lengths[0]), int(offsets[0])
-        if not self._maps or self._rows["part"].any() or (lengths != length).any():
+        if not self.is_mapped or self._rows["part"].any() or (lengths != length).any():
             return None
         if (np.diff(offsets) != length).any():
             return None
@@ -89,7 +91,7 @@ class MappedFiles:
         """Release every file, once the reads in progress on other threads have finished."""
         self._closed = True
         self._open.close()
-        self._matrix, self._bytes = None, {}
+        self._matrix, self._bytes, self.held = None, {}, {}
         maps, self._maps = list(self._maps.values()), {}
         deadline = time.monotonic() + _CLOSING_SECONDS
         while maps and time.monotonic() < deadline:
@@ -104,13 +106,12 @@ class MappedFiles:
         places = self._places(rows)
         try:
             self._check_sizes({part for part, _, _ in places})
-            maps = self._maps
-            unmapped = self._read_unmapped(places, maps)
+            maps, read = self._maps, self._read_without_map(rows)
             payloads = [
-                maps[part][offset : offset + length] if part in maps else next(unmapped)
-                for part, offset, length in places
+                read[k] if k in read else maps[part][offset : offset + length]
+                for k, (part, offset, length) in enumerate(places)
             ]
-        except ValueError:  # Another thread may have closed the maps.
+        except (ValueError, KeyError):  # Another thread may have closed the maps.
             self._check_open()
             raise
         self.checksums.check(rows, payloads)
@@ -118,6 +119,10 @@ class MappedFiles:
 
     def copy_into(self, out: Array | list[Array], rows: Array) -> None:
         """Fill each uint8 line of `out` with the bytes of a row."""
+        if self.held or not self.is_mapped:
+            for line, payload in zip(out, self.payloads(rows), strict=True):
+                line.data[:] = payload
+            return
         trust = self.checksums.trust
         try:
             parts = self._gather(out, rows)
@@ -136,24 +141,32 @@ class MappedFiles:
         places = self._places(rows)
         parts = {part for part, _, _ in places}
         self._check_sizes(parts)
-        unmapped = self._read_unmapped(places, self._maps)
         for line, (part, offset, length) in zip(out, places, strict=True):
-            if part in self._bytes:
-                line[:] = self._bytes[part][offset : offset + length]
-            else:
-                self._check_open()
-                line.data[:] = next(unmapped)
+            line[:] = self._bytes[part][offset : offset + length]
         return parts
 
     def _places(self, rows: Array) -> list[tuple[int, int, int]]:
         columns = (self._rows[name][rows].tolist() for name in ("part", "offset", "length"))
         return list(zip(*columns, strict=True))
 
-    def _read_unmapped(
-        self, places: list[tuple[int, int, int]], mapped: Collection[int]
-    ) -> Iterator[bytes]:
-        wanted = (place for place in places if place[0] not in mapped)
-        return read_ahead(lambda place: self.read(*place), wanted, lambda place: place[2])
+    def _read_without_map(self, rows: Array) -> dict[int, bytes]:
+        """The rows that are held, or whose file has no map, by their places in `rows`."""
+        if self.is_mapped and not self.held:
+            return {}
+        taken = (self.held.pop(row, None) for row in rows.tolist())
+        found = {k: payload for k, payload in enumerate(taken) if payload is not None}
+        wanted = {
+            k: place
+            for k, place in enumerate(self._places(rows))
+            if k not in found and place[0] not in self._maps
+        }
+        read = read_ahead(lambda place: self.read(*place), wanted.values(), lambda place: place[2])
+        return found | dict(zip(wanted, read, strict=True))
+
+    def hold(self, rows: Array, offset: int, data: bytes) -> None:
+        """Keep these rows until they are asked for. `data` was read from `offset` of their file."""
+        for row, (_, start, length) in zip(rows.tolist(), self._places(rows), strict=True):
+            self.held[row] = data[start - offset : start - offset + length]
 
     def read(self, part: int, offset: int, length: int) -> bytes:
         """Unchecked bytes. Unlike a read of the map, it lets other threads run while it waits."""
@@ -198,15 +211,14 @@ class MappedFiles:
         return np.column_stack([parts, offsets, ends]).astype(np.int64)
 
     def touch(self, part: int, offset: int) -> None:
-        """Wait for one byte as a read of its map would, so that the wait can be timed.
+        """Wait for one byte, so that the wait can be timed.
 
         It keeps the GIL, as winning that back from a busy thread would look like a slow disk.
         """
         self._check_open()
-        if part not in self._maps:
-            return
         if sys.platform == "win32":
-            self._maps[part][offset]
+            if part in self._maps:
+                self._maps[part][offset]
         else:  # A failing disk would kill a read of the map. `read` reports its error later.
             _pread_holding_gil(self._open.descriptors.get(part, -1), _ONE_BYTE, 1, offset)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeprep.reader.draws import Draw, part_of, sample_keys
 from pipeprep.reader.feed import HANDOVER_BYTES, Batch, Feed
-from pipeprep.reader.fetching import IN_BLOCKS, NEAR, RowsAhead
+from pipeprep.reader.fetching import BLOCK_REGION_BYTES, REGION_BYTES, RowsAhead
 from pipeprep.reader.order import Order, Position
 from pipeprep.reader.prefetch import prefetched
 
@@ -30,7 +30,7 @@ class Pass:
         self._length = order.batches_of(len(self._rows))
         self._step_rows = order.batch_size * order.world_size
         self._shares = start.shares if start.done else order.world_size
-        self._neighbours = IN_BLOCKS if order.shuffle == "blocks" else NEAR
+        self._region = BLOCK_REGION_BYTES if order.shuffle == "blocks" else REGION_BYTES
         self._lot_rows = -(-_LOT_ROWS // order.batch_size) * order.batch_size
         rows, lot_rows = self._rows, self._lot_rows
         repeats = order.repeats(*start) if feed.stages.is_random else np.zeros_like(rows)
@@ -85,7 +85,7 @@ class Pass:
 
     @cached_property
     def _ahead(self) -> RowsAhead:
-        return self._feed.fetcher.ahead(self._feed.store.rows[self._rows], self._neighbours)
+        return self._feed.fetcher.ahead(self._feed.store.rows[self._rows], self._region)
 
     def stream(self, make: Callable[[Batch], R], first: int = 0) -> Generator[R, None, None]:
         """`make` of each batch from `first` on, run on threads."""
@@ -101,7 +101,7 @@ class Pass:
         rows = feed.store.rows[self._rows[: self._length * size]]
         starts = range(first * size, len(rows), step * size)
         with (
-            closing(feed.fetcher.in_turn(rows, starts, self._neighbours)) as fetched,
+            closing(feed.fetcher.in_turn(rows, starts, self._region)) as fetched,
             closing(prefetched(task, fetched, feed.threads)) as tasks,
         ):
             for made in tasks:
