@@ -15,6 +15,7 @@ from typing import Any, Unpack
 from pipeprep.config.option import Location
 from pipeprep.model.errors import require
 from pipeprep.reader.feed import FeedOptions
+from pipeprep.reader.named_pair import for_fit
 from pipeprep.reader.numpy_feed import NumpyFeed, is_one_of_several, processes
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.passes import Pass
@@ -34,7 +35,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         model.fit(Batches(store, 64, shuffle=True, augment=True, normalize="unit"), epochs=2)
 
     Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
-    With `keys`, the inputs are a dict under your names, and `batch[name]` finds any part.
+    With `keys` a batch is a dict, which Keras gets as `(inputs, targets)` under those names.
     `batches[i]` is the same until the pass ends; then `epoch` advances and the samples are shuffled
     again. To resume, give `epoch=` or use `callback()`.
 
@@ -72,6 +73,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         self._driven = False  # whether Keras is making this pass
         self._in_turn = False  # whether each new index gets the next batch
         self._counted = False  # whether Keras has counted the batches since the last was served
+        self._is_for_keras = False  # whether Keras has ever counted them
         self._offered: dict[int, Any] = {}  # a batch that `for` has read already
         self._reader = _Reader(self._feed)
 
@@ -81,13 +83,17 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
     @property
     def num_batches(self) -> int:
         """Keras reads this, and then calls `on_epoch_end`, when it gives up a pass."""
-        self._counted = True
+        self._counted = self._is_for_keras = True
         return len(self)
 
     def __getitem__(self, index: int) -> Any:
         index = range(self._length)[index]
         if (offered := self._offered.pop(index, None)) is not None:
             return offered
+        batch, keys = self._read(index), self._feed.keys
+        return for_fit(keys, batch) if keys and self._is_for_keras else batch
+
+    def _read(self, index: int) -> Any:
         next_place = self._skipped + len(self._places)
         place = self._places.setdefault(index, next_place if self._in_turn else index)
         self._counted = False

@@ -4,16 +4,14 @@ from collections.abc import ItemsView, KeysView
 from functools import cache
 from typing import Any, NamedTuple
 
-from pipeprep.reader.keys import keyed
 
-
-def named(keys: dict[str, str], **parts: Any) -> Any:
-    """Row numbers are of no use to `fit`, so a batch that has them is a plain dict."""
-    inputs = keyed(keys, image=parts["image"], features=parts.get("features"))
-    targets = keyed(keys, target=parts["target"], mask=parts["mask"])
-    if inputs and targets and "row" not in keys:
-        return _pair(inputs, targets)
-    return keyed(keys, **parts)
+def for_fit(keys: dict[str, str], batch: dict[str, Any]) -> Any:
+    """The dict as a pair. One with row numbers is for a step of the user's own, and stays."""
+    inputs, targets = (
+        {keys[part]: batch[keys[part]] for part in parts if keys.get(part) in batch}
+        for parts in (("image", "features"), ("target", "mask"))
+    )
+    return _pair(inputs, targets) if inputs and targets and "row" not in keys else batch
 
 
 class _Pair(NamedTuple):

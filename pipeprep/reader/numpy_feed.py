@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeprep.model.errors import UsageError
 from pipeprep.reader.feed import Batch, Feed, FeedOptions
-from pipeprep.reader.named_pair import named
+from pipeprep.reader.keys import keyed
 from pipeprep.reader.passes import Pass
 from pipeprep.reader.scaling import Scaler, check_transformed
 from pipeprep.reader.transforming import in_views, transformed
@@ -52,7 +52,7 @@ class NumpyFeed(Feed):
             masks = in_views(masks, len(batch.rows), views)
         if self.keys:
             parts = {"image": images, "features": batch.features, "target": batch.targets}
-            return named(self.keys, row=batch.rows.copy(), mask=masks, **parts)
+            return keyed(self.keys, row=batch.rows.copy(), mask=masks, **parts)
         return structured(images, batch.features, batch.targets if masks is None else masks)
 
     def _with_mean_and_std(self, result: Any) -> Any:

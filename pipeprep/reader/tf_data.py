@@ -13,9 +13,9 @@ from pipeprep.model.masks import MASK
 from pipeprep.model.schema import IMAGE
 from pipeprep.reader.arguments import check_flag, check_size, check_whole
 from pipeprep.reader.feed import FeedOptions, as_store
-from pipeprep.reader.keys import Keys, check_keys
+from pipeprep.reader.keys import Keys, check_keys, keyed
 from pipeprep.reader.mask_stages import gives_masks
-from pipeprep.reader.named_pair import named
+from pipeprep.reader.named_pair import for_fit
 from pipeprep.reader.numpy_feed import NumpyFeed, is_one_of_several, structured
 from pipeprep.reader.order import Shuffle
 from pipeprep.reader.sampling import SEED_OF_RANKS
@@ -92,7 +92,9 @@ def tf_dataset(
         )
         for part, spec in zip(parts, specs, strict=True):
             part.set_shape(spec.shape)
-        return tf.nest.pack_sequence_as(structure, parts)
+        batch = tf.nest.pack_sequence_as(structure, parts)
+        # A dataset cannot tell who reads it. But only a model of several inputs needs names.
+        return for_fit(feed.keys, batch) if "features" in feed.keys else batch
 
     def one_pass(_: Any) -> Any:
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
@@ -134,7 +136,7 @@ def tfrecord_dataset(
         location: A copy of the store's folder for TensorFlow to read instead, such as a gs:// URL.
         epoch: Gives a resumed run new orders, though not those of an unbroken run.
         size: A centre crop, as a number or (height, width).
-        keys: Your names for "image", "target" and "mask", as for `Batches`.
+        keys: Give dicts, with your names for "image", "target" and "mask".
     """
     tf = require("tensorflow", "tensorflow", "tfrecord_dataset")
     view = as_store(store)
@@ -179,7 +181,7 @@ def tfrecord_dataset(
         if factors:
             images = tf.cast(images, tf.float32) * factors.scale + factors.shift
         if names:
-            return named(names, image=images, target=batch.get("target"), mask=batch.get(MASK))
+            return keyed(names, image=images, target=batch.get("target"), mask=batch.get(MASK))
         return structured(images, None, batch.get(MASK, batch.get("target")))
 
     dataset = dataset.map(finish, num_parallel_calls=tf.data.AUTOTUNE)

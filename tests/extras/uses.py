@@ -128,7 +128,8 @@ def use_tensorflow():
     store = labelled(path="s.tfrec", shards=2)
     for adapter in (tf_dataset, tfrecord_dataset):
         check_batches(adapter(store, 4, shuffle=True))
-        check_fit(adapter(store, 3, normalize="unit", keys={"image": "photo", "target": "y"}))
+        named = adapter(store, 3, normalize="unit", keys=["image", "target"])
+        check_fit(named.map(lambda batch: ({"photo": batch["image"]}, batch["target"])))
 
 
 def use_imagecodecs():

@@ -24,7 +24,7 @@ def store():
 # With a learning rate of 0, the loss shows which values reached which input and output.
 FIT = """
 import keras, numpy as np, pipeprep
-from pipeprep.reader.keras import Batches, tf_dataset, tfrecord_dataset
+from pipeprep.reader.keras import Batches, tf_dataset
 
 store, rows = pipeprep.open("s.tfrec"), np.arange(8)
 photo, table = keras.Input((8, 8, 3), name="photo"), keras.Input((1,), name="about")
@@ -43,10 +43,10 @@ for adapter in (Batches, tf_dataset):
     batches = adapter(store, 4, normalize="unit", columns="age", keys=keys)
     check({"photo": photo, "about": table}, level + 2 * table, batches, (12 * rows + 1 - rows % 2).mean())
 
-for adapter in (Batches, tfrecord_dataset):
-    batches = adapter(store, 4, normalize="unit", keys={"image": "photo", "mask": "area", "target": "y"})
-    expected = (10 * rows - rows % 3).mean() + (20 * rows - rows % 2).mean()
-    check({"photo": photo}, {"area": plane, "y": 2 * level}, batches, expected)
+batches = Batches(store, 4, normalize="unit", keys={"image": "photo", "mask": "area", "target": "y"})
+expected = (10 * rows - rows % 3).mean() + (20 * rows - rows % 2).mean()
+check({"photo": photo}, {"area": plane, "y": 2 * level}, batches, expected)
+assert [sorted(batch) for batch in batches] == [["area", "photo", "y"]] * 2
 """
 
 
@@ -56,14 +56,21 @@ def test_fit_gets_each_part_under_its_name(store, backend):
 
 
 @pytest.mark.parametrize("adapter", [Batches, tf_dataset, tfrecord_dataset])
+def test_a_loop_gets_dicts(store, adapter):
+    (batch,) = adapter(store, 8, keys=["image", "target", "mask"])
+    assert type(batch) is dict and sorted(batch) == ["image", "mask", "target"]
+
+
 @pytest.mark.parametrize("wanted", [["target"], ["mask"], ["target", "mask"]])
-def test_a_name_finds_its_part_in_the_pair(store, adapter, wanted):
+def test_a_name_finds_its_part_in_the_pair(store, wanted):
     values = {"image": store[:], "target": store.targets, "mask": store.masks[:]}
-    (first,) = adapter(store, 8, keys={part: f"my {part}" for part in ["image", *wanted]})
+    values["features"] = store.table["age"][:, None]
+    keys = {part: f"my {part}" for part in ["image", "features", *wanted]}
+    (first,) = tf_dataset(store, 8, columns="age", keys=keys)
     for batch in (first, pickle.loads(pickle.dumps(first))):
         inputs, _ = batch
-        assert list(inputs) == ["my image"] and "my image" in batch and "image" not in batch
-        assert dict(batch).keys() == {f"my {part}" for part in ["image", *wanted]}
+        assert sorted(inputs) == ["my features", "my image"] and "image" not in batch
+        assert sorted(dict(batch)) == sorted(keys.values()) and "my image" in batch
         for name, part in batch.items():
             assert batch[name] is part and np.array_equal(part, values[name.removeprefix("my ")])
 

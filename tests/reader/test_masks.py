@@ -189,7 +189,7 @@ def test_keys_give_targets_beside_masks_or_without_them():
         assert np.array_equal(batch["labels"], store.masks)
         assert np.array_equal(batch["y"], store.targets)
         (batch,) = adapter(store, ROWS, keys=["image", "target"])
-        assert sorted(batch.keys()) == ["image", "target"]
+        assert sorted(batch) == ["image", "target"]
     for adapter in ADAPTERS:
         (((_, features), masks),) = adapter(store, ROWS, columns="age")
         assert features.shape == (ROWS, 1) and np.array_equal(masks, store.masks)
