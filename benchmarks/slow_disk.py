@@ -75,6 +75,7 @@ class _Disk:
 
 def _read_all(paths) -> None:
     for path in paths:
+        # A path that leads into a zip has the zip for its parent.
         for file in path.rglob("*") if path.is_dir() else [path, path.parent]:
             if file.is_file():
                 file.read_bytes()
@@ -123,23 +124,28 @@ def jobs(bench: Bench) -> str:
 
 
 def reading(bench: Bench) -> str:
+    """The limit is the slower of the link and the reader's first epoch from a warm local disk."""
     disk = _stocked(bench)
     link, rows = disk.link_rate(), []
+
+    def first_epoch(environment: str, reader: str, path: Path) -> float:
+        command = bench.script(environment, "read.py", reader, path, bench.threads, "once")
+        return run(command).figures["first"]
+
     for name, (environment, reader, store) in _READERS.items():
         if not bench.python(environment):
             continue
         cells = []
         for encoding in _ENCODINGS:
-            path = disk.slow / store.format(encoding)
-            command = bench.script(
-                environment, "read.py", reader.format(encoding), path, bench.threads
-            )
-            turns = []
+            file, own = store.format(encoding), reader.format(encoding)
+            cold = warm = 0.0
             for _ in range(bench.repeats):
                 disk.make_cold()
-                turns.append(run(command).figures)
-            sized = disk.local / (f"{encoding}.h5" if name == "FFCV" else path.name)
-            cells += _shares(turns, link / _row_bytes(sized))
+                cold = max(cold, first_epoch(environment, own, disk.slow / file))
+                _read_all(disk.local.glob(f"{Path(file).stem}*"))
+                warm = max(warm, first_epoch(environment, own, disk.local / file))
+            sized = disk.local / (f"{encoding}.h5" if name == "FFCV" else file)
+            cells += [f"{cold:,.0f}", f"{cold / min(warm, link / _row_bytes(sized)):.0%}"]
         rows.append([name, *cells])
     if bench.small_memory:
         disk.make_cold()
@@ -151,12 +157,6 @@ def reading(bench: Bench) -> str:
             rows.append([name.format(epoch), f"{figures[key]:,.0f}", f"{figures[key] / rate:.0%}"])
     header = ["first epoch, images/s", "raw", "of its limit", "JPEG", "of its limit"]
     return f"The link carries {link / 1e6:.0f} MB/s.\n\n" + table(header, rows)
-
-
-def _shares(turns: list[dict[str, float]], link_rate: float) -> list[str]:
-    """The limit is the slower of the link and the reader's own rate from memory."""
-    best = max(turns, key=lambda turn: turn["first"])
-    return [f"{best['first']:,.0f}", f"{best['first'] / min(link_rate, best['best']):.0%}"]
 
 
 def _row_bytes(path: Path) -> float:

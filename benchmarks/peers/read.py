@@ -1,4 +1,4 @@
-"""Images a second from one reader: python read.py READER PATH THREADS
+"""Images a second from one reader: python read.py READER PATH THREADS [once]
 
 Shuffled uint8 batches of 64.
 """
@@ -97,4 +97,4 @@ READERS = {
     "ffcv-jpeg": lambda: ffcv("jpeg"),
     "tf.data": tf_data,
 }
-time_epochs(READERS[reader]())
+time_epochs(READERS[reader](), once="once" in sys.argv[4:])

@@ -18,7 +18,7 @@ def _cpu_seconds():
     return time.process_time() + times.children_user + times.children_system
 
 
-def time_epochs(batches):
+def time_epochs(batches, once=False):
     """Samples a second: in the first epoch, and in the best of the later ones.
 
     An epoch of small images takes milliseconds, so two of them would measure mostly chance. They
@@ -26,9 +26,9 @@ def time_epochs(batches):
     """
     first, later = _epoch_rate(batches), []
     started = time.perf_counter()
-    while len(later) < 2 or time.perf_counter() - started < 2:
+    while not once and (len(later) < 2 or time.perf_counter() - started < 2):
         later.append(_epoch_rate(batches))
-    print(json.dumps({"first": first, "best": max(later)}))
+    print(json.dumps({"first": first, "best": max(later, default=None)}))
 
 
 def _epoch_rate(batches):

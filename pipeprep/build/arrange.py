@@ -11,10 +11,10 @@ from pipeprep.build.sources import Sources
 from pipeprep.model.arrays import Array
 from pipeprep.model.schema import PLACE
 from pipeprep.store.formats.contract import IN_PLACE
-from pipeprep.store.open_parts import PartPath
 from pipeprep.store.payloads import read_rows, runs_of
+from pipeprep.system.open_files import PathOf
 
-PartPaths = Sequence[PartPath]  # one for each donor
+PartPaths = Sequence[PathOf]  # one for each donor
 
 
 class DamagedDonor(Exception):

@@ -1,7 +1,7 @@
 """A folder inside a zip or tar file, read in place.
 
 `zipfile` and `tarfile` list the members. Neither is safe to read from several threads, so each
-read opens the archive for itself and goes straight to the member's offset.
+read goes straight to the member's offset.
 """
 
 import lzma
@@ -11,13 +11,15 @@ import tarfile
 import zipfile
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import cast
+from functools import cached_property
+from typing import Any, cast
 
 from pipeprep.files.litter import is_litter
 from pipeprep.files.tree import UNKNOWN, File, Tree, file_token, token
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import listed, printable
 from pipeprep.system.accelerated import zlib
+from pipeprep.system.open_files import OpenFiles
 
 BAD_DEFLATE = cast(type[Exception], zlib.error)
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, BAD_DEFLATE, lzma.LZMAError, EOFError, OSError)
@@ -29,6 +31,18 @@ class Archive(Tree):
         self.prefix = inner + "/" if inner else ""
         self.root_names = tuple(filter(None, inner.split("/")))
         self._outside: dict[str, File] = {}  # the records of `resize` that lie outside the prefix
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_open"}
+
+    @cached_property
+    def _open(self) -> OpenFiles:
+        archive = OpenFiles([self.path].__getitem__)
+        archive.keep_open(0)
+        return archive
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        return self._open.read(0, offset, count)
 
     def above(self, name: str) -> list[File]:
         depths = range(1, len(self.root_names) + 1)

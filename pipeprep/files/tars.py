@@ -66,11 +66,6 @@ class Tar(Archive):
             return bytes(head[:most])
         return self.read_at(offset, file.size if most is None else min(most, file.size))
 
-    def read_at(self, offset: int, count: int) -> bytes:
-        with self.open_stream() as stream:
-            stream.seek(offset)
-            return stream.read(count)
-
 
 def _through_links(files: dict[str, File], links: dict[str, str]) -> Iterator[File]:
     """The files that a tar's links stand for, as a folder's would be followed."""

@@ -1,7 +1,6 @@
 """A folder inside a zip file."""
 
 import errno
-import os
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -71,11 +70,9 @@ class Zip(Archive):
         if method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise OSError(errno.EIO, "encrypted, or compressed by a method other than deflate")
         wanted = file.size if most is None else min(most, file.size)
-        with open(self.path, "rb", buffering=0) as archive:
-            # The member's header ends in the lengths of its name and extra field, which follow it.
-            archive.seek(offset + 26)
-            archive.seek(sum(struct.unpack("<HH", archive.read(4).ljust(4))), os.SEEK_CUR)
-            data = archive.read(min(packed_size, 2 * wanted + 4096))
+        # The member's header ends in the lengths of its name and extra field, which follow it.
+        start = offset + 30 + sum(struct.unpack("<HH", self.read_at(offset + 26, 4).ljust(4)))
+        data = self.read_at(start, min(packed_size, 2 * wanted + 4096))
         try:
             if method == zipfile.ZIP_DEFLATED and wanted:
                 data = zlib.decompressobj(-15).decompress(data, wanted)

@@ -20,8 +20,8 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
 from pipeprep.reader.checksums import Checksums
 from pipeprep.store.formats.contract import Stored
-from pipeprep.store.open_parts import OpenParts
 from pipeprep.store.opening import open_whole
+from pipeprep.system.open_files import OpenFiles
 from pipeprep.system.read_ahead import read_ahead
 
 # Each takes a descriptor, and its map another. Shards beyond these are opened for each read.
@@ -47,7 +47,7 @@ class MappedFiles:
         self._rows = stored.contents.index.ravel()
         self.checksums = Checksums(stored)
         self._maps: dict[int, mmap.mmap] = {}
-        self._open = OpenParts(self._paths.__getitem__)
+        self._open = OpenFiles(self._paths.__getitem__)
         # Opening now keeps the store readable if `pack` replaces it meanwhile.
         for part in range(min(len(self._paths), _MOST_KEPT_OPEN)):
             if not self._keep_open(part):

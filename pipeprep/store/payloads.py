@@ -13,7 +13,7 @@ from pipeprep.imaging.codecs import decode_mask_into
 from pipeprep.model.arrays import Array, split_by
 from pipeprep.model.errors import StoreError
 from pipeprep.model.schema import Field, row_shapes
-from pipeprep.store.open_parts import OpenParts, PartPath
+from pipeprep.system.open_files import OpenFiles, PathOf
 from pipeprep.system.progress import Advance
 from pipeprep.system.read_ahead import read_ahead
 
@@ -36,7 +36,7 @@ def frame_checksum(before: bytes, after: bytes) -> int:
     return xxh3_64_intdigest(before + after)
 
 
-def _read_spans(part_path: PartPath, entries: Array) -> Generator[tuple[_Span, bytes], None, None]:
+def _read_spans(part_path: PathOf, entries: Array) -> Generator[tuple[_Span, bytes], None, None]:
     """The bytes of these index entries with their frames, in their order."""
     if not len(entries):
         return
@@ -49,7 +49,7 @@ def _read_spans(part_path: PartPath, entries: Array) -> Generator[tuple[_Span, b
     lengths = np.maximum.reduceat(ends, firsts) - starts[firsts]
     spans = map(_Span, places, parts[firsts].tolist(), starts[firsts].tolist(), lengths.tolist())
     numbers, requests = np.unique(parts[firsts], return_counts=True)
-    files = OpenParts(part_path)
+    files = OpenFiles(part_path)
 
     def read(span: _Span) -> tuple[_Span, bytes]:
         return span, files.read(span.part, span.start, span.length)
@@ -64,7 +64,7 @@ def _read_spans(part_path: PartPath, entries: Array) -> Generator[tuple[_Span, b
         files.close()
 
 
-def damaged_payloads(part_path: PartPath, index: Array, advance: Advance | None = None) -> Array:
+def damaged_payloads(part_path: PathOf, index: Array, advance: Advance | None = None) -> Array:
     """A mask, of the shape of `index`, of the payloads that are missing or altered."""
     # In the order of the files, so that each is read once for all the fields.
     order = np.lexsort((index["offset"].ravel(), index["part"].ravel()))
@@ -112,7 +112,7 @@ def runs_of(lengths: Array, run_bytes: int | None = None) -> list[Array]:
     return split_by(np.arange(len(lengths)), np.cumsum(lengths) // (run_bytes or _RUN_BYTES))
 
 
-def read_payloads(part_path: PartPath, entries: Array) -> Generator[bytes | None, None, None]:
+def read_payloads(part_path: PathOf, entries: Array) -> Generator[bytes | None, None, None]:
     """The payload of each index entry in turn, or None for one that differs from its checksum."""
     places = entries[["offset", "length", "checksum"]]
     with closing(_read_spans(part_path, entries)) as spans:
@@ -122,7 +122,7 @@ def read_payloads(part_path: PartPath, entries: Array) -> Generator[bytes | None
                 yield payload if xxh3_64_intdigest(payload) == checksum else None
 
 
-def read_rows(part_path: PartPath, index: Array) -> Generator[list[bytes] | None, None, None]:
+def read_rows(part_path: PathOf, index: Array) -> Generator[list[bytes] | None, None, None]:
     """The payloads of each row in turn, or None for a row with a damaged one."""
     with ExitStack() as stack:
         fields = [stack.enter_context(closing(read_payloads(part_path, own))) for own in index.T]
@@ -130,7 +130,7 @@ def read_rows(part_path: PartPath, index: Array) -> Generator[list[bytes] | None
             yield None if None in payloads else list(payloads)
 
 
-def read_masks(part_path: PartPath, field: Field, entries: Array) -> Iterator[tuple[int, Array]]:
+def read_masks(part_path: PathOf, field: Field, entries: Array) -> Iterator[tuple[int, Array]]:
     """The place in `entries` and the values of each mask, passing over any that is damaged."""
     shapes = row_shapes(field, entries)
     for place, payload in enumerate(read_payloads(part_path, entries)):

@@ -121,13 +121,16 @@ class Threads:
         self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._stopped = False
+        self._freed: deque[None] = deque()  # an entry for each thread that waits for a task
 
     def is_stopped(self) -> bool:
         """For a long task to ask, so that it can end early."""
         return self._stopped
 
     def submit(self, function: Callable[[Any], Any], item: Any) -> Pending:
-        if len(self._threads) < self._count and os.getpid() == self._process:
+        if self._freed:
+            self._freed.pop()
+        elif len(self._threads) < self._count and os.getpid() == self._process:
             self._add_thread()
         self._tasks.put(task := _Task(partial(function, item), self._process))
         return task
@@ -148,6 +151,7 @@ class Threads:
         while (task := self._tasks.get()) and not self._stopped:
             task.run()
             del task  # An idle thread must not keep a result alive.
+            self._freed.append(None)
         self._tasks.put(None)  # for the next thread
 
     def shutdown(self) -> None:

@@ -1,4 +1,4 @@
-"""A store's files, read at any offset from any thread."""
+"""Numbered files, such as a store's parts, read at any offset from any thread."""
 
 import os
 import weakref
@@ -8,35 +8,35 @@ from pathlib import Path
 # Without it, as on Windows, threads cannot share a descriptor, and each read opens its file.
 _CAN_SHARE = hasattr(os, "pread")
 
-PartPath = Callable[[int], str | Path]  # the path of a part, from its number
+PathOf = Callable[[int], str | Path]  # from a file's number
 
 
-class OpenParts:
+class OpenFiles:
     """On a network disk, opening a file takes as long as a read, and may empty its cache."""
 
-    def __init__(self, part_path: PartPath) -> None:
-        self._part_path = part_path
-        self.descriptors: dict[int, int] = {}  # of the parts that are kept open
+    def __init__(self, path_of: PathOf) -> None:
+        self._path_of = path_of
+        self.descriptors: dict[int, int] = {}  # of the files that are kept open
         self.close = weakref.finalize(self, _close_all, self.descriptors)
         self.close.atexit = False  # Threads may read until the very end.
 
-    def keep_open(self, part: int, descriptor: int | None = None) -> None:
-        """`descriptor` is one that the caller has of that part already, and will close."""
+    def keep_open(self, number: int, descriptor: int | None = None) -> None:
+        """`descriptor` is one that the caller has of that file already, and will close."""
         if _CAN_SHARE:
-            path = self._part_path(part)
+            path = self._path_of(number)
             own = os.open(path, os.O_RDONLY) if descriptor is None else os.dup(descriptor)
-            self.descriptors[part] = own
+            self.descriptors[number] = own
 
-    def read(self, part: int, offset: int, length: int) -> bytes:
+    def read(self, number: int, offset: int, length: int) -> bytes:
         """It is shorter if the file ends early. An OSError has the file's name."""
         try:
-            if (descriptor := self.descriptors.get(part)) is not None:
+            if (descriptor := self.descriptors.get(number)) is not None:
                 return os.pread(descriptor, length, offset)
-            with open(self._part_path(part), "rb", buffering=0) as file:
+            with open(self._path_of(number), "rb", buffering=0) as file:
                 file.seek(offset)
                 return file.read(length)
         except OSError as error:
-            error.filename = os.fspath(self._part_path(part))
+            error.filename = os.fspath(self._path_of(number))
             raise
 
 
