@@ -34,9 +34,10 @@ def look_of(values: Array) -> Look:
     below_white = int((values.astype(np.min_scalar_type(white), copy=False) + 1).max()) - 1
     if below_white <= 0:
         return Look.WHITE if below_white == 0 else Look.ALL_WHITE
-    if 2 * below_white > white and has_slopes(values, peak):
+    margin = peak // 16 + 1  # Values this near to black or white pass for them.
+    if 2 * below_white > white and on_slopes(values, (values >= margin) & (values < peak)):
         counts = np.bincount(values.ravel())
-        greys, margin = np.count_nonzero(counts[1:-1]), peak // 16 + 1
+        greys = np.count_nonzero(counts[1:-1])
         near_the_ends = (counts[:margin].sum() + counts[-margin:].sum()) / values.size
         if greys >= 5 and near_the_ends > 1 / 3:
             return Look.SOFT
@@ -45,8 +46,8 @@ def look_of(values: Array) -> Look:
     return Look.CLASSES_AND_WHITE if peak == white else Look.CLASSES
 
 
-def has_slopes(values: Array, below: int) -> bool:
-    """Whether most pixels above 0 and below this have a brighter neighbour.
+def on_slopes(values: Array, chosen: Array) -> bool:
+    """Whether most of the chosen pixels have a brighter neighbour.
 
     Those of soft edges and of noise do. Those of an object do not, however small or thin it is.
     """
@@ -55,8 +56,7 @@ def has_slopes(values: Array, below: int) -> bool:
     rises[1:] |= values[:-1] > values[1:]
     rises[:, :-1] |= values[:, 1:] > values[:, :-1]
     rises[:, 1:] |= values[:, :-1] > values[:, 1:]
-    between = (values > 0) & (values < below)
-    return bool(2 * np.count_nonzero(rises & between) > np.count_nonzero(between))
+    return bool(np.count_nonzero(rises & chosen) > 0.6 * np.count_nonzero(chosen))
 
 
 def looks_in(conversions: Array) -> Array:

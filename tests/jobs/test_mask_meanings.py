@@ -78,6 +78,7 @@ def as_tiff(values):
         ([blocks(), blocks() + 255], "0 and white"),
         ([blurred(1)], "soft edges"),
         ([blurred(1).quantize()], "soft edges"),
+        ([np.where(speckles(32, 32, top=9), blocks(255), blocks(255) ^ 1)], "0 and white"),
         ([blurred(3), blocks(255)], "soft edges"),
         ([Image.open(io.BytesIO(encoded(Image.fromarray(blocks(255)))))], "soft edges"),
         ([Image.fromarray(blocks(255)).reduce(2).resize((32, 32), 2)], "soft edges"),
@@ -102,6 +103,7 @@ def test_black_and_white_masks_stop_until_an_option_says_what_they_are(masks, me
         [blocks(1, 2), blocks() + 255, blocks() + 255],
         [spaced(np.arange(256).reshape(16, 16), 2)],
         [spaced(np.repeat([[64], [128], [192], [255]], 32, axis=1), 8)],
+        [np.pad(np.arange(36, dtype="u1").reshape(6, 6).repeat(3, 0).repeat(3, 1) * 7, 7)],
         [blocks(128, 255), blocks(255)],
         [blocks(85), blocks(170), blocks(255)],
         [speckles(32, 32, top=256)],
@@ -122,6 +124,12 @@ def test_a_map_of_white_leaves_no_greys_behind():
             pack(mask_map=pairs)
     store = pack(mask_map={level: level // 128 for level in range(256)})
     assert_masks(store, [np.array(blurred(1)) >= 128])
+
+
+def test_negative_values_do_not_hide_soft_edges():
+    draw(as_tiff(np.array(blurred(1), "i2") - blocks(0, 0, 0, 1)), suffix=".tif")
+    with pytest.raises(pipeprep.DataError, match="soft edges"):
+        pack(mask_map="255=1,-1=255")
 
 
 def test_white_is_meant_only_where_the_map_makes_it():

@@ -11,7 +11,7 @@ import numpy as np
 from pipeprep.build.fields import MadeRows
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
-from pipeprep.model.mask_looks import LOOK_SHIFT, WHITES, Look, black_and_white, has_slopes
+from pipeprep.model.mask_looks import LOOK_SHIFT, WHITES, Look, black_and_white, on_slopes
 from pipeprep.model.wording import counted, listed
 
 # For an image that its EXIF tag turns: what the mask's size shows of how it was drawn.
@@ -30,7 +30,7 @@ def of_threshold(values: Array, threshold: int) -> int:
     peak = int(values.max())
     if peak >= threshold:
         return peak << _PEAK_SHIFT | _REACHED
-    return peak << _PEAK_SHIFT | (_NOISE if peak and has_slopes(values, threshold) else 0)
+    return peak << _PEAK_SHIFT | (_NOISE if peak and on_slopes(values, values > 0) else 0)
 
 
 def check_frames(rows: MadeRows) -> None:

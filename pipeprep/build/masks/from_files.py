@@ -173,8 +173,11 @@ class MaskFiles(MaskKind):
 
 def _look_before_map(as_saved: Array, pairs: list[list[int]]) -> Look:
     """White that the map made is meant. But 255=1 leaves the greys of a soft mask behind."""
-    look = look_of(as_saved) if as_saved.dtype.kind == "u" else Look.CLASSES
-    keeps_white = look is Look.WHITE and as_saved.max() not in [old for old, _ in pairs]
+    peak = as_saved.max()
+    if as_saved.dtype.kind == "i":
+        as_saved = as_saved.clip(0, max(WHITES)).astype(np.uint16)
+    look = look_of(as_saved)
+    keeps_white = look is Look.WHITE and peak not in [old for old, _ in pairs]
     return look if keeps_white or look is Look.SOFT else Look.CLASSES_AND_WHITE
 
 
