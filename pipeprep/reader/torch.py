@@ -54,7 +54,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
     Arguments:
         store: A store, a view, or the path of a store.
         batch_size: The number of rows in a batch.
-        shuffle: True, or "blocks" for a store that is larger than RAM.
+        shuffle: True, or "blocks" for a store on a spinning disk.
         seed: Decides the order and the augmentation.
             Without it, one is drawn from torch's generator.
         drop_last: Leave out a last batch that is not full.
