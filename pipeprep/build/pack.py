@@ -79,7 +79,7 @@ def _check_store_source(job: Job, source: StoreRows) -> None:
                 advice="Choose another name, and rename it afterwards.",
             )
     for name, value in vars(job.settings).items():
-        if name.startswith(("mask", "rle")) and value is not None:
+        if name.startswith(("mask", "rle")) and value not in (None, ()):
             raise UsageError(
                 f"{flag(name)} needs the original images; a source store's masks come as they are"
             )

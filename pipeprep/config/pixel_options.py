@@ -10,26 +10,24 @@ from typing import Any
 
 from pipeprep.config.kinds import BANDS, FUNCTION, NAMES, SIZE, WINDOW, one_of, path, text, whole
 from pipeprep.config.option import Group, Heading, Kind, Location, Option, frozen, switch
-from pipeprep.model.mask_map import Pairs, checked_pairs, pairs_in
+from pipeprep.model.mask_map import pairs_in
 from pipeprep.model.recipe import CHOICES, Recipe
 
 Size = int | str | tuple[int, int]
 Function = str | Callable[[Any], Any]
 
 
-def _pairs_or_file(value: Any) -> Pairs | str:
-    if not isinstance(value, str | os.PathLike):
-        items = value.items() if isinstance(value, Mapping) else value
-        value = ",".join(one if isinstance(one, str) else "=".join(map(str, one)) for one in items)
-        if (pairs := pairs_in(value)) is None:
-            raise ValueError
-        return checked_pairs(pairs)
-    location: str = path("FILE").parse(value)
-    if pairs := pairs_in(location):
-        return checked_pairs(pairs)
-    if "=" in location and "/" not in location and not os.path.exists(location):
+def _pairs_or_file(value: Any) -> str:
+    """A mapping, or one pair of a list, becomes the text that a shell would give."""
+    is_text = isinstance(value, str | os.PathLike)
+    if not is_text:
+        pairs = value.items() if isinstance(value, Mapping) else [value]
+        value = ",".join(f"{old}={new}" for old, new in pairs)
+    given: str = path("FILE").parse(value)
+    may_be_file = is_text and ("=" not in given or "/" in given or os.path.exists(given))
+    if not (pairs_in(given) or may_be_file):
         raise ValueError
-    return location
+    return given
 
 
 _PAIRS = Kind(_pairs_or_file, "pairs of whole numbers such as 255=1,-1=255, or a file", "PAIRS")
@@ -114,10 +112,11 @@ class MaskOptions(Group):
         "from class 0.",
         path("FILE"),
     )
-    mask_map: Option[Location | Mapping[int, int], Pairs | str | None] = Option(
+    mask_map: Option[Location | Mapping[int, int] | Sequence[Location], tuple[str, ...]] = Option(
         "Replace mask values, as in 255=1,-1=255; the others stay. 255=255 says that 255 is "
-        "meant. It may be a file of such pairs.",
+        "meant. It may be a file of such pairs, and may be repeated.",
         _PAIRS,
+        repeats=True,
     )
     mask_pad: Option[int, int | None] = Option(
         "The mask's value where --fit pad adds a border. Default: 0.", whole(0, 65535)

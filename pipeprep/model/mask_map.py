@@ -24,6 +24,4 @@ def checked_pairs(pairs: Iterable[tuple[int, int]]) -> Pairs:
             raise UsageError(f"--mask-map {old}={new}: a new value must be from 0 to 65535")
         if found.setdefault(old, new) != new:
             raise UsageError(f"--mask-map has both {old}={found[old]} and {old}={new}")
-    if not found:
-        raise UsageError("--mask-map has no pairs; write them as in 255=1")
     return tuple(sorted(found.items()))

@@ -1,7 +1,7 @@
 """The files that say what a mask's values mean: those of --mask-colors and --mask-map."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pipeprep.files import urls
 from pipeprep.files.locations import read_file
@@ -32,8 +32,14 @@ def read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int
     return list(map(list, names)), list(names.values())
 
 
-def read_pairs(location: str, text_encoding: str | None) -> Pairs:
-    """Those of a --mask-map file."""
+def read_pairs(given: Sequence[str], text_encoding: str | None) -> Pairs:
+    """Those of --mask-map. Each of its values is some pairs, or a file of them."""
+    return checked_pairs(
+        pair for one in given for pair in pairs_in(one) or _pairs_of_file(one, text_encoding)
+    )
+
+
+def _pairs_of_file(location: str, text_encoding: str | None) -> list[tuple[int, int]]:
     label, pairs = printable(urls.redacted(location)), []
     for number, line in _lines(location, label, text_encoding):
         if (found := pairs_in(line.partition("#")[0])) is None:
@@ -42,7 +48,9 @@ def read_pairs(location: str, text_encoding: str | None) -> Pairs:
                 advice="Write each as OLD=NEW, as in 255=1. A comment begins with #.",
             )
         pairs += found
-    return checked_pairs(pairs)
+    if not pairs:
+        raise DataError(f"{label} has no pairs; write them as in 255=1")
+    return pairs
 
 
 def _lines(location: str, label: str, text_encoding: str | None) -> Iterator[tuple[int, str]]:

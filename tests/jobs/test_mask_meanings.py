@@ -242,9 +242,9 @@ def test_a_map_takes_values_that_a_store_cannot_hold(dtype, void):
     assert_masks(pack(mask_map={void: 255, 3: 1}), [blocks(255, 1)])
 
 
-def test_the_shell_takes_a_map_that_begins_with_a_minus():
+def test_the_shell_takes_a_repeated_map_that_begins_with_a_minus():
     draw(as_tiff(blocks(-1, 1, dtype="i2")), suffix=".tif")
-    cli("pack", "images", "s.h5", "--masks", "masks", "--mask-map", "-1=255,1=2")
+    cli("pack", "images", "s.h5", "--masks", "masks", "--mask-map", "-1=255", "--mask-map", "1=2")
     assert_masks(pipeprep.open("s.h5"), [blocks(255, 2)])
 
 
@@ -256,7 +256,9 @@ def test_the_shell_takes_a_map_that_begins_with_a_minus():
         ("1=a", "takes pairs"),
         ("1=2=3", "takes pairs"),
         ({1: 2.5}, "takes pairs"),
-        ({}, "no pairs"),
+        ({}, "takes pairs"),
+        ("empty.txt", "no pairs"),
+        (["1=2", "1=3"], "both 1=2 and 1=3"),
         ("bad.txt", "bad.txt, line 2"),
         ("absent.txt", "absent.txt"),
     ],
@@ -264,6 +266,7 @@ def test_the_shell_takes_a_map_that_begins_with_a_minus():
 def test_a_faulty_map_is_refused(given, message):
     draw(blocks(1))
     put("bad.txt", "1=2\n3 4\n")
+    put("empty.txt", "# none\n")
     with pytest.raises(pipeprep.PipeprepError, match=message):
         pack(mask_map=given)
 

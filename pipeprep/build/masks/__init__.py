@@ -46,8 +46,7 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
             "with --no-exif the images are not turned, so upright masks would not lie on them",
             advice="Leave out --no-exif, or --mask-frame upright.",
         )
-    pairs = settings.mask_map or ()
-    pairs = read_pairs(pairs, settings.text_encoding) if isinstance(pairs, str) else pairs
+    pairs = read_pairs(settings.mask_map, settings.text_encoding)
     rules = _rules(settings, pairs)
     made = mask_field(listing.resized.schema) if listing.resized else None
     if made and (not settings.masks or relative_location(settings.masks, source) == "."):
@@ -81,7 +80,7 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
 
 
 def _given(settings: BuildSettings, names: Sequence[str]) -> list[str]:
-    return [flag(name) for name in names if getattr(settings, name) is not None]
+    return [flag(name) for name in names if getattr(settings, name) not in (None, ())]
 
 
 def _rules(settings: BuildSettings, pairs: Pairs) -> MaskRules:
