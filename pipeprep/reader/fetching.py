@@ -32,7 +32,7 @@ _ANSWER_LIFE = 100
 
 # Rows that begin in the same so many bytes of a file are read when the first of them is needed.
 # Small rows can then share a request. With "blocks", a spinning disk seeks once for each region.
-REGION_BYTES, BLOCK_REGION_BYTES = 1 << 17, 1 << 22
+REGION_BYTES, BLOCK_REGION_BYTES = 1 << 16, 1 << 22
 _PAGE_BYTES = 4096
 
 
