@@ -23,11 +23,12 @@ from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Layout, part_name
 from pipeprep.store.payloads import frame_checksum
 from pipeprep.system import disk
-from pipeprep.system.read_ahead import change_all
+from pipeprep.system.read_ahead import Stopwatch, change_all
 
 _NAME = re.compile(r"[0-9]+(-[0-9a-f]+){3}")
 # Each append takes a few requests of its own. On a slow disk, this much makes up for them.
 LARGEST_WRITE_BYTES = 16_000_000
+_SLOW_WRITE_SECONDS = 0.005
 
 
 class DraftKey(NamedTuple):
@@ -110,6 +111,7 @@ class DraftWriter:
         self._ends: dict[int, int] = {}  # of each part that exists
         self._unsynced: set[str] = set()
         self._syncing = disk.Background()
+        self._is_slow = False  # whether the last write waited for the disk
         self._cut_back(kept)
 
     @classmethod
@@ -152,7 +154,9 @@ class DraftWriter:
             ends[part] = offsets[-1] + len(payloads[number]) + len(after)
             chunks[part] += before, payloads[number], after
         index["offset"].flat[:] = offsets
+        writing = Stopwatch()
         change_all(self._write, chunks.items())
+        self._is_slow = writing.waited() > _SLOW_WRITE_SECONDS
         self._journal.append(entries)
         self._entries.append(entries)
         self._count += len(rows)
@@ -163,7 +167,10 @@ class DraftWriter:
         part, chunks = part_and_chunks
         path, data = self.draft.part_path(part), b"".join(chunks)
         try:
-            disk.append(path, data)
+            if self._is_slow and 2 * len(data) > LARGEST_WRITE_BYTES:
+                disk.append_uncached(path, data, self._ends[part] - len(data))
+            else:
+                disk.append(path, data)
         except FileNotFoundError:  # It is the first of its sub-folder.
             Path(path).parent.mkdir(exist_ok=True)
             disk.append(path, data)

@@ -23,6 +23,7 @@ from pipeprep.model.errors import DataError
 from pipeprep.model.schema import Schema
 from pipeprep.model.wording import dimensions, printable
 from pipeprep.system import disk
+from pipeprep.system.read_ahead import Stopwatch
 
 _LEAST_ENCODED_BYTES = 60
 
@@ -80,11 +81,9 @@ def _in_groups(batches: Iterable[Results]) -> Iterator[list[Results]]:
             group.append(batch)
             size += sum(int(made.index["length"].sum()) for made in batch.made)
             if size >= LARGEST_WRITE_BYTES or time.perf_counter() >= gather_until:
-                started, worked_before = time.perf_counter(), time.thread_time()
+                writing = Stopwatch()
                 yield group
-                now = time.perf_counter()
-                waited = now - started - (time.thread_time() - worked_before)
-                group, size, gather_until = [], 0, now + waited
+                group, size, gather_until = [], 0, time.perf_counter() + writing.waited()
     except Exception:
         if group:  # Finished work is kept.
             yield group

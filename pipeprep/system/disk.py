@@ -24,8 +24,27 @@ _HELD_OPEN = (5, 32, 33)  # Windows: access denied, sharing violation, lock viol
 
 def append(path: Path | str, data: bytes | memoryview) -> None:
     """Python's own `open` also asks for the size, twice, and a network disk is slow to say."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY, 0o666)
+    _write_at(path, data, None, os.O_APPEND)
+
+
+def append_uncached(path: Path | str, data: bytes, size: int) -> None:
+    """`append` to a file of that size, past the page cache if the disk allows it.
+
+    A disk mounted through FUSE then sends all the pieces at once, and otherwise each in turn.
+    """
     try:
+        _write_at(path, data, size, getattr(os, "O_DIRECT", 0))
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # A local disk takes only whole blocks that way.
+            raise
+        _write_at(path, data, size, 0)
+
+
+def _write_at(path: Path | str, data: bytes | memoryview, offset: int | None, flags: int) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | BINARY | flags, 0o666)
+    try:
+        if offset:
+            os.lseek(descriptor, offset, os.SEEK_SET)
         rest = memoryview(data)
         while rest:
             rest = rest[os.write(descriptor, rest) :]

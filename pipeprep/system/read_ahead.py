@@ -24,8 +24,8 @@ SAMPLE = 128
 _THREADS = 128
 _MOST_AHEAD, _MOST_BYTES_AHEAD = 512, 128_000_000
 _SLOW_SECONDS = 0.0002
-# One or two slow requests may be the scheduler's doing.
-_LEAST_SLOW = 3
+# Fewer slow requests may be the scheduler's doing, unless they add up to so many seconds.
+_LEAST_SLOW, _LEAST_SECONDS = 3, 0.035
 
 
 def _no_bytes(_: object) -> int:
@@ -81,6 +81,18 @@ def in_parallel(
     return map_in_order(request, items, pool, _MOST_AHEAD, places)
 
 
+class Stopwatch:
+    """How long this thread waits for a disk, from when this is made."""
+
+    def __init__(self) -> None:
+        self._started, self._worked_before = time.perf_counter(), time.thread_time()
+
+    def waited(self) -> float:
+        """Seconds. On a busy machine any work takes a few times as long, which does not count."""
+        worked = time.thread_time() - self._worked_before
+        return max(0, time.perf_counter() - self._started - 4 * worked)
+
+
 def _while_quick(request: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, bool]:
     """The results in order. It returns True, and ends early, once the requests are slow."""
     for number, item in enumerate(items):
@@ -94,7 +106,8 @@ def _while_quick(request: Callable[[T], R], items: Iterable[T]) -> Generator[R, 
             slow_requests, slow_seconds = slow_requests + 1, slow_seconds + seconds
             # A large cached file takes long too, but keeps the processor busy meanwhile.
             worked = time.thread_time() - worked_before
-            if slow_requests >= _LEAST_SLOW and slow_seconds > 2 * worked:
+            is_enough = slow_requests >= _LEAST_SLOW or slow_seconds > _LEAST_SECONDS
+            if is_enough and slow_seconds > 2 * worked:
                 return True
     return False
 

@@ -17,7 +17,7 @@ from pipeprep.model.errors import StoreError
 from pipeprep.model.schema import IMAGE, Field, row_shapes
 from pipeprep.model.sealed import seal
 from pipeprep.store.contents import Contents
-from pipeprep.store.formats.single_file import SingleFile, Tail
+from pipeprep.store.formats.single_file import COPY_BYTES, SingleFile, Tail
 from pipeprep.store.manifest import COLUMN_PREFIX, MADE_FROM_PREFIX, arrays_of, manifest_of
 
 _USER_BLOCK_BYTES = 512
@@ -68,7 +68,7 @@ class Hdf5(SingleFile):
         for position, stream in zip(starts[1:], streams, strict=True):
             file.seek(position)
             with stream.open("rb") as payloads:
-                shutil.copyfileobj(payloads, file)
+                shutil.copyfileobj(payloads, file, COPY_BYTES)
         file.truncate(recorded.size)
         return Tail(bytes(head), manifest_start, manifest_start + len(manifest), 0)
 

@@ -14,7 +14,7 @@ from pipeprep.model.labels import Labels
 from pipeprep.model.sealed import seal
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.packed import npy_header, write_arrays
-from pipeprep.store.formats.single_file import STAMPS_START, SingleFile, Tail
+from pipeprep.store.formats.single_file import COPY_BYTES, STAMPS_START, SingleFile, Tail
 from pipeprep.store.manifest import arrays_of, manifest_of
 
 _HEAD_BYTES = 4096
@@ -56,7 +56,7 @@ class Npy(SingleFile):
         for header, stream in zip(headers, streams, strict=True):
             file.write(header)
             with stream.open("rb") as payloads:
-                shutil.copyfileobj(payloads, file)
+                shutil.copyfileobj(payloads, file, COPY_BYTES)
         return Tail(_head(contents), start, start + len(manifest), start + len(manifest))
 
 

@@ -24,6 +24,7 @@ from pipeprep.store.formats.packed import Located, PackedFormat
 from pipeprep.system import disk
 from pipeprep.system.permissions import permissions_kept
 
+COPY_BYTES = 1 << 22  # A stream is copied in pieces of this size, as a network disk waits for each.
 STAMPS_START = 128
 _STAMP_BYTES = 144
 STAMPS_END = STAMPS_START + 2 * _STAMP_BYTES

@@ -23,6 +23,7 @@ from pipeprep.store.manifest import arrays_of, manifest_of
 from pipeprep.store.payloads import members_by_part
 from pipeprep.system import disk
 from pipeprep.system.permissions import copy_permissions, permissions_kept
+from pipeprep.system.read_ahead import change_all
 
 MANIFEST = "manifest.json"
 ARRAYS = "index/pipeprep.npy"
@@ -198,9 +199,12 @@ def _name_and_describe_shards(folder: Path, stem: str, contents: Contents) -> No
         | {"identity": files[_IDENTITY].decode(), "streams": [], "parts": shards, "files": sums}
     )
     (folder / "index").mkdir(exist_ok=True)
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
+
+    def write(name: str) -> None:
+        (folder / name).write_bytes(files[name])
         disk.sync(folder / name)
+
+    change_all(write, files)
     disk.sync(folder / "index")
     for number, shard in enumerate(shards):
         if shard:
