@@ -50,7 +50,11 @@ SUITES = {
     "gpu": gpu.gpu_wait,
 }
 # These run only when they are named.
-SLOW_DISK_SUITES = {"cold_jobs": slow_disk.jobs, "cold_reading": slow_disk.reading}
+SLOW_DISK_SUITES = {
+    "cold_packing": slow_disk.packing,
+    "cold_jobs": slow_disk.jobs,
+    "cold_reading": slow_disk.reading,
+}
 ALL_SUITES = SUITES | SLOW_DISK_SUITES
 
 

@@ -57,20 +57,28 @@ class _Disk:
         command = self.bench.script("dev", "disk_limits.py", "read", self.slow / "raw.h5")
         return (self.local / "raw.h5").stat().st_size / run(command).figures["seconds"]
 
+    def local_and_cold(self, command: Command, old_output: str = "") -> list[float]:
+        """The best turn on each disk. They take turns, so that drift falls on both alike."""
+        turns = [
+            [self.seconds(command, root, old_output) for root in (self.local, self.slow)]
+            for _ in range(self.bench.repeats)
+        ]
+        return [min(times) for times in zip(*turns, strict=True)]
+
     def seconds(self, command: Command, root: Path, old_output: str = "") -> float:
-        """The best turn of a command, in which {} stands for the slow folder or its twin."""
-        turns = []
-        for _ in range(self.bench.repeats):
-            self.bench.scratch()
-            shutil.rmtree(root / "out", ignore_errors=True)
-            (root / "out").mkdir()
-            if old_output:
-                shutil.copy(self.local / old_output, self.bench.out / "s.h5")
-            self.make_cold()
-            if root == self.local:  # Its cache may have been emptied too.
-                _read_all(root / word[3:] for word in map(str, command) if word.startswith("{}/"))
-            turns.append(run([str(word).replace("{}", str(root)) for word in command]).seconds)
-        return min(turns)
+        """In the command, {} stands for the slow folder or its twin."""
+        self.bench.scratch()
+        shutil.rmtree(root / "out", ignore_errors=True)
+        (root / "out").mkdir()
+        if old_output:
+            shutil.copy(self.local / old_output, self.bench.out / "s.h5")
+        self.make_cold()
+        if root == self.local:  # Its cache may have been emptied too.
+            _read_all(root / word[3:] for word in map(str, command) if word.startswith("{}/"))
+        # A virtual machine soon loses the memory that it frees, and is slow to get it back. The
+        # quicker job would still find the last one's.
+        time.sleep(3)
+        return run([str(word).replace("{}", str(root)) for word in command]).seconds
 
 
 def _read_all(paths) -> None:
@@ -81,30 +89,36 @@ def _read_all(paths) -> None:
                 file.read_bytes()
 
 
-def jobs(bench: Bench) -> str:
-    disk = _stocked(bench)
-    link, out = disk.link_rate(), bench.out
-
-    def pack(source: str, *options: object, store: object = out / "s.h5") -> Command:
-        return bench.pipeprep("pack", source, store, "--size", 256, *options)
-
-    few = bench.corpus("derm", _WRITTEN)
-    on_link = (disk.local / "written.h5").stat().st_size / link
-    creating = bench.script("dev", "disk_limits.py", "create", "{}/out", bench.capped(_WRITTEN))
-    script = bench.script("peers", "write.py", "opencv-tuned", "{}/derm", out / "s", 256, "raw", 32)
-    # Each command, and what else limits it besides its own time on a local disk.
+def packing(bench: Bench) -> str:
+    """From the slow disk to a local one."""
+    disk, out = _stocked(bench), bench.out / "s"
+    in_zip = "{}/derm.zip/" + bench.corpus("derm", _COUNT).name
     commands = {
-        "pack": (pack("{}/derm"), 0),
-        "the tuned script, on 32 threads": (script, 0),
-        "pack, with masks": (pack("{}/lesion_masks", "--mask-suffix", "_mask"), 0),
-        "pack, from a zip": (pack("{}/derm.zip/" + bench.corpus("derm", _COUNT).name), 0),
-        "pack, from 1,000 class folders": (pack("{}/classes"), 0),
-        "an update that adds half": (pack("{}/derm"), 0),
-        "pack onto it": (pack(str(few), store="{}/out/s.h5"), on_link),
-        "pack onto it, as 5 folds of TFRecords": (
-            pack(str(few), "--folds", 5, "--duplicates", "exact", store="{}/out/s.tfrec"),
-            0,
+        "pack": _pack(bench, "{}/derm"),
+        "the tuned script, on 32 threads": bench.script(
+            "peers", "write.py", "opencv-tuned", "{}/derm", out, 256, "raw", 32
         ),
+        "pack, with masks": _pack(bench, "{}/lesion_masks", "--mask-suffix", "_mask"),
+        "pack, from a zip": _pack(bench, in_zip),
+        "pack, from 1,000 class folders": _pack(bench, "{}/classes"),
+    }
+    times = {name: disk.local_and_cold(command) for name, command in commands.items()}
+    times["an update that adds half"] = disk.local_and_cold(commands["pack"], "written.h5")
+    rows = [
+        [name, f"{local:.1f}", f"{cold:.1f}", f"{cold / local:.2f}x"]
+        for name, (local, cold) in times.items()
+    ]
+    return table(["seconds", "local", "cold", "ratio"], rows)
+
+
+def jobs(bench: Bench) -> str:
+    """The limit is the job's time on a local disk, or the least that the slow one allows."""
+    disk, few = _stocked(bench), bench.corpus("derm", _WRITTEN)
+    on_link = (disk.local / "written.h5").stat().st_size / disk.link_rate()
+    creating = bench.script("dev", "disk_limits.py", "create", "{}/out", bench.capped(_WRITTEN))
+    commands = {
+        "pack onto it": (_pack(bench, few, store="{}/out/s.h5"), on_link),
+        "pack onto it, as TFRecords": (_pack(bench, few, "--shards", 8, store="{}/out/s.tfrec"), 0),
         "verify": (bench.pipeprep("verify", "{}/written.h5"), on_link),
         "info": (bench.pipeprep("info", "{}/written.h5"), on_link),
         "resize onto it": (
@@ -114,13 +128,14 @@ def jobs(bench: Bench) -> str:
         "verify of a resized folder": (bench.pipeprep("verify", "{}/resized"), 0),
     }
     rows = []
-    for name, (command, other_limit) in commands.items():
-        old = "written.h5" if "update" in name else ""
-        local, cold = (disk.seconds(command, root, old) for root in (disk.local, disk.slow))
-        limit = max(local, other_limit)
-        rows.append([name, f"{cold:.2f}", f"{local:.2f}", f"{limit:.2f}", f"{cold / limit:.2f}x"])
-    header = ["seconds", "cold", "local", "limit", "cold / limit"]
-    return f"The link carries {link / 1e6:.0f} MB/s.\n\n" + table(header, rows)
+    for name, (command, least) in commands.items():
+        local, cold = disk.local_and_cold(command)
+        rows.append([name, *(f"{took:.2f}" for took in (local, max(local, least), cold))])
+    return table(["seconds", "local", "limit", "cold"], rows)
+
+
+def _pack(bench: Bench, source: object, *options: object, store: object = None) -> Command:
+    return bench.pipeprep("pack", source, store or bench.out / "s.h5", "--size", 256, *options)
 
 
 def reading(bench: Bench) -> str:
