@@ -13,9 +13,9 @@ VENV ?= $(RUN)
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # The other tests need POSIX or a framework, replace stores that are open, or are slow under Wine.
 WINDOWS_TESTS := tests/windows tests/cli tests/stores/test_version_1.py \
-	tests/jobs/test_resize.py tests/jobs/test_verify.py tests/jobs/test_info.py \
-	tests/sources/test_archives.py tests/imaging/test_resizing.py \
-	tests/imaging/test_own_decoder.py tests/imaging/test_png_decoders.py
+	tests/packing/test_resize.py tests/inspect/test_verify.py tests/inspect/test_info.py \
+	tests/files/test_archives.py tests/imaging/test_resizing.py \
+	tests/imaging/functions/test_own_decoder.py tests/imaging/test_png_decoders.py
 
 .PHONY: demo resize pack verify test test-long test-simd test-environments test-vision test-windows lint simd bench
 .DELETE_ON_ERROR:

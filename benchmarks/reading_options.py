@@ -90,7 +90,7 @@ def reading_options(bench: Bench) -> str:
             header.append(f"{adapter.__name__}, {size} px")
             for name, given in _cases(size).items():
                 warm_up = 4 * len(store) // _BATCH if name == "cache" else _WARM_UP
-                hidden = mock.patch("pipeprep.reader.turning.has_opencv", lambda: False)
+                hidden = mock.patch("pipeprep.reader.changes.turning.has_opencv", lambda: False)
                 with hidden if name.endswith("no OpenCV") else nullcontext():
                     batches = adapter(view, _BATCH, shuffle=True, seed=0, **given)
                     rates.setdefault(name, []).append(_rate(batches, warm_up))

@@ -14,7 +14,7 @@ from pipeprep.model.errors import BadImage, DataError, PipeprepError, StoreError
 from pipeprep.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from pipeprep.reader.store import Store
+    from pipeprep.reader.views.store import Store
 
 __all__ = [
     "BadImage",
@@ -39,7 +39,7 @@ def __getattr__(name: str) -> object:
     # Loaded on first use, so that `pipeprep --help` does not wait for NumPy.
     if name != "Store":
         raise AttributeError(f"module 'pipeprep' has no attribute {name!r}")
-    from pipeprep.reader.store import Store
+    from pipeprep.reader.views.store import Store
 
     return Store
 

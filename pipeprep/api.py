@@ -19,11 +19,11 @@ from pipeprep.config.settings import (
 )
 
 if TYPE_CHECKING:
-    from pipeprep.build.summary import BuildReport
     from pipeprep.inspect.bench import BenchReport
     from pipeprep.inspect.findings import VerifyReport
     from pipeprep.inspect.overview import Overview
-    from pipeprep.reader.store import Store
+    from pipeprep.packing.summary import BuildReport
+    from pipeprep.reader.views.store import Store
 
 
 def open(path: Location) -> "Store":
@@ -37,7 +37,7 @@ def open(path: Location) -> "Store":
     Arguments:
         path: A path or a URL. A store at a URL is downloaded once, into the cache.
     """
-    from pipeprep.reader.store import open
+    from pipeprep.reader.views.store import open
 
     return open(path, _notebook_html)
 
@@ -53,7 +53,7 @@ def concat(stores: Iterable["Store"]) -> "Store":
     Arguments:
         stores: A list of one or more open stores or views.
     """
-    from pipeprep.reader.store import concat
+    from pipeprep.reader.views.store import concat
 
     return concat(stores)
 
@@ -79,7 +79,7 @@ def pack(settings: PackSettings) -> "BuildReport":
     Raises UsageError, DataError (whose `faults` name every bad image) or StoreError. Finished work
     is kept, and the same call resumes it.
     """
-    from pipeprep.build.pack import pack
+    from pipeprep.packing.pack import pack
 
     return pack(settings)
 
@@ -92,7 +92,7 @@ def resize(settings: ResizeSettings) -> "BuildReport":
 
     Raises and resumes as `pack` does.
     """
-    from pipeprep.build.resize import resize
+    from pipeprep.packing.resize import resize
 
     return resize(settings)
 

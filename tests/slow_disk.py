@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from pipeprep.reader import mapped
+from pipeprep.reader.pixels import mapped
 
 PAGE = 4096
 

@@ -7,13 +7,13 @@ from dataclasses import fields
 import pytest
 
 import pipeprep
-from pipeprep.build.summary import BuildReport, OutputSummary
 from pipeprep.inspect.bench import BenchReport
 from pipeprep.inspect.findings import Checked, VerifyReport
 from pipeprep.inspect.overview import Overview
+from pipeprep.packing.summary import BuildReport, OutputSummary
 from pipeprep.reader import keras, torch
 from pipeprep.reader.augment import Augment
-from pipeprep.reader.feed import FeedOptions
+from pipeprep.reader.batches.feed import FeedOptions
 from tests.conftest import ROOT
 from tests.helpers import packed
 from tests.manual import BLOCK, sections

@@ -25,7 +25,7 @@ from pipeprep.model.wording import dimensions, listed
 
 if TYPE_CHECKING:
     from pipeprep.imaging.decoders.picture import Picture
-    from pipeprep.imaging.decoders.tiff import Tiff
+    from pipeprep.imaging.decoders.tiff.reader import Tiff
 
 _READ_BY_PILLOW = ("PNG", "GIF", "BMP", "TIFF")
 _SEVERAL_FRAMES = "it has several pages or frames; save it as one, with a number for a class"

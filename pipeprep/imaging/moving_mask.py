@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pipeprep.imaging import nearest
-from pipeprep.imaging.transform import Transform
+from pipeprep.imaging.functions.transform import Transform
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Geometry, geometry_for
 from pipeprep.model.masks import MaskRules

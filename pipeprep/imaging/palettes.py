@@ -13,7 +13,7 @@ from pipeprep.imaging.registry import image_kind, open_picture
 from pipeprep.imaging.wanted import Wanted
 
 if TYPE_CHECKING:
-    from pipeprep.imaging.decoders.tiff import Tiff
+    from pipeprep.imaging.decoders.tiff.reader import Tiff
 
 Palette = tuple[bytes, ...]  # the red, green and blue of each index
 GRAY_RAMP: Palette = tuple(bytes([level] * 3) for level in range(256))

@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from pipeprep.imaging import bit_depth, codecs, pixels
+from pipeprep.imaging.functions.transform import Function
 from pipeprep.imaging.resample import resample
-from pipeprep.imaging.transform import Function
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Geometry, Size, geometry_for

@@ -46,11 +46,11 @@ _CAMERA_RAW = ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .rw2"
 FORMATS = (
     ImageFormat("JPEG", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.Jpeg"),
     ImageFormat("PNG", rb"\x89PNG\r\n\x1a\n", ".png", "png.Png"),
-    ImageFormat("DICOM", _DICOM, _DICOM_SUFFIXES, "dicom.Dicom", "dicom", conversions.DICOM),
+    ImageFormat("DICOM", _DICOM, _DICOM_SUFFIXES, "dicom.reader.Dicom", "dicom", conversions.DICOM),
     ImageFormat(
         "camera raw", rb"II\*\0.{4}CR|FUJIFILMCCD-RAW|IIRO|IIU\0|.{4}ftypcrx ", _CAMERA_RAW
     ),
-    ImageFormat("TIFF", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", "tiff.Tiff"),
+    ImageFormat("TIFF", rb"II[*+]\0|MM\0[*+]", ".tif .tiff", "tiff.reader.Tiff"),
     ImageFormat("WebP", rb"RIFF.{4}WEBP", ".webp", "webp.WebP"),
     ImageFormat("BMP", rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0", ".bmp", "bmp.Bmp"),
     ImageFormat("GIF", rb"GIF8[79]a", ".gif", "gif.Gif"),
@@ -158,6 +158,6 @@ def _format_of(head: bytes) -> ImageFormat | None:
 
 @cache
 def _imported(decoder: str) -> "type[Picture]":
-    module, name = decoder.split(".")
+    module, name = decoder.rsplit(".", 1)
     found: type[Picture] = getattr(import_module(f"pipeprep.imaging.decoders.{module}"), name)
     return found

@@ -13,12 +13,12 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 
 from pipeprep.imaging import codecs, pixels
+from pipeprep.imaging.functions.transform import Function
+from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.refit import refitted, row_values
 from pipeprep.imaging.registry import is_faster_isolated, needs_isolation
 from pipeprep.imaging.source import Bands, Source
 from pipeprep.imaging.tint import has_one_tint
-from pipeprep.imaging.transform import Function
-from pipeprep.imaging.user_decoder import UserDecoder
 from pipeprep.imaging.wanted import wanted_by
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
@@ -189,7 +189,7 @@ class _InChild:
     def __init__(
         self, files: Sequence[bytes], recipe: Recipe, lenient: bool, decoder: UserDecoder | None
     ) -> None:
-        from pipeprep.imaging.isolation import Isolated
+        from pipeprep.imaging.functions.isolation import Isolated
 
         user_code = decoder.run if decoder else ""
         self._call = Isolated(_opened, files, recipe, lenient, decoder, user_code=user_code).call

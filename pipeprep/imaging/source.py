@@ -8,11 +8,11 @@ import numpy as np
 from pipeprep.imaging import bit_depth, pixels
 from pipeprep.imaging.color import to_srgb
 from pipeprep.imaging.decoders.picture import Picture
+from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.orientation import upright
 from pipeprep.imaging.pixels import Pixels, as_array, depth_of
 from pipeprep.imaging.registry import open_picture
 from pipeprep.imaging.resample import resample
-from pipeprep.imaging.user_decoder import UserDecoder
 from pipeprep.imaging.wanted import Wanted, wanted_by
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array

@@ -2,9 +2,6 @@
 
 import numpy as np
 
-from pipeprep.build.dispatch import Dispatcher
-from pipeprep.build.origin import list_origin, open_origin
-from pipeprep.build.sources import Sources
 from pipeprep.config.option import Origin
 from pipeprep.files.listing import default_ids, group_samples
 from pipeprep.files.paths import Paths
@@ -12,11 +9,14 @@ from pipeprep.inspect.mask_changes import file_changes, mask_folder
 from pipeprep.model.arrays import Array, text_array, texts
 from pipeprep.model.errors import Fault
 from pipeprep.model.labels import Labels
+from pipeprep.packing.inputs.origin import list_origin, open_origin
+from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.render.dispatch import Dispatcher
 from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out
-from pipeprep.tables.matching import NO_FILE, Matcher
+from pipeprep.tables.rows.matching import NO_FILE, Matcher
 
 
 def source_changes(

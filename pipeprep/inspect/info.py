@@ -12,7 +12,7 @@ from pipeprep.inspect.preview import contact_sheet
 from pipeprep.model.arrays import is_text, readable, utf8
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import Labels
-from pipeprep.reader.store import open
+from pipeprep.reader.views.store import open
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

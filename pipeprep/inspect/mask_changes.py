@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.build.dispatch import Dispatcher
-from pipeprep.build.sources import Sources
 from pipeprep.files import urls
 from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.files.locations import location_from, open_tree
@@ -14,12 +12,14 @@ from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.labels import find_column
 from pipeprep.model.masks import MASK
+from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.render.dispatch import Dispatcher
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out
-from pipeprep.tables.field_columns import FieldRows, without_columns
 from pipeprep.tables.mask_files import MaskFolder, spare_masks
 from pipeprep.tables.merge import Table
+from pipeprep.tables.rows.field_columns import FieldRows, without_columns
 from pipeprep.tables.run_rows import run_files
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeprep.model.wording import counted
-from pipeprep.reader.masks import Masks
+from pipeprep.reader.views.masks import Masks
 
 
 @dataclass(frozen=True)

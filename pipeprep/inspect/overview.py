@@ -17,12 +17,12 @@ from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.report import Report, entry, tally_text
 from pipeprep.model.wording import byte_size, counted, dimensions, listed, printable
-from pipeprep.reader.store import Store
+from pipeprep.reader.views.store import Store
 from pipeprep.store.duplicates import Duplicates, duplicate_sets, signatures_of
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.like import description_of
 from pipeprep.store.opening import open_stored
-from pipeprep.tables.folds import FoldSpec
+from pipeprep.tables.folds.drawing import FoldSpec
 
 _MOST_LINES = 12
 

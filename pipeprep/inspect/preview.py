@@ -12,7 +12,7 @@ from pipeprep.model.arrays import Array, split_by, texts
 from pipeprep.model.masks import MaskRules
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.wording import printable
-from pipeprep.reader.store import Store
+from pipeprep.reader.views.store import Store
 
 _TILES, _MOST_TILES, _COLUMNS = 24, 2000, 8
 _TILE, _CAPTION, _GAP = 128, 30, 8

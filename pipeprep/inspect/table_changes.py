@@ -11,12 +11,12 @@ from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import FOLD, Labels, find_column
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import LEFT_OUT_ID, not_left_out
-from pipeprep.tables.field_columns import FieldRows
-from pipeprep.tables.folds import FoldSpec
+from pipeprep.tables.folds.drawing import FoldSpec
 from pipeprep.tables.merge import Table, merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
-from pipeprep.tables.row_options import chosen_rows, with_ids
+from pipeprep.tables.rows.field_columns import FieldRows
+from pipeprep.tables.rows.options import chosen_rows, with_ids
 
 
 def label_changes(

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from pipeprep.reader.prefetch import prefetched
+from pipeprep.reader.batches.prefetch import prefetched
 from pipeprep.system.memory import physical_memory
 from pipeprep.system.read_ahead import change_all
 

@@ -24,9 +24,9 @@ from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.payloads import read_payloads, runs_of
 from pipeprep.system.executor import Threads, core_count, map_in_order
-from pipeprep.tables.folds import UNASSIGNED
-from pipeprep.tables.groups import equal_pairs, joined
-from pipeprep.tables.near_duplicates import near_pairs
+from pipeprep.tables.folds.drawing import UNASSIGNED
+from pipeprep.tables.folds.groups import equal_pairs, joined
+from pipeprep.tables.folds.near_duplicates import near_pairs
 
 IdPairs = list[tuple[str, str]]
 ImageOf = Callable[[int], Array]  # gives a row's stored pixels

@@ -27,15 +27,15 @@ from pipeprep.model.arrays import Array, digests, locate, text_array, texts, utf
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed
-from pipeprep.tables.class_folders import folder_labels
-from pipeprep.tables.field_columns import FieldNeeds, FieldRows, without_columns
-from pipeprep.tables.join import choose_id_columns, join
 from pipeprep.tables.labelling import ids_as_labels, table_labels
-from pipeprep.tables.matching import Matcher
 from pipeprep.tables.merge import merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
-from pipeprep.tables.row_options import chosen_rows
+from pipeprep.tables.rows.field_columns import FieldNeeds, FieldRows, without_columns
+from pipeprep.tables.rows.join import choose_id_columns, join
+from pipeprep.tables.rows.matching import Matcher
+from pipeprep.tables.rows.options import chosen_rows
+from pipeprep.tables.targets.class_folders import folder_labels
 
 # Ids and file names are hashed with different seeds. Otherwise a row that was left out for lack of
 # an image would hide that image from `verify` when it arrives.

@@ -2,7 +2,7 @@
 
 import re
 
-from pipeprep.tables.folder_roles import patients_among
+from pipeprep.tables.targets.folder_roles import patients_among
 
 # These match a name in small letters, with nothing between its words.
 _NUMBERED = "(id|(instance)?uid|no|num|number|index)"

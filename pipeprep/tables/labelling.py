@@ -8,11 +8,11 @@ from pipeprep.model.labels import Labels, Target, find_column
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted
 from pipeprep.tables.cell_types import INTEGER
-from pipeprep.tables.groups import needed_columns
-from pipeprep.tables.inference import choose_columns
+from pipeprep.tables.folds.groups import needed_columns
 from pipeprep.tables.merge import Table
-from pipeprep.tables.row_options import with_targets_ready
-from pipeprep.tables.targets import encode_targets
+from pipeprep.tables.rows.options import with_targets_ready
+from pipeprep.tables.targets.inference import choose_columns
+from pipeprep.tables.targets.numbers import encode_targets
 
 
 def table_labels(

@@ -23,8 +23,8 @@ from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, of_both_kinds
 from pipeprep.model.wording import counted, listed, printable
-from pipeprep.tables.folder_roles import names_images, names_masks, words_of
 from pipeprep.tables.spelling import composed
+from pipeprep.tables.targets.folder_roles import names_images, names_masks, words_of
 
 
 @dataclass(frozen=True)

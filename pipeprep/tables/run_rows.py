@@ -16,8 +16,8 @@ from pipeprep.model import limits
 from pipeprep.model.errors import DataError
 from pipeprep.model.labels import named_column
 from pipeprep.model.wording import counted, printable
-from pipeprep.tables.field_columns import FieldRows
 from pipeprep.tables.merge import Table
+from pipeprep.tables.rows.field_columns import FieldRows
 
 
 def run_files(rows: FieldRows, ids: Sequence[str], runs: str, classes: str | None) -> Listing:

@@ -47,7 +47,7 @@ def test_the_command_for_a_missing_extra_keeps_numpy_and_pillow(extra):
     ],
 )
 def test_the_command_names_only_versions_that_can_stay(monkeypatch, installed, kept):
-    from pipeprep.reader.tf_data import tf_dataset
+    from pipeprep.reader.tf.dataset import tf_dataset
 
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     monkeypatch.setattr(

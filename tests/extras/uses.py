@@ -119,11 +119,11 @@ def use_keras():
     for row in range(40):
         put(f"numbered/{row:02}/0.png", noise(8, 8, row))
     sys.argv[1:] = [str(packed("numbered", "numbered.h5").path)]
-    runpy.run_module("tests.reader.keras_runs")
+    runpy.run_module("tests.reader.tf.keras_runs")
 
 
 def use_tensorflow():
-    from pipeprep.reader.tf_data import tf_dataset, tfrecord_dataset
+    from pipeprep.reader.tf.dataset import tf_dataset, tfrecord_dataset
 
     store = labelled(path="s.tfrec", shards=2)
     for adapter in (tf_dataset, tfrecord_dataset):
@@ -167,7 +167,7 @@ def use_tiff():
 def use_dask():
     cluster = nullcontext((f"tcp://127.0.0.1:{free_ports(1)[0]}", lambda count: None))
     if find_spec("distributed"):  # Without it, the error must be pipeprep's.
-        from tests.jobs.dask_cluster import dask_cluster
+        from tests.packing.cluster.dask_cluster import dask_cluster
 
         cluster = dask_cluster()
     with cluster as (address, add_workers):

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from pipeprep.reader.opencv import has_opencv, opencv
+from pipeprep.reader.changes.opencv import has_opencv, opencv
 from tests.conftest import LAYOUTS
 from tests.drawing import draw_dataset, noise, put
 from tests.helpers import packed
@@ -51,7 +51,7 @@ def numbered(tmp_path_factory):
 @pytest.fixture
 def stand_in():
     """While the test runs, "cuda" is the stand-in. A race fails the test as it ends."""
-    from tests.reader.cuda_stand_in import stand_in_for_cuda
+    from tests.reader.pytorch.cuda_stand_in import stand_in_for_cuda
 
     with stand_in_for_cuda() as cuda:
         yield cuda

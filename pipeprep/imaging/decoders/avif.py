@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from pipeprep.imaging.decoders import boxes
+from pipeprep.imaging.decoders import iso_boxes as boxes
 from pipeprep.imaging.decoders.nclx import adopt_nclx
 from pipeprep.imaging.decoders.raster import Raster
 from pipeprep.model import conversions

@@ -7,7 +7,7 @@ import io
 
 import numpy as np
 
-from pipeprep.imaging.decoders import boxes
+from pipeprep.imaging.decoders import iso_boxes as boxes
 from pipeprep.imaging.decoders.nclx import adopt_nclx
 from pipeprep.imaging.decoders.picture import Picture
 from pipeprep.imaging.pixels import Pixels, as_array, unpremultiplied

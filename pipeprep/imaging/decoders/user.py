@@ -5,8 +5,8 @@ from PIL import Image
 
 from pipeprep.imaging import bit_depth
 from pipeprep.imaging.decoders.picture import Picture
+from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.pixels import Pixels, has_alpha, may_be_infrared
-from pipeprep.imaging.user_decoder import UserDecoder
 from pipeprep.imaging.values import Values, too_many
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import limits

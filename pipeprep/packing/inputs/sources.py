@@ -1,0 +1,193 @@
+"""The files that a build reads, and how it knows whether they have changed.
+
+A source is known by its *hash*, which takes a read of the whole file. Its *token* is a digest of
+its path, inode, size and times, which takes none. A hash noted beside a token holds for as long as
+the token does. In both, 0 means not known.
+"""
+
+import os
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.files.folder import Folder
+from pipeprep.files.listing import MISSING, Listing, group_samples, read_image
+from pipeprep.files.tree import File, Tree
+from pipeprep.imaging.sample import per_channel
+from pipeprep.model.arrays import Array, digests, locate
+from pipeprep.model.errors import BadImage, UsageError
+from pipeprep.model.labels import Labels
+from pipeprep.model.recipe import Recipe
+from pipeprep.model.schema import IMAGE, Schema
+from pipeprep.packing.fields import FieldKind
+from pipeprep.packing.inputs.origin import list_origin
+from pipeprep.packing.job import Job, Output
+from pipeprep.packing.masks import masks_for
+from pipeprep.packing.output.journal import row_entry
+from pipeprep.packing.repack.labels import stored_catalog
+from pipeprep.tables.catalog import Catalog, read_catalog
+from pipeprep.tables.rows.field_columns import FieldNeeds
+
+# Each is given a job and its source's listing, and returns the field if the job has it.
+FIELD_KINDS: list[Callable[[Job, Listing], FieldKind | None]] = [masks_for]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Tokens and hashes have a line for each row, and a column for each catalog."""
+
+    catalogs: tuple[Catalog, ...]  # that of the images, and then one for each of `kinds`
+    kinds: tuple[FieldKind, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @property
+    def images(self) -> Catalog:
+        return self.catalogs[0]
+
+    @property
+    def places(self) -> Array:
+        """Where the source is a store, each row's number in it."""
+        return self.images.files[:, 0]
+
+    @cached_property
+    def ids(self) -> Array:
+        """The digest of each row's id."""
+        return digests(self.images.labels.ids.tolist())
+
+    @cached_property
+    def tokens(self) -> Array:
+        return np.column_stack([catalog.tokens() for catalog in self.catalogs])
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Source bytes of each row."""
+        sizes: Array = np.sum([catalog.sizes() for catalog in self.catalogs], axis=0)
+        return sizes
+
+    def columns_for(self, schema: Schema) -> list[int]:
+        """For each field, the column of its source."""
+        names = [IMAGE, *(kind.name for kind in self.kinds)]
+        # A store's fields all come from its one row.
+        return [names.index(field.kind) if self.kinds else 0 for field in schema]
+
+    def excerpt(self, rows: Array) -> "Sources":
+        """These rows alone, with no more than a cluster's worker needs to make them."""
+        return Sources(tuple(_excerpt(catalog, rows) for catalog in self.catalogs), self.kinds)
+
+    def journal_entries(self, schema: Schema, rows: Array, index: Array) -> Array:
+        entries = np.zeros(len(rows), row_entry(len(schema)))
+        entries["id"], entries["index"] = self.ids[rows], index
+        entries["tokens"] = self.tokens[rows][:, self.columns_for(schema)]
+        return entries
+
+    def recalled(self, hashes: Array, noted_tokens: Array, noted_hashes: Array) -> Array:
+        """`hashes`, with the unknown ones filled in from those noted beside tokens."""
+        found = locate(self.tokens, noted_tokens.ravel())
+        known = (found >= 0) & (self.tokens != 0) & (hashes == 0)
+        filled = hashes.copy()
+        filled[known] = noted_hashes.ravel()[found[known]]
+        return filled
+
+
+def _excerpt(catalog: Catalog, rows: Array) -> Catalog:
+    whole, files = catalog.listing, catalog.files[rows]
+    present = files != MISSING
+    chosen = files[present]
+    indices = chosen.tolist()
+    listing = replace(
+        whole,
+        names=[whole.names[index] for index in indices],
+        sizes=array("q", np.asarray(whole.sizes)[chosen].tobytes()),
+        tokens=array("Q", np.asarray(whole.tokens)[chosen].tobytes()),
+        places=[whole.places[index] for index in indices],
+    )
+    if record := whole.resized:
+        own = {name: record.files[name] for name in listing.names if name in record.files}
+        listing.resized = replace(record, files=own, skipped=[], left_out=[])
+    files[present] = np.arange(len(chosen))
+    return Catalog(listing, files, Labels(catalog.labels.ids[rows]))
+
+
+def scan(job: Job) -> Sources:
+    if store := job.source_store:
+        rows = stored_catalog(store, job.table, job.like.labels if job.like else None)
+        return Sources((_in_order(job, rows),))
+    with job.progress.bar("scanning") as advance:
+        any_kind = bool(job.decoder) or any(step.decode for step in job.like_steps)
+        listing = list_origin(job.tree, advance, job.outputs_within(job.tree), any_kind)
+    if job.is_resize and isinstance(job.tree, Folder):
+        for output in job.outputs:
+            _refuse_links_into(output, job.tree)
+    like = job.like.labels if job.like else None
+    kinds = tuple(kind for kind_for in FIELD_KINDS if (kind := kind_for(job, listing)))
+    channels, image_files = _channels(job, listing), listing
+    for kind in kinds:
+        image_files = kind.images_among(image_files)
+    columns = tuple(name for kind in kinds for name in kind.columns)
+    needs = FieldNeeds(columns, any(kind.is_target for kind in kinds))
+    images = read_catalog(image_files, channels, job.table, like, needs)
+    images = _in_order(job, images)
+    others: list[Catalog] = []
+    for kind in kinds:
+        samples = group_samples(image_files, channels, subset=True)
+        images, own = kind.find_sources(job, listing, samples, images)
+        others = [one.take(locate(own.labels.ids, one.labels.ids)) for one in others] + [own]
+    return Sources((replace(images, field_rows=None), *others), kinds)
+
+
+def _in_order(job: Job, images: Catalog) -> Catalog:
+    # A tf.data buffer cannot mix shards that each hold one class.
+    if job.table.shuffle or (job.format.sharded and images.classes_are_folders):
+        return images.shuffled(job.table.seed)
+    return images
+
+
+def _channels(job: Job, listing: Listing) -> tuple[str, ...]:
+    """As given, or else as in the --like store or the resized folder."""
+    inherited = job.like_steps or (listing.resized.steps if listing.resized else (Recipe(),))
+    channels = job.settings.channels or inherited[-1].channels
+    if job.like and channels != inherited[-1].channels:
+        raise UsageError("--channels differs from the --like store's")
+    if channels and job.settings.mode:
+        raise UsageError("--channels sets the number of channels, so --mode cannot go with it")
+    return Recipe(channels=channels).channels
+
+
+def _refuse_links_into(output: Output, source: Folder) -> None:
+    folder = os.path.join(output.path, "")
+    for target in (os.path.join(path, "") for path in source.link_targets):
+        if target.startswith(folder) or folder.startswith(target):
+            raise UsageError(f"{source.label} has links into {output.label}; choose another output")
+
+
+def read_sample(
+    tree: Tree,
+    files: Sequence[File | None],
+    names: tuple[str, ...] = (),
+    any_kind: bool = False,
+) -> list[bytes]:
+    """With `names`, one for each file, a fault says which file it is in."""
+
+    def read(file: File | None) -> bytes:
+        if file is None:
+            raise BadImage("the file is missing")
+        return read_image(tree, file, any_kind)
+
+    return per_channel(read, files, names) if names else list(map(read, files))
+
+
+def source_hash(files: Sequence[bytes]) -> int:
+    return combined_hash(list(map(xxh3_64_intdigest, files)))
+
+
+def combined_hash(hashes: Sequence[int]) -> int:
+    """A source's hash from those of its files."""
+    if len(hashes) == 1:
+        return hashes[0]
+    return xxh3_64_intdigest(b"".join(value.to_bytes(8) for value in hashes))

@@ -1,0 +1,121 @@
+"""The `mask` field, from files, from a table's run lengths, or from a resized folder's own.
+
+Each source gives values at the size of the image's file. They are turned as the image is, and then
+follow its geometry by nearest neighbour, so no value is ever invented.
+
+The dtype is settled before any row is made: 16 bits if any file's header, the colour table, the
+map or the padding needs them. A later mask that needs more than the store has changes the field,
+which only --overwrite accepts. Planes are the classes of the whole table.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pipeprep.config.option import flag
+from pipeprep.config.settings import BuildSettings
+from pipeprep.files.listing import Listing
+from pipeprep.files.locations import relative_location
+from pipeprep.model.errors import UsageError
+from pipeprep.model.mask_map import Pairs
+from pipeprep.model.masks import MaskRules, mask_field
+from pipeprep.model.schema import Field
+from pipeprep.packing.job import Job
+from pipeprep.packing.masks.from_files import MaskFiles
+from pipeprep.packing.masks.from_resized import ResizedMasks, has_values_as_drawn
+from pipeprep.packing.masks.from_runs import RunLengths
+from pipeprep.packing.masks.kind import MaskKind
+from pipeprep.tables.color_list import read_colors, read_pairs
+from pipeprep.tables.mask_files import MaskFolder
+
+_FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors", "mask_map")
+_FOR_RUNS = ("rle", "rle_order", "rle_class")
+_FOR_BOTH = ("mask_pad", "mask_frame")
+
+
+def masks_for(job: Job, listing: Listing) -> MaskKind | None:
+    """The masks that the options ask for, or that a resized source has."""
+    settings, source = job.settings, job.tree.label
+    for_files, for_runs = _given(settings, _FOR_FILES), _given(settings, _FOR_RUNS)
+    if for_files and for_runs:
+        raise UsageError(f"{for_files[0]} is for mask files, so {for_runs[0]} cannot go with it")
+    if settings.mask_colors and (others := _given(settings, ("mask_threshold", "mask_map"))):
+        raise UsageError(f"{others[0]} cannot go with --mask-colors")
+    no_exif = settings.no_exif or any(step.no_exif for step in job.like_steps)
+    if no_exif and settings.mask_frame == "upright":
+        raise UsageError(
+            "with --no-exif the images are not turned, so upright masks would not lie on them",
+            advice="Leave out --no-exif, or --mask-frame upright.",
+        )
+    pairs = read_pairs(settings.mask_map, settings.text_encoding)
+    rules = _rules(settings, pairs)
+    made = mask_field(listing.resized.schema) if listing.resized else None
+    if made and (not settings.masks or relative_location(settings.masks, source) == "."):
+        return _of_resized_folder(job, listing, made, rules, pairs)
+    if settings.rle:
+        if not settings.rle_order:
+            raise UsageError(
+                "--rle needs --rle-order: columns if the pixels are counted down the columns, "
+                "rows if along the rows",
+                advice="The data's description says which. Check with `pipeprep info --preview`.",
+            )
+        if listing.resized:
+            raise UsageError(
+                f"{source} was resized, and run lengths count the pixels of the originals",
+                advice="Pack from the originals, or give --rle to `pipeprep resize`.",
+            )
+        return RunLengths(settings.rle, settings.rle_class, rules)
+    if settings.masks or settings.mask_suffix:
+        folder = MaskFolder(settings.masks or source, source, settings.mask_suffix or "")
+        if folder.is_source and not folder.suffix:
+            raise UsageError(
+                "the masks are in the images' folder, so say how their names end, as in "
+                "--mask-suffix _mask or --mask-suffix .png"
+            )
+        if made:
+            raise UsageError(f"{source} has masks of its own from `resize`; leave out --masks")
+        return MaskFiles(folder, rules, no_exif, pairs)
+    if idle := for_files + for_runs + _given(settings, _FOR_BOTH):
+        raise UsageError(f"{idle[0]} needs {'--rle' if for_runs else '--masks'}")
+    return None
+
+
+def _given(settings: BuildSettings, names: Sequence[str]) -> list[str]:
+    return [flag(name) for name in names if getattr(settings, name) not in (None, ())]
+
+
+def _rules(settings: BuildSettings, pairs: Pairs) -> MaskRules:
+    colors = classes = None
+    if settings.mask_colors:
+        colors, classes = read_colors(settings.mask_colors, settings.text_encoding)
+    return MaskRules(
+        mask_threshold=settings.mask_threshold,
+        mask_colors=colors,
+        mask_map=[[old, new] for old, new in pairs if old != new] or None,
+        mask_frame=settings.mask_frame,
+        mask_pad=settings.mask_pad or 0,
+        rle_order=settings.rle_order,
+        classes=classes,
+    )
+
+
+def _of_resized_folder(
+    job: Job, listing: Listing, made: Field, asked: MaskRules, pairs: Pairs
+) -> MaskKind:
+    """The options that `resize` had may be given again, and are not applied twice."""
+    settings, rules = job.settings, MaskRules.of(made)
+    is_padded = listing.resized and any(step.fit == "pad" for step in listing.resized.steps)
+    maps_padding = is_padded and dict(pairs).get(0)
+    if has_values_as_drawn(made) and not maps_padding:
+        rules = replace(rules, mask_threshold=asked.mask_threshold, mask_map=asked.mask_map)
+    if settings.mask_pad is not None:
+        rules = replace(rules, mask_pad=settings.mask_pad)
+    for name in ("mask_threshold", "mask_colors", "mask_map", "mask_frame", "rle_order"):
+        if getattr(asked, name) not in (None, getattr(rules, name)):
+            raise UsageError(
+                f"the masks in {job.tree.label} were not resized with this {flag(name)}",
+                advice="Leave it out, or give it to `pipeprep resize`.",
+            )
+    if settings.rle_class and not rules.channel_axis:
+        raise UsageError(f"the masks in {job.tree.label} were resized without --rle-class")
+    runs = (settings.rle, settings.rle_class) if settings.rle else None
+    return ResizedMasks(job.tree.label, made, rules, pairs, runs)

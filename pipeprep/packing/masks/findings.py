@@ -1,0 +1,105 @@
+"""What each mask file showed as it was read, and the stops that all of them together call for.
+
+It is kept in the `conversions` of the mask's index entry. So it is there for rows that another run
+or another machine made, and those need not be read again.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import DataError
+from pipeprep.model.mask_looks import LOOK_SHIFT, WHITES, Look, black_and_white, on_slopes
+from pipeprep.model.wording import counted, listed
+from pipeprep.packing.fields import MadeRows
+
+# For an image that its EXIF tag turns: what the mask's size shows of how it was drawn.
+DRAWN_UPRIGHT, FRAME_UNCLEAR, DRAWN_AS_STORED = 1, 2, 16
+# Some values reached the threshold; or none did, and they are mere noise.
+_REACHED, _NOISE = 4, 32
+# The upper half holds the greatest value. Bits 12 to 14 name libraries, in every field's entries.
+_PEAK_SHIFT = 16
+
+
+def of_values(values: Array, look: Look) -> int:
+    return look << LOOK_SHIFT | int(values.max()) << _PEAK_SHIFT
+
+
+def of_threshold(values: Array, threshold: int) -> int:
+    peak = int(values.max())
+    if peak >= threshold:
+        return peak << _PEAK_SHIFT | _REACHED
+    return peak << _PEAK_SHIFT | (_NOISE if peak and on_slopes(values, values > 0) else 0)
+
+
+def check_frames(rows: MadeRows) -> None:
+    """Masks whose sizes all show the stored pixels settle it for the others."""
+    unclear, drawn_upright, drawn_as_stored = (
+        rows.conversions & bit != 0 for bit in (FRAME_UNCLEAR, DRAWN_UPRIGHT, DRAWN_AS_STORED)
+    )
+    if not drawn_upright.any():
+        unclear &= rows.is_new & ~drawn_as_stored.any()
+    if not unclear.any():
+        return
+    others = listed(fault.name for fault in rows.faults(drawn_upright, "")[:3])
+    raise DataError(
+        f"the size of {counted(int(unclear.sum()), 'mask')} cannot show whether the image was "
+        "upright when it was drawn" + (f", as it was for {others}" if others else ""),
+        rows.faults(unclear, "has an image that is turned by its EXIF tag"),
+        "If all were drawn on the images as a viewer shows them, add --mask-frame upright; if on "
+        "the pixels as stored, --mask-frame stored. Check with `pipeprep info --preview`.",
+    )
+
+
+def check_threshold(rows: MadeRows, threshold: int, meant: Collection[int]) -> None:
+    bits, peaks = rows.conversions, rows.conversions >> _PEAK_SHIFT
+    emptied = (peaks > 0) & (peaks < threshold)
+    if emptied.any() and not (bits & _REACHED).any():
+        raise DataError(
+            f"--mask-threshold {threshold} would leave every mask empty",
+            rows.faults(emptied, "has a mask with only lower values"),
+            "Lower it. For masks of 0 and 1, leave it out.",
+        )
+    # Among class numbers, a threshold is meant to empty some masks. Here they are on another scale.
+    top = max(int(peaks.max()), threshold)
+    erased = emptied & (bits & _NOISE == 0) & (8 * peaks <= top) & ~np.isin(peaks, list(meant))
+    if top >= 128 and (erased := erased & rows.is_new).any():
+        low = max(1, int(peaks[erased].min()))
+        raise DataError(
+            f"--mask-threshold {threshold} would erase {counted(int(erased.sum()), 'mask')} with "
+            f"values such as {low}, where others go up to {top}",
+            rows.faults(erased, "has a mask with only lower values"),
+            f"If no mask has soft edges, --mask-threshold {low} keeps them all; otherwise save "
+            f"these again with {top} for {low}. If it is background, add --mask-map {low}={low}.",
+        )
+
+
+def check_looks(rows: MadeRows, looks: Array) -> None:
+    """What the existing output already holds was agreed to once, and is not asked about again."""
+    headline = _doubt(looks)
+    if not headline or headline == _doubt(looks[~rows.is_new]):
+        return
+    found = black_and_white(looks)
+    peaks = rows.conversions[found] >> _PEAK_SHIFT
+    white = WHITES[bool(peaks.min() > 255)]
+    fix = f"--mask-threshold {(white + 1) // 2}"
+    if Look.ONES in looks and Look.SOFT not in looks:
+        fix = f"--mask-threshold 1, or --mask-map {white}=1"
+    raise DataError(
+        headline,
+        rows.faults(found, "has a black-and-white mask"),
+        f"For the classes 0 and 1, add {fix}. If the values are meant, as where {white} is "
+        f'"ignore", add --mask-map {white}={white}.',
+    )
+
+
+def _doubt(looks: Array) -> str | None:
+    found = looks[black_and_white(looks)]
+    if Look.SOFT in found:
+        return "the masks have soft edges, and each shade of grey would become a class"
+    if not len(found):
+        return None
+    if Look.ONES in looks:
+        return "some masks hold 0 and 1, and others 0 and white, such as 255"
+    return "the masks hold 0 and white, such as 255, which a loss takes for a class of that number"

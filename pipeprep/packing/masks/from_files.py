@@ -1,0 +1,269 @@
+"""Masks from the files that --masks and --mask-suffix name."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pipeprep.config.option import flag
+from pipeprep.files import urls
+from pipeprep.files.in_memory import InMemory
+from pipeprep.files.listing import MISSING, Listing, Samples, read_image
+from pipeprep.files.locations import open_tree
+from pipeprep.files.scan import list_images
+from pipeprep.files.tree import File
+from pipeprep.imaging.mask_values import (
+    classes_of_colors,
+    read_mask,
+    replaced,
+    working_bytes_per_pixel,
+    wrong_size,
+)
+from pipeprep.imaging.orientation import upright
+from pipeprep.imaging.palettes import may_hide_soft_edges
+from pipeprep.model import limits
+from pipeprep.model.arrays import Array, digests, texts, utf8
+from pipeprep.model.errors import BadImage, DataError, UsageError
+from pipeprep.model.geometry import Geometry, Size, swaps_axes
+from pipeprep.model.mask_looks import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
+from pipeprep.model.mask_map import Pairs
+from pipeprep.model.masks import MaskRules, mask_field
+from pipeprep.model.schema import Field
+from pipeprep.model.wording import counted, printable
+from pipeprep.packing.fields import UNNAMED, Decoded, MadeRows
+from pipeprep.packing.job import Job
+from pipeprep.packing.masks import findings
+from pipeprep.packing.masks.headers import check_palettes, read_headers
+from pipeprep.packing.masks.kind import MaskKind, samples_of_rows
+from pipeprep.store.contents import Contents
+from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
+from pipeprep.tables.mask_files import MaskFolder, spare_masks, unmatched
+
+
+class MaskFiles(MaskKind):
+    def __init__(
+        self, folder: MaskFolder, rules: MaskRules, no_exif: bool, pairs: Pairs = ()
+    ) -> None:
+        """Of the `pairs` of --mask-map, those that change nothing only answer a stop.
+
+        They are not among the `rules`, so no row is made again for them.
+        """
+        self.folder, self.rules, self._no_exif = folder, rules, no_exif
+        self._meant = {old for old, new in pairs if old == new}
+        self._has_gray_palettes = False
+
+    def images_among(self, listing: Listing) -> Listing:
+        return self.folder.images_among(listing)
+
+    def find_sources(
+        self, job: Job, listing: Listing, samples: Samples, images: Catalog
+    ) -> tuple[Catalog, Catalog]:
+        masks = self.folder.masks(listing, partial(_list_folder, job))
+        if not masks.names:
+            ending = f" whose names end in {self.folder.suffix!r}" if self.folder.suffix else ""
+            raise DataError(f"there are no masks in {masks.tree.label}{ending}")
+        own_samples = samples_of_rows(samples, images)
+        ids = dict(zip(own_samples.tolist(), texts(images.labels.ids), strict=True))
+        paired = self.folder.pair(masks, samples, ids)
+        found = paired[own_samples]
+        lacking = np.flatnonzero(found == MISSING)
+        spare = spare_masks(masks, paired, listing)
+        is_mismatch = bool(spare or (len(lacking) and not job.settings.skip_bad))
+        if len(lacking) == len(images) or (is_mismatch and not job.table.subset):
+            names = list(map(images.name_of, lacking.tolist()))
+            raise unmatched(masks, names, spare, len(images) - len(lacking))
+        if job.table.subset and (spare or len(lacking)):
+            names = [samples.names[sample] for sample in own_samples[lacking]]
+            images, found = _without(images, lacking, names, spare), found[found != MISSING]
+        own = Catalog(_read_ahead(masks), found[:, None], images.labels)
+        _refuse_images_as_masks(images, own)
+        self._look_at_headers(own)
+        return replace(images, notes=(*images.notes, *_unlike(self.rules, job.like))), own
+
+    def _look_at_headers(self, own: Catalog) -> None:
+        """Every one is read: an empty mask may be saved with fewer bits than the others."""
+        rules = self.rules
+        if rules.mask_colors:
+            self.deep = len(rules.mask_colors) > 256
+            return
+        deep, by_palette = read_headers(own, bool(rules.mask_threshold))
+        check_palettes(own.listing.tree, by_palette, self._meant)
+        self._has_gray_palettes = any(map(may_hide_soft_edges, by_palette))
+        maps_deep = any(new > 255 for _, new in rules.mask_map or ())
+        self.deep = deep or (maps_deep and not rules.mask_threshold)
+
+    def how_found(self, job: Job) -> dict[str, Any]:
+        # Relative to the source, so that both may move together.
+        location = self.folder.way_from_source or urls.redacted(self.folder.location)
+        return {"masks": location, "mask_suffix": self.folder.suffix}
+
+    def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:
+        return size[0] * size[1] * (working_bytes_per_pixel(files[0]) + 2 * field.pixel_bytes)
+
+    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
+        values, own_tag, found = self._read(files[0], geometry.source_size)
+        orientation, frame = geometry.orientation, self.rules.mask_frame
+        if own_tag != 1 and not self._no_exif:
+            orientation = own_tag
+        elif frame == "upright":
+            orientation = 1
+        elif orientation != 1 and not frame:
+            if not swaps_axes(orientation) or values.shape[0] == values.shape[1]:
+                is_unclear = not np.array_equal(values, upright(values, orientation))
+                found |= findings.FRAME_UNCLEAR if is_unclear else 0
+            elif values.shape[:2] == geometry.source_size:
+                found, orientation = found | findings.DRAWN_UPRIGHT, 1
+            else:
+                found |= findings.DRAWN_AS_STORED
+        return Decoded(of_size(upright(values, orientation), geometry.source_size), found)
+
+    def _read(self, data: bytes, size: Size | None = None) -> tuple[Array, int, int]:
+        """The values after the options, the file's own orientation, and its `findings`."""
+        threshold, colors = self.rules.mask_threshold, self.rules.mask_colors
+        as_saved, own_tag = read_mask(data, bool(threshold), bool(colors), size)
+        if colors:
+            return classes_of_colors(as_saved, colors), own_tag, 0
+        values = replaced(as_saved, self.rules.mask_map or ())
+        if threshold:
+            found = findings.of_threshold(values, threshold)
+            return (values >= threshold).view(np.uint8), own_tag, found
+        look = look_of(values)
+        if self.rules.mask_map and values.max() > 127:
+            look = _look_before_map(as_saved, self.rules.mask_map)
+        elif look is Look.CLASSES and self._has_gray_palettes:
+            is_soft = look_of(read_mask(data, as_levels=True)[0]) is Look.SOFT
+            look = Look.SOFT if is_soft else look
+        return values, own_tag, findings.of_values(values, look)
+
+    def check(self, rows: MadeRows) -> None:
+        if self.rules.mask_colors:
+            _refuse_unlisted_class(rows, self.rules.mask_colors)
+        elif self.rules.mask_threshold:
+            findings.check_threshold(rows, self.rules.mask_threshold, self._meant)
+        elif rows.is_new.any() and self._meant.isdisjoint(WHITES):
+            findings.check_looks(rows, self._looks(rows))
+        findings.check_frames(rows)
+
+    def _looks(self, rows: MadeRows) -> Array:
+        """Where rows do not record theirs, the largest files stand for them, as least empty."""
+        looks = looks_in(rows.conversions)
+        unknown = np.flatnonzero(looks == Look.UNKNOWN)
+        sizes = rows.files.sizes()[rows.kept[unknown]]
+        for place in unknown[np.argsort(-sizes, kind="stable")[:SAMPLE_SIZE]]:
+            with suppress(BadImage):
+                found = self._read(file_of(rows.files, rows.kept[place]))[2]
+                looks[place] = looks_in(np.array(found))
+        return looks
+
+    def classes_of(self, own: Catalog, row: int) -> set[str]:
+        try:
+            values = self._read(file_of(own, row))[0]
+        except BadImage:
+            return {UNNAMED}
+        present = np.flatnonzero(self.rules.pixel_counts(values)).tolist()
+        if self.rules.channel_axis:
+            return set(map(self.rules.name_of, present))
+        return {UNNAMED if n in WHITES else self.rules.name_of(n) for n in present if n}
+
+
+def _look_before_map(as_saved: Array, pairs: list[list[int]]) -> Look:
+    """White that the map made is meant. But 255=1 leaves the greys of a soft mask behind."""
+    peak = as_saved.max()
+    if as_saved.dtype.kind == "i":
+        as_saved = as_saved.clip(0, max(WHITES)).astype(np.uint16)
+    look = look_of(as_saved)
+    keeps_white = look is Look.WHITE and peak not in [old for old, _ in pairs]
+    return look if keeps_white or look is Look.SOFT else Look.CLASSES_AND_WHITE
+
+
+def file_of(own: Catalog, row: int) -> bytes:
+    (file,) = own.files_of(row)
+    if file is None:
+        raise BadImage("the file is missing")
+    return read_image(own.listing.tree, file)
+
+
+def _refuse_unlisted_class(rows: MadeRows, colors: list[list[int]]) -> None:
+    """A colour that covers a hundredth of several skipped masks is a class, and not a slip."""
+    masks_with: Counter[int] = Counter()
+    weights = np.array([1 << 16, 1 << 8, 1], np.uint32)
+    for row in rows.skipped:
+        with suppress(BadImage):
+            codes = read_mask(file_of(rows.files, row), as_colors=True)[0] @ weights
+            found, counts = np.unique(codes, return_counts=True)
+            large = found[100 * counts >= codes.size]
+            masks_with.update(np.setdiff1d(large, np.array(colors) @ weights).tolist())
+    for code, count in masks_with.most_common(1):
+        if count > 1:
+            color = " ".join(map(str, code.to_bytes(3)))
+            raise DataError(
+                f"--skip-bad would leave out every image whose mask has the colour {color}",
+                rows.skipped.values(),
+                "Add it to --mask-colors.",
+            )
+
+
+def _list_folder(job: Job, location: str) -> Listing:
+    tree = open_tree(location, job.settings.text_encoding)
+    with job.progress.bar("scanning") as advance:
+        return list_images(tree, advance, job.outputs_within(tree))
+
+
+def _refuse_images_as_masks(images: Catalog, masks: Catalog) -> None:
+    with suppress(OSError):  # They need not be local files.
+        if os.path.samefile(images.name_of(0), masks.name_of(0)):
+            raise UsageError(
+                f"{printable(images.name_of(0))} would be its own mask",
+                advice="Say how the masks' names end, as in --mask-suffix _mask.",
+            )
+
+
+def _unlike(rules: MaskRules, like: Contents | None) -> list[str]:
+    """--like repeats only what is done to images."""
+    field = mask_field(like.schema) if like else None
+    return [
+        f"The masks of the --like store were made with another {flag(name)} than these."
+        for name in ("mask_threshold", "mask_colors", "mask_map", "mask_pad")
+        if field and getattr(MaskRules.of(field), name) != getattr(rules, name)
+    ]
+
+
+def _read_ahead(masks: Listing) -> Listing:
+    """Masks are wanted in the order of their images, and a compressed tar cannot go back."""
+    if not masks.tree.sequential:
+        return masks
+    contents: list[bytes | OSError] = [b""] * len(masks.names)
+    for index in sorted(range(len(contents)), key=lambda index: masks.places[index][0]):
+        file = File(masks.names[index], masks.sizes[index], masks.places[index])
+        try:
+            if file.size <= limits.IMAGE_FILE_BYTES:
+                contents[index] = masks.tree.read(file)
+        except OSError as error:
+            contents[index] = error
+    return replace(masks, tree=InMemory(masks.tree.label), places=contents)
+
+
+def of_size(values: Array, size: Size) -> Array:
+    if values.shape[:2] != size:
+        raise wrong_size(values.shape[:2], size)
+    return values
+
+
+def _without(images: Catalog, rows: Array, names: list[str], spare: list[str]) -> Catalog:
+    """Less the rows that have no mask, recorded so that `verify` does not call them additions."""
+    left_out = [
+        images.left_out,
+        digests(images.labels.ids[rows].tolist(), LEFT_OUT_ID),
+        digests(map(utf8, names + spare), LEFT_OUT_FILE),
+    ]
+    note = (
+        f"--subset left out {counted(len(rows), 'image')} without a mask and "
+        f"{counted(len(spare), 'mask')} without an image."
+    )
+    kept = images.take(np.setdiff1d(np.arange(len(images)), rows))
+    return replace(kept, left_out=np.unique(np.concatenate(left_out)), notes=(*kept.notes, note))

@@ -1,0 +1,191 @@
+"""Step 3: each batch appended to its output's draft as it arrives, and journalled.
+
+A fresh build leaves the draft exactly as the output will be. Anything else is put in order later.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import DataError
+from pipeprep.model.schema import Schema
+from pipeprep.model.wording import dimensions, printable
+from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.output.draft import LARGEST_WRITE_BYTES, DraftWriter
+from pipeprep.packing.output.journal import Journal
+from pipeprep.packing.plan.planning import OutputPlan, Plan
+from pipeprep.packing.plan.reuse import Donor, Supply
+from pipeprep.packing.render.worker import Made, Results
+from pipeprep.packing.settle.signatures import signature_journal
+from pipeprep.system import disk
+from pipeprep.system.read_ahead import Stopwatch
+
+_LEAST_ENCODED_BYTES = 60
+
+
+@dataclass(frozen=True)
+class WrittenOutput:
+    supply: Supply  # the plan's, with the new rows
+    faults: dict[int, str] = field(default_factory=dict)  # by row, why it could not be made
+    decoded: int = 0
+
+
+@dataclass(frozen=True)
+class Written:
+    hashes: Array  # of every source that could be read
+    outputs: list[WrittenOutput]
+
+    @classmethod
+    def nothing(cls, plan: Plan) -> Self:
+        return cls(plan.hashes, [WrittenOutput(output.supply) for output in plan.outputs])
+
+    def needs(self) -> Array:
+        """For each row and output, whether it is still to be tried."""
+        needs = np.column_stack([~output.supply.present for output in self.outputs])
+        for number, output in enumerate(self.outputs):
+            needs[list(output.faults), number] = False
+        return needs
+
+
+def write(
+    plan: Plan, so_far: Written, batches: Iterable[Results], before_changing: Callable[[], None]
+) -> Written:
+    hashes = so_far.hashes.copy()
+    with ExitStack() as stack:
+        writers = [
+            _OutputWriter(plan.sources, planned, written, stack)
+            for planned, written in zip(plan.outputs, so_far.outputs, strict=True)
+        ]
+        for group in _in_groups(batches):
+            for batch in group:
+                hashes[batch.rows] = batch.hashes
+            for number, writer in enumerate(writers):
+                made = _joined([batch.made[number] for batch in group])
+                writer.faults |= made.faults
+                if len(made.rows):
+                    before_changing()
+                    writer.add(made)
+        return Written(hashes, [writer.finish() for writer in writers])
+
+
+def _in_groups(batches: Iterable[Results]) -> Iterator[list[Results]]:
+    """Each batch alone, unless writing waits for the disk: then they gather for as long again."""
+    group, size, gather_until = [], 0, 0.0
+    try:
+        for batch in batches:
+            group.append(batch)
+            size += sum(int(made.index["length"].sum()) for made in batch.made)
+            if size >= LARGEST_WRITE_BYTES or time.perf_counter() >= gather_until:
+                writing = Stopwatch()
+                yield group
+                group, size, gather_until = [], 0, time.perf_counter() + writing.waited()
+    except Exception:
+        if group:  # Finished work is kept.
+            yield group
+        raise
+    if group:
+        yield group
+
+
+def _joined(pieces: list[Made]) -> Made:
+    signatures = [piece.signatures for piece in pieces if piece.signatures is not None]
+    return Made(
+        np.concatenate([piece.rows for piece in pieces]),
+        np.concatenate([piece.index for piece in pieces]),
+        [payload for piece in pieces for payload in piece.payloads],
+        np.concatenate(signatures) if signatures else None,
+        {row: cause for piece in pieces for row, cause in piece.faults.items()},
+    )
+
+
+def append_made(
+    writer: DraftWriter, signatures: Journal, sources: Sources, schema: Schema, made: Made
+) -> None:
+    """Journal and append a batch's new rows, on this machine or on a cluster's worker."""
+    _refuse_other_sizes(sources, schema[0].size, made)
+    if made.signatures is not None:
+        noted = np.zeros(len(made.rows), signatures.entry)
+        noted["checksum"], noted["signature"] = made.index["checksum"][:, 0], made.signatures
+        signatures.append(noted)
+    writer.append(made.rows, sources.journal_entries(schema, made.rows, made.index), made.payloads)
+
+
+def _refuse_other_sizes(sources: Sources, size: tuple[int, int] | None, made: Made) -> None:
+    if size is None:
+        return
+    images = made.index[:, 0]
+    odd = np.flatnonzero((images["height"] != size[0]) | (images["width"] != size[1]))
+    if len(odd):
+        found = images[["height", "width"]][odd[0]].tolist()
+        name = sources.images.name_of(made.rows[odd[0]])
+        raise DataError(
+            f"the images are not all of one size: {printable(name)} is "
+            f"{dimensions(found)}, not {dimensions(size)}",
+            advice="Give --size.",
+        )
+
+
+def check_space(plan: Plan) -> None:
+    """Refuse a job that certainly cannot fit."""
+    in_order = (
+        not plan.job.tree.sequential or (np.diff(plan.sources.images.reading_order()) > 0).all()
+    )
+    needs = []
+    for one in plan.outputs:
+        rows = one.new_rows
+        copied_later = not in_order or any(not donor.draft for donor in one.supply.donors)
+        if rows and copied_later and not one.output.format.in_place:
+            rows += len(plan.sources) - one.retried_rows
+        image = one.contents.schema[0]
+        is_exact = image.encoding == "raw" and image.size
+        each = one.contents.typical_row_bytes if is_exact else _LEAST_ENCODED_BYTES
+        needs.append((one.output.workspace, rows * each))
+    disk.check_space(needs, "this")
+
+
+class _OutputWriter:
+    """Opens an output's draft when its first new row arrives."""
+
+    def __init__(
+        self, sources: Sources, planned: OutputPlan, so_far: WrittenOutput, stack: ExitStack
+    ) -> None:
+        self._sources, self._planned, self._so_far, self._stack = sources, planned, so_far, stack
+        self._writer: DraftWriter | None = None
+        self._signatures = signature_journal(planned.output.workspace)
+        self._rows: list[Array] = []
+        self.faults = dict(so_far.faults)
+
+    def add(self, made: Made) -> None:
+        self._writer = self._writer or self._open()
+        schema = self._planned.contents.schema
+        append_made(self._writer, self._signatures, self._sources, schema, made)
+        self._rows.append(made.rows)
+
+    def _open(self) -> DraftWriter:
+        """Go on in the newest draft if it has the same layout; otherwise begin one."""
+        planned, output, donors = self._planned, self._planned.output, self._so_far.supply.donors
+        output.format.begin(output.path, planned.contents)
+        self._signatures.keep_first(len(self._signatures.read()))
+        if donors and donors[-1].can_go_on_under(planned.layout):
+            # Damaged rows at its end are cut off, so that their new copies take the same places.
+            kept = len(np.trim_zeros(donors[-1].intact, "b"))
+            writer = donors[-1].writer_after(kept, planned.layout)
+        else:
+            draft = planned.begin_draft(planned.layout)
+            writer = DraftWriter.of_new(draft, planned.layout, len(planned.contents.schema))
+        self._stack.callback(writer.close)
+        return writer
+
+    def finish(self) -> WrittenOutput:
+        supply, decoded = self._so_far.supply, self._so_far.decoded
+        if self._writer is None:
+            return WrittenOutput(supply, self.faults, decoded)
+        self._writer.sync()
+        rows = np.concatenate(self._rows)
+        draft = Donor.of_draft(self._writer.draft, self._writer.entries())
+        return WrittenOutput(supply.with_new_rows(draft, rows), self.faults, decoded + len(rows))

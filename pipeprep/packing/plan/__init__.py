@@ -1,0 +1,1 @@
+"""Step 1: deciding the rows, and which of them exist already."""

@@ -1,0 +1,236 @@
+"""From the options, a --like store and a resized source to the steps that a job will run.
+
+A store's recipe is a *chain* of steps: one if it was packed from originals, and one more for each
+resized folder or other store that changed the pixels on the way.
+`--like` and `prepare` repeat the whole chain.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from pipeprep.imaging import codecs
+from pipeprep.imaging.functions.transform import check_given_again
+from pipeprep.imaging.functions.user_decoder import check_decoder_given
+from pipeprep.model.errors import UsageError
+from pipeprep.model.geometry import Size, geometry_for
+from pipeprep.model.masks import mask_field
+from pipeprep.model.recipe import FREE_ASPECT_FITS, MOST_STEPS, Recipe, Steps, differences
+from pipeprep.model.schema import Field
+from pipeprep.model.wording import dimensions
+from pipeprep.packing.job import Job
+from pipeprep.packing.masks.kind import MaskKind
+from pipeprep.packing.plan import reading_options
+from pipeprep.packing.plan.probe import Probe
+from pipeprep.packing.repack.steps import steps_to_run, unchanged_step
+from pipeprep.store.contents import Contents
+from pipeprep.store.formats.contract import Format
+from pipeprep.tables.catalog import Catalog
+
+_OPTION_FIELDS = {field.name for field in fields(Recipe)} - {
+    "size",
+    "transform",
+    "transform_hash",
+    "from_rows",
+    *reading_options.FIELDS,
+}
+_PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
+
+
+@dataclass(frozen=True)
+class Chain:
+    done: Steps  # before this job, by `resize` or for a source store
+    todo: Steps  # none where a store's rows are copied
+
+    @property
+    def steps(self) -> Steps:
+        return self.done + self.todo
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.steps[-1]
+
+
+def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None) -> list[Chain]:
+    """A chain for each size."""
+    record = images.listing.resized
+    store = job.source_store.contents if job.source_store else None
+    source = store if store is not None else record
+    done = source.steps if source is not None else ()
+    if store and job.like_steps in ((), done):
+        inherited: Steps = (unchanged_step(store),)
+    else:
+        inherited = _inherited(done, job.like_steps, job.settings.enlarge, store is not None)
+    check_given_again(inherited, job.transform, "--transform again")
+    if not done:
+        check_decoder_given(inherited, job.decoder, "--decode again")
+    if store and not job.like_steps and _would_crop_masks(store, job.settings.size):
+        default_fit = MaskKind.default_fit
+    recipe = _last_step(job, done, inherited, probe, default_fit)
+    sizes: Sequence[Size | None] = job.settings.size or [recipe.size]
+    if recipe.fit in FREE_ASPECT_FITS and None in sizes:
+        raise UsageError(f"--fit {recipe.fit} needs --size, the length of that side")
+    todos = [(*inherited[:-1], replace(recipe, size=size).canonical()) for size in sizes]
+    source_sizes: set[Size] = set()
+    if store:
+        todos = [steps_to_run(store, todo, job.format.encodings) for todo in todos]
+        source_sizes = set(store.rows[["height", "width"]].tolist())
+    elif record:
+        source_sizes = {(file.height, file.width) for file in record.files.values()}
+    chains = [Chain(done, todo) for todo in todos]
+    if max(len(chain.steps) for chain in chains) > MOST_STEPS:
+        raise UsageError(f"a recipe has at most {MOST_STEPS} steps; start from the originals")
+    # Steps that a store already has were asked for once, and need not be asked for again.
+    accepted = [job.like_steps, *(old.steps for old in probe.existing)]
+    for chain in chains:
+        if chain.todo and chain.steps not in accepted and not job.settings.enlarge:
+            _refuse_enlarging(chain, source_sizes - {(0, 0)})
+    return chains
+
+
+def _would_crop_masks(store: Contents, sizes: Sequence[Size]) -> bool:
+    """Whether the fit that a source store passes on would cut labelled pixels away."""
+    if store.recipe.fit != "crop" or not mask_field(store.schema):
+        return False
+    heights, widths = (store.rows[side].astype(np.int64) for side in ("height", "width"))
+    return any((heights * width != widths * height).any() for height, width in sizes)
+
+
+def _last_step(
+    job: Job, done: Steps, inherited: Steps, probe: Probe, default_fit: str | None
+) -> Recipe:
+    """The last of the inherited steps, as the job's options change it, all but its size."""
+    settings, like, base = job.settings, job.like_steps, inherited[-1]
+    given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
+    if default_fit and not (like and base.size):
+        given.setdefault("fit", default_fit)
+    given |= _new_transform(job, done)
+    given |= reading_options.given_fields(job, done + inherited[:-1], base, probe)
+    recipe = replace(base, **given)
+    if settings.mode and recipe.planes not in (0, Recipe(mode=settings.mode).depth):
+        raise UsageError("--bands, or several windows, set the channels; leave out --mode")
+    lossy = given.get("encoding") in ("jpeg", "webp")
+    if not (done or like or lossy or "dtype" in given) and probe.all_deep(recipe):
+        recipe = replace(recipe, dtype="uint16")
+    chosen = "encoding" in given or _inherits_encoding(job, recipe)
+    return replace(recipe, encoding=_encoding(recipe, chosen, job.format))
+
+
+def _new_transform(job: Job, done: Steps) -> dict[str, str]:
+    """The recipe's fields for the job's transform, unless another step has it already."""
+    transform = job.transform
+    if not transform or any(
+        step.transform_hash == transform.hash for step in done + job.like_steps
+    ):
+        return {}
+    if step := next((step for step in done if step.transform), None):
+        raise UsageError(
+            f"the source was resized with the transform {step.transform} as it then was, and a "
+            "store can have only one; resize it again"
+        )
+    return {"transform": transform.name, "transform_hash": transform.hash}
+
+
+def _inherits_encoding(job: Job, recipe: Recipe) -> bool:
+    """Whether that of the --like store or the source store stands."""
+    if recipe.encoding not in job.format.encodings:
+        return False
+    still_holds = codecs.holds(recipe.encoding, recipe.dtype, recipe.depth, False)
+    return bool(job.like_steps or (job.source_store and still_holds))
+
+
+def fit_notes(fit: str | None, done: Steps) -> list[str]:
+    """A crop cannot be padded back, nor padding or stretching cropped away."""
+    if not (fit and done) or done[-1].fit in (fit, *FREE_ASPECT_FITS):
+        return []
+    return [
+        f"The source was resized with --fit {done[-1].fit}, which --fit {fit} cannot undo. "
+        "For that, start from the originals."
+    ]
+
+
+def _refuse_enlarging(chain: Chain, source_sizes: set[Size]) -> None:
+    """Enlarging what `resize` has shrunk gives blurred images that look like a larger store."""
+    *earlier, recipe = chain.steps
+    if not (earlier and earlier[-1].size and recipe.size):
+        return
+    shrunk = {earlier[-1].size}
+    if source_sizes and len(chain.todo) == 1:
+        shrunk = source_sizes
+    for size in sorted(shrunk):
+        geometry = geometry_for(size, 1, recipe.size, recipe.fit)
+        (left, top, right, bottom), (height, width) = geometry.box, geometry.scaled_size
+        if height > bottom - top + 0.5 or width > right - left + 0.5:
+            whose = "source" if len(chain.todo) == 1 else "--like store"
+            raise UsageError(
+                f"the {whose}'s images were resized to {dimensions(size)} first, so "
+                f"{dimensions(recipe.size)} would only enlarge them",
+                advice="Start from the originals, choose a smaller --size, or add --enlarge.",
+            )
+
+
+def _inherited(done: Steps, like: Steps, enlarge: bool, from_rows: bool) -> Steps:
+    """The steps to run, before this job's own options have their say."""
+    if not like:
+        if not done:
+            return (Recipe(),)
+        passed_on = {name: getattr(done[-1], name) for name in _PASSED_ON}
+        return (Recipe(**passed_on, **reading_options.after(done[-1])),)
+    rest = like[len(done) :]
+    if rest and like[: len(done)] == done and (from_rows or not rest[0].from_rows):
+        return rest
+    for step in done:
+        _check_leads_to(step, like, enlarge)
+    if done:
+        like = reading_options.continued(like, done, from_rows)
+    applied = {step.transform_hash for step in done}
+    return tuple(
+        replace(step, transform=None, transform_hash=None)
+        if step.transform_hash in applied
+        else step
+        for step in like
+    )
+
+
+def _check_leads_to(resized: Recipe, like: Steps, enlarge: bool) -> None:
+    """Its images may be larger than the --like store's, but must not have lost what those have."""
+    wanted = like[0]
+    (height, width), (least_height, least_width) = resized.size or (1, 1), wanted.size or (0, 0)
+    same_frame = resized.fit == wanted.fit and height * least_width == width * least_height
+    if (
+        not (same_frame or resized.fit in FREE_ASPECT_FITS or not wanted.size)
+        or ((height < least_height or width < least_width) and not enlarge)
+        or resized.depth < wanted.depth
+        or (resized.no_exif, resized.no_icc) != (wanted.no_exif, wanted.no_icc)
+        or resized.transform_hash not in (None, *(step.transform_hash for step in like))
+    ):
+        how = differences((replace(resized, encoding=wanted.encoding),), (wanted,))
+        raise UsageError(
+            f"the source was resized in another way than the --like store: {how}",
+            advice="Pack from the originals, or resize them with the same --like.",
+        )
+
+
+def _encoding(recipe: Recipe, chosen: bool, output_format: Format) -> str:
+    planes, encodings = bool(recipe.planes), output_format.encodings
+    depth = output_format.image_fields(Field.of_image(recipe, None), recipe)[0].depth
+    # Three bands or windows are often meant as a picture in false colours.
+    apart = bool(recipe.channels) or (planes and depth != 3)
+    able = [name for name in encodings if codecs.holds(name, recipe.dtype, depth, apart)]
+    if chosen and recipe.encoding not in encodings:
+        raise UsageError(
+            f"this output takes --encoding {' or '.join(encodings)}, not {recipe.encoding}"
+        )
+    if not able:
+        what = f"{depth} channels" if depth > 4 else recipe.dtype
+        raise UsageError(f"image files cannot hold {what}; give it to `pack` instead")
+    if chosen and recipe.encoding not in able:
+        raise UsageError(
+            f"{recipe.encoding} cannot hold {depth} channels of {recipe.dtype}; "
+            f"use --encoding {' or '.join(able)}"
+        )
+    if chosen:
+        return recipe.encoding
+    # Planes are measurements, so they are compressed with loss only on request.
+    return next((name for name in able if not (planes and name == "jpeg")), able[0])

@@ -1,0 +1,116 @@
+"""What the recipe has to learn from the images themselves: their depth, and their common size.
+
+A source that an existing output was made from, and that has not changed, is not read for that.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeprep.imaging.functions.user_decoder import UserDecoder
+from pipeprep.imaging.registry import needs_isolation, open_picture
+from pipeprep.imaging.sample import Sample
+from pipeprep.imaging.wanted import wanted_by
+from pipeprep.model import conversions
+from pipeprep.model.arrays import Array, locate
+from pipeprep.model.errors import BadImage, DataError, UsageError
+from pipeprep.model.recipe import Recipe, Steps
+from pipeprep.packing.inputs.sources import read_sample
+from pipeprep.store.as_source import StoreRows
+from pipeprep.store.contents import Contents
+from pipeprep.tables.catalog import Catalog
+
+
+@dataclass(frozen=True)
+class Probe:
+    images: Catalog
+    hashes: Array  # of the images' sources, as far as they are known
+    existing: Sequence[Contents]
+    decoder: UserDecoder | None = None
+
+    def all_deep(self, recipe: Recipe) -> bool:
+        """Whether every image has more than 8 bits. The first one nearly always settles that."""
+        if recipe.window:
+            return False
+        if recipe.decode:
+            return self._decodes_deep(recipe)
+        deep = np.zeros(len(self.images), bool)
+        for old in self.existing:
+            rows, done = self._known_to(old)
+            if old.recipe.dtype == "uint16":
+                deep[rows] = done & conversions.WIDENED == 0
+                if not deep[rows].all():
+                    return False
+            elif old.recipe.dtype == "uint8" and not (done & conversions.NARROWED).all():
+                return False
+        found = bool(deep.any())
+        for files in self._readable(~deep):
+            with suppress(BadImage):
+                if not all(_is_deep(data, recipe) for data in files):
+                    return False
+                found = True
+        return found
+
+    def _decodes_deep(self, recipe: Recipe) -> bool:
+        """The first file speaks for all, since asking each would decode them all twice."""
+        for old in self.existing:
+            if old.recipe.decode_hash == recipe.decode_hash and len(self._known_to(old)[0]):
+                return old.recipe.dtype == "uint16"
+        for files in self._readable():
+            with suppress(BadImage):
+                return Sample(files, recipe, decoder=self.decoder).is_deep()
+        return False
+
+    def band_count(self, recipe: Recipe) -> int:
+        """What --bands all stands for: as many as in the output, or else in the first image."""
+        for old in self.existing:
+            if old.recipe.all_bands and len(self._known_to(old)[0]):
+                return len(old.recipe.bands)
+        for files in self._readable():
+            with suppress(BadImage):
+                return Sample(files, recipe, decoder=self.decoder).band_count()
+        return 0  # No image can be read, and the run will say why.
+
+    def common_size(self, steps: Steps) -> tuple[int, int]:
+        """Without --size, every image must have the size of the first."""
+        if isinstance(tree := self.images.listing.tree, StoreRows):
+            first = tree.contents.rows[0]
+            return int(first["height"]), int(first["width"])
+        for old in self.existing:
+            if old.steps == steps and old.schema[0].size and len(self._known_to(old)[0]):
+                return old.schema[0].size
+        for files in self._readable():
+            try:
+                shape = Sample(files, steps[-1], decoder=self.decoder).shape(steps[-1])
+            except BadImage:
+                continue
+            try:
+                steps[-1].check_shape(shape)
+            except UsageError:
+                raise DataError(
+                    "the images are too large to store as they are; give --size"
+                ) from None
+            return shape[:2]
+        return 1, 1  # No image can be read, and the run will say why.
+
+    def _known_to(self, old: Contents) -> tuple[Array, Array]:
+        """The rows whose sources `old` was made from, and the conversions that they needed."""
+        found = locate(self.hashes, old.rows["source"])
+        rows = np.flatnonzero((found >= 0) & (self.hashes != 0))
+        return rows, old.rows["conversions"][found[rows]]
+
+    def _readable(self, rows: Array | None = None) -> Iterator[list[bytes]]:
+        """The files of each masked row, or of every row."""
+        order = self.images.reading_order()
+        for row in order if rows is None else order[rows[order]]:
+            with suppress(BadImage):
+                listing, files = self.images.listing, self.images.files_of(row)
+                yield read_sample(listing.tree, files, any_kind=listing.any_kind)
+
+
+def _is_deep(data: bytes, recipe: Recipe) -> bool:
+    if needs_isolation(data):  # DICOM, HEIC and AVIF give 8 bits unless they are told otherwise.
+        return False
+    return open_picture(data, use_profile=False, wanted=wanted_by(recipe)).deep

@@ -1,0 +1,126 @@
+"""Handing batches of rows to the workers that suit the job: threads, processes or a cluster."""
+
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.render.batches import BATCH_BYTES, BATCH_ROWS, task_batches
+from pipeprep.packing.render.worker import Results, Task, Work, run_batch
+from pipeprep.system.executor import Threads, core_count, map_in_order
+from pipeprep.system.progress import Progress
+
+if TYPE_CHECKING:
+    from pipeprep.packing.cluster.connection import Cluster, Inspection
+
+_IN_FLIGHT_BYTES = 2_000_000_000
+_SMALL_IMAGE_BYTES, _PIPED_ROW_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 64_000, 20_000
+_REMOTE_BATCH_ROWS = 16
+
+# Gives a job's tasks in batches, from the most rows that a batch may have.
+_Batches = Callable[[int], Generator[list[Task], None, None]]
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    sources: Sources
+    progress: Progress
+    jobs: int | None = None
+    scheduler: str | None = None
+    # Making one takes a look at every name.
+    _inspections: dict[bool, "Inspection"] = field(default_factory=dict)
+
+    @property
+    def plain_work(self) -> Work:
+        """Work that reads and hashes, and renders nothing."""
+        trees = [one.listing.tree for one in self.sources.catalogs]
+        return Work(trees, self.sources.kinds, any_kind=self.sources.images.listing.any_kind)
+
+    def hashed(self, hashes: Array, rows: Array) -> Array:
+        """`hashes`, with those of the masked rows known. One that cannot be read stays 0."""
+        unknown = rows & ~hashes.all(axis=1)
+        filled, no_outputs = hashes.copy(), np.zeros((len(rows), 0), bool)
+        for batch in self.batches(self.plain_work, unknown, no_outputs, 0, "checking"):
+            filled[batch.rows] = batch.hashes
+        return filled
+
+    def batches(
+        self, work: Work, rows: Array, needs: Array, row_bytes: int, activity: str
+    ) -> Generator[Results, None, None]:
+        """Run the masked rows, in order. `needs` says which outputs want each of them."""
+        order = self.sources.images.reading_order()
+        order = order[rows[order]]
+        if not len(order):
+            return
+        batches = partial(task_batches, self.sources, order, needs, row_bytes)
+        if self.scheduler:
+            results = self._on_cluster(work, partial(batches, for_other_machines=True))
+        else:
+            results = self._on_this_machine(work, batches, order, row_bytes)
+        with self.progress.bar(activity, len(order)) as advance, closing(results):
+            for batch in results:
+                yield batch
+                advance(len(batch.rows))
+
+    def cluster(self, work: Work) -> AbstractContextManager["Cluster"]:
+        """The scheduler's cluster, whose workers are all fit for `work`."""
+        from pipeprep.packing.cluster.connection import Inspection, connected
+
+        reads_bands = any(request.steps[0].bands for request in work.requests)
+        if reads_bands not in self._inspections:
+            self._inspections[reads_bands] = Inspection.of(self.sources.images, reads_bands)
+        return connected(str(self.scheduler), self._inspections[reads_bands], self.progress.notice)
+
+    def _on_cluster(self, work: Work, batches: _Batches) -> Generator[Results, None, None]:
+        from pipeprep.packing.cluster.sent_work import SentWork, run_sent_batch
+
+        run = partial(run_sent_batch, SentWork.of(work))
+        with self.cluster(work) as cluster:
+            yield from cluster.map(run, batches(most_batch_rows(work)))
+
+    def _on_this_machine(
+        self, work: Work, batches: _Batches, order: Array, row_bytes: int
+    ) -> Generator[Results, None, None]:
+        costs = self.sources.sizes[order] + row_bytes
+        jobs = self._local_jobs(work, costs, row_bytes)
+        if jobs > 1 and _suits_processes(work, costs, row_bytes, jobs):
+            from pipeprep.packing.render.processes import processes
+
+            with processes(jobs) as executor, closing(batches(4 * BATCH_ROWS)) as tasks:
+                yield from map_in_order(partial(run_batch, work), tasks, executor, 2 * jobs + 2)
+            return
+        # One more keeps the cores busy while another waits for the GIL or the disk.
+        count = jobs + 1 if jobs > 1 and not self.jobs else jobs
+        # These workers write nothing, so one that is stuck on a network can be left behind.
+        threads = Threads(count, patience=3)
+        run = partial(run_batch, replace(work, is_cancelled=threads.is_stopped))
+        with closing(batches(min(-(-len(order) // (4 * jobs)), most_batch_rows(work)))) as tasks:
+            yield from map_in_order(run, tasks, threads, 2 * count + 2)
+
+    def _local_jobs(self, work: Work, costs: Array, row_bytes: int) -> int:
+        is_small = costs.sum() < BATCH_BYTES and not (work.transform or work.decoder)
+        if is_small and not self.jobs:
+            return 1  # Importing joblib, to count the cores, would take longer than the work.
+        return min(core_count(self.jobs), max(1, _IN_FLIGHT_BYTES // (4 * row_bytes + 1)))
+
+
+def most_batch_rows(work: Work) -> int:
+    """Rows from a bucket take long to arrive, so they come in small batches."""
+    return _REMOTE_BATCH_ROWS if work.trees[0].remote else BATCH_ROWS
+
+
+def _suits_processes(work: Work, costs: Array, row_bytes: int, jobs: int) -> bool:
+    """Each image holds the GIL for 50 microseconds or more, however small it is.
+
+    The more threads there are, the larger the image at which they start to queue. But processes
+    take half a second to start, send every row back through a pipe, and may not be able to load a
+    user's transform.
+    """
+    queueing = costs.mean() < jobs * _SMALL_IMAGE_BYTES and 0 < row_bytes <= _PIPED_ROW_BYTES
+    must_stay_here = work.transform or work.decoder or work.trees[0].remote
+    return bool(queueing and len(costs) >= _ROWS_WORTH_PROCESSES and not must_stay_here)

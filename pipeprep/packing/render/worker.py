@@ -1,0 +1,235 @@
+"""What a worker does with a batch of tasks: read, hash and render. It writes nothing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.files.tree import File, Tree
+from pipeprep.imaging import codecs
+from pipeprep.imaging.functions.transform import Transform
+from pipeprep.imaging.functions.user_decoder import UserDecoder
+from pipeprep.imaging.moving_mask import MovingMask
+from pipeprep.imaging.registry import CAMERA_RAW_SUFFIXES, open_picture
+from pipeprep.imaging.sample import Sample
+from pipeprep.imaging.signature import SignatureCollector
+from pipeprep.imaging.wanted import Wanted
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
+from pipeprep.model.geometry import Size, swaps_axes
+from pipeprep.model.masks import MASK
+from pipeprep.model.recipe import Steps
+from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Field, Schema
+from pipeprep.model.wording import dimensions
+from pipeprep.packing.fields import Decoded, FieldKind
+from pipeprep.packing.inputs.sources import read_sample, source_hash
+from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
+
+# Always taken in this order, so that they cannot deadlock.
+_FILE_MEMORY = MemoryBudget(1_000_000_000)
+PIXEL_MEMORY = MemoryBudget(1_500_000_000)
+# The members of an index entry that a worker knows, in the order in which it notes them.
+_KNOWN = "length conversions checksum source height width source_height source_width".split()
+
+
+class Request(NamedTuple):
+    """What one output wants of each row."""
+
+    steps: Steps
+    schema: Schema
+    signatures: bool
+
+
+def _never() -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Work:
+    """What all tasks of a job share."""
+
+    trees: Sequence[Tree]  # that of the images, and then one for each of `kinds`
+    kinds: Sequence[FieldKind] = ()
+    requests: Sequence[Request] = ()
+    transform: Transform | None = None
+    decoder: UserDecoder | None = None
+    any_kind: bool = False  # as in `Listing`
+    lenient: bool = False
+    skips_bad: bool = False
+    is_long: bool = False  # enough so to repay starting child processes
+    is_cancelled: Callable[[], bool] = _never
+
+
+class Task(NamedTuple):
+    row: int
+    files: Sequence[Sequence[File | None]]  # for each tree, with None for a missing one
+    size: int
+    outputs: Sequence[int]  # those that want the row; with none, its sources are only hashed
+
+
+@dataclass(frozen=True)
+class Made:
+    """The rows of a batch for one output."""
+
+    rows: Array
+    index: Array  # with no places yet
+    payloads: list[bytes]  # row by row, and within a row field by field
+    signatures: Array | None
+    faults: dict[int, str]  # why each of the other rows could not be made
+
+
+class Results(NamedTuple):
+    """What came of a batch of tasks, with one `Made` for each output."""
+
+    rows: Array
+    hashes: Array  # 0 for a source that cannot be read
+    made: list[Made]
+
+
+def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
+    reuse_large_blocks()
+    makers = [_Maker(work, request) for request in work.requests]
+    hashes = np.zeros((len(tasks), len(work.trees)), np.uint64)
+    for number, task in enumerate(tasks):
+        if work.is_cancelled():
+            break
+        try:
+            with _FILE_MEMORY.reserve(task.size):
+                files = _read(work, task)
+                hashes[number] = row_hashes = list(map(source_hash, files))
+                if task.outputs:
+                    _render(work, task, files, row_hashes, makers)
+        except BadImage as error:
+            for output in task.outputs:
+                makers[output].faults[task.row] = str(error)
+        except MemoryError:
+            name = _name_of(task)
+            raise DataError(f"out of memory on {name}", advice="Try fewer --jobs.") from None
+    return Results(np.array([task.row for task in tasks]), hashes, [one.made() for one in makers])
+
+
+def _name_of(task: Task) -> str:
+    return next((file.name for file in task.files[0] if file), "an image")
+
+
+def _read(work: Work, task: Task) -> list[list[bytes]]:
+    channels = work.requests[0].steps[0].channels if work.requests else ()
+    files = [read_sample(work.trees[0], task.files[0], channels, work.any_kind)]
+    for number, kind in enumerate(work.kinds, 1):
+        own = task.files[number]
+        files.append(read_sample(work.trees[number], own, (kind.name,) * len(own)))
+    return files
+
+
+def _render(
+    work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[_Maker]"
+) -> None:
+    """The image is decoded once for all the sizes that its scale serves."""
+    sample = Sample(files[0], work.requests[0].steps[0], work.lenient, work.decoder, work.is_long)
+    needed = max(sample.working_bytes(work.requests[output].steps[0]) for output in task.outputs)
+    request = work.requests[task.outputs[0]]
+    for number, kind in enumerate(work.kinds, -len(work.kinds)):
+        size = sample.geometry(request.steps[0]).source_size
+        needed += kind.working_bytes(request.schema[number], files[number], size)
+    with PIXEL_MEMORY.reserve(needed):
+        others = _decode_others(work, task, files, sample) if work.kinds else []
+        for output in task.outputs:
+            try:
+                makers[output].add(task.row, sample, others, hashes)
+            except (BadImage, MissingExtra) as error:
+                if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
+                    fault = Fault(_name_of(task), str(error))
+                    raise DataError("an extra is missing", [fault]) from None
+                makers[output].faults[task.row] = str(error)
+        del sample, others  # Their decoded pixels must go before the reservation does.
+
+
+def _decode_others(
+    work: Work, task: Task, files: list[list[bytes]], sample: Sample
+) -> list[Decoded]:
+    """The fields after the image. A fault names the file that it is in."""
+    request, decoded = work.requests[task.outputs[0]], []
+    geometry, fields = sample.geometry(request.steps[0]), request.schema[-len(work.kinds) :]
+    for number, (kind, field) in enumerate(zip(work.kinds, fields, strict=True), 1):
+        try:
+            if kind.counts_pixels and request.steps[0].decode:
+                _refuse_other_size(_name_of(task), files[0][0], geometry.source_size, field)
+            decoded.append(kind.decode(field, files[number], geometry))
+        except BadImage as error:
+            own = (file.name for file in task.files[number] if file)
+            names = ", ".join(map(work.trees[number].path_of, own))
+            raise BadImage(f"{kind.name} {names}: {error}") from None
+    return decoded
+
+
+def _refuse_other_size(name: str, data: bytes, decoded: Size, field: Field) -> None:
+    """For an image from --decode. Only a file that pipeprep reads itself has a size to compare."""
+    if name.lower().endswith(tuple(CAMERA_RAW_SUFFIXES)):  # Its first page is a thumbnail.
+        return
+    try:
+        picture = open_picture(data, use_profile=False, keep_depth=True, wanted=Wanted.BANDS)
+    except (BadImage, MissingExtra):
+        return
+    is_turned = swaps_axes(picture.orientation) and field.options.get("mask_frame") == "upright"
+    own = (picture.width, picture.height) if is_turned else (picture.height, picture.width)
+    if own != decoded:
+        raise BadImage(
+            f"it counts the pixels of a file of {dimensions(own)}, and --decode gives "
+            f"{dimensions(decoded)}; keep the size there, and change the image in --transform"
+        )
+
+
+class _Maker:
+    """Gathers a batch's rows for one output."""
+
+    def __init__(self, work: Work, request: Request) -> None:
+        self._work, self._request = work, request
+        self._other_fields = [field for field in request.schema if field.kind != IMAGE]
+        # A resized folder keeps each channel that came from a file of its own as a file.
+        first = request.schema[0]
+        self._as_files = first.name != IMAGE or first.depth < request.steps[-1].depth
+        self._rows: list[int] = []
+        self._entries: list[tuple[int, ...]] = []
+        self._payloads: list[bytes] = []
+        self._signatures = SignatureCollector() if request.signatures else None
+        self.faults: dict[int, str] = {}
+
+    def add(self, row: int, sample: Sample, others: list[Decoded], hashes: list[int]) -> None:
+        steps, transform, mask = self._request.steps, self._work.transform, None
+        for kind, field, decoded in zip(self._work.kinds, self._other_fields, others, strict=True):
+            if field.kind == MASK:
+                values = kind.fitted(field, decoded.values, ())
+                mask = MovingMask(values, field, sample.geometry(steps[0]), steps, transform)
+        image = sample.render(steps, mask.transform if mask else transform, self._as_files)
+        made = [(payload, image.conversions, hashes[0], image.shape) for payload in image.payloads]
+        for number, field in enumerate(self._other_fields, 1):
+            kind, decoded = self._work.kinds[number - 1], others[number - 1]
+            if mask and field.kind == MASK:
+                values = mask.finished()
+            else:
+                values = kind.fitted(field, decoded.values, image.geometries)
+            payload = codecs.encode(values, field.encoding, steps[-1].quality, field.kind == MASK)
+            made.append((payload, decoded.conversions, hashes[number], values.shape))
+        source_size = image.geometries[0].source_size
+        for payload, conversions, source, shape in made:
+            checksum = xxh3_64_intdigest(payload)
+            self._entries.append(
+                (len(payload), conversions, checksum, source, *shape[:2], *source_size)
+            )
+            self._payloads.append(payload)
+        self._rows.append(row)
+        if self._signatures:
+            self._signatures.add(image.pixels())
+
+    def made(self) -> Made:
+        index = np.zeros(len(self._entries), INDEX_ENTRY)
+        index[_KNOWN] = self._entries
+        return Made(
+            np.array(self._rows, np.int64),
+            index.reshape(-1, len(self._request.schema)),
+            self._payloads,
+            self._signatures.result() if self._signatures else None,
+            self.faults,
+        )

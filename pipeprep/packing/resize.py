@@ -1,0 +1,55 @@
+"""`resize`: a folder of smaller images, with the same tree and stems."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pipeprep.config.settings import ResizeSettings, TableSettings
+from pipeprep.files.folder import Folder
+from pipeprep.files.locations import open_tree
+from pipeprep.model.errors import UsageError
+from pipeprep.packing.job import make_job
+from pipeprep.packing.run import run
+from pipeprep.packing.summary import BuildReport
+from pipeprep.store.as_source import names_store
+from pipeprep.store.formats.resized_folder import ResizedFolder
+from pipeprep.store.opening import is_store_name
+
+
+def resize(settings: ResizeSettings) -> BuildReport:
+    if is_store_name(Path(settings.output)):
+        raise UsageError(
+            f"resize writes a folder of images; for {settings.output}, use `pipeprep pack`"
+        )
+    if names_store(settings.source):
+        raise UsageError(
+            f"resize reads image files; for a smaller store, `pipeprep pack` {settings.source}"
+        )
+    tree = open_tree(settings.source, settings.text_encoding)
+    job = make_job(settings, _ids_alone(settings), tree, settings.output, ResizedFolder())
+    if not (settings.size or (job.like_steps and job.like_steps[0].size)):
+        raise UsageError("resize needs --size")
+    if isinstance(job.tree, Folder):
+        source = Path(os.path.realpath(job.tree.root))
+        if any(source.is_relative_to(output.path) for output in job.outputs):
+            raise UsageError(
+                f"the output would hold the source, {job.tree.label}; choose another folder"
+            )
+    return run(job)
+
+
+def _ids_alone(settings: ResizeSettings) -> TableSettings:
+    """A table is read only for its run lengths. A config file may hold `labels` for `pack`."""
+    has_masks = bool(settings.rle or settings.masks or settings.mask_suffix)
+    has_table = bool(settings.labels or settings.id)
+    is_idle = (has_table and not settings.rle) or (settings.subset and not has_masks)
+    if is_idle and not settings.config:
+        raise UsageError("resize takes --labels and --id only with --rle, and --subset with masks")
+    tables: Any = settings.labels if settings.rle else None  # already parsed
+    return TableSettings(
+        no_target=True,
+        labels=tables,
+        id=settings.id if settings.rle else None,
+        subset=settings.subset and has_masks,
+        text_encoding=settings.text_encoding,
+    )

@@ -1,0 +1,1 @@
+"""Step 4: the checks and folds that need every row."""

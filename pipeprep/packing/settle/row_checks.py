@@ -1,0 +1,89 @@
+"""Faults that no single row shows, looked for once all of an output's rows are made."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.labels import Labels
+from pipeprep.model.wording import counted, listed
+from pipeprep.packing.fields import UNNAMED, MadeRows
+from pipeprep.packing.plan.planning import OutputPlan, Plan
+from pipeprep.packing.plan.reuse import Supply
+from pipeprep.packing.settle.blank_series import refuse_blank_series
+from pipeprep.store.contents import Contents
+
+ClassesOfRow = Callable[[int], set[str]]
+
+
+def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, supply: Supply) -> None:
+    """`contents` has the rows that were not skipped. Raises DataError."""
+    sources, kept = plan.sources, np.flatnonzero(supply.present)
+    old = None if plan.job.settings.overwrite else planned.existing.contents
+    is_new = np.ones(len(kept), bool)
+    if old and supply.donors and not supply.donors[0].draft:
+        is_new = supply.donor_of[kept] != 0
+    # Those that the existing output lacks already are no loss to it.
+    faults = {fault.name: fault for fault in contents.skipped}
+    before = {fault.name for fault in old.skipped} if old else set()
+    ids = {row: sources.images.id_of(row) for row in np.flatnonzero(~supply.present).tolist()}
+    skipped = {row: faults[name] for row, name in ids.items() if name not in before}
+
+    if not plan.job.source_store:  # Its rows have been judged, perhaps beside others.
+        refuse_blank_series(sources.images, kept, contents.rows["conversions"], is_new)
+    # Counted from the end, since the image may take several fields.
+    for number, kind in enumerate(sources.kinds, -len(sources.kinds)):
+        own = sources.catalogs[number]
+        kind.check(MadeRows(own, kept, contents.index["conversions"][:, number], is_new, skipped))
+        if skipped:
+            classes_of = partial(kind.classes_of, own)
+            _refuse_only_empty(kind.name, classes_of, kept, skipped)
+            _refuse_lost_classes(kind.name, classes_of, kept, skipped)
+    if skipped and (targets_of := _target_classes(sources.images.labels)):
+        _refuse_lost_classes("target", targets_of, kept, skipped)
+
+
+def _target_classes(labels: Labels) -> ClassesOfRow | None:
+    if labels.target is None or not (names := labels.target.classes):
+        return None
+    if labels.target.kind == "class":
+        return lambda row: {labels.name_of_target(row)}
+    if (sets := labels.label_sets()) is None:
+        return None
+    return lambda row: {names[k] for k in sets.indices[sets.starts[row] : sets.starts[row + 1]]}
+
+
+def _refuse_only_empty(
+    noun: str, classes_of: ClassesOfRow, kept: Array, skipped: dict[int, Fault]
+) -> None:
+    if any(map(classes_of, kept.tolist())):
+        return
+    if faults := [fault for row, fault in skipped.items() if classes_of(row)]:
+        raise DataError(f"--skip-bad would leave only the empty {noun}s", faults, "Correct these.")
+
+
+def _refuse_lost_classes(
+    noun: str, classes_of: ClassesOfRow, kept: Array, skipped: dict[int, Fault]
+) -> None:
+    """The kept rows are looked at only until every class of the skipped ones has turned up."""
+    of_skipped = {row: classes_of(row) - {UNNAMED} for row in skipped}
+    lost = Counter(name for names in of_skipped.values() for name in names)
+    rows_with = lost.copy()
+    for row in kept.tolist():
+        if not lost:
+            return
+        rows_with.update(names := classes_of(row) - {UNNAMED})
+        for name in names:
+            del lost[name]
+    # Where most rows have a class of their own, any skipped row takes one along.
+    is_usual = 2 * list(rows_with.values()).count(1) > len(kept) + len(skipped)
+    if gone := {name for name, count in lost.items() if count > 1 or not is_usual}:
+        raise DataError(
+            f"--skip-bad would leave out every image of {counted(len(gone), 'class', 'classes')} "
+            f"of the {noun}: {listed(sorted(gone))}",
+            [fault for row, fault in skipped.items() if of_skipped[row] & gone],
+            "Correct these. To do without the class, take its images out of the source or table.",
+        )

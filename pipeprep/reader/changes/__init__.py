@@ -1,0 +1,1 @@
+"""What is done to each sample between the store and its batch."""

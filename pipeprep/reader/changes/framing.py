@@ -1,0 +1,99 @@
+"""A `Framing`, applied on the processor: each row is cropped, turned and warped into its batch."""
+
+import math
+
+import numpy as np
+
+from pipeprep.imaging.resample import resample_planes
+from pipeprep.model.arrays import Array
+from pipeprep.model.geometry import Box
+from pipeprep.reader.changes.augment import Augment
+from pipeprep.reader.changes.draws import LEAST_ROUNDED_SIDE, Framing
+from pipeprep.reader.changes.opencv import apply_into, has_opencv, opencv
+from pipeprep.reader.changes.turning import turn_each, turn_into
+from pipeprep.reader.pixels.source import Needs, PixelSource
+
+_LARGE_SAMPLE_BYTES = 100_000
+
+
+def frame_into(
+    out: Array, source: PixelSource, rows: Array, framing: Framing, augment: Augment
+) -> None:
+    """Fill the (B, H, W, C) `out` with these rows of the source."""
+    turns, resampling = framing
+    if resampling is None:
+        source.read_into(out, rows)
+        turn_each(out, turns)
+        return
+    boxes, warped, matrices, steps, warp_sizes = resampling
+    row_sizes = source.sizes(rows)
+    # A resize reads past its box by a step, or by a pixel where it enlarges.
+    lines = np.where(warped, 1, boxes[:, 3]) * row_sizes[:, 0] + np.maximum(steps[:, 0], 1)
+    needs, sizes = Needs(steps.min(axis=1), lines, exact=not augment.crop), row_sizes.tolist()
+    # A large sample is turned on its way into the batch, and small ones together afterwards.
+    turns = np.where(warped, 0, turns)
+    turns_now = turns if out[:1].nbytes >= _LARGE_SAMPLE_BYTES else np.zeros_like(turns)
+    for index, (pixels, shrink) in enumerate(source.one_by_one(rows, needs)):
+        height, width = sizes[index][0] / shrink, sizes[index][1] / shrink
+        if warped[index]:
+            size = tuple(warp_sizes[index].tolist())
+            if size != (height, width):
+                pixels = resample_planes(pixels, (0, 0, width, height), size)
+            _warp_into(out[index], pixels, matrices[index].tolist(), augment.border)
+        else:
+            left, top, right, bottom = boxes[index].tolist()
+            box = left * width, top * height, right * width, bottom * height
+            _crop_into(out[index], pixels, box, int(turns_now[index]))
+    turn_each(out, turns - turns_now)
+
+
+def _crop_into(out: Array, pixels: Array, box: Box, turn: int) -> None:
+    height, width, _ = out.shape
+    if _suits_opencv(box, height, width):
+        left, top, right, bottom = map(round, box)
+        part, resize = pixels[top:bottom, left:right], opencv().resize
+        apply_into(out, part, lambda source, result: resize(source, (width, height), result))
+        if turn:
+            turn_into(out, out, turn)
+    else:
+        cropped = resample_planes(pixels, box, (height, width))
+        turn_into(out, cropped.astype(out.dtype, copy=False), turn)
+
+
+def _suits_opencv(box: Box, height: int, width: int) -> bool:
+    """It is faster, but it takes only whole pixels, and aliases if it shrinks."""
+    if min(height, width) < LEAST_ROUNDED_SIDE:
+        return False
+    left, top, right, bottom = edges = tuple(map(round, box))
+    return (
+        LEAST_ROUNDED_SIDE <= right - left <= width
+        and LEAST_ROUNDED_SIDE <= bottom - top <= height
+        and math.dist(edges, box) < 1e-6
+        and has_opencv()
+    )
+
+
+def _warp_into(out: Array, pixels: Array, matrix: list[list[float]], border: str) -> None:
+    cv2, (height, width, _) = opencv(), out.shape
+    lines, margins = [], []
+    for (by_x, by_y, start), length in zip(matrix, pixels.shape[1::-1], strict=True):
+        # OpenCV counts in pixels, from the middle of the first.
+        by_x, by_y = by_x * length / width, by_y * length / height
+        start = start * length + (by_x + by_y - 1) / 2
+        # It is several times slower at reflecting than at reading a margin that is there already.
+        before = after = 0
+        if border == "reflect":
+            reach_x, reach_y = by_x * (width - 1), by_y * (height - 1)
+            before = max(0, math.ceil(1 - start - min(0, reach_x) - min(0, reach_y)))
+            after = max(0, math.ceil(start + max(0, reach_x) + max(0, reach_y) + 2 - length))
+        lines.append((by_x, by_y, start + before))
+        margins.append((before, after))
+
+    def warp(source: Array, result: Array) -> None:
+        (left, right), (top, bottom) = margins
+        if left or right or top or bottom:
+            source = cv2.copyMakeBorder(source, top, bottom, left, right, cv2.BORDER_REFLECT)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        cv2.warpAffine(source, np.array(lines), (width, height), result, flags)
+
+    apply_into(out, pixels, warp)

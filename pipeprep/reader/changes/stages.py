@@ -1,0 +1,102 @@
+"""What happens to a sample between the store and its batch, written once for every adapter.
+
+In order: the framing (`size` and the geometry of `augment`), the jitter (its colour, blur and
+holes), the fixed `views`, and `each`. `Stages` checks those arguments, draws each sample's values,
+and applies them on the processor. `torch_stages` applies the same values on a device.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError
+from pipeprep.model.masks import MASK
+from pipeprep.model.wording import listed
+from pipeprep.reader.batches.arguments import check_size
+from pipeprep.reader.changes.augment import Augment, Augmentation
+from pipeprep.reader.changes.draws import Draw, Framing, draw_framing, draw_jitter, draw_turns
+from pipeprep.reader.changes.each import Each
+from pipeprep.reader.changes.framing import frame_into
+from pipeprep.reader.changes.jitter import jitter_each
+from pipeprep.reader.changes.opencv import opencv
+from pipeprep.reader.changes.turning import views_into
+from pipeprep.reader.pixels.planes import planes_of
+from pipeprep.reader.pixels.source import PixelSource
+from pipeprep.reader.views.store import Store
+
+# The views are the first so many turns: as it is, mirrored, upside down, both, and those swapped.
+_VIEW_COUNTS = {"hflip": 2, "flips": 4, "d4": 8}
+
+
+class Stages:
+    def __init__(
+        self, store: Store, size: Any, augment: Augmentation, views: str | None, each: Any
+    ) -> None:
+        self._store = store
+        self.size = height, width = check_size(size, store.pixels.field.size)
+        self.augment = augment = Augment.of(augment)
+        self.each = None if each is None else Each(each, store)
+        if views is not None and (not isinstance(views, str) or views not in _VIEW_COUNTS):
+            raise UsageError(f"views is one of {listed(_VIEW_COUNTS)}, not {views!r}")
+        self.views = _VIEW_COUNTS[views] if views else 0
+        if (augment.rot90 or views == "d4") and height != width:
+            raise UsageError(
+                f"{'rot90' if augment.rot90 else 'd4'} needs square images, and these are "
+                f"{height}x{width}"
+            )
+        depth, planes = store.image_shape[2], planes_of(store.all_stored)
+        self.is_color = depth >= 3 and not planes
+        if (augment.saturation or augment.hue) and not self.is_color:
+            raise UsageError(
+                "saturation and hue mix red, green and blue, and this store "
+                + (f"has separate planes ({planes})" if planes else "is grey"),
+                advice="Leave those two out; brightness and contrast work on any channels.",
+            )
+        self.row_size = store.pixels.field.size  # None where rows have their own shapes
+        self.resizes = self.size != self.row_size
+        self.resamples = self.resizes or augment.crop or augment.warps
+        self.is_random = bool(
+            augment.turns or augment.crop or augment.warps or augment.jitters or self.each
+        )
+        # Whether each sample takes calls of its own, where otherwise a batch is handled at once.
+        self.one_by_one = bool(self.resamples or augment.jitters or self.each)
+        if store.pixels.field.kind == MASK and (self.resamples or augment.jitters):
+            raise UsageError(
+                'size and augment would blend the classes of field("mask"), as if it were an image',
+                advice='Read the store itself, with keys=["mask"].',
+            )
+        self.image_shape = (height, width, depth)
+        self.shape = (self.views, *self.image_shape) if self.views else self.image_shape
+
+    def check_libraries(self) -> None:
+        """For the processor; a device needs none."""
+        if self.augment.warps or self.augment.recolors or self.augment.blur:
+            opencv()
+
+    def draw(self, keys: Array, rows: Array) -> Draw:
+        """`rows` are those of the view, here and below."""
+        augment, store, framing = self.augment, self._store, None
+        if self.resamples:
+            framing = draw_framing(augment, keys, store.pixels.sizes(store.rows[rows]), self.size)
+        elif augment.turns:
+            framing = Framing(draw_turns(augment, keys))
+        return Draw(
+            keys, framing, draw_jitter(augment, keys, self.size) if augment.jitters else None
+        )
+
+    def run(
+        self, out: Array, source: PixelSource, rows: Array, draw: Draw | None, masks: Array | None
+    ) -> None:
+        """Fill `out`, which has a sample of `self.shape` for each row. `each` gets `masks`."""
+        images = np.empty((len(rows), *self.image_shape), out.dtype) if self.views else out
+        if draw and draw.framing:
+            frame_into(images, source, self._store.rows[rows], draw.framing, self.augment)
+        else:
+            source.read_into(images, self._store.rows[rows])
+        if draw and draw.jitter:
+            jitter_each(images, draw.jitter, self.is_color)
+        if self.views:
+            views_into(out, images)
+        if draw and self.each:
+            self.each.apply(out, masks, draw.keys, rows)

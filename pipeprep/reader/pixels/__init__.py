@@ -1,0 +1,1 @@
+"""Where the values of a store's rows come from."""

@@ -1,0 +1,123 @@
+"""The pixels of several stores as one source, in which their rows are numbered end to end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import Fault, UsageError
+from pipeprep.model.schema import INDEX_ENTRY, Field
+from pipeprep.model.wording import dimensions
+from pipeprep.reader.pixels.mapped import MappedFiles
+from pipeprep.reader.pixels.planes import Meaning, are_at_odds
+from pipeprep.reader.pixels.source import Decoded, Needs, PixelSource
+from pipeprep.reader.pixels.stored import SMALL_ROW_BYTES
+from pipeprep.store.formats.contract import Stored
+
+
+def join_pixels(views: Sequence[tuple[PixelSource, Array]]) -> tuple[PixelSource, Array]:
+    """One source for all these rows, and their numbers in it. No source is in it twice."""
+    starts: dict[PixelSource, int] = {}
+    rows = []
+    for pixels, own_rows in views:
+        shares = pixels.shares(own_rows) if isinstance(pixels, JoinedPixels) else None
+        numbers = np.empty(len(own_rows), np.int64)
+        for source, places, inside in shares or [(pixels, np.arange(len(own_rows)), own_rows)]:
+            start = starts.setdefault(source, sum(known.count for known in starts))
+            numbers[places] = start + inside
+        rows.append(numbers)
+    sources = list(starts)
+    return sources[0] if len(sources) == 1 else JoinedPixels(sources), np.concatenate(rows)
+
+
+class JoinedPixels(PixelSource):
+    def __init__(self, sources: list[PixelSource]) -> None:
+        files = dict.fromkeys(one for source in sources for one in source.files)
+        super().__init__(tuple(files), _common_field(sources))
+        self._sources = sources
+        counts = [source.count for source in sources]
+        self._starts, self.count = np.cumsum([0, *counts]), sum(counts)
+        self.decodes = any(source.decodes for source in sources)
+        self.row_bytes = sum(source.row_bytes * source.count for source in sources) // self.count
+        self.total_bytes = sum(source.total_bytes for source in sources)
+        self.payload_bytes = self.total_bytes / self.count
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JoinedPixels, (self._sources,)
+
+    def shares(self, rows: Array) -> list[tuple[PixelSource, Array, Array]]:
+        """Each source that has some of these rows, their places in `rows`, and its own numbers."""
+        owners = self._starts[1:].searchsorted(rows, side="right")
+        shares = []
+        for owner in np.bincount(owners).nonzero()[0].tolist():
+            (places,) = (owners == owner).nonzero()
+            shares.append((self._sources[owner], places, rows[places] - self._starts[owner]))
+        return shares
+
+    def other_field(self, name: str) -> PixelSource:
+        return JoinedPixels([source.other_field(name) for source in self._sources])
+
+    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
+        return [
+            (stored, places[among], numbers)
+            for source, places, inside in self.shares(rows)
+            for stored, among, numbers in source.origins(inside)
+        ]
+
+    def entries(self, rows: Array) -> Array:
+        found = np.empty(len(rows), INDEX_ENTRY)
+        for source, places, inside in self.shares(rows):
+            found[places] = source.entries(inside)
+        return found
+
+    def read_into(self, out: Array, rows: Array) -> None:
+        shares = sorted(self.shares(rows), key=lambda share: len(share[1]))
+        source, places, inside = shares[-1]
+        is_quick = not source.decodes and self.row_bytes < SMALL_ROW_BYTES
+        if len(shares) == 1 or (is_quick and 2 * len(places) >= len(rows)):
+            # The largest share fills the whole batch in one call, with any row where others go.
+            padded = np.full(len(rows), inside[0])
+            padded[places] = inside
+            source.read_into(out, padded)
+            shares.pop()
+        for source, places, inside in shares:
+            source.read_to_places(out, places, inside)
+
+    def one_by_one(self, rows: Array, needs: Needs | None = None) -> Iterator[Decoded]:
+        readers = np.empty(len(rows), object)
+        for source, places, inside in self.shares(rows):
+            readers[places] = source.one_by_one(inside, needs and needs.of(places))
+        return map(next, readers)
+
+    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
+        return [
+            (files, places[among], numbers)
+            for source, places, inside in self.shares(rows)
+            for files, among, numbers in source.on_disk(inside)
+        ]
+
+
+def _common_field(sources: list[PixelSource]) -> Field:
+    """Rows of one shape may join rows that have their own, but not rows of another one shape."""
+    fields = [source.field for source in sources]
+    sizes = {field.size for field in fields}
+    stored = [source.files[0].stored for source in sources]
+    meanings = [Meaning.of(one) for one in stored]
+    if (
+        len({(field.dtype, field.depth) for field in fields}) > 1
+        or (len(sizes) > 1 and None not in sizes)
+        or are_at_odds(meanings)
+    ):
+        faults = []
+        for one, field, meaning in zip(stored, fields, meanings, strict=True):
+            named = f" ({meaning})" if any(meaning) else ""
+            faults.append(Fault(one.path.name, f"{dimensions(field.shape)} {field.dtype}{named}"))
+        raise UsageError(
+            f"these stores cannot be joined: their {fields[0].name}s differ in size, channels, "
+            f"window or dtype",
+            faults,
+            "Pack the others with --like the first, or with the same options.",
+        )
+    return replace(fields[0], size=None if None in sizes else fields[0].size)

@@ -1,0 +1,159 @@
+"""One field of one store, decoded from its files."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pipeprep.imaging.codecs import (
+    JPEG_STRIP,
+    decode_into,
+    decode_jpeg_into,
+    decode_mask_into,
+    empty_for_jpeg,
+)
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import MissingExtra, StoreError, UsageError
+from pipeprep.model.masks import MASK
+from pipeprep.model.wording import listed
+from pipeprep.reader.pixels.buffers import Buffers
+from pipeprep.reader.pixels.mapped import MappedFiles
+from pipeprep.reader.pixels.source import Decoded, Needs, PixelSource
+from pipeprep.store.formats.contract import Stored
+
+# Raw rows are copied this much at a time, so that each is still in the processor's cache when used.
+_RUN_BYTES = 2_000_000
+# Copying a row of less than this a second time is quicker than a step of Python for it.
+SMALL_ROW_BYTES = 16_000
+# Below this side, a JPEG's scales round to the same sizes, and one cannot be asked for.
+_LEAST_SHRUNK_SIDE = 8
+_SHRINKS = np.array([1, 2, 4, 8])
+# The steps from which a JPEG is decoded at 1/2, 1/4 and 1/8. Those scales only average squares of
+# pixels, so they are close to a full decode only if the resize has some shrinking left to do.
+_SHRINKING_STEPS = np.array([2.25, 5, 12])
+# Random crops take half scale as soon as it covers them, since few leave the resize so little.
+_RANDOM_CROP_SHRINKING_STEPS = np.array([2, 5, 12])
+# From this step on, the resize smooths a JPEG's colours, and its decoder need not.
+_SMOOTHING_STEP = 1.3
+
+
+class StoredPixels(PixelSource):
+    def __init__(self, files: MappedFiles, name: str) -> None:
+        contents = files.stored.contents
+        names = [field.name for field in contents.schema]
+        if name not in names:
+            raise UsageError(f"there is no field {name!r}, only {listed(names)}")
+        self._number, self._fields = names.index(name), len(names)
+        super().__init__((files,), contents.schema[self._number])
+        self._files, self.count = files, len(contents)
+        self._entries = entries = contents.index[:, self._number]
+        self.decodes = self.field.encoding != "raw"
+        sizes = self.sizes(np.arange(1 if self.field.size else len(entries)))
+        self.row_bytes = int(sizes.prod(axis=1).mean() * self.field.pixel_bytes)
+        self.total_bytes = int(entries["length"].sum())
+        self.payload_bytes = self.total_bytes / len(entries)
+        self._runs = Buffers(max(_RUN_BYTES, self.row_bytes))
+        # Stopping early hides a JPEG's faults, so it is only for rows that have decoded whole.
+        self._known_sound = np.zeros(self.count, bool)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredPixels, (self._files, self.field.name)
+
+    def other_field(self, name: str) -> PixelSource:
+        return StoredPixels(self._files, name)
+
+    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
+        return [(self._files.stored, np.arange(len(rows)), rows)]
+
+    def _cells(self, rows: Array) -> Array:
+        return rows if self._fields == 1 else rows * self._fields + self._number
+
+    def entries(self, rows: Array) -> Array:
+        found: Array = self._entries[rows]
+        return found
+
+    def read_into(self, out: Array, rows: Array) -> None:
+        cells = self._cells(rows)
+        if not self.decodes:
+            self._files.copy_into(out.reshape(len(cells), -1).view(np.uint8), cells)
+            return
+        for index, payload in enumerate(self._files.payloads(cells)):
+            self._decode(out[index], payload, cells[index])
+
+    def read_to_places(self, out: Array, places: Array, rows: Array) -> None:
+        cells = self._cells(rows)
+        if self.decodes:
+            for place, payload, cell in zip(
+                places.tolist(), self._files.payloads(cells), cells.tolist(), strict=True
+            ):
+                self._decode(out[place], payload, cell)
+        elif self.row_bytes < SMALL_ROW_BYTES:
+            super().read_to_places(out, places, rows)
+        else:
+            lines = out.reshape(len(out), -1).view(np.uint8)
+            self._files.copy_into([lines[place] for place in places.tolist()], cells)
+
+    def one_by_one(self, rows: Array, needs: Needs | None = None) -> Iterator[Decoded]:
+        step = max(1, _RUN_BYTES // max(1, int(self.payload_bytes)))
+        for start in range(0, len(rows), step):
+            run = slice(start, start + step)
+            if needs and self.field.encoding == "jpeg":
+                yield from self._needed_of_jpegs(rows[run], needs.of(run))
+            else:
+                yield from map(Decoded, self._whole(rows[run]))
+
+    def _whole(self, rows: Array) -> Iterator[Array]:
+        cells, depth = self._cells(rows), self.field.depth
+        if self.decodes:
+            for cell, payload, size in zip(
+                cells, self._files.payloads(cells), self.sizes(rows).tolist(), strict=True
+            ):
+                pixels = np.empty((*size, depth), self.dtype)
+                self._decode(pixels, payload, cell)
+                yield pixels
+        elif self.field.size:
+            run = self._runs.take((len(rows), *self.field.size, depth), self.dtype)
+            self.read_into(run, rows)
+            yield from run
+        else:
+            images = [np.empty((*size, depth), self.dtype) for size in self.sizes(rows).tolist()]
+            self._files.copy_into([one.reshape(-1).view(np.uint8) for one in images], cells)
+            yield from images
+
+    def _needed_of_jpegs(self, rows: Array, needs: Needs) -> Iterator[Decoded]:
+        cells, (heights, widths) = self._cells(rows), self.sizes(rows).T
+        least_steps = _SHRINKING_STEPS if needs.exact else _RANDOM_CROP_SHRINKING_STEPS
+        shrinks = _SHRINKS[np.searchsorted(least_steps, needs.steps + 1e-9)]
+        shrinks[np.maximum(heights, widths) < _LEAST_SHRUNK_SIDE] = 1
+        rough = (needs.steps / shrinks >= _SMOOTHING_STEP) & (not needs.exact)
+        # The last lines of a decode lack the colours from below, so two more are asked for.
+        strips = np.ceil((needs.lines + 2 * shrinks) / JPEG_STRIP).astype(np.int64)
+        stops = np.where(strips * JPEG_STRIP < heights, strips * JPEG_STRIP, 0)
+        stops[~self._known_sound[rows]] = 0
+        plans = np.column_stack([rows, cells, heights, widths, shrinks, stops, rough]).tolist()
+        for plan, payload in zip(plans, self._files.payloads(cells), strict=True):
+            row, cell, height, width, shrink, stop, is_rough = plan
+            shape = math.ceil((stop or height) / shrink), math.ceil(width / shrink)
+            pixels = empty_for_jpeg((*shape, self.field.depth))
+            try:
+                decode_jpeg_into(pixels, payload, shrink > 1, stop, bool(is_rough))
+            except ValueError as error:
+                raise self._undecodable(cell, error) from None
+            self._known_sound[row] = True
+            yield Decoded(pixels, shrink)
+
+    def _decode(self, out: Array, payload: bytes, cell: int) -> None:
+        decode = decode_mask_into if self.field.kind == MASK else decode_into
+        try:
+            decode(out, payload, self.field.encoding)
+        except (MissingExtra, MemoryError):
+            raise
+        except Exception as error:  # Each decoder has its own exceptions.
+            raise self._undecodable(cell, error) from None
+
+    def _undecodable(self, cell: int, error: Exception) -> StoreError:
+        return self._files.checksums.damaged(cell, f"cannot be decoded ({error})")
+
+    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
+        return [(self._files, np.arange(len(rows)), self._cells(rows))] if len(rows) else []

@@ -1,0 +1,1 @@
+"""The adapters for PyTorch. The modules named `for_` hold what one trainer needs."""

@@ -1,0 +1,87 @@
+"""One record of a TFRecord store as tensors, in TensorFlow ops alone."""
+
+from typing import Any
+
+from pipeprep.model.geometry import Size
+from pipeprep.model.masks import MASK, MaskRules
+from pipeprep.model.multi_hot import MultiHot
+from pipeprep.model.schema import IMAGE, Field
+from pipeprep.reader.changes.mask_stages import TIE, loss_dtype
+from pipeprep.reader.tf.numpy_feed import MASK_DTYPE
+from pipeprep.reader.views.store import Store
+from pipeprep.store.formats.tf_example import TARGET_INDICES
+
+
+def parser(tf: Any, view: Store, size: Size, with_masks: bool) -> Any:
+    """A function from a record and its expected id to a dict of its parts."""
+    features = {"image_name": tf.io.FixedLenFeature([], tf.string)}
+    targets = view.labels.targets
+    if isinstance(targets, MultiHot):
+        features[TARGET_INDICES] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+    elif targets is not None:
+        features["target"] = tf.io.FixedLenFeature(targets.shape[1:], tf.as_dtype(targets.dtype))
+    fields = {IMAGE: view.pixels.field}
+    if with_masks:
+        fields[MASK] = view.field(MASK).pixels.field
+    for name, field in fields.items():
+        features[name] = tf.io.FixedLenFeature([], tf.string)
+        if field.size is None:
+            features[f"{name}/shape"] = tf.io.FixedLenFeature([3], tf.int64)
+
+    def parse(record: Any, expected: Any) -> Any:
+        example = tf.io.parse_single_example(record, features)
+        if isinstance(targets, MultiHot):
+            ones = tf.one_hot(example.pop(TARGET_INDICES), targets.width)
+            example["target"] = tf.reduce_sum(ones, axis=0)
+        for name, field in fields.items():
+            pixels = _decoded(tf, example[name], field)
+            pixels = tf.reshape(pixels, example.pop(f"{name}/shape", field.shape))
+            if size != field.size:
+                centre = _nearest_centre if name == MASK else _centre
+                pixels = tf.ensure_shape(centre(tf, pixels, size), (*size, field.depth))
+            example[name] = pixels
+        if with_masks:
+            rules = MaskRules.of(fields[MASK])
+            mask = tf.cast(example[MASK], loss_dtype(rules, MASK_DTYPE))
+            example[MASK] = mask if rules.channel_axis else mask[..., 0]
+        return example | {"expected": expected}
+
+    return parse
+
+
+def _decoded(tf: Any, payload: Any, field: Field) -> Any:
+    """The right values, which are still to be reshaped."""
+    if field.encoding == "jpeg":
+        # The default is a faster, rougher transform than the other readers use.
+        return tf.io.decode_jpeg(payload, field.depth, dct_method="INTEGER_ACCURATE")
+    if field.encoding == "png":
+        channels = field.depth if field.depth in (1, 3, 4) else 0  # 0 is as many as the file has.
+        return tf.io.decode_png(payload, channels, tf.as_dtype(field.dtype))
+    return tf.io.decode_raw(payload, tf.as_dtype(field.dtype))
+
+
+def _centre(tf: Any, image: Any, size: Size) -> Any:
+    """The centre crop of the other adapters, with the same filter."""
+    present, wanted = tf.cast(tf.shape(image)[:2], tf.float32), tf.constant(size, tf.float32)
+    scale = tf.reduce_max(wanted / present)
+    (resized,) = tf.unstack(
+        tf.raw_ops.ScaleAndTranslate(
+            images=image[None],
+            size=size,
+            scale=[scale, scale],
+            translation=(wanted - present * scale) / 2,
+            kernel_type="triangle",
+        ),
+        1,
+    )
+    return tf.cast(resized if image.dtype.is_floating else tf.round(resized), image.dtype)
+
+
+def _nearest_centre(tf: Any, mask: Any, size: Size) -> Any:
+    """The same crop, with the one value under the centre of each pixel."""
+    present, wanted = tf.cast(tf.shape(mask)[:2], tf.float64), tf.constant(size, tf.float64)
+    step = tf.reduce_min(present / wanted)
+    for axis, count in enumerate(size):
+        places = present[axis] / 2 + (tf.range(count, dtype=tf.float64) + (1 - count) / 2) * step
+        mask = tf.gather(mask, tf.cast(places + TIE, tf.int32), axis=axis)
+    return mask

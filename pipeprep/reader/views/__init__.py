@@ -1,0 +1,1 @@
+"""A store as users see it: its rows, labels and views."""

@@ -1,0 +1,246 @@
+"""`pipeprep.open`, `pipeprep.concat`, and the Store that they return.
+
+A Store is a view: a source of pixels, the numbers of some of its rows, and their labels. Every way
+to make another view changes the numbers or the labels, and shares the pixels. What needs no labels
+is in its base class, `ImageRows`.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pipeprep.config.option import Location, View
+from pipeprep.model.arrays import Array, readable, text_array
+from pipeprep.model.errors import UsageError
+from pipeprep.model.labels import FOLD, Labels, named_column
+from pipeprep.model.masks import MASK
+from pipeprep.model.schema import IMAGE
+from pipeprep.model.wording import counted, dimensions
+from pipeprep.reader.pixels.joined import join_pixels
+from pipeprep.reader.pixels.mapped import MappedFiles
+from pipeprep.reader.pixels.source import PixelSource
+from pipeprep.reader.pixels.stored import StoredPixels
+from pipeprep.reader.views.given_labels import with_columns, with_targets
+from pipeprep.reader.views.given_rows import for_each_row, places_of
+from pipeprep.reader.views.image_rows import ImageRows, checked_index
+from pipeprep.reader.views.joined_labels import join_labels
+from pipeprep.reader.views.masks import Masks, refuse_other_scales
+from pipeprep.reader.views.table import Table, as_frame, frozen, rows_with
+from pipeprep.store.fetch import local_store
+from pipeprep.store.opening import open_whole
+
+# Draws a store in a notebook. It is pickled with the store, so it cannot be a lambda.
+Html = Callable[["Store"], str] | None
+
+
+def open(path: Location, html: Html = None) -> "Store":
+    """Open a store of any format, from a path or a URL. Raises StoreError if it is not whole."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"a store is opened from a path or a URL, not {type(path).__name__}")
+    stored = open_whole(local_store(os.path.expanduser(path)).absolute())
+    return Store(StoredPixels(MappedFiles(stored), IMAGE), np.arange(len(stored.contents)), html)
+
+
+def concat(stores: Iterable["Store"]) -> "Store":
+    """A view of the rows of each store in turn. Raises UsageError if they cannot be joined."""
+    is_list = isinstance(stores, Iterable) and not isinstance(stores, Store)
+    views = list(stores) if is_list else []
+    if not views or not all(isinstance(view, Store) for view in views):
+        raise UsageError("concat takes a list of one or more open stores, as in concat([a, b])")
+    pixels, rows = join_pixels([(view.pixels, view.rows) for view in views])
+    labels = join_labels([view.labels for view in views], [view.name for view in views])
+    joined = Store(pixels, rows, views[0]._html, labels, any(view.relabelled for view in views))
+    # Masks that cannot be joined are refused now, and not in mid-training.
+    if joined.masks is not None:
+        refuse_other_scales(joined.all_stored)
+    return joined
+
+
+class Store(ImageRows):
+    """Images and their labels, or a view of some of them. `pipeprep.open` gives one.
+
+        store = pipeprep.open("train.h5")
+        image, target = store[7], store.targets[7]
+
+    `store[7]` is an (H, W, C) array; a slice, a list of indices or a mask gives (B, H, W, C),
+    or a list of arrays where rows have their own shapes. The arrays are the caller's own.
+    A damaged image raises StoreError when it is first read.
+    """
+
+    def __init__(
+        self,
+        pixels: PixelSource,
+        rows: Array,
+        html: Html,
+        labels: Labels | None = None,  # of these rows; None for those that are stored
+        relabelled: bool = False,  # whether `with_targets` has had a say
+    ) -> None:
+        super().__init__(pixels, rows)
+        self._html, self._own_labels, self.relabelled = html, labels, relabelled
+
+    def _through(self, pixels: PixelSource) -> "Store":
+        return Store(pixels, self.rows, self._html, self._own_labels, self.relabelled)
+
+    def __fspath__(self) -> str:
+        """So that an open store can be given wherever its path can."""
+        if self._own_labels is not None or not self._is_whole:
+            raise UsageError(f"this needs a whole store, not a view of {self.name}; give view.path")
+        return str(self.path)
+
+    def on_disk(self) -> View:
+        """These rows, for `pack` to read from the store's own file."""
+        if self._own_labels is not None or self.pixels.field.name != IMAGE:
+            raise UsageError(
+                f"this view of {self.name} has labels or pixels that no one store holds",
+                advice="Give a store, or what subset, select or split made of it. For other "
+                "labels, give pack a DataFrame as labels=.",
+            )
+        if not 0 < len(np.unique(self.rows)) == len(self):
+            raise UsageError(f"this view of {self.name} has no rows, or has some more than once")
+        return View(str(self.path), tuple(self.ids.tolist()))
+
+    @cached_property
+    def labels(self) -> Labels:
+        """Ids, columns and targets, in the form in which they are stored."""
+        if self._own_labels is not None:
+            return self._own_labels
+        labels = self.stored.contents.labels
+        return labels if self._is_whole else labels.take(self.rows)
+
+    @cached_property
+    def ids(self) -> Array:
+        """The id of each row, as an array of text."""
+        return frozen(readable(self.labels.ids))
+
+    @cached_property
+    def targets(self) -> Array | None:
+        """int64 (N,) for classes, float32 (N,) or (N, K) otherwise; None without a target."""
+        return None if self.labels.targets is None else frozen(np.asarray(self.labels.targets))
+
+    @cached_property
+    def classes(self) -> list[str] | None:
+        """`classes[t]` names the target `t`, or position `t` of a row of several."""
+        target = self.labels.target
+        return list(target.classes) if target and target.classes else None
+
+    @cached_property
+    def table(self) -> Table:
+        """The table's columns, as a dict of arrays. A name may be in any letter case."""
+        return Table.of(self.labels)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame of `id`, `target` (as in `targets`) and every column.
+
+            counts = store.to_pandas()["target"].value_counts()
+
+        Blanks are missing values.
+        """
+        return as_frame(self.labels)
+
+    def subset(self, indices_or_mask: Any) -> "Store":
+        """A view of these rows. No pixel is copied, here or in any other view.
+
+            positives = store.subset(store.targets == 1)
+
+        Arguments:
+            indices_or_mask: Positions in any order, a slice, or a boolean for each row.
+        """
+        index, labels = checked_index(indices_or_mask), self._own_labels
+        if hasattr(indices_or_mask, "iloc") and index.dtype == bool:
+            index = for_each_row(indices_or_mask, self.labels.ids, "subset")
+        if labels is not None:
+            labels = labels.take(np.arange(len(self))[index].reshape(-1))
+        return Store(self.pixels, self.rows[index].reshape(-1), self._html, labels, self.relabelled)
+
+    def select(self, ids: Iterable[str | int] | str) -> "Store":
+        """A view of the rows with these ids, in this order.
+
+            pair = store.select(["ISIC_7", "ISIC_2"])
+
+        Arguments:
+            ids: One or several. Each must name exactly one row, or this raises UsageError.
+        """
+        wanted = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+        return self.subset(
+            places_of(text_array(list(map(str, wanted))), self.labels.ids, self.name)
+        )
+
+    @cached_property
+    def masks(self) -> Masks | None:
+        """`masks[i]` is row i's (H, W) mask, or its (H, W, K) planes. None without masks."""
+        return Masks(self.field(MASK)) if MASK in self.fields else None
+
+    def split(self, fold: Any = 0, column: str = FOLD) -> tuple["Store", "Store"]:
+        """(training, validation) views.
+
+            train, val = store.split(fold=0)
+
+        Arguments:
+            fold: The value, or the list of values, that marks the rows for validation.
+            column: The column that holds it.
+        """
+        if column == FOLD and self.labels.folds is None:
+            raise UsageError(
+                f"{self.path} has no fold column; pack it again with --folds 5, or give column="
+            )
+        name = named_column(str(column), self.labels.columns, "split")
+        held_out = rows_with(fold, self.labels.columns[name], str(column))
+        return self.subset(~held_out), self.subset(held_out)
+
+    def with_targets(self, targets: Any, classes: Sequence[str] | None = None) -> "Store":
+        """A view with other targets.
+
+            pseudo = test.with_targets(predicted)
+
+        Arguments:
+            targets: One for each row, or None for no targets. Integers are class numbers, and text
+                is class names. Floats are real values or soft labels, (N,) or (N, K).
+            classes: Names in place of the store's classes, or [] for none.
+        """
+        labels = with_targets(self.labels, targets, classes)
+        return Store(self.pixels, self.rows, self._html, labels, relabelled=True)
+
+    def with_columns(self, /, **columns: Any) -> "Store":
+        """A view with these columns added or replaced.
+
+            marked = store.with_columns(source="pseudo", weight=1 + store.targets)
+
+        Arguments:
+            columns: Under each name, a value for each row, or one for all.
+        """
+        labels = with_columns(self.labels, columns)
+        return Store(self.pixels, self.rows, self._html, labels, self.relabelled)
+
+    def field(self, name: str) -> "Store":
+        """A view of these rows that gives another of their fields in place of the image."""
+        return self._through(self.pixels.other_field(name))
+
+    def load(self) -> "Store":
+        """The same view, decoded into RAM with its masks.
+
+            val = val.load()
+
+        Raises StoreError if it would not fit.
+        """
+        cached = self._cached()
+        if self.masks is not None and self.pixels.field.name != MASK:
+            cached.other_fields[MASK] = self.field(MASK)._cached()
+        return self._through(cached)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rows = None if self._is_whole else self.rows
+        return _unpickled, (self.pixels, rows, self._html, self._own_labels, self.relabelled)
+
+    def __repr__(self) -> str:
+        shape = dimensions(self.image_shape)
+        return f"<Store {self.name}: {counted(len(self), 'image')} of {shape} {self.dtype}>"
+
+    def _repr_html_(self) -> str | None:
+        return self._html(self) if self._html else None
+
+
+def _unpickled(pixels: PixelSource, rows: Array | None, *others: Any) -> Store:
+    return Store(pixels, np.arange(pixels.count) if rows is None else rows, *others)

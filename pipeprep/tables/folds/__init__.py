@@ -1,0 +1,1 @@
+"""Folds for validation, and the rows that must share one."""

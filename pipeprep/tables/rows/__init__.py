@@ -1,0 +1,1 @@
+"""Matching a table's rows to the images."""

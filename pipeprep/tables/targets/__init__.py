@@ -1,0 +1,1 @@
+"""What a model learns, from a column or from folders."""

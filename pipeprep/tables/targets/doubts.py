@@ -1,0 +1,231 @@
+"""What makes a target's cells mean two things, so that only the user can say which.
+
+Each check looks at the distinct cells, and gives a `Doubt` or None. None of them changes a cell.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import pairwise
+
+from pipeprep.tables.cell_types import number_and_unit
+from pipeprep.tables.spelling import is_missing_marker, means_unknown, plain, sharing
+from pipeprep.tables.targets.combinations import SPACES, combined_cells
+from pipeprep.tables.targets.list_cells import holds_numbers, inside_brackets, quoted_items
+
+_ONE_CLASS = "--target-type class if each cell is one class, as written"
+_CLASSES = "--target-type multi-label (or --multi-label) if each cell lists classes"
+_VECTOR = "--target-type vector if each cell is a row of numbers to learn"
+_REAL = "--target-type real if each cell is a quantity"
+_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
+_MISTYPED_NUMBER = re.compile(r"[0-9OoIl]+|[`'][0-9]+|[0-9]+[.,`'?*]")
+_GRADE = re.compile(r"(?i)[0-9]+([+a-e]|-[0-9]+)|[<>≤≥]=? ?[0-9]+")  # 3+, 4a, 5-9, >10
+_YES = frozenset(["true", "yes", "y", "1", "1.0"])
+_NO = frozenset(["false", "no", "n", "0", "0.0"])
+_MOST_GRADES = 20
+_FEWEST_LETTERS = 10
+_MEASURES = re.compile(r"(?i).*[%$€£¥°].*|[mkµ]?g|[cmkµ]?m|ml|lbs?|y|yrs?|years?|months?|days?")
+
+
+@dataclass(frozen=True)
+class Doubt:
+    problem: str
+    cells: list[str]  # the cells that show the problem
+    ways_out: tuple[str, ...] = (_ONE_CLASS,)
+    correction: str = "Correct them"  # what to do if none of the ways out is right
+
+
+def doubt_about_names(uses: Counter[str]) -> Doubt | None:
+    """For class names, from cells or folders, with the number of rows that each has."""
+    # Where `+` or `=` is a class, so are `-` and `?`.
+    symbols = {"-", "?"} if {"+", "=", "!"}.intersection(uses) else set()
+    if markers := [name for name in uses if is_missing_marker(name) and name not in symbols]:
+        return Doubt("a class, or a missing label?", markers, correction="Fill them in")
+    return _yes_and_no(uses) or _text_among_numbers(uses) or _spellings(uses, _ONE_CLASS)
+
+
+def _yes_and_no(names: Collection[str]) -> Doubt | None:
+    """`TRUE` beside `1`, where there is at most one class besides yes and no."""
+    answers = [name for name in names if name.lower() in _YES or name.lower() in _NO]
+    alike = sharing(answers, lambda name: name.lower() in _YES)
+    if alike and len(names) - len(answers) <= 1:
+        return Doubt("one class spelt in several ways?", alike)
+    return None
+
+
+def _spellings(names: Collection[str], way_out: str) -> Doubt | None:
+    alike = sharing(names, _bare_spelling)
+    # Where many letters come in both cases, the classes are an alphabet.
+    letters = {bare for bare in map(_bare_spelling, alike) if len(bare) == 1 and bare.isalpha()}
+    if len(letters) >= _FEWEST_LETTERS:
+        alike = [name for name in alike if _bare_spelling(name) not in letters]
+    return Doubt("one class spelt in several ways?", alike, (way_out,)) if alike else None
+
+
+def doubt_about_tags(uses: Counter[str]) -> Doubt | None:
+    return _spellings(uses, "--target-type multi-label to take each class as written")
+
+
+def _bare_spelling(name: str) -> str:
+    """Without case, spacing and stray punctuation. Signs stay: A+ is not A-, nor 1-2 twelve."""
+    text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=\w)", "", plain(name).strip(" .,;:!?'\"`*_"))
+    return (text.lstrip("0") or "0") if text.isdigit() else text or name
+
+
+def _text_among_numbers(uses: Counter[str]) -> Doubt | None:
+    """One stray word would make text of every number, and so renumber the classes."""
+    words = [cell for cell in uses if not all(map(_NUMBER.fullmatch, cell.split()))]
+    numbers = uses.keys() - set(words)
+    if not words or not numbers:
+        return None
+    total = uses.total()
+    mistyped = list(filter(_MISTYPED_NUMBER.fullmatch, words))
+    rare = 10 * sum(uses[word] for word in words) < total
+    if len(numbers) < len(words) and not rare and mistyped != words:
+        return None
+
+    def is_common(word: str) -> bool:
+        enough = total / 100 if _GRADE.fullmatch(word) else total / len(uses) / 2
+        return uses[word] >= max(2, enough)
+
+    # Beside a short scale, a common word is a class that someone chose: `3+`, `ungradable`.
+    is_scale = len(numbers) <= _MOST_GRADES and all(cell.lstrip("-").isdigit() for cell in numbers)
+    if is_scale and any(
+        is_common(word) and not _MISTYPED_NUMBER.fullmatch(word) and not means_unknown(word)
+        for word in words
+    ):
+        words = [word for word in mistyped if not is_common(word)]
+    return Doubt("text in a target that is otherwise numbers", words) if words else None
+
+
+def doubt_about_text(uses: Counter[str]) -> Doubt | None:
+    """For a column that is not numbers, before each of its cells is taken for a class."""
+    cells = [cell for cell in uses if not is_missing_marker(cell)]
+    return _lists(cells) or _quantities(cells) or doubt_about_names(uses) or _combinations(cells)
+
+
+def _quantities(cells: list[str]) -> Doubt | None:
+    parts = [found for found in map(number_and_unit, cells) if found]
+    if not parts or 2 * len(parts) <= len(cells):
+        return None
+    units = {unit for _, unit in parts} - {""}
+    fractions = any(re.search("[.,][0-9]", number) for number, _ in parts)
+    if any(map(_MEASURES.fullmatch, units)) or (fractions and len(units) == 1):
+        real = _REAL + (" (35% is 0.35)" if "%" in units else "")
+        with_units = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
+        return Doubt("numbers with a unit", with_units, (real, _ONE_CLASS))
+    if fractions and not units and len(parts) == len(cells):
+        return Doubt("numbers, or codes?", cells, (_REAL, _ONE_CLASS))
+    return None
+
+
+def _lists(cells: list[str]) -> Doubt | None:
+    numeric = list(filter(holds_numbers, cells))
+    several = [cell for cell in numeric if inside_brackets(cell) or re.search(r"[\s,;|]", cell)]
+    if several and 2 * len(numeric) > len(cells):
+        return Doubt("several numbers in a cell", several, (_VECTOR, _CLASSES, _ONE_CLASS))
+    bracketed = [cell for cell in cells if inside_brackets(cell) is not None]
+    if any(map(quoted_items, bracketed)) or 2 * len(bracketed) > len(cells):
+        return Doubt("lists in brackets", bracketed, (_CLASSES, _ONE_CLASS))
+    return None
+
+
+def _combinations(cells: list[str]) -> Doubt | None:
+    if found := combined_cells(cells, r"\s*[,;+/&]\s*"):
+        if not any(re.search("[,;]", cell) for cell in found):
+            # --multi-label does not split at these marks, since `C++` and `b/w` are single tags.
+            correction = "If a cell lists several classes, put | between them"
+            return Doubt("one class, or several?", found, correction=correction)
+    else:
+        found = combined_cells(cells, SPACES)
+    return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS)) if found else None
+
+
+def doubt_about_class_count(uses: Counter[str], cells: list[str]) -> Doubt | None:
+    """Classes repeat. What hardly ever does is more likely a quantity, a caption or a name."""
+    if 4 * len(uses) <= 3 * uses.total():
+        return None
+    if {name.lstrip("0") or "0" for name in uses} == set(map(str, range(len(uses)))):
+        return None
+    return Doubt(
+        f"it has nearly a class for each row, {len(uses):,} in all",
+        cells,
+        (_REAL, _ONE_CLASS) if all(map(_NUMBER.fullmatch, cells)) else (_ONE_CLASS, _CLASSES),
+        "Name another --target, add --no-target",
+    )
+
+
+def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt | None:
+    if not commas_are_decimal:
+        pairs = [cell for cell in cells if re.fullmatch(r"[0-9]+,(0|[1-9][0-9]*)", cell)]
+        if pairs:
+            return Doubt("one number, or two classes?", pairs, (_REAL, _CLASSES, _VECTOR))
+    # 2 and 2.0 are how two programs write one number, but none writes both 250.1 and 250.10.
+    padded = [
+        cell for cell in cells if cell.endswith("0") and re.fullmatch(r"[0-9]+\.[0-9]+", cell)
+    ]
+    twins = {cell.rstrip("0") for cell in padded}.intersection(cells)
+    short = [cell for cell in twins if not cell.endswith(".")]
+    if codes := sharing([*sorted(short), *padded], Decimal):
+        return Doubt("equal as numbers, but different as codes", codes, (_REAL, _ONE_CLASS))
+    return None
+
+
+def doubt_about_number_lists(lists: dict[str, list[int]]) -> Doubt | None:
+    """For cells such as `16 0`, before they are taken for lists of classes."""
+    several = [cell for cell, numbers in lists.items() if len(numbers) > 1]
+    lengths = set(map(len, lists.values()))
+    largest = max(map(max, lists.values()))
+    if all(re.fullmatch(r"[1-9][0-9]{0,2}( [0-9]{3})+", cell) for cell in several):
+        return Doubt("one number or a list of classes?", several, (_REAL, _CLASSES))
+    if _have_a_class_in_common(list(lists.values())):
+        return None
+    if all(length % 2 == 0 for length in lengths) and (
+        largest >= 100 or (max(lengths) > 2 and all(map(_are_runs, lists.values())))
+    ):
+        correction = "If they are masks, use --rle. Or name another --target, add --no-target"
+        return Doubt(
+            "run-length masks, places or classes?", several, (_CLASSES, _VECTOR), correction
+        )
+    if repeats := [cell for cell in several if len(set(lists[cell])) < len(lists[cell])]:
+        return Doubt("a list of classes would not repeat one", repeats, (_VECTOR, _CLASSES))
+    # A few short lists may be equally long by chance.
+    if len(lengths) == 1 and (not 1 < largest < 100 or len(lists) > 4 or max(lengths) > 3):
+        return Doubt("every cell has as many numbers", several, (_VECTOR, _CLASSES))
+    return None
+
+
+def _have_a_class_in_common(lists: list[list[int]]) -> bool:
+    """Whether they are sorted sets that share a number, as neither runs nor vectors would be."""
+    return (
+        len(lists) > 4
+        and any(numbers[0] == 0 for numbers in lists)
+        and all(numbers == sorted(set(numbers)) for numbers in lists)
+        and bool(set.intersection(*map(set, lists)) - {0})
+    )
+
+
+def doubt_about_typed_lists(lists: dict[str, list[str]]) -> Doubt | None:
+    """Lists are classes, unless they are equally long and could be a one-hot or a box."""
+    lengths = set(map(len, lists.values()))
+    items = {item for found in lists.values() for item in found}
+    if len(lengths) > 1 or max(lengths) < 2 or not all(map(holds_numbers, lists)):
+        return None
+    repeats = any(len(set(found)) < len(found) for found in lists.values())
+    if (
+        repeats
+        or items <= {"0", "1"}
+        or not all(item.isdigit() and len(item) < 3 for item in items)
+    ):
+        return Doubt("every cell has as many numbers", list(lists), (_VECTOR, _CLASSES))
+    return None
+
+
+def _are_runs(numbers: list[int]) -> bool:
+    """Pairs of start and length, each ending before the next starts."""
+    runs = list(zip(numbers[::2], numbers[1::2], strict=True))
+    return all(length > 0 for _, length in runs) and all(
+        start + length <= following for (start, length), (following, _) in pairwise(runs)
+    )
