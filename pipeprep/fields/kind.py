@@ -1,0 +1,5 @@
+"""What a kind of field supplies."""
+
+
+class FieldKind:
+    name: str
