@@ -6,10 +6,12 @@ from graphlib import TopologicalSorter
 
 from tests.conftest import ROOT
 
-LAYERS = "version model config system imaging files tables store build reader inspect api cli __main__".split()
+LAYERS = """version model config system imaging files tables store fields packing reader inspect
+api cli __main__""".split()
 FILES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
     for file in (ROOT / "pipeprep").rglob("*.py")
+    if not file.read_text("utf-8").partition("\n")[0].endswith("# TO MOVE")  # TO MOVE
 }
 
 

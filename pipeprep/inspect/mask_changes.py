@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.fields.mask.rules import MASK
 from pipeprep.files import urls
 from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.files.locations import location_from, open_tree
@@ -11,7 +12,6 @@ from pipeprep.files.scan import list_images
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.labels import find_column
-from pipeprep.model.masks import MASK
 from pipeprep.packing.inputs.sources import Sources
 from pipeprep.packing.render.dispatch import Dispatcher
 from pipeprep.store.contents import Contents

@@ -7,9 +7,9 @@ import unicodedata
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from pipeprep.fields.mask.rules import MaskRules
 from pipeprep.imaging.pixels import as_image, full_scale, on_white, to_dtype
 from pipeprep.model.arrays import Array, split_by, texts
-from pipeprep.model.masks import MaskRules
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.wording import printable
 from pipeprep.reader.views.store import Store

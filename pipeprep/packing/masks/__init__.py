@@ -13,11 +13,11 @@ from dataclasses import replace
 
 from pipeprep.config.option import flag
 from pipeprep.config.settings import BuildSettings
+from pipeprep.fields.mask.rules import MaskRules, mask_field
 from pipeprep.files.listing import Listing
 from pipeprep.files.locations import relative_location
 from pipeprep.model.errors import UsageError
 from pipeprep.model.mask_map import Pairs
-from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
 from pipeprep.packing.job import Job
 from pipeprep.packing.masks.from_files import MaskFiles

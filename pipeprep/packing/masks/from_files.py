@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep.config.option import flag
+from pipeprep.fields.mask.rules import MaskRules, mask_field
 from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples, read_image
@@ -32,7 +33,6 @@ from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
 from pipeprep.model.mask_looks import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
 from pipeprep.model.mask_map import Pairs
-from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, printable
 from pipeprep.packing.fields import UNNAMED, Decoded, MadeRows

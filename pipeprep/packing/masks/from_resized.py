@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.fields.mask.rules import MASK, MaskRules
 from pipeprep.files.listing import Listing, Samples
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.mask_values import read_mask, replaced
@@ -14,7 +15,6 @@ from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.mask_looks import looks_in
 from pipeprep.model.mask_map import Pairs
-from pipeprep.model.masks import MASK, MaskRules
 from pipeprep.model.schema import Field
 from pipeprep.packing.fields import Decoded, MadeRows
 from pipeprep.packing.job import Job

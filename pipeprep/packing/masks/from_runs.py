@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.fields.mask.rules import MaskRules, mask_field
 from pipeprep.files.listing import Listing, Samples, default_ids
 from pipeprep.imaging.orientation import upright
 from pipeprep.model.arrays import text_array, texts
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
 from pipeprep.model.labels import Labels
-from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.run_lengths import from_rle, has_runs
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from pipeprep.fields.mask.rules import MaskRules
 from pipeprep.files.listing import read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging import palettes
@@ -17,7 +18,6 @@ from pipeprep.imaging.mask_values import is_deep, read_mask
 from pipeprep.imaging.palettes import Palette
 from pipeprep.imaging.registry import HEAD_BYTES, image_kind
 from pipeprep.model.errors import BadImage, DataError, Fault
-from pipeprep.model.masks import MaskRules
 from pipeprep.system.read_ahead import read_ahead
 from pipeprep.tables.catalog import Catalog
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipeprep.fields.mask.rules import MASK, MaskRules
 from pipeprep.files.listing import Samples
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry
-from pipeprep.model.masks import MASK, MaskRules
 from pipeprep.model.schema import Field
 from pipeprep.packing.fields import FieldKind, lossless_encoding
 from pipeprep.tables.catalog import Catalog

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from pipeprep.fields.mask.moving import MovingMask
+from pipeprep.fields.mask.rules import MASK
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging import codecs
 from pipeprep.imaging.functions.transform import Transform
 from pipeprep.imaging.functions.user_decoder import UserDecoder
-from pipeprep.imaging.moving_mask import MovingMask
 from pipeprep.imaging.registry import CAMERA_RAW_SUFFIXES, open_picture
 from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.signature import SignatureCollector
@@ -19,7 +20,6 @@ from pipeprep.imaging.wanted import Wanted
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
 from pipeprep.model.geometry import Size, swaps_axes
-from pipeprep.model.masks import MASK
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Field, Schema
 from pipeprep.model.wording import dimensions

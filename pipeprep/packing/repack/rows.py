@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from pipeprep.fields.mask.moving import MovingMask
 from pipeprep.imaging import codecs
-from pipeprep.imaging.moving_mask import MovingMask
 from pipeprep.imaging.sample import continued
 from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.model import conversions

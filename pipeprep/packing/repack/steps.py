@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeprep.config.option import flag
+from pipeprep.fields.mask.rules import MASK
 from pipeprep.model.errors import UsageError
-from pipeprep.model.masks import MASK
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import listed

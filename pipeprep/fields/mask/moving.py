@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from pipeprep.fields.mask.rules import MaskRules
 from pipeprep.imaging import nearest
 from pipeprep.imaging.functions.transform import Transform
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Geometry, geometry_for
-from pipeprep.model.masks import MaskRules
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field
 

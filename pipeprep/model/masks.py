@@ -1,0 +1,1 @@
+from pipeprep.fields.mask.rules import *  # noqa: F403  # TO MOVE
