@@ -34,8 +34,7 @@ def open_tree(location: str, text_encoding: str | None = None) -> Tree:
 
 
 def _open_archive(path: str, inner: str, label: str, text_encoding: str | None) -> Tree:
-    from pipeprep.files.tars import DECOMPRESSORS, CompressedTar, Tar
-    from pipeprep.files.zips import Zip
+    from pipeprep.files.archives import DECOMPRESSORS, CompressedTar, Tar, Zip
 
     with open(path, "rb") as file:
         head = file.read(512)

@@ -11,8 +11,7 @@ from pipeprep.files.litter import (
     is_litter_folder,
     is_table_or_text,
 )
-from pipeprep.files.provenance import read_records
-from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME
+from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, read_records
 from pipeprep.files.tree import File, Tree, Unreachable
 from pipeprep.imaging.registry import (
     HEAD_BYTES,

@@ -3,16 +3,19 @@
 import csv
 import io
 import math
+import os
+from pathlib import Path
 
 from pipeprep.config.settings import InfoSettings
 from pipeprep.files import urls
-from pipeprep.inspect.exports import export
 from pipeprep.inspect.overview import Overview, overview
 from pipeprep.inspect.preview import contact_sheet
-from pipeprep.model.arrays import is_text, readable, utf8
-from pipeprep.model.errors import UsageError
+from pipeprep.model.arrays import checksum, is_text, readable, utf8
+from pipeprep.model.errors import StoreError, UsageError
 from pipeprep.model.labels import Labels
 from pipeprep.reader.views.store import open
+from pipeprep.system import disk
+from pipeprep.system.cache import recall, remember
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -52,3 +55,24 @@ def _as_text(cell: str) -> str:
 
 def _as_number(value: float) -> str:
     return "" if math.isnan(value) else repr(value)
+
+
+def export(label: str, data: bytes) -> None:
+    """A CSV cannot say that pipeprep wrote it, so the cache keeps the checksum of each export."""
+    path = Path(os.path.realpath(label))
+    memo = f"exports/{checksum(os.fsencode(path))}"
+    ours = {checksum(data), recall(memo).decode("ascii", "replace")}
+    with disk.writing(label):
+        if path.exists() and not (path.is_file() and checksum(path.read_bytes()) in ours):
+            raise StoreError(
+                f"{label} exists, and is not an unchanged export of pipeprep's",
+                advice="Choose another name, or remove it yourself.",
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        staged = path.with_name(f".{path.name}.{os.getpid()}.pipeprep")
+        try:
+            staged.write_bytes(data)
+            disk.publish(staged, path)
+        finally:
+            staged.unlink(missing_ok=True)
+    remember(memo, checksum(data).encode())

@@ -2,23 +2,70 @@
 
 import os
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from pipeprep.config.option import Frame
 from pipeprep.config.resolve import checks_for_test
 from pipeprep.config.settings import VerifySettings
 from pipeprep.files import urls
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, unfinished
-from pipeprep.inspect.findings import Checked, VerifyReport
-from pipeprep.model.errors import Fault, NoStore, StoreError, UsageError
-from pipeprep.model.wording import counted
-from pipeprep.store.fetch import local_store
+from pipeprep.model.errors import Fault, NoStore, StoreError, UsageError, fault_lines
+from pipeprep.model.labels import Labels
+from pipeprep.model.recipe import differences
+from pipeprep.model.report import Report, paragraph
+from pipeprep.model.wording import counted, listed, printable
+from pipeprep.store.duplicates import shared_images, signatures_of
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.formats.tfrecord import TFRecord
 from pipeprep.store.manifest import REPAIR
-from pipeprep.store.opening import format_for, is_store_name, open_stored
+from pipeprep.store.opening import format_for, is_store_name, local_store, open_stored
 from pipeprep.system.cache import HashCache
 from pipeprep.system.progress import Progress
+
+
+@dataclass(frozen=True)
+class Checked:
+    path: str
+    images: int = 0
+    faults: list[Fault] = field(default_factory=list)  # damage
+    changes: list[Fault] = field(default_factory=list)  # inputs added, removed or changed
+    notes: list[str] = field(default_factory=list)
+    recognised: bool = True  # False for what is missing, or was never a store
+
+    def __str__(self) -> str:
+        states = []
+        if self.faults:
+            states.append("damaged" if self.recognised else "failed")
+        if self.changes:
+            states.append("differs from its inputs")
+        if not states:
+            states.append(f"ok, {counted(self.images, 'image')}")
+        lines = [f"{self.path}: {', and '.join(states)}"]
+        lines += fault_lines(self.faults + self.changes)
+        return "\n".join(lines + [paragraph(note, "  ") for note in self.notes])
+
+
+@dataclass(frozen=True)
+class VerifyReport(Report):
+    stores: list[Checked]
+    notes: list[str]  # how the stores relate; never a failure
+    shared: list[dict[str, Any]]
+    seconds: float
+    failures: list[str] = field(default_factory=list)  # the notes that --strict makes failures
+
+    @property
+    def ok(self) -> bool:
+        whole = not any(store.faults or store.changes for store in self.stores)
+        return whole and not self.failures
+
+    def __str__(self) -> str:
+        notes = [paragraph(failure, "failed: ") for failure in self.failures]
+        notes += [paragraph(note, "note: ") for note in self.notes]
+        return "\n".join([*map(str, self.stores), *notes])
 
 
 def verify(settings: VerifySettings) -> VerifyReport:
@@ -56,7 +103,6 @@ def verify(settings: VerifySettings) -> VerifyReport:
         checked.append(result)
     if len(whole) < 2:
         return VerifyReport(checked, [], [], time.perf_counter() - started)
-    from pipeprep.inspect.comparison import compare
 
     notes, shared, serious = compare(whole)
     failures = serious if settings.strict else []
@@ -87,8 +133,7 @@ def _check(stored: Stored, label: str, settings: VerifySettings, progress: Progr
         faults = stored.faults(advance)
     changes = []
     if not stored.damaged_arrays and (settings.source or settings.labels):
-        from pipeprep.inspect.image_changes import source_changes
-        from pipeprep.inspect.table_changes import label_changes
+        from pipeprep.inspect.changes import label_changes, source_changes
 
         encoding = settings.text_encoding or contents.options.get("text_encoding")
         if settings.source:
@@ -134,3 +179,44 @@ def _check_foreign(path: Path, label: str, settings: VerifySettings, progress: P
         f"Could not check: {'; '.join(unchecked)}."
     )
     return Checked(label, check.images, check.faults, notes=[note])
+
+
+def compare(stores: dict[str, Stored]) -> tuple[list[str], list[dict[str, Any]], list[str]]:
+    """Returns the notes, the shared images, and those of the notes that fail under --strict."""
+    signatures = {name: signatures_of(stored) for name, stored in stores.items()}
+    notes, shared, failures = [], [], []
+    for name, other in combinations(stores, 2):
+        pair, first, second = f"{name} and {other}", stores[name].contents, stores[other].contents
+        same, near = shared_images(
+            (stores[name], stores[other]), (signatures[name], signatures[other])
+        )
+        for twins, noun in ((same, "image"), (near, "near-duplicate")):
+            if twins:
+                shared.append({"stores": [name, other], "ids": twins, "identical": twins is same})
+                examples = listed((a if a == b else f"{a} = {b}" for a, b in twins), 3)
+                notes.append(f"{pair} share {counted(len(twins), noun)}: {examples}")
+                failures.append(notes[-1])
+        if lists := _differing_classes(first.labels, second.labels):
+            notes.append(f"{pair} have different class lists: {lists}")
+            failures.append(notes[-1])
+        notes += [f"{pair} {text}" for text in _feature_differences(first.labels, second.labels)]
+        if first.steps != second.steps:
+            notes.append(f"{pair} have different recipes: {differences(first.steps, second.steps)}")
+    return notes, shared, failures
+
+
+def _differing_classes(first: Labels, second: Labels) -> str | None:
+    if not (first.target and second.target) or first.target.classes == second.target.classes:
+        return None
+    return " against ".join(
+        listed(target.classes or ["none"], 6) for target in (first.target, second.target)
+    )
+
+
+def _feature_differences(first: Labels, second: Labels) -> Iterator[str]:
+    targets = [
+        name for labels in (first, second) if labels.target for name in labels.target.columns
+    ]
+    for name, values in first.categories.items():
+        if name not in targets and second.categories.get(name, values) != values:
+            yield f"would give different one-hot features for the column {printable(name)}"

@@ -13,10 +13,9 @@ from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array, locate, text_array, texts
 from pipeprep.model.errors import StoreError
-from pipeprep.store.fetch import local_store
 from pipeprep.store.formats.tfrecord import TFRecord
 from pipeprep.store.manifest import REPAIR
-from pipeprep.store.opening import is_store_name, open_stored
+from pipeprep.store.opening import is_store_name, local_store, open_stored
 from pipeprep.store.payloads import read_payloads
 
 

@@ -20,8 +20,7 @@ from pipeprep.model.labels import Labels, Target
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import INDEX_ENTRY, Field
 from pipeprep.store.contents import Contents
-from pipeprep.store.fetch import local_store
-from pipeprep.store.opening import is_store_name, open_whole
+from pipeprep.store.opening import is_store_name, local_store, open_whole
 
 _COLUMN_TYPES = {"text": "S1", "i": "<i8", "f": "<f8"}
 _TARGET_KINDS = ("class", "real", "multi-label", "vector", "columns")

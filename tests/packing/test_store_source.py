@@ -169,7 +169,7 @@ def test_an_interrupted_run_resumes(dataset, path, size, monkeypatch):
 
     monkeypatch.setattr(DraftWriter, "append", interrupted)
     monkeypatch.setattr("pipeprep.store.payloads._RUN_BYTES", 3000)
-    monkeypatch.setattr("pipeprep.packing.output.arrange.LARGEST_WRITE_BYTES", 3000)
+    monkeypatch.setattr("pipeprep.packing.output.draft.LARGEST_WRITE_BYTES", 3000)
     with pytest.raises(KeyboardInterrupt):
         pipeprep.pack("a.h5", path, size=size)
     assert 0 < len(written) < 12

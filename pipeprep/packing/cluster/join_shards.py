@@ -1,4 +1,4 @@
-"""For the commit of a cluster's build: what `arrange` does, one shard at a time.
+"""For the commit of a cluster's build: the rows put in order, one shard at a time.
 
 A file that holds exactly a shard is moved into place. Every other shard is first copied together
 in a new piece, by a worker if the workers can write, and otherwise here.
@@ -17,8 +17,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
 from pipeprep.model.wording import byte_size, counted, printable
 from pipeprep.packing.cluster.pieces import inbox_of, obstacle, piece_writer, raise_if_full
-from pipeprep.packing.output.arrange import DamagedDonor, PartPaths, copy_rows
-from pipeprep.packing.output.draft import Draft
+from pipeprep.packing.output.draft import DamagedDonor, Draft, PartPaths, copy_rows
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.settle.settling import Settled
 from pipeprep.store.formats.contract import Layout

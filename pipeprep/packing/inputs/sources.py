@@ -27,7 +27,7 @@ from pipeprep.packing.fields import FieldKind
 from pipeprep.packing.inputs.origin import list_origin
 from pipeprep.packing.job import Job, Output
 from pipeprep.packing.masks import masks_for
-from pipeprep.packing.output.journal import row_entry
+from pipeprep.packing.output.draft import row_entry
 from pipeprep.packing.repack.labels import stored_catalog
 from pipeprep.tables.catalog import Catalog, read_catalog
 from pipeprep.tables.rows.field_columns import FieldNeeds

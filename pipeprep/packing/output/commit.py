@@ -1,15 +1,24 @@
 """Step 5: the rows put in their final order and layout, and published by the format."""
 
+from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
-from pipeprep.packing.output.arrange import DamagedDonor, arranged, staged_changes
-from pipeprep.packing.output.draft import Draft
+from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.output.draft import (
+    DamagedDonor,
+    Draft,
+    DraftWriter,
+    copy_rows,
+)
 from pipeprep.packing.plan.existing import stamp_of
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.settle.settling import Settled
+from pipeprep.store.formats.contract import IN_PLACE
 from pipeprep.system import workspace
 
 
@@ -72,3 +81,49 @@ def _clear_workspace(plan: Plan, settled: Settled) -> bool:
     for draft in own:
         draft.remove()
     return True
+
+
+def arranged(sources: Sources, settled: Settled) -> tuple[Draft, Array]:
+    """The synced draft, and the rows' index in it. Rows that are not in position are copied."""
+    rows, index, supply = settled.rows, settled.contents.index, settled.supply
+    if ready := _rows_in_position(settled):
+        writer = supply.donors[-1].writer_after(ready, settled.layout)
+    else:
+        draft = settled.plan.begin_draft(settled.layout)
+        writer = DraftWriter.of_new(draft, settled.layout, index.shape[1])
+    with closing(writer):
+        rest = rows[ready:]
+        entries = sources.journal_entries(settled.contents.schema, rest, index[ready:])
+        paths = [donor.part_path for donor in supply.donors]
+        copy_rows(writer, rest, entries, supply.donor_of[rest], paths)
+        writer.sync()
+    return writer.draft, writer.entries()["index"] if len(rest) else index
+
+
+def staged_changes(settled: Settled) -> tuple[Draft, Array]:
+    """The same for an output that is updated in place. Its one draft holds only what changes."""
+    donors, index = settled.supply.donors, settled.contents.index.copy()
+    for number, donor in enumerate(donors):
+        if not donor.draft:
+            index["part"][settled.supply.donor_of[settled.rows] == number] = IN_PLACE
+    newest = donors[-1]
+    if newest.draft and not settled.decoded:  # A killed run may not have synced it.
+        with closing(newest.writer_after(len(newest.ids), settled.layout)) as writer:
+            writer.sync()
+    return newest.draft or settled.plan.begin_draft(settled.layout), index
+
+
+def _rows_in_position(settled: Settled) -> int:
+    """How many rows the newest draft has, if they are the output's first, in its layout."""
+    supply, rows = settled.supply, settled.rows
+    theirs = supply.donor_of[rows] == len(supply.donors) - 1
+    count = int(np.count_nonzero(theirs))
+    is_a_beginning = (
+        supply.donors[-1].can_go_on_under(settled.layout)
+        and theirs[:count].all()
+        and np.array_equal(supply.position[rows[:count]], np.arange(count))
+        and np.array_equal(
+            settled.contents.index["part"][:count], settled.layout.parts(rows[:count], 0)
+        )
+    )
+    return count if is_a_beginning else 0

@@ -10,25 +10,70 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeprep.model.arrays import Array, checksum
+from pipeprep.model.arrays import Array, checksum, raw_bytes
+from pipeprep.model.schema import INDEX_ENTRY, PLACE
 from pipeprep.packing.job import Output
-from pipeprep.packing.output.journal import Journal, row_entry
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Layout, part_name
-from pipeprep.store.payloads import frame_checksum
+from pipeprep.store.payloads import frame_checksum, read_rows, runs_of
 from pipeprep.system import disk
+from pipeprep.system.open_files import PathOf
 from pipeprep.system.read_ahead import Stopwatch, change_all
 
 _NAME = re.compile(r"[0-9]+(-[0-9a-f]+){3}")
 # Each append takes a few requests of its own. On a slow disk, this much makes up for them.
 LARGEST_WRITE_BYTES = 16_000_000
 _SLOW_WRITE_SECONDS = 0.005
+PartPaths = Sequence[PathOf]  # one for each donor
+
+
+class Journal:
+    """An append-only list of finished rows, from which a killed job resumes.
+
+    It only says where to look: a row counts once its bytes match the checksum here. Entries are
+    records of uint64 fields, and on disk each is followed by a check of its own.
+    """
+
+    def __init__(self, path: Path, entry: np.dtype[np.void]) -> None:
+        self.path, self.entry = path, entry
+        self._fields = entry.itemsize // 8
+
+    def read(self) -> Array:
+        """The entries before the first torn one."""
+        data = self.path.read_bytes() if self.path.exists() else b""
+        width = self._fields + 1
+        words = np.frombuffer(data, "<u8", len(data) // (8 * width) * width).reshape(-1, width)
+        whole = np.logical_and.accumulate(_checks(words[:, :-1]) == words[:, -1])
+        return np.ascontiguousarray(words[whole, :-1]).view(self.entry).reshape(-1)
+
+    def append(self, entries: Array) -> None:
+        words = entries.view("<u8").reshape(len(entries), self._fields)
+        disk.append(self.path, raw_bytes(np.column_stack([words, _checks(words)])))
+
+    def keep_first(self, count: int) -> None:
+        self.path.touch()
+        os.truncate(self.path, count * 8 * (self._fields + 1))
+
+
+def row_entry(fields: int) -> np.dtype[np.void]:
+    """The digest of a row's id, and for each field its source's token and its index entry."""
+    return np.dtype(
+        [("id", "<u8"), ("tokens", "<u8", (fields,)), ("index", INDEX_ENTRY, (fields,))]
+    )
+
+
+def _checks(words: Array) -> Array:
+    """A polynomial with an odd base, which any change to one word alters; never 0 for zeros."""
+    base = np.uint64(0x9E3779B97F4A7C15)
+    checks: Array = (words * np.cumprod(np.full(words.shape[1], base))).sum(axis=1) + base
+    return checks
 
 
 class DraftKey(NamedTuple):
@@ -196,3 +241,28 @@ class DraftWriter:
             disk.sync_many(self.draft.parts, paths)
         else:
             change_all(disk.sync, paths)
+
+
+class DamagedDonor(Exception):
+    """A payload differs from its checksum, though the plan took it for intact."""
+
+
+def copy_rows(
+    writer: DraftWriter, rows: Array, entries: Array, donor_of: Array, paths: PartPaths
+) -> None:
+    """Append these planned rows, whose journal entries say where their donors have them."""
+    index = entries["index"]
+    with ExitStack() as stack:
+        donors = [
+            stack.enter_context(closing(read_rows(path, index[donor_of == number])))
+            for number, path in enumerate(paths)
+        ]
+        for run in runs_of(index["length"].sum(axis=1), LARGEST_WRITE_BYTES):
+            own, payloads = entries[run], []
+            for donor in donor_of[run].tolist():
+                if (row := next(donors[donor])) is None:
+                    raise DamagedDonor
+                payloads += row
+            for name in PLACE:
+                own["index"][name] = 0
+            writer.append(rows[run], own, payloads)

@@ -16,8 +16,7 @@ from pipeprep.model.errors import DataError
 from pipeprep.model.schema import Schema
 from pipeprep.model.wording import dimensions, printable
 from pipeprep.packing.inputs.sources import Sources
-from pipeprep.packing.output.draft import LARGEST_WRITE_BYTES, DraftWriter
-from pipeprep.packing.output.journal import Journal
+from pipeprep.packing.output.draft import LARGEST_WRITE_BYTES, DraftWriter, Journal
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.reuse import Donor, Supply
 from pipeprep.packing.render.worker import Made, Results

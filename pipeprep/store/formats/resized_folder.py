@@ -16,21 +16,21 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.files.folder import Folder
-from pipeprep.files.names import to_system
+from pipeprep.files.names import from_system, to_system
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizedFile, ResizeRecord
 from pipeprep.files.scan import list_images
 from pipeprep.imaging.codecs import SUFFIXES
+from pipeprep.imaging.registry import open_picture
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, text_array, texts
-from pipeprep.model.errors import Fault, StoreError
+from pipeprep.model.errors import BadImage, Fault, StoreError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
 from pipeprep.model.sealed import NewerFormat, well_formed
-from pipeprep.model.wording import listed
+from pipeprep.model.wording import counted, listed
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import FOLDER_BIT, IN_PLACE, Format, Layout, Stored, part_name
-from pipeprep.store.formats.ownership import WORKSPACE, refuse_users_files, survey
 from pipeprep.system import disk
 from pipeprep.system.permissions import copy_permissions, permissions_kept
 from pipeprep.system.progress import Advance
@@ -41,6 +41,7 @@ from pipeprep.system.read_ahead import read_ahead
 _MOVES, _NEW_RECORD = "moves.json", "record.json"
 # A disk creates one file at a time in each folder, however many threads ask.
 _PART_FOLDERS = 16
+WORKSPACE = ".pipeprep-work"
 
 
 class _PartPerPayload(Layout):
@@ -248,3 +249,61 @@ def _read_record(path: Path) -> ResizeRecord:
             "It lists the files that pipeprep may replace. Remove the folder, and resize again."
         )
         raise StoreError(error.headline, advice=advice) from None
+
+
+def survey(folder: Path, lengths: dict[str, int]) -> tuple[set[str], set[str]]:
+    """The names of pipeprep's files and of the user's, given the lengths of those it recorded."""
+    ours: set[str] = set()
+    theirs: set[str] = set()
+    for parent, subfolders, files in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if name != WORKSPACE]
+        prefix = (Path(parent).relative_to(folder).as_posix() + "/").removeprefix("./")
+        # A link to a folder could lead a write out of this one.
+        links = [name for name in subfolders if os.path.islink(os.path.join(parent, name))]
+        theirs.update(from_system(prefix + name) for name in links)
+        for file in files:
+            name = from_system(prefix + file)
+            if name in lengths and _is_ours(f"{parent}/{file}", lengths[name]):
+                ours.add(name)
+            else:
+                theirs.add(name)
+    return ours, theirs
+
+
+def _is_ours(path: str, length: int) -> bool:
+    """For a file whose name is in the record, and which was written with this length.
+
+    One of another length is ours, damaged, unless it decodes: then the user has replaced it.
+    """
+    with suppress(OSError):
+        if os.path.getsize(path) == length:
+            return True
+    if (data := content_of(path)) is None:
+        return False
+    try:
+        open_picture(data).prove_decodable()
+    except BadImage:
+        return True
+    return False
+
+
+def content_of(path: str) -> bytes | None:
+    """None for a file that cannot be read, or is too large to be one that pipeprep wrote."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size <= limits.ROW_BYTES:
+            return file.read()
+    return None
+
+
+def refuse_users_files(label: str, names: Collection[str], theirs: set[str]) -> None:
+    folders = set(map(os.path.dirname, names))
+    parents = {path.as_posix() for name in folders for path in (Path(name), *Path(name).parents)}
+    taken = {name.casefold() for name in theirs}  # The disk may not tell letter case apart.
+    if in_the_way := [name for name in [*names, *parents] if name.casefold() in taken]:
+        raise StoreError(
+            f"{label} holds {counted(len(in_the_way), 'file')} that pipeprep did not write, where "
+            "its own would go",
+            [Fault(name, "is in the way") for name in in_the_way],
+            "Choose another folder, or move them; --overwrite will not replace them. If they are "
+            "from a resize that was never finished, delete them.",
+        )
