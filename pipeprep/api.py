@@ -160,6 +160,6 @@ def to_rle(mask: Any, order: str) -> str:
         mask: An (H, W) array of True and False. Class numbers and probabilities raise UsageError.
         order: "columns" counts pixels down the columns, and "rows" along the rows.
     """
-    from pipeprep.model.run_lengths import to_rle
+    from pipeprep.fields.mask.run_lengths import to_rle
 
     return to_rle(mask, order)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.inspect.mask_overview import MaskOverview, mask_overview
+from pipeprep.fields.mask.showing import MaskOverview, mask_overview
 from pipeprep.inspect.preview import contact_sheet
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, blanks, is_text, readable

@@ -13,7 +13,7 @@ import tifffile
 from PIL import Image, ImageFilter
 
 import pipeprep
-from pipeprep.packing.masks import findings
+from pipeprep.fields.mask import findings
 from pipeprep.packing.render import worker
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 from tests.drawing import encoded, photo, put

@@ -23,7 +23,7 @@ from pipeprep.model.geometry import Size, swaps_axes
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Field, Schema
 from pipeprep.model.wording import dimensions
-from pipeprep.packing.fields import Decoded, FieldKind
+from pipeprep.fields.source import Decoded, FieldKind
 from pipeprep.packing.inputs.sources import read_sample, source_hash
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 

@@ -9,7 +9,7 @@ from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import listed
-from pipeprep.packing.fields import lossless_encoding
+from pipeprep.fields.source import lossless_encoding
 from pipeprep.store.contents import Contents
 
 # Every other option says how a file becomes pixels, and the files are gone.

@@ -14,15 +14,15 @@ from pipeprep.model.arrays import text_array, texts
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
 from pipeprep.model.labels import Labels
-from pipeprep.model.run_lengths import from_rle, has_runs
+from pipeprep.fields.mask.run_lengths import from_rle, has_runs
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed
-from pipeprep.packing.fields import Decoded, MadeRows
+from pipeprep.fields.source import Decoded, MadeRows
 from pipeprep.packing.job import Job
-from pipeprep.packing.masks.findings import FRAME_UNCLEAR
-from pipeprep.packing.masks.kind import MaskKind, samples_of_rows
+from pipeprep.fields.mask.findings import FRAME_UNCLEAR
+from pipeprep.fields.mask.source import MaskKind, samples_of_rows
 from pipeprep.tables.catalog import Catalog
-from pipeprep.tables.run_rows import plane_names, run_files
+from pipeprep.fields.mask.run_rows import plane_names, run_files
 
 
 class RunLengths(MaskKind):

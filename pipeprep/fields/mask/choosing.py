@@ -20,12 +20,12 @@ from pipeprep.model.errors import UsageError
 from pipeprep.model.mask_map import Pairs
 from pipeprep.model.schema import Field
 from pipeprep.packing.job import Job
-from pipeprep.packing.masks.from_files import MaskFiles
-from pipeprep.packing.masks.from_resized import ResizedMasks, has_values_as_drawn
-from pipeprep.packing.masks.from_runs import RunLengths
-from pipeprep.packing.masks.kind import MaskKind
-from pipeprep.tables.color_list import read_colors, read_pairs
-from pipeprep.tables.mask_files import MaskFolder
+from pipeprep.fields.mask.from_files import MaskFiles
+from pipeprep.fields.mask.from_resized import ResizedMasks, has_values_as_drawn
+from pipeprep.fields.mask.from_runs import RunLengths
+from pipeprep.fields.mask.source import MaskKind
+from pipeprep.fields.mask.color_list import read_colors, read_pairs
+from pipeprep.fields.mask.pairing import MaskFolder
 
 _FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors", "mask_map")
 _FOR_RUNS = ("rle", "rle_order", "rle_class")

@@ -18,7 +18,7 @@ from pipeprep.files.listing import MISSING, Listing, Samples, read_image
 from pipeprep.files.locations import open_tree
 from pipeprep.files.scan import list_images
 from pipeprep.files.tree import File
-from pipeprep.imaging.mask_values import (
+from pipeprep.fields.mask.values import (
     classes_of_colors,
     read_mask,
     replaced,
@@ -26,23 +26,23 @@ from pipeprep.imaging.mask_values import (
     wrong_size,
 )
 from pipeprep.imaging.orientation import upright
-from pipeprep.imaging.palettes import may_hide_soft_edges
+from pipeprep.fields.mask.palettes import may_hide_soft_edges
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, digests, texts, utf8
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
-from pipeprep.model.mask_looks import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
+from pipeprep.fields.mask.looks import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
 from pipeprep.model.mask_map import Pairs
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, printable
-from pipeprep.packing.fields import UNNAMED, Decoded, MadeRows
+from pipeprep.fields.source import UNNAMED, Decoded, MadeRows
 from pipeprep.packing.job import Job
-from pipeprep.packing.masks import findings
-from pipeprep.packing.masks.headers import check_palettes, read_headers
-from pipeprep.packing.masks.kind import MaskKind, samples_of_rows
+from pipeprep.fields.mask import findings
+from pipeprep.fields.mask.headers import check_palettes, read_headers
+from pipeprep.fields.mask.source import MaskKind, samples_of_rows
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
-from pipeprep.tables.mask_files import MaskFolder, spare_masks, unmatched
+from pipeprep.fields.mask.pairing import MaskFolder, spare_masks, unmatched
 
 
 class MaskFiles(MaskKind):

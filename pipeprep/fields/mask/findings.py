@@ -10,9 +10,9 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
-from pipeprep.model.mask_looks import LOOK_SHIFT, WHITES, Look, black_and_white, on_slopes
+from pipeprep.fields.mask.looks import LOOK_SHIFT, WHITES, Look, black_and_white, on_slopes
 from pipeprep.model.wording import counted, listed
-from pipeprep.packing.fields import MadeRows
+from pipeprep.fields.source import MadeRows
 
 # For an image that its EXIF tag turns: what the mask's size shows of how it was drawn.
 DRAWN_UPRIGHT, FRAME_UNCLEAR, DRAWN_AS_STORED = 1, 2, 16

@@ -11,7 +11,7 @@ from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry
 from pipeprep.model.schema import Field
-from pipeprep.packing.fields import FieldKind, lossless_encoding
+from pipeprep.fields.source import FieldKind, lossless_encoding
 from pipeprep.tables.catalog import Catalog
 
 

@@ -8,20 +8,20 @@ import numpy as np
 from pipeprep.fields.mask.rules import MASK, MaskRules
 from pipeprep.files.listing import Listing, Samples
 from pipeprep.imaging.codecs import decode_into
-from pipeprep.imaging.mask_values import read_mask, replaced
+from pipeprep.fields.mask.values import read_mask, replaced
 from pipeprep.imaging.registry import open_picture
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.model.geometry import Geometry, Size
-from pipeprep.model.mask_looks import looks_in
+from pipeprep.fields.mask.looks import looks_in
 from pipeprep.model.mask_map import Pairs
 from pipeprep.model.schema import Field
-from pipeprep.packing.fields import Decoded, MadeRows
+from pipeprep.fields.source import Decoded, MadeRows
 from pipeprep.packing.job import Job
-from pipeprep.packing.masks.from_files import MaskFiles, of_size
+from pipeprep.fields.mask.from_files import MaskFiles, of_size
 from pipeprep.tables.catalog import Catalog
-from pipeprep.tables.mask_files import MaskFolder
-from pipeprep.tables.run_rows import run_files
+from pipeprep.fields.mask.pairing import MaskFolder
+from pipeprep.fields.mask.run_rows import run_files
 
 
 def has_values_as_drawn(made: Field) -> bool:
