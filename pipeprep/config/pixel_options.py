@@ -4,17 +4,25 @@ They read as None when they were not given, since `--like` or a resized folder t
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
 from pipeprep.config.kinds import BANDS, FUNCTION, NAMES, SIZE, WINDOW, one_of, path, text, whole
 from pipeprep.config.option import Group, Heading, Kind, Location, Option, frozen, switch
-from pipeprep.model.mask_map import pairs_in
 from pipeprep.model.recipe import CHOICES, Recipe
 
 Size = int | str | tuple[int, int]
 Function = str | Callable[[Any], Any]
+_PAIR = re.compile(r"(-?[0-9]+)\s*=\s*(-?[0-9]+)")
+
+
+def pairs_in(text: str) -> list[tuple[int, int]] | None:
+    """The pairs of a text such as `255=1,-1=255`; None if it has anything else."""
+    if _PAIR.sub("", text).replace(",", "").replace(";", "").strip():
+        return None
+    return [(int(old), int(new)) for old, new in _PAIR.findall(text)]
 
 
 def _pairs_or_file(value: Any) -> str:

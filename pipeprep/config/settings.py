@@ -23,6 +23,7 @@ from pipeprep.config.option import (
 )
 from pipeprep.config.pixel_options import MaskOptions, PixelOptions, ScanOptions, StorageOptions
 from pipeprep.model import limits
+from pipeprep.model.errors import UsageError
 
 
 @frozen
@@ -140,6 +141,24 @@ class ResizeSettings(BuildSettings):
         "Leave out images that have no mask, and masks that have no image, instead of stopping."
     )
 
+    def table_settings(self) -> TableSettings:
+        """A table is read only for its run lengths. A config file may hold `labels` for `pack`."""
+        has_masks = bool(self.rle or self.masks or self.mask_suffix)
+        has_table = bool(self.labels or self.id)
+        is_idle = (has_table and not self.rle) or (self.subset and not has_masks)
+        if is_idle and not self.config:
+            raise UsageError(
+                "resize takes --labels and --id only with --rle, and --subset with masks"
+            )
+        tables: Any = self.labels if self.rle else None  # already parsed
+        return TableSettings(
+            no_target=True,
+            labels=tables,
+            id=self.id if self.rle else None,
+            subset=self.subset and has_masks,
+            text_encoding=self.text_encoding,
+        )
+
 
 @frozen
 class PackSettings(BuildSettings, TableSettings):
@@ -185,6 +204,10 @@ class VerifySettings(SourceSettings):
     strict: Option[bool, bool] = switch(
         "Also fail if the stores share images or near-duplicates, or have different classes."
     )
+
+    def check_moved_fields(self) -> None:
+        if self.masks and not (self.source or self.config):
+            raise UsageError("--masks needs --source, to tell which image each mask belongs to")
 
 
 @frozen

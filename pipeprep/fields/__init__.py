@@ -1,9 +1,21 @@
 """The kinds of field that a row can have besides its image. Each is a subclass of `FieldKind`."""
 
+from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 from pipeprep.fields.kind import FieldKind
-from pipeprep.model.schema import Field
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import Fault, UsageError
+from pipeprep.model.schema import IMAGE, Field, Schema
+
+if TYPE_CHECKING:  # Reading a store loads none of these.
+    from pipeprep.config.settings import BuildSettings, VerifySettings
+    from pipeprep.fields.source import FieldSource, Inputs
+    from pipeprep.imaging.functions.transform import Transform
+    from pipeprep.store.contents import Contents
+    from pipeprep.tables.merge import Table
+    from pipeprep.tables.rows.field_columns import FieldRows
 
 
 @cache
@@ -25,3 +37,56 @@ def kinds() -> list[type[FieldKind]]:
 def kind_of(field: Field) -> type[FieldKind]:
     """A field of an unknown kind gets the plain `FieldKind`, and can still be read and copied."""
     return _by_name().get(field.kind, FieldKind)
+
+
+def sources_for(given: "Inputs") -> tuple["FieldSource", ...]:
+    return tuple(source for kind in kinds() if (source := kind.source_for(given)))
+
+
+def default_fit(names: Iterable[str]) -> str | None:
+    """The fit that these kinds ask for."""
+    fits = (_by_name().get(name, FieldKind).default_fit for name in names)
+    return next(filter(None, fits), None)
+
+
+def stored_as(
+    source: "FieldSource", image: Field, encodings: Sequence[str], old: Field | None
+) -> Field:
+    field = source.field(image, encodings, old)
+    if field.encoding not in encodings:
+        raise UsageError(
+            f"this output cannot hold the field {field.name}, which is {field.encoding}",
+            advice="Pack a .h5 or .tfrec store from the originals.",
+        )
+    return field
+
+
+def check_transform(transform: "Transform", schema: Schema) -> None:
+    """It must take every field, or it could move the image and leave one behind."""
+    if any(field.kind != IMAGE for field in schema):
+        transform.check_takes_mask()
+
+
+def refuse_options(settings: "BuildSettings") -> None:
+    for kind in kinds():
+        kind.refuse_options(settings)
+
+
+def recorded_sources(
+    contents: "Contents", source: str, settings: "VerifySettings"
+) -> list["FieldSource"]:
+    recorded = contents.options.get("fields", {})
+    found = (kind.recorded_source(recorded.get(kind.name), source, settings) for kind in kinds())
+    return list(filter(None, found))
+
+
+def table_changes(contents: "Contents", rows: "FieldRows") -> tuple[list[Fault], "Table", Array]:
+    """What differs in the fields' columns, then the rest as `without_columns` gives it."""
+    from pipeprep.tables.rows.field_columns import without_columns
+
+    changes, columns = [], []
+    for name, how_found in contents.options.get("fields", {}).items():
+        faults, own = _by_name().get(name, FieldKind).table_changes(contents, how_found, rows)
+        changes += faults
+        columns += own
+    return changes, *without_columns(rows, columns, compare_others=False)

@@ -1,29 +1,48 @@
-"""The fields that a sample can have besides its image.
+"""Where one job gets a field's values from, and how `verify` compares them with a store's.
 
-A new kind of field subclasses `FieldKind` in a file of its own. A function that gives an instance
-to the jobs that ask for it joins `FIELD_KINDS` in `sources`. Every format then stores the field,
-and resuming, updating, repairing and `verify` cover it.
-
-Its own options go into its `Field`, so rows are reused only while those stay the same, and `--like`
-does not repeat them. If it holds classes, a line in `strata` stratifies the folds by them.
-
-The methods are in the order in which a build calls them.
+Options that decide the values go into the `Field`, so rows are reused only while those stay the
+same, and `--like` does not repeat them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from pipeprep.files.listing import Listing, Samples
-from pipeprep.model.arrays import Array, texts
+import numpy as np
+
+from pipeprep.config.settings import BuildSettings
+from pipeprep.files.listing import MISSING, Listing, Samples
+from pipeprep.model.arrays import Array, locate, texts
 from pipeprep.model.errors import Fault
 from pipeprep.model.geometry import Geometry, Size
-from pipeprep.model.schema import Field
-from pipeprep.packing.job import Job
-from pipeprep.tables.catalog import Catalog
+from pipeprep.model.schema import Field, Schema
+from pipeprep.store.contents import Contents
+from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out
 
+ListFolder = Callable[[str], Listing]
+# Gives the hash of each row's files, or 0 for a row that is not chosen or cannot be read.
+HashRows = Callable[[Catalog, Array], Array]
 # Among a row's classes, it stands for content whose class has no name, or cannot be read.
 UNNAMED = ""
+
+
+class Inputs(NamedTuple):
+    """What a job was given."""
+
+    settings: BuildSettings
+    source: str  # as the user wrote it
+    listing: Listing  # of the whole source
+    list_folder: ListFolder
+    like: Schema  # empty without --like
+    no_exif: bool
+    subset: bool
+    keeps_file_names: bool  # whether the output is a resized folder
+
+
+class Paired(NamedTuple):
+    listing: Listing  # of the field's own files
+    files: Array  # for each sample its file's place in the listing, or MISSING
+    spare: list[str]  # the files that belong to no image
 
 
 class Decoded(NamedTuple):
@@ -44,34 +63,36 @@ class MadeRows(NamedTuple):
         return [Fault(name, cause) for name in texts(self.files.labels.ids[self.kept[chosen]])]
 
 
-def lossless_encoding(image: Field, encodings: Sequence[str]) -> str:
-    """For a field beside this image: raw if both the image and the format's default are."""
-    return "raw" if image.encoding == encodings[0] == "raw" else "png"
+def samples_of_rows(samples: Samples, images: Catalog) -> Array:
+    """Which of the samples each row is."""
+    return locate(images.files.max(axis=1), samples.files.max(axis=1))
 
 
-class FieldKind(ABC):
-    """An instance serves one job. It is pickled for the workers, so it holds nothing large."""
+class FieldSource(ABC):
+    """It is pickled for the workers, so it holds nothing large.
 
-    name: str
-    default_fit: str | None = None
+    The methods are in the order in which a job calls them.
+    """
+
+    name: str  # that of its kind
+    default_fit: Any = "stretch"  # TO MOVE
+    find_sources: Any  # TO MOVE
     # The table's columns that it reads. They are no labels, and an image may have several rows.
     columns: tuple[str, ...] = ()
     # Whether it is what a model learns, so that a table's only other column is not taken for that.
     is_target = False
-    # Whether its sources count the pixels of the image's file, with no size of their own to check.
-    counts_pixels = False
 
     def images_among(self, listing: Listing) -> Listing:
         """The source's listing less this field's own files."""
         return listing
 
     @abstractmethod
-    def find_sources(
-        self, job: Job, listing: Listing, samples: Samples, images: Catalog
+    def find_files(
+        self, given: Inputs, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
         """The rows of `images` that stay, and its own files for each of them."""
 
-    def how_found(self, job: Job) -> dict[str, Any]:
+    def how_found(self, job: Any = None) -> dict[str, Any]:  # TO MOVE
         """What the output records so that `verify` can find those files again."""
         return {}
 
@@ -83,12 +104,15 @@ class FieldKind(ABC):
         """Roughly the most memory that its values take at once, beside an image of this size."""
         return 0
 
+    def check_decoded(self, name: str, image_file: bytes, size: Size) -> None:  # noqa: B027
+        """Raise BadImage if the values would not lie on what --decode made of an image's file."""
+
     @abstractmethod
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
-        """One row's values, once for all sizes. `geometry` is the image's. Raises BadImage."""
+        """One row's values on its upright image, once for all sizes. Raises BadImage."""
 
-    def fitted(self, field: Field, values: Array, geometries: Sequence[Geometry]) -> Array:
-        """Those values as one output stores them, given what each step did to the image."""
+    def for_output(self, field: Field, values: Array) -> Array:
+        """Those values as one output holds them, before they follow the image's geometry."""
         return values
 
     def check(self, rows: MadeRows) -> None:  # noqa: B027
@@ -97,3 +121,73 @@ class FieldKind(ABC):
     def classes_of(self, own: Catalog, row: int) -> set[str]:
         """The classes in a row's sources, which may be faulty, for --skip-bad to lose none."""
         return set()
+
+    def changes(
+        self,
+        contents: Contents,
+        listing: Listing,
+        samples: Samples,
+        sample_of_row: Array,
+        list_folder: ListFolder,
+        hashed: HashRows,
+    ) -> list[Fault]:
+        """How its files differ from those that the rows were made from.
+
+        `sample_of_row` is negative for a row whose image has gone, which is reported already.
+        """
+        return []
+
+
+class FieldFiles(FieldSource):
+    """A source with a file for each image."""
+
+    @abstractmethod
+    def pair(
+        self, listing: Listing, samples: Samples, ids: dict[int, str], list_folder: ListFolder
+    ) -> Paired:
+        """Each sample's file. `listing` is the whole source's, and `ids` are by sample."""
+
+    def find_files(
+        self, given: Inputs, samples: Samples, images: Catalog
+    ) -> tuple[Catalog, Catalog]:
+        own = samples_of_rows(samples, images)
+        ids = dict(zip(own.tolist(), texts(images.labels.ids), strict=True))
+        paired = self.pair(given.listing, samples, ids, given.list_folder)
+        found = paired._replace(files=paired.files[own])
+        return self.checked(given, found, [samples.names[sample] for sample in own], images)
+
+    def checked(
+        self, given: Inputs, paired: Paired, names: list[str], images: Catalog
+    ) -> tuple[Catalog, Catalog]:
+        """The result of `find_files`. `paired` and the images' `names` are by row."""
+        return images, Catalog(paired.listing, paired.files[:, None], images.labels)
+
+    def changes(
+        self,
+        contents: Contents,
+        listing: Listing,
+        samples: Samples,
+        sample_of_row: Array,
+        list_folder: ListFolder,
+        hashed: HashRows,
+    ) -> list[Fault]:
+        ids, rows = texts(contents.labels.ids), np.flatnonzero(sample_of_row >= 0)
+        by_sample = {int(sample_of_row[row]): ids[row] for row in rows}
+        paired = self.pair(listing, samples, by_sample, list_folder)
+        found = paired.files[sample_of_row[rows]]
+        is_there = found != MISSING
+        hashes = hashed(
+            Catalog(paired.listing, found[:, None], contents.labels.take(rows)), is_there
+        )
+        changes = [
+            Fault(ids[rows[k]], f"has its {self.name} {'changed' if is_there[k] else 'removed'}")
+            for k in np.flatnonzero(hashes != stored_hashes(contents, self.name)[rows])
+        ]
+        spare = not_left_out(paired.spare, contents.left_out, LEFT_OUT_FILE)
+        return changes + [Fault(name, f"is a {self.name} without an image") for name in spare]
+
+
+def stored_hashes(contents: Contents, kind: str) -> Array:
+    """Of the sources that each row's field of this kind was made from."""
+    hashes: Array = contents.index["source"][:, [one.kind for one in contents.schema].index(kind)]
+    return hashes

@@ -28,14 +28,14 @@ def holds(encoding: str, dtype: str, depth: int, planes: bool) -> bool:
     return encoding == "raw" or (dtype == "uint8" and depth in depths[encoding])
 
 
-def encode(pixels: Array, encoding: str, quality: int, is_mask: bool = False) -> bytes:
+def encode(pixels: Array, encoding: str, quality: int, unfiltered: bool = False) -> bytes:
     if encoding == "raw":
         owner = pixels.base
         if isinstance(owner, bytes) and len(owner) == pixels.nbytes and pixels.flags.c_contiguous:
             return owner
         return pixels.tobytes()
     if encoding == "png":
-        return _encode_png(_for_png(pixels), is_mask)
+        return _encode_png(_for_png(pixels), unfiltered)
     if encoding == "webp":
         buffer = io.BytesIO()
         as_image(pixels).save(buffer, "WEBP", quality=quality)
@@ -113,8 +113,8 @@ def _with_height(jpeg: bytes, height: int) -> bytearray:
     return changed
 
 
-def decode_mask_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:
-    """As `decode_into`, and several times faster for a PNG without filters, as masks are stored."""
+def decode_unfiltered_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:
+    """As `decode_into`, and several times faster for a PNG without filters."""
     height, width, depth = _for_png(out).shape
     header = _png_header(height, width, depth, out.itemsize)
     if encoding == "png" and bytes(payload[16:29]) == header:
@@ -144,12 +144,12 @@ def _for_png(pixels: Array) -> Array:
     return pixels if pixels.shape[2] <= 4 else pixels.reshape(len(pixels), -1, 1)
 
 
-def _encode_png(pixels: Array, is_mask: bool) -> bytes:
+def _encode_png(pixels: Array, unfiltered: bool) -> bytes:
     """Pillow writes no 16-bit colour, and holds the GIL while it compresses into memory."""
     height, width, depth = pixels.shape
     rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
     rows = rows.reshape(height, -1).view(np.uint8)
-    if is_mask:  # Runs of one value compress as well without a filter, and are quicker to read.
+    if unfiltered:  # Runs of one value compress as well without a filter, and are quicker to read.
         filtered = np.hstack([np.zeros((height, 1), np.uint8), rows])
     else:
         filtered = _average_filtered(rows, depth * pixels.itemsize)
@@ -179,3 +179,6 @@ def _average_filtered(rows: Array, pixel_bytes: int) -> Array:
 
 def _png_header(height: int, width: int, depth: int, value_bytes: int) -> bytes:
     return struct.pack(">IIBBxxx", width, height, 8 * value_bytes, _PNG_COLOR_TYPES[depth])
+
+
+decode_mask_into = decode_unfiltered_into  # TO MOVE

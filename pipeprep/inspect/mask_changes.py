@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.fields.mask.from_runs import run_files
+from pipeprep.fields.mask.pairing import MaskFolder, spare_masks
 from pipeprep.fields.mask.rules import MASK
 from pipeprep.files import urls
 from pipeprep.files.listing import MISSING, Listing, Samples
@@ -17,10 +19,8 @@ from pipeprep.packing.render.dispatch import Dispatcher
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out
-from pipeprep.fields.mask.pairing import MaskFolder, spare_masks
 from pipeprep.tables.merge import Table
 from pipeprep.tables.rows.field_columns import FieldRows, without_columns
-from pipeprep.fields.mask.run_rows import run_files
 
 
 def _how_found(contents: Contents) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.fields.mask.showing import MaskOverview, mask_overview
+from pipeprep.fields import kind_of, kinds
+from pipeprep.fields.kind import FieldOverview
 from pipeprep.inspect.preview import contact_sheet
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, blanks, is_text, readable
@@ -49,8 +50,18 @@ class Overview(Report):
     conversions: dict[str, int]
     skipped: list[Fault]
     duplicates: list[Duplicates]
-    masks: MaskOverview | None
+    fields: dict[str, FieldOverview | None]  # each is an attribute too, and a key of the JSON
     like: dict[str, Any]  # all that --like needs
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("fields", ()):
+            raise AttributeError(f"'Overview' object has no attribute {name!r}")
+        return self.fields[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        whole = super().to_dict()
+        fields: dict[str, Any] = whole.pop("fields")
+        return whole | fields
 
     def __str__(self) -> str:
         lines = [
@@ -70,8 +81,9 @@ class Overview(Report):
             (name, f"{n:>9,} {n / self.images:6.1%}") for name, n in self.class_counts.items()
         ]
         lines += _aligned(counts, 30)
-        if self.masks:
-            lines += [entry("masks", self.masks.headline), *_aligned(self.masks.lines(), 40)]
+        for name, field in self.fields.items():
+            if field:
+                lines += [entry(name, field.headline), *_aligned(field.lines(), 40)]
         if self.folds:
             grouped = f", grouped by {printable(self.fold_group)}" if self.fold_group else ""
             sizes = listed(f"{name}: {count:,}" for name, count in self.folds.items())
@@ -138,11 +150,19 @@ def overview(store: Store, label: str) -> Overview:
         mean=mean.tolist(),
         std=std.tolist(),
         conversions=conversions.tally(rows["conversions"]),
-        masks=mask_overview(store.masks) if store.masks else None,
+        fields=_field_overviews(store),
         like=description_of(contents),
         skipped=[fault for one in stores for fault in one.contents.skipped],
         duplicates=duplicate_sets(rows, labels, _signatures(store), store.__getitem__),
     )
+
+
+def _field_overviews(store: Store) -> dict[str, FieldOverview | None]:
+    found: dict[str, FieldOverview | None] = {f"{kind.name}s": None for kind in kinds()}
+    for rows in map(store.field, store.fields[1:]):
+        field = rows.pixels.field
+        found[f"{field.name}s"] = kind_of(field).overview(field, rows)
+    return found
 
 
 def _signatures(store: Store) -> Array:

@@ -1,13 +1,12 @@
-"""A contact sheet: a few images of every class, with their ids, labels and masks."""
+"""A contact sheet: a few images of every class, with their ids, labels and other fields."""
 
-import colorsys
 import math
 import unicodedata
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from pipeprep.fields.mask.rules import MaskRules
+from pipeprep.fields import kind_of
 from pipeprep.imaging.pixels import as_image, full_scale, on_white, to_dtype
 from pipeprep.model.arrays import Array, split_by, texts
 from pipeprep.model.recipe import Recipe
@@ -16,8 +15,6 @@ from pipeprep.reader.views.store import Store
 
 _TILES, _MOST_TILES, _COLUMNS = 24, 2000, 8
 _TILE, _CAPTION, _GAP = 128, 30, 8
-_OPACITY = 0.45
-_GOLDEN_TURN = 0.381966  # Each class's hue is this far round from the last, so none repeats.
 _STAIN_COLORS = {
     "red": (1, 0, 0),
     "green": (0, 1, 0),
@@ -35,15 +32,18 @@ def contact_sheet(store: Store) -> Image.Image:
     size = columns * cell_width + _GAP, math.ceil(len(rows) / columns) * cell_height + _GAP
     sheet = Image.new("RGB", size, (244, 244, 244))
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    others = [store.field(name) for name in store.fields[1:]]
     for place, (row, name) in enumerate(zip(rows, texts(store.labels.ids[rows]), strict=True)):
         left, top = _GAP + place % columns * cell_width, _GAP + place // columns * cell_height
         tile = _viewable(store[row], _plane_names(store.recipe))
+        stored_size = tile.height, tile.width
         enlarging = max(tile.size) < _TILE
         kernel = Image.Resampling.NEAREST if enlarging else Image.Resampling.BICUBIC
         scale = _TILE / max(tile.size)
         tile = tile.resize((math.ceil(tile.width * scale), math.ceil(tile.height * scale)), kernel)
-        if store.masks:
-            tile = _with_mask(tile, store.masks[row], store.masks.rules)
+        for rows_of_field in others:
+            field = rows_of_field.pixels.field
+            tile = kind_of(field).drawn(field, rows_of_field[row], tile, stored_size)
         sheet.paste(tile, (left, top + _TILE - tile.height))
         captions = [(name, "#5a5a5a")]
         if target := store.labels.name_of_target(row):
@@ -113,32 +113,3 @@ def _shortened(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) ->
         shown = f"{text[:half]}..{text[len(text) - half :]}"
         half -= 1
     return shown
-
-
-def _with_mask(tile: Image.Image, mask: Array, rules: MaskRules) -> Image.Image:
-    """Each class tinted, with a solid outline. 0 is left clear, unless a colour table names it."""
-    pixels = np.array(tile, np.float32)
-    planes = [
-        np.asarray(Image.fromarray(plane).resize(tile.size, Image.Resampling.NEAREST))
-        for plane in np.moveaxis(np.atleast_3d(mask), 2, 0)
-    ]
-    if rules.channel_axis:
-        regions = {number: plane == 1 for number, plane in enumerate(planes, 1)}
-    else:
-        numbers = np.unique(planes[0]).tolist()
-        regions = {n: planes[0] == n for n in numbers if n or rules.mask_colors}
-    for number, inside in regions.items():
-        color = _color(number, rules)
-        around = np.pad(inside, 1, "edge")
-        within = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
-        pixels[inside] += _OPACITY * (color - pixels[inside])
-        pixels[inside & ~within] = color
-    return Image.fromarray(pixels.astype(np.uint8))
-
-
-def _color(number: int, rules: MaskRules) -> Array:
-    if rules.mask_colors and number < len(rules.mask_colors):
-        return np.array(rules.mask_colors[number])
-    if number == 255:  # Often "ignore", and its hue would be that of class 1.
-        return np.array([255, 0, 255])
-    return np.array(colorsys.hsv_to_rgb((number - 1) * _GOLDEN_TURN % 1, 1, 255))

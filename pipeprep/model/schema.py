@@ -65,8 +65,13 @@ class Field:
 
     @property
     def array_shape(self) -> tuple[int | None, ...]:
-        """The shape of a row as users get it. A mask with one channel has no axis for it."""
+        """The shape of a row as users get it. A field of one channel may have no axis for it."""
         return self.shape if self.options.get("channel_axis", True) else self.shape[:2]
+
+    @property
+    def holds_items(self) -> bool:
+        """Whether a row's height may be any count, from 0, as of the points in an image."""
+        return self.kind != IMAGE and self.size is None and self.encoding == "raw"
 
     @property
     def pixel_bytes(self) -> int:

@@ -207,9 +207,10 @@ def check_bounds(contents: Contents, part_sizes: list[int]) -> None:
         height, width = entries["height"].astype(np.int64), entries["width"].astype(np.int64)
         decoded = height * width * field.pixel_bytes
         stored = entries["length"].astype(np.int64)
+        sides = width if field.holds_items else np.append(height, width)
         if (
-            min(height.min(), width.min()) < 1
-            or max(height.max(), width.max()) > limits.OUTPUT_SIDE
+            sides.min() < 1
+            or sides.max() > limits.OUTPUT_SIDE
             or decoded.max() > limits.ROW_BYTES
             or (field.size and ((height != field.size[0]) | (width != field.size[1])).any())
             or (stored != decoded if field.encoding == "raw" else stored == 0).any()

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.imaging.codecs import decode_mask_into
+from pipeprep.imaging.codecs import decode_unfiltered_into
 from pipeprep.model.arrays import Array, split_by
 from pipeprep.model.errors import StoreError
-from pipeprep.model.schema import Field, row_shapes
+from pipeprep.model.geometry import Size
+from pipeprep.model.schema import Field
 from pipeprep.system.open_files import OpenFiles, PathOf
 from pipeprep.system.progress import Advance
 from pipeprep.system.read_ahead import read_ahead
@@ -65,7 +66,7 @@ def _read_spans(part_path: PathOf, entries: Array) -> Generator[tuple[_Span, byt
 
 
 def damaged_payloads(part_path: PathOf, index: Array, advance: Advance | None = None) -> Array:
-    """A mask, of the shape of `index`, of the payloads that are missing or altered."""
+    """Whether each payload is missing or altered, in the shape of `index`."""
     # In the order of the files, so that each is read once for all the fields.
     order = np.lexsort((index["offset"].ravel(), index["part"].ravel()))
     entries = index.ravel()[order]
@@ -130,11 +131,19 @@ def read_rows(part_path: PathOf, index: Array) -> Generator[list[bytes] | None, 
             yield None if None in payloads else list(payloads)
 
 
-def read_masks(part_path: PathOf, field: Field, entries: Array) -> Iterator[tuple[int, Array]]:
-    """The place in `entries` and the values of each mask, passing over any that is damaged."""
-    shapes = row_shapes(field, entries)
+def values_of(field: Field, payload: bytes, size: Size) -> Array:
+    """Of a field other than the image."""
+    values = np.empty((*size, field.depth), field.dtype)
+    decode_unfiltered_into(values, payload, field.encoding)
+    return values
+
+
+def read_values(part_path: PathOf, field: Field, entries: Array) -> Iterator[tuple[int, Array]]:
+    """The place in `entries` and the values of each payload, passing over any that is damaged."""
+    sizes = entries[["height", "width"]].tolist()
     for place, payload in enumerate(read_payloads(part_path, entries)):
         if payload is not None:
-            values = np.empty(shapes[place], field.dtype)
-            decode_mask_into(values, payload, field.encoding)
-            yield place, values
+            yield place, values_of(field, payload, sizes[place])
+
+
+read_masks = read_values  # TO MOVE

@@ -1,47 +1,38 @@
-"""The `mask` field, from files, from a table's run lengths, or from a resized folder's own.
-
-Each source gives values at the size of the image's file. They are turned as the image is, and then
-follow its geometry by nearest neighbour, so no value is ever invented.
-
-The dtype is settled before any row is made: 16 bits if any file's header, the colour table, the
-map or the padding needs them. A later mask that needs more than the store has changes the field,
-which only --overwrite accepts. Planes are the classes of the whole table.
-"""
+"""Which source of masks a job's options ask for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from pipeprep.config.option import flag
 from pipeprep.config.settings import BuildSettings
-from pipeprep.fields.mask.rules import MaskRules, mask_field
-from pipeprep.files.listing import Listing
-from pipeprep.files.locations import relative_location
-from pipeprep.model.errors import UsageError
-from pipeprep.model.mask_map import Pairs
-from pipeprep.model.schema import Field
-from pipeprep.packing.job import Job
+from pipeprep.fields.mask.color_list import Pairs, read_colors, read_pairs
 from pipeprep.fields.mask.from_files import MaskFiles
 from pipeprep.fields.mask.from_resized import ResizedMasks, has_values_as_drawn
 from pipeprep.fields.mask.from_runs import RunLengths
-from pipeprep.fields.mask.source import MaskKind
-from pipeprep.fields.mask.color_list import read_colors, read_pairs
 from pipeprep.fields.mask.pairing import MaskFolder
+from pipeprep.fields.mask.rules import MaskRules, mask_field
+from pipeprep.fields.mask.source import MaskSource
+from pipeprep.fields.source import Inputs
+from pipeprep.files import urls
+from pipeprep.files.locations import location_from, relative_location
+from pipeprep.model.errors import UsageError
+from pipeprep.model.schema import Field
 
 _FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors", "mask_map")
 _FOR_RUNS = ("rle", "rle_order", "rle_class")
 _FOR_BOTH = ("mask_pad", "mask_frame")
 
 
-def masks_for(job: Job, listing: Listing) -> MaskKind | None:
+def masks_for(given: Inputs) -> MaskSource | None:
     """The masks that the options ask for, or that a resized source has."""
-    settings, source = job.settings, job.tree.label
+    settings, source, listing = given.settings, given.source, given.listing
     for_files, for_runs = _given(settings, _FOR_FILES), _given(settings, _FOR_RUNS)
     if for_files and for_runs:
         raise UsageError(f"{for_files[0]} is for mask files, so {for_runs[0]} cannot go with it")
     if settings.mask_colors and (others := _given(settings, ("mask_threshold", "mask_map"))):
         raise UsageError(f"{others[0]} cannot go with --mask-colors")
-    no_exif = settings.no_exif or any(step.no_exif for step in job.like_steps)
-    if no_exif and settings.mask_frame == "upright":
+    if given.no_exif and settings.mask_frame == "upright":
         raise UsageError(
             "with --no-exif the images are not turned, so upright masks would not lie on them",
             advice="Leave out --no-exif, or --mask-frame upright.",
@@ -50,7 +41,7 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
     rules = _rules(settings, pairs)
     made = mask_field(listing.resized.schema) if listing.resized else None
     if made and (not settings.masks or relative_location(settings.masks, source) == "."):
-        return _of_resized_folder(job, listing, made, rules, pairs)
+        return _of_resized_folder(given, made, rules, pairs)
     if settings.rle:
         if not settings.rle_order:
             raise UsageError(
@@ -73,10 +64,32 @@ def masks_for(job: Job, listing: Listing) -> MaskKind | None:
             )
         if made:
             raise UsageError(f"{source} has masks of its own from `resize`; leave out --masks")
-        return MaskFiles(folder, rules, no_exif, pairs)
+        return MaskFiles(folder, rules, given.no_exif, pairs)
     if idle := for_files + for_runs + _given(settings, _FOR_BOTH):
         raise UsageError(f"{idle[0]} needs {'--rle' if for_runs else '--masks'}")
     return None
+
+
+def refuse_options(settings: BuildSettings) -> None:
+    for name, value in vars(settings).items():
+        if name in _FOR_FILES + _FOR_RUNS + _FOR_BOTH and value not in (None, ()):
+            raise UsageError(
+                f"{flag(name)} needs the original images; a source store's masks come as they are"
+            )
+
+
+def recorded_masks(
+    how_found: dict[str, Any], source: str, moved_to: str | None
+) -> MaskFiles | None:
+    """Where the files are now: as given, or else where they were, seen from the source."""
+    if "masks" not in how_found:
+        if moved_to:
+            raise UsageError("--masks: this was not made from mask files")
+        return None
+    location = moved_to or how_found["masks"]
+    if not (moved_to or urls.is_url(location)):
+        location = location_from(source, location)
+    return MaskFiles(MaskFolder(location, source, how_found["mask_suffix"]), MaskRules(), False)
 
 
 def _given(settings: BuildSettings, names: Sequence[str]) -> list[str]:
@@ -98,11 +111,9 @@ def _rules(settings: BuildSettings, pairs: Pairs) -> MaskRules:
     )
 
 
-def _of_resized_folder(
-    job: Job, listing: Listing, made: Field, asked: MaskRules, pairs: Pairs
-) -> MaskKind:
+def _of_resized_folder(given: Inputs, made: Field, asked: MaskRules, pairs: Pairs) -> MaskSource:
     """The options that `resize` had may be given again, and are not applied twice."""
-    settings, rules = job.settings, MaskRules.of(made)
+    settings, listing, rules = given.settings, given.listing, MaskRules.of(made)
     is_padded = listing.resized and any(step.fit == "pad" for step in listing.resized.steps)
     maps_padding = is_padded and dict(pairs).get(0)
     if has_values_as_drawn(made) and not maps_padding:
@@ -112,10 +123,10 @@ def _of_resized_folder(
     for name in ("mask_threshold", "mask_colors", "mask_map", "mask_frame", "rle_order"):
         if getattr(asked, name) not in (None, getattr(rules, name)):
             raise UsageError(
-                f"the masks in {job.tree.label} were not resized with this {flag(name)}",
+                f"the masks in {given.source} were not resized with this {flag(name)}",
                 advice="Leave it out, or give it to `pipeprep resize`.",
             )
     if settings.rle_class and not rules.channel_axis:
-        raise UsageError(f"the masks in {job.tree.label} were resized without --rle-class")
+        raise UsageError(f"the masks in {given.source} were resized without --rle-class")
     runs = (settings.rle, settings.rle_class) if settings.rle else None
-    return ResizedMasks(job.tree.label, made, rules, pairs, runs)
+    return ResizedMasks(given.source, made, rules, pairs, runs)

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from pipeprep.config.pixel_options import pairs_in
 from pipeprep.files import urls
 from pipeprep.files.locations import read_file
 from pipeprep.model import limits
-from pipeprep.model.errors import DataError
-from pipeprep.model.mask_map import Pairs, checked_pairs, pairs_in
+from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import printable
 from pipeprep.tables.readers.contract import TableFile
 
+Pairs = tuple[tuple[int, int], ...]  # each an old value and a new one
 _COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\s,]+(.*))?")
 
 
@@ -34,9 +35,14 @@ def read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int
 
 def read_pairs(given: Sequence[str], text_encoding: str | None) -> Pairs:
     """Those of --mask-map. Each of its values is some pairs, or a file of them."""
-    return checked_pairs(
-        pair for one in given for pair in pairs_in(one) or _pairs_of_file(one, text_encoding)
-    )
+    pairs = (pair for one in given for pair in pairs_in(one) or _pairs_of_file(one, text_encoding))
+    found: dict[int, int] = {}
+    for old, new in pairs:
+        if not 0 <= new <= 65535:
+            raise UsageError(f"--mask-map {old}={new}: a new value must be from 0 to 65535")
+        if found.setdefault(old, new) != new:
+            raise UsageError(f"--mask-map has both {old}={found[old]} and {old}={new}")
+    return tuple(sorted(found.items()))
 
 
 def _pairs_of_file(location: str, text_encoding: str | None) -> list[tuple[int, int]]:

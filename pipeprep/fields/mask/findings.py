@@ -8,11 +8,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from pipeprep.fields.mask.looks import LOOK_SHIFT, WHITES, Look, black_and_white, on_slopes
+from pipeprep.fields.source import MadeRows
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
-from pipeprep.fields.mask.looks import LOOK_SHIFT, WHITES, Look, black_and_white, on_slopes
 from pipeprep.model.wording import counted, listed
-from pipeprep.fields.source import MadeRows
 
 # For an image that its EXIF tag turns: what the mask's size shows of how it was drawn.
 DRAWN_UPRIGHT, FRAME_UNCLEAR, DRAWN_AS_STORED = 1, 2, 16

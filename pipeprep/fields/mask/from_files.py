@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pipeprep.config.option import flag
+from pipeprep.fields.mask import findings
+from pipeprep.fields.mask.color_list import Pairs
+from pipeprep.fields.mask.headers import check_palettes, read_headers
+from pipeprep.fields.mask.looks import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
+from pipeprep.fields.mask.pairing import MaskFolder, spare_masks, unmatched
+from pipeprep.fields.mask.palettes import may_hide_soft_edges
 from pipeprep.fields.mask.rules import MaskRules, mask_field
-from pipeprep.files import urls
-from pipeprep.files.in_memory import InMemory
-from pipeprep.files.listing import MISSING, Listing, Samples, read_image
-from pipeprep.files.locations import open_tree
-from pipeprep.files.scan import list_images
-from pipeprep.files.tree import File
+from pipeprep.fields.mask.source import MaskSource
 from pipeprep.fields.mask.values import (
     classes_of_colors,
     read_mask,
@@ -25,27 +25,30 @@ from pipeprep.fields.mask.values import (
     working_bytes_per_pixel,
     wrong_size,
 )
+from pipeprep.fields.source import (
+    UNNAMED,
+    Decoded,
+    FieldFiles,
+    Inputs,
+    ListFolder,
+    MadeRows,
+    Paired,
+)
+from pipeprep.files import urls
+from pipeprep.files.in_memory import InMemory
+from pipeprep.files.listing import MISSING, Listing, Samples, read_image
+from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
-from pipeprep.fields.mask.palettes import may_hide_soft_edges
 from pipeprep.model import limits
-from pipeprep.model.arrays import Array, digests, texts, utf8
-from pipeprep.model.errors import BadImage, DataError, UsageError
+from pipeprep.model.arrays import Array, digests, utf8
+from pipeprep.model.errors import BadImage, DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
-from pipeprep.fields.mask.looks import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
-from pipeprep.model.mask_map import Pairs
-from pipeprep.model.schema import Field
+from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import counted, printable
-from pipeprep.fields.source import UNNAMED, Decoded, MadeRows
-from pipeprep.packing.job import Job
-from pipeprep.fields.mask import findings
-from pipeprep.fields.mask.headers import check_palettes, read_headers
-from pipeprep.fields.mask.source import MaskKind, samples_of_rows
-from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
-from pipeprep.fields.mask.pairing import MaskFolder, spare_masks, unmatched
 
 
-class MaskFiles(MaskKind):
+class MaskFiles(MaskSource, FieldFiles):
     def __init__(
         self, folder: MaskFolder, rules: MaskRules, no_exif: bool, pairs: Pairs = ()
     ) -> None:
@@ -60,30 +63,32 @@ class MaskFiles(MaskKind):
     def images_among(self, listing: Listing) -> Listing:
         return self.folder.images_among(listing)
 
-    def find_sources(
-        self, job: Job, listing: Listing, samples: Samples, images: Catalog
+    def pair(
+        self, listing: Listing, samples: Samples, ids: dict[int, str], list_folder: ListFolder
+    ) -> Paired:
+        masks = self.folder.masks(listing, list_folder)
+        files = self.folder.pair(masks, samples, ids)
+        return Paired(masks, files, spare_masks(masks, files, listing))
+
+    def checked(
+        self, given: Inputs, paired: Paired, names: list[str], images: Catalog
     ) -> tuple[Catalog, Catalog]:
-        masks = self.folder.masks(listing, partial(_list_folder, job))
+        masks, found, spare = paired
         if not masks.names:
             ending = f" whose names end in {self.folder.suffix!r}" if self.folder.suffix else ""
             raise DataError(f"there are no masks in {masks.tree.label}{ending}")
-        own_samples = samples_of_rows(samples, images)
-        ids = dict(zip(own_samples.tolist(), texts(images.labels.ids), strict=True))
-        paired = self.folder.pair(masks, samples, ids)
-        found = paired[own_samples]
         lacking = np.flatnonzero(found == MISSING)
-        spare = spare_masks(masks, paired, listing)
-        is_mismatch = bool(spare or (len(lacking) and not job.settings.skip_bad))
-        if len(lacking) == len(images) or (is_mismatch and not job.table.subset):
-            names = list(map(images.name_of, lacking.tolist()))
-            raise unmatched(masks, names, spare, len(images) - len(lacking))
-        if job.table.subset and (spare or len(lacking)):
-            names = [samples.names[sample] for sample in own_samples[lacking]]
-            images, found = _without(images, lacking, names, spare), found[found != MISSING]
+        is_mismatch = bool(spare or (len(lacking) and not given.settings.skip_bad))
+        if len(lacking) == len(images) or (is_mismatch and not given.subset):
+            paths = list(map(images.name_of, lacking.tolist()))
+            raise unmatched(masks, paths, spare, len(images) - len(lacking))
+        if given.subset and (spare or len(lacking)):
+            images = _without(images, lacking, [names[row] for row in lacking], spare)
+            found = found[found != MISSING]
         own = Catalog(_read_ahead(masks), found[:, None], images.labels)
         _refuse_images_as_masks(images, own)
         self._look_at_headers(own)
-        return replace(images, notes=(*images.notes, *_unlike(self.rules, job.like))), own
+        return replace(images, notes=(*images.notes, *_unlike(self.rules, given.like))), own
 
     def _look_at_headers(self, own: Catalog) -> None:
         """Every one is read: an empty mask may be saved with fewer bits than the others."""
@@ -97,7 +102,7 @@ class MaskFiles(MaskKind):
         maps_deep = any(new > 255 for _, new in rules.mask_map or ())
         self.deep = deep or (maps_deep and not rules.mask_threshold)
 
-    def how_found(self, job: Job) -> dict[str, Any]:
+    def how_found(self, job: Any = None) -> dict[str, Any]:  # TO MOVE
         # Relative to the source, so that both may move together.
         location = self.folder.way_from_source or urls.redacted(self.folder.location)
         return {"masks": location, "mask_suffix": self.folder.suffix}
@@ -170,6 +175,13 @@ class MaskFiles(MaskKind):
             return set(map(self.rules.name_of, present))
         return {UNNAMED if n in WHITES else self.rules.name_of(n) for n in present if n}
 
+    def changes(self, *arguments: Any) -> list[Fault]:
+        try:
+            return super().changes(*arguments)
+        except UsageError as error:
+            cause = f"were not found ({error.headline}); name them with --masks"
+            return [Fault("the masks", cause)]
+
 
 def _look_before_map(as_saved: Array, pairs: list[list[int]]) -> Look:
     """White that the map made is meant. But 255=1 leaves the greys of a soft mask behind."""
@@ -208,12 +220,6 @@ def _refuse_unlisted_class(rows: MadeRows, colors: list[list[int]]) -> None:
             )
 
 
-def _list_folder(job: Job, location: str) -> Listing:
-    tree = open_tree(location, job.settings.text_encoding)
-    with job.progress.bar("scanning") as advance:
-        return list_images(tree, advance, job.outputs_within(tree))
-
-
 def _refuse_images_as_masks(images: Catalog, masks: Catalog) -> None:
     with suppress(OSError):  # They need not be local files.
         if os.path.samefile(images.name_of(0), masks.name_of(0)):
@@ -223,9 +229,9 @@ def _refuse_images_as_masks(images: Catalog, masks: Catalog) -> None:
             )
 
 
-def _unlike(rules: MaskRules, like: Contents | None) -> list[str]:
+def _unlike(rules: MaskRules, like: Schema) -> list[str]:
     """--like repeats only what is done to images."""
-    field = mask_field(like.schema) if like else None
+    field = mask_field(like)
     return [
         f"The masks of the --like store were made with another {flag(name)} than these."
         for name in ("mask_threshold", "mask_colors", "mask_map", "mask_pad")

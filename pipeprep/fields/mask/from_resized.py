@@ -5,23 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.fields.mask.color_list import Pairs
+from pipeprep.fields.mask.from_files import MaskFiles, of_size
+from pipeprep.fields.mask.from_runs import run_files
+from pipeprep.fields.mask.looks import looks_in
+from pipeprep.fields.mask.pairing import MaskFolder
 from pipeprep.fields.mask.rules import MASK, MaskRules
-from pipeprep.files.listing import Listing, Samples
-from pipeprep.imaging.codecs import decode_into
 from pipeprep.fields.mask.values import read_mask, replaced
+from pipeprep.fields.source import Decoded, Inputs, MadeRows
+from pipeprep.files.listing import Samples
+from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.registry import open_picture
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.model.geometry import Geometry, Size
-from pipeprep.fields.mask.looks import looks_in
-from pipeprep.model.mask_map import Pairs
 from pipeprep.model.schema import Field
-from pipeprep.fields.source import Decoded, MadeRows
-from pipeprep.packing.job import Job
-from pipeprep.fields.mask.from_files import MaskFiles, of_size
 from pipeprep.tables.catalog import Catalog
-from pipeprep.fields.mask.pairing import MaskFolder
-from pipeprep.fields.mask.run_rows import run_files
 
 
 def has_values_as_drawn(made: Field) -> bool:
@@ -43,10 +42,11 @@ class ResizedMasks(MaskFiles):
         self._made, self._runs, self._was_checked = made, runs, False
         self.columns = tuple(filter(None, runs or ()))
 
-    def find_sources(
-        self, job: Job, listing: Listing, samples: Samples, images: Catalog
+    def find_files(
+        self, given: Inputs, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
-        images, own = super().find_sources(job, listing, samples, images)
+        listing = given.listing
+        images, own = super().find_files(given, samples, images)
         if listing.resized:
             records = listing.resized.files
             bits = [records[name].conversions for name in own.listing.names if name in records]
@@ -65,9 +65,9 @@ class ResizedMasks(MaskFiles):
                 raise DataError(f"the masks in {listing.tree.label} are out of date", stale, advice)
         return images, own
 
-    def how_found(self, job: Job) -> dict[str, Any]:
+    def how_found(self, job: Any = None) -> dict[str, Any]:  # TO MOVE
         runs, classes = self._runs or (None, None)
-        return super().how_found(job) | {"rle": runs, "rle_class": classes}
+        return super().how_found() | {"rle": runs, "rle_class": classes}
 
     def _look_at_headers(self, own: Catalog) -> None:
         if has_values_as_drawn(self._made):

@@ -10,12 +10,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from pipeprep.fields.mask import palettes
+from pipeprep.fields.mask.palettes import Palette
 from pipeprep.fields.mask.rules import MaskRules
+from pipeprep.fields.mask.values import is_deep, read_mask
 from pipeprep.files.listing import read_image
 from pipeprep.files.tree import File, Tree
-from pipeprep.fields.mask import palettes
-from pipeprep.fields.mask.values import is_deep, read_mask
-from pipeprep.fields.mask.palettes import Palette
 from pipeprep.imaging.registry import HEAD_BYTES, image_kind
 from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.system.read_ahead import read_ahead

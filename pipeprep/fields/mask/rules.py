@@ -1,5 +1,6 @@
 """What a store records about its masks, in the `options` of their field."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -50,3 +51,8 @@ class MaskRules:
 
 def mask_field(schema: Schema) -> Field | None:
     return next((field for field in schema if field.kind == MASK), None)
+
+
+def lossless_encoding(image: Field, encodings: Sequence[str]) -> str:
+    """For a mask beside this image: raw if both the image and the format's default are."""
+    return "raw" if image.encoding == encodings[0] == "raw" else "png"

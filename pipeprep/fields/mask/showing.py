@@ -1,17 +1,25 @@
-"""Masks as `info` shows them: their pixels counted by class."""
+"""Masks as `info` shows them: their pixels counted by class, and tinted on the preview."""
 
+import colorsys
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
+from pipeprep.fields.kind import FieldOverview
+from pipeprep.fields.mask.rules import MaskRules
+from pipeprep.model.arrays import Array
+from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted
-from pipeprep.reader.views.masks import Masks
+
+_OPACITY = 0.45
+_GOLDEN_TURN = 0.381966  # Each class's hue is this far round from the last, so none repeats.
 
 
 @dataclass(frozen=True)
-class MaskOverview:
-    dtype: str
+class MaskOverview(FieldOverview):
     planes: int | None
     options: dict[str, object]
     total_pixels: int
@@ -34,21 +42,50 @@ class MaskOverview:
         ]
 
 
-def mask_overview(masks: Masks) -> MaskOverview:
-    rules, total = masks.rules, 0
+def mask_overview(field: Field, masks: Iterable[Array]) -> MaskOverview:
+    rules, total = MaskRules.of(field), 0
     named = dict.fromkeys(range(len(rules.classes or ())), 0)
     pixels, images = Counter(named), Counter(named)
     for mask in masks:
-        counts = rules.pixel_counts(np.atleast_3d(mask))
+        counts = rules.pixel_counts(mask)
         present = np.flatnonzero(counts)
         pixels.update(dict(zip(present.tolist(), counts[present].tolist(), strict=True)))
         images.update(present.tolist())
         total += mask.shape[0] * mask.shape[1]
     return MaskOverview(
-        masks.dtype.name,
+        field.dtype,
         len(named) if rules.channel_axis else None,
         rules.as_options(),
         total,
         {rules.name_of(number): pixels[number] for number in sorted(pixels)},
         {rules.name_of(number): images[number] for number in sorted(pixels)},
     )
+
+
+def with_mask(tile: Image.Image, mask: Array, rules: MaskRules) -> Image.Image:
+    """Each class tinted, with a solid outline. 0 is left clear, unless a colour table names it."""
+    pixels = np.array(tile, np.float32)
+    planes = [
+        np.asarray(Image.fromarray(plane).resize(tile.size, Image.Resampling.NEAREST))
+        for plane in np.moveaxis(mask, 2, 0)
+    ]
+    if rules.channel_axis:
+        regions = {number: plane == 1 for number, plane in enumerate(planes, 1)}
+    else:
+        numbers = np.unique(planes[0]).tolist()
+        regions = {n: planes[0] == n for n in numbers if n or rules.mask_colors}
+    for number, inside in regions.items():
+        color = _color(number, rules)
+        around = np.pad(inside, 1, "edge")
+        within = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
+        pixels[inside] += _OPACITY * (color - pixels[inside])
+        pixels[inside & ~within] = color
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def _color(number: int, rules: MaskRules) -> Array:
+    if rules.mask_colors and number < len(rules.mask_colors):
+        return np.array(rules.mask_colors[number])
+    if number == 255:  # Often "ignore", and its hue would be that of class 1.
+        return np.array([255, 0, 255])
+    return np.array(colorsys.hsv_to_rgb((number - 1) * _GOLDEN_TURN % 1, 1, 255))

@@ -1,23 +1,19 @@
-"""What masks from every source share: how they are stored, fitted and counted."""
+"""What masks from every source share: how they are stored."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from pipeprep.fields.mask.rules import MASK, MaskRules
-from pipeprep.files.listing import Samples
-from pipeprep.model.arrays import Array, locate
+from pipeprep.fields.mask.rules import MASK, MaskRules, lossless_encoding
+from pipeprep.fields.source import FieldSource
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
-from pipeprep.model.geometry import Geometry
 from pipeprep.model.schema import Field
-from pipeprep.fields.source import FieldKind, lossless_encoding
-from pipeprep.tables.catalog import Catalog
 
 
-class MaskKind(FieldKind):
+class MaskSource(FieldSource):
     name = MASK
-    default_fit = "stretch"
     is_target = True
     rules: MaskRules
     deep = False  # whether the sources' values need 16 bits
@@ -39,8 +35,7 @@ class MaskKind(FieldKind):
             rules.as_options(),
         )
 
-    def fitted(self, field: Field, values: Array, geometries: Sequence[Geometry]) -> Array:
-        """With the output's planes. A `MovingMask` then takes them through the steps."""
+    def for_output(self, field: Field, values: Array) -> Array:
         if not np.can_cast(values.dtype, field.dtype):
             raise BadImage("it has more bits than when the run began; run this again")
         if self.rules.channel_axis and field.options["classes"] != self.rules.classes:
@@ -48,18 +43,3 @@ class MaskKind(FieldKind):
             empty = np.zeros(values.shape[:2], values.dtype)
             values = np.dstack([planes.get(name, empty) for name in field.options["classes"]])
         return values
-
-
-def classes_in(field: Field, values: Array) -> Array:
-    """The numbers of the classes in one stored mask, less the background and the padding."""
-    rules = MaskRules.of(field)
-    present = np.flatnonzero(rules.pixel_counts(values))
-    if rules.channel_axis:
-        return present
-    classes: Array = present[(present != 0) & (present != rules.mask_pad)]
-    return classes
-
-
-def samples_of_rows(samples: Samples, images: Catalog) -> Array:
-    """Which of the samples each row is."""
-    return locate(images.files.max(axis=1), samples.files.max(axis=1))

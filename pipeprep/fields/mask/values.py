@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from PIL import Image
 
-from pipeprep.imaging import orientation
 from pipeprep.fields.mask.palettes import as_palette, is_gray, palette_bytes
-from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
 from pipeprep.fields.mask.png_values import plain_values
+from pipeprep.imaging import orientation
+from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
 from pipeprep.imaging.registry import image_kind, open_picture
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions

@@ -2,28 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.fields.mask.moving import MovingMask
-from pipeprep.fields.mask.rules import MASK
+from pipeprep.fields import kind_of
+from pipeprep.fields.source import Decoded, FieldSource
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging import codecs
-from pipeprep.imaging.functions.transform import Transform
+from pipeprep.imaging.functions.transform import Function, Transform
 from pipeprep.imaging.functions.user_decoder import UserDecoder
-from pipeprep.imaging.registry import CAMERA_RAW_SUFFIXES, open_picture
-from pipeprep.imaging.sample import Sample
+from pipeprep.imaging.sample import Rendered, Sample
 from pipeprep.imaging.signature import SignatureCollector
-from pipeprep.imaging.wanted import Wanted
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
-from pipeprep.model.geometry import Size, swaps_axes
+from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Field, Schema
-from pipeprep.model.wording import dimensions
-from pipeprep.fields.source import Decoded, FieldKind
 from pipeprep.packing.inputs.sources import read_sample, source_hash
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 
@@ -41,6 +38,11 @@ class Request(NamedTuple):
     schema: Schema
     signatures: bool
 
+    @property
+    def channels_are_files(self) -> bool:
+        """A resized folder keeps each channel that came from a file of its own as a file."""
+        return self.schema[0].name != IMAGE or self.schema[0].depth < self.steps[-1].depth
+
 
 def _never() -> bool:
     return False
@@ -51,7 +53,7 @@ class Work:
     """What all tasks of a job share."""
 
     trees: Sequence[Tree]  # that of the images, and then one for each of `kinds`
-    kinds: Sequence[FieldKind] = ()
+    kinds: Sequence[FieldSource] = ()
     requests: Sequence[Request] = ()
     transform: Transform | None = None
     decoder: UserDecoder | None = None
@@ -90,7 +92,7 @@ class Results(NamedTuple):
 
 def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
     reuse_large_blocks()
-    makers = [_Maker(work, request) for request in work.requests]
+    makers = [RowMaker(request, work.transform) for request in work.requests]
     hashes = np.zeros((len(tasks), len(work.trees)), np.uint64)
     for number, task in enumerate(tasks):
         if work.is_cancelled():
@@ -124,7 +126,7 @@ def _read(work: Work, task: Task) -> list[list[bytes]]:
 
 
 def _render(
-    work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[_Maker]"
+    work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[RowMaker]"
 ) -> None:
     """The image is decoded once for all the sizes that its scale serves."""
     sample = Sample(files[0], work.requests[0].steps[0], work.lenient, work.decoder, work.is_long)
@@ -137,7 +139,7 @@ def _render(
         others = _decode_others(work, task, files, sample) if work.kinds else []
         for output in task.outputs:
             try:
-                makers[output].add(task.row, sample, others, hashes)
+                _add(makers[output], task.row, sample, work.kinds, others, hashes)
             except (BadImage, MissingExtra) as error:
                 if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
                     fault = Fault(_name_of(task), str(error))
@@ -154,8 +156,8 @@ def _decode_others(
     geometry, fields = sample.geometry(request.steps[0]), request.schema[-len(work.kinds) :]
     for number, (kind, field) in enumerate(zip(work.kinds, fields, strict=True), 1):
         try:
-            if kind.counts_pixels and request.steps[0].decode:
-                _refuse_other_size(_name_of(task), files[0][0], geometry.source_size, field)
+            if request.steps[0].decode:
+                kind.check_decoded(_name_of(task), files[0][0], geometry.source_size)
             decoded.append(kind.decode(field, files[number], geometry))
         except BadImage as error:
             own = (file.name for file in task.files[number] if file)
@@ -164,72 +166,110 @@ def _decode_others(
     return decoded
 
 
-def _refuse_other_size(name: str, data: bytes, decoded: Size, field: Field) -> None:
-    """For an image from --decode. Only a file that pipeprep reads itself has a size to compare."""
-    if name.lower().endswith(tuple(CAMERA_RAW_SUFFIXES)):  # Its first page is a thumbnail.
-        return
-    try:
-        picture = open_picture(data, use_profile=False, keep_depth=True, wanted=Wanted.BANDS)
-    except (BadImage, MissingExtra):
-        return
-    is_turned = swaps_axes(picture.orientation) and field.options.get("mask_frame") == "upright"
-    own = (picture.width, picture.height) if is_turned else (picture.height, picture.width)
-    if own != decoded:
-        raise BadImage(
-            f"it counts the pixels of a file of {dimensions(own)}, and --decode gives "
-            f"{dimensions(decoded)}; keep the size there, and change the image in --transform"
-        )
+def _add(
+    maker: "RowMaker",
+    row: int,
+    sample: Sample,
+    kinds: Sequence[FieldSource],
+    others: list[Decoded],
+    hashes: list[int],
+) -> None:
+    steps, values = maker.request.steps, []
+    for kind, field, decoded in zip(kinds, maker.other_fields, others, strict=True):
+        values.append(kind.for_output(field, decoded.values))
+    render = partial(sample.render, steps, as_files=maker.request.channels_are_files)
+    geometry, bits = sample.geometry(steps[0]), [0, *(one.conversions for one in others)]
+    maker.add(row, render, geometry, values, Origins(hashes, bits, geometry.source_size))
 
 
-class _Maker:
-    """Gathers a batch's rows for one output."""
+class Origins(NamedTuple):
+    """What a row's index entries say of its sources: the image's, and then each other field's."""
 
-    def __init__(self, work: Work, request: Request) -> None:
-        self._work, self._request = work, request
-        self._other_fields = [field for field in request.schema if field.kind != IMAGE]
-        # A resized folder keeps each channel that came from a file of its own as a file.
-        first = request.schema[0]
-        self._as_files = first.name != IMAGE or first.depth < request.steps[-1].depth
+    hashes: Sequence[int]
+    conversions: Sequence[int]
+    size: Size
+
+
+class RowMaker:
+    """Makes a batch's rows for one output, from files or from the rows of a store."""
+
+    def __init__(self, request: Request, transform: Transform | None) -> None:
+        self.request, self._transform = request, transform
+        self.other_fields = [field for field in request.schema if field.kind != IMAGE]
         self._rows: list[int] = []
         self._entries: list[tuple[int, ...]] = []
         self._payloads: list[bytes] = []
         self._signatures = SignatureCollector() if request.signatures else None
         self.faults: dict[int, str] = {}
 
-    def add(self, row: int, sample: Sample, others: list[Decoded], hashes: list[int]) -> None:
-        steps, transform, mask = self._request.steps, self._work.transform, None
-        for kind, field, decoded in zip(self._work.kinds, self._other_fields, others, strict=True):
-            if field.kind == MASK:
-                values = kind.fitted(field, decoded.values, ())
-                mask = MovingMask(values, field, sample.geometry(steps[0]), steps, transform)
-        image = sample.render(steps, mask.transform if mask else transform, self._as_files)
-        made = [(payload, image.conversions, hashes[0], image.shape) for payload in image.payloads]
-        for number, field in enumerate(self._other_fields, 1):
-            kind, decoded = self._work.kinds[number - 1], others[number - 1]
-            if mask and field.kind == MASK:
-                values = mask.finished()
-            else:
-                values = kind.fitted(field, decoded.values, image.geometries)
-            payload = codecs.encode(values, field.encoding, steps[-1].quality, field.kind == MASK)
-            made.append((payload, decoded.conversions, hashes[number], values.shape))
-        source_size = image.geometries[0].source_size
+    def add(
+        self,
+        row: int,
+        render: Callable[[Function | None], Rendered],
+        first: Geometry,
+        others: list[Array],
+        origins: Origins,
+    ) -> None:
+        """`render` takes the image through the steps, of which the `first` has this geometry."""
+        image, others = (
+            self._together(render, first, others) if others else (render(self._transform), [])
+        )
+        bits = origins.conversions[0] | image.conversions
+        made = [(payload, bits, origins.hashes[0], image.shape) for payload in image.payloads]
+        for number, (field, values) in enumerate(zip(self.other_fields, others, strict=True), 1):
+            payload = codecs.encode(values, field.encoding, 100, unfiltered=True)
+            made.append(
+                (payload, origins.conversions[number], origins.hashes[number], values.shape)
+            )
         for payload, conversions, source, shape in made:
             checksum = xxh3_64_intdigest(payload)
             self._entries.append(
-                (len(payload), conversions, checksum, source, *shape[:2], *source_size)
+                (len(payload), conversions, checksum, source, *shape[:2], *origins.size)
             )
             self._payloads.append(payload)
         self._rows.append(row)
         if self._signatures:
             self._signatures.add(image.pixels())
 
+    def _together(
+        self, render: Callable[[Function | None], Rendered], first: Geometry, others: list[Array]
+    ) -> tuple[Rendered, list[Array]]:
+        """The other fields follow the image's geometries, and meet it in the one transform."""
+        steps, fields, geometries = self.request.steps, self.other_fields, [first]
+        for step in steps[1:]:
+            geometries.append(geometry_for(geometries[-1].canvas_size, 1, step.size, step.fit))
+        split = next((number for number, step in enumerate(steps, 1) if step.transform), 0)
+        others = _fitted(fields, others, geometries[:split])
+
+        def transform(image: Array) -> Array:
+            assert self._transform
+            given = {
+                field.name: values.reshape(values.shape[: len(field.array_shape)])
+                for field, values in zip(fields, others, strict=True)
+            }
+            image, *changed = self._transform.with_mask(image, *given.values())
+            others[:] = map(np.reshape, changed, [values.shape for values in others])
+            return image
+
+        image = render(transform)
+        return image, _fitted(fields, others, geometries[split:])
+
     def made(self) -> Made:
         index = np.zeros(len(self._entries), INDEX_ENTRY)
         index[_KNOWN] = self._entries
         return Made(
             np.array(self._rows, np.int64),
-            index.reshape(-1, len(self._request.schema)),
+            index.reshape(-1, len(self.request.schema)),
             self._payloads,
             self._signatures.result() if self._signatures else None,
             self.faults,
         )
+
+
+def _fitted(fields: list[Field], others: list[Array], geometries: list[Geometry]) -> list[Array]:
+    for geometry in geometries:
+        others = [
+            kind_of(field).fitted(field, values, geometry)
+            for field, values in zip(fields, others, strict=True)
+        ]
+    return others

@@ -2,26 +2,23 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from itertools import islice
+from functools import partial
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from pipeprep.fields.mask.moving import MovingMask
-from pipeprep.imaging import codecs
 from pipeprep.imaging.sample import continued
-from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage
-from pipeprep.model.geometry import Size, geometry_for
-from pipeprep.model.schema import PLACE
+from pipeprep.model.geometry import geometry_for
 from pipeprep.packing.job import Job
 from pipeprep.packing.plan.reuse import Donor
-from pipeprep.packing.render.worker import PIXEL_MEMORY, Made, Request, Results
+from pipeprep.packing.render.worker import PIXEL_MEMORY, Origins, Request, Results, RowMaker
 from pipeprep.store.as_source import StoreRows
-from pipeprep.store.payloads import damaged_payloads, read_rows, runs_of
+from pipeprep.store.contents import Contents
+from pipeprep.store.payloads import damaged_payloads, read_rows, runs_of, values_of
 from pipeprep.system.executor import Threads, core_count, map_in_order
 
 _DAMAGED = "is damaged in the source store"
@@ -76,7 +73,9 @@ def refitted_batches(
     def work(task: _Task) -> Results:
         # The payloads, their values, and what is made of them.
         with PIXEL_MEMORY.reserve(3 * task.size):
-            return _batch(job, source, places, requests, needs, task)
+            return _batch(
+                source, places, [RowMaker(one, job.transform) for one in requests], needs, task
+            )
 
     def weight_of(task: _Task) -> int:
         return 1 + task.size * ahead // _MOST_BYTES_WAITING
@@ -92,69 +91,36 @@ def refitted_batches(
 
 
 def _batch(
-    job: Job,
-    source: StoreRows,
-    places: Array,
-    requests: Sequence[Request],
-    needs: Array,
-    task: _Task,
+    source: StoreRows, places: Array, makers: list[RowMaker], needs: Array, task: _Task
 ) -> Results:
-    rows, stored, _ = task
-    index = source.contents.index[places[rows]]
-    made = []
-    for number, request in enumerate(requests):
-        signatures = SignatureCollector() if request.signatures else None
-        entries, kept, payloads, faults = index.copy(), [], [], {}
-        for position in np.flatnonzero(needs[rows, number]).tolist():
+    index = source.contents.index[places[task.rows]]
+    for row, payloads, entries in zip(task.rows.tolist(), task.payloads, index, strict=True):
+        for maker in compress(makers, needs[row]):
             try:
-                own = stored[position]
-                payloads += _row(job, source, request, own, entries[position], signatures)
-                kept.append(position)
+                _add(maker, row, source.contents, payloads, entries)
             except BadImage as error:
-                faults[int(rows[position])] = str(error)
-        for name in PLACE:
-            entries[name] = 0
-        collected = signatures.result() if signatures else None
-        made.append(Made(rows[kept], entries[kept], payloads, collected, faults))
-    return Results(rows, index["source"][:, :1], made)
+                maker.faults[row] = str(error)
+    return Results(task.rows, index["source"][:, :1], [maker.made() for maker in makers])
 
 
-def _row(
-    job: Job,
-    source: StoreRows,
-    request: Request,
-    intact: list[bytes] | None,
-    entries: Array,
-    signatures: SignatureCollector | None,
-) -> list[bytes]:
-    """The row's new payloads. Its index entries are brought up to date."""
-    if not request.steps or intact is None:
+def _add(
+    maker: RowMaker, row: int, source: Contents, payloads: list[bytes] | None, entries: Array
+) -> None:
+    steps = maker.request.steps
+    if not steps or payloads is None:
         raise BadImage(_DAMAGED)
-    size = entries[["height", "width"]][0].tolist()
+    size, *_ = sizes = entries[["height", "width"]].tolist()
+    bits = entries["conversions"].tolist()
+    bits[0] &= ~conversions.COPIED
+    original = entries[["source_height", "source_width"]][0].tolist()
     try:
-        mask = _mask(job, source, request, intact[1], size) if intact[1:] else None
-        steps = (source.contents.recipe, *request.steps)
-        image = continued(intact[0], size, steps, mask.transform if mask else job.transform)
-        made = list(image.payloads)
-        if mask:
-            made.append(codecs.encode(mask.finished(), request.schema[1].encoding, 100, True))
+        others = list(map(values_of, source.schema[1:], payloads[1:], sizes[1:]))
+        maker.add(
+            row,
+            partial(continued, payloads[0], size, (source.recipe, *steps)),
+            geometry_for(size, 1, steps[0].size, steps[0].fit),
+            others,
+            Origins(entries["source"].tolist(), bits, original),
+        )
     except (ValueError, OSError):
         raise BadImage(_DAMAGED) from None
-    entries["height"], entries["width"] = image.shape[:2]
-    entries["length"] = list(map(len, made))
-    entries["checksum"] = list(map(xxh3_64_intdigest, made))
-    entries["conversions"][0] = (
-        int(entries["conversions"][0]) | image.conversions
-    ) & ~conversions.COPIED
-    if signatures:
-        signatures.add(image.pixels())
-    return made
-
-
-def _mask(job: Job, source: StoreRows, request: Request, payload: bytes, size: Size) -> MovingMask:
-    """A mask is the only other field that can be made again."""
-    before, steps = source.contents.schema[1], request.steps
-    values = np.empty((*size, before.depth), before.dtype)
-    codecs.decode_into(values, payload, before.encoding)
-    first = geometry_for(size, 1, steps[0].size, steps[0].fit)
-    return MovingMask(values, request.schema[1], first, steps, job.transform)

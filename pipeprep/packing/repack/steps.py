@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeprep.config.option import flag
-from pipeprep.fields.mask.rules import MASK
+from pipeprep.fields import kind_of
+from pipeprep.fields.kind import FieldKind
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import listed
-from pipeprep.fields.source import lossless_encoding
 from pipeprep.store.contents import Contents
 
 # Every other option says how a file becomes pixels, and the files are gone.
@@ -43,9 +43,11 @@ def steps_to_run(source: Contents, wanted: Steps, encodings: Sequence[str]) -> S
         replace(first, size=None).canonical() if first.size == source.schema[0].size else None
     )
     changes_nothing = len(wanted) == 1 and (first == same or own_size == unchanged_step(source))
-    if changes_nothing and other_fields(source, source.schema[0], encodings) == source.schema[1:]:
+    others = other_fields(source, source.schema[0], encodings)
+    fits_output = all(field.encoding in encodings for field in others)
+    if changes_nothing and fits_output and others == source.schema[1:]:
         return ()
-    if unknown := [field.name for field in source.schema[1:] if field.kind != MASK]:
+    if unknown := [field.name for field in others if kind_of(field) is FieldKind]:
         raise UsageError(
             f"the source store's field {listed(unknown)} can be copied, but not made again",
             advice="Keep its size and encoding, or pack from the originals.",
@@ -54,6 +56,5 @@ def steps_to_run(source: Contents, wanted: Steps, encodings: Sequence[str]) -> S
 
 
 def other_fields(source: Contents, image: Field, encodings: Sequence[str]) -> Schema:
-    """The source's masks and the like, beside this image. They are never compressed with loss."""
-    encoding = lossless_encoding(image, encodings)
-    return tuple(replace(field, size=image.size, encoding=encoding) for field in source.schema[1:])
+    """The source's fields after its image, as they are to be stored beside this one."""
+    return tuple(kind_of(field).repacked(field, image, encodings) for field in source.schema[1:])

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from pipeprep.fields.source import UNNAMED, MadeRows
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels
 from pipeprep.model.wording import counted, listed
-from pipeprep.fields.source import UNNAMED, MadeRows
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.reuse import Supply
 from pipeprep.packing.settle.blank_series import refuse_blank_series

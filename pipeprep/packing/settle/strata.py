@@ -3,26 +3,22 @@
 They are known only once the rows are made, so they are read back from the payloads.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from pipeprep.fields import kind_of
 from pipeprep.model.arrays import Array
 from pipeprep.model.labels import Labels
 from pipeprep.model.multi_hot import MultiHot
-from pipeprep.model.schema import Field
-from pipeprep.packing.masks import kind as masks
 from pipeprep.packing.plan.reuse import Supply
 from pipeprep.store.contents import Contents
-from pipeprep.store.payloads import read_masks
-
-# By kind of field, what gives the numbers of the classes in one row's values.
-_CLASSES_IN: dict[str, Callable[[Field, Array], Array]] = {masks.MaskKind.name: masks.classes_in}
+from pipeprep.store.payloads import read_values
 
 
 def rarest_classes(contents: Contents, supply: Supply) -> list[Array]:
     """For each field that holds classes, the rarest one in each row, or -1."""
-    numbers = [k for k, field in enumerate(contents.schema) if field.kind in _CLASSES_IN]
+    numbers = [k for k, field in enumerate(contents.schema) if kind_of(field).has_classes]
     return [_rarest(number, contents, supply) for number in numbers]
 
 
@@ -33,8 +29,8 @@ def _rarest(number: int, contents: Contents, supply: Supply) -> Array:
     for place, donor in enumerate(supply.donors):
         theirs = np.flatnonzero(donor_of == place)
         # The commit reports a damaged one.
-        for position, values in read_masks(donor.part_path, field, entries[theirs]):
-            present[theirs[position]] = _CLASSES_IN[field.kind](field, values)
+        for position, values in read_values(donor.part_path, field, entries[theirs]):
+            present[theirs[position]] = kind_of(field).classes_in(field, values)
     indices = np.concatenate(present)
     sets = MultiHot(indices, np.cumsum([0, *map(len, present)]), int(indices.max(initial=0)) + 1)
     return np.asarray(Labels(contents.labels.ids, targets=sets).class_of_rows())

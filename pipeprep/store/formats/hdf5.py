@@ -41,7 +41,7 @@ class Hdf5(SingleFile):
         recorded, arrays = _RecordedFile(), arrays_of(contents)
         with _create(recorded) as h5:
             starts = [
-                _reserve(h5, field, len(contents), length)
+                _reserve(h5, field, len(contents), length) or end
                 for field, length in zip(contents.schema, lengths, strict=True)
             ]
             h5.create_group("labels")  # With track_order, it would record the time.
@@ -84,7 +84,7 @@ def _is_flat(field: Field) -> bool:
 
 
 def _reserve(h5: Any, field: Field, count: int, length: int) -> int:
-    """Allocate a field's dataset without writing to it; returns its offset."""
+    """Allocate a field's dataset without writing to it; returns its offset, or 0 if empty."""
     from h5py import h5d, h5p, h5s, h5t
 
     properties = h5p.create(h5p.DATASET_CREATE)
@@ -94,7 +94,8 @@ def _reserve(h5: Any, field: Field, count: int, length: int) -> int:
     flat = _is_flat(field)
     space = h5s.create_simple((length,) if flat else (count, *field.array_shape))
     kind = h5t.py_create(np.dtype(np.uint8 if flat else field.dtype))
-    return int(h5d.create(h5.id, f"{field.name}s".encode(), kind, space, properties).get_offset())
+    dataset = h5d.create(h5.id, f"{field.name}s".encode(), kind, space, properties)
+    return int(dataset.get_offset()) if length else 0
 
 
 def _describe_flat_field(h5: Any, field: Field, entries: Array) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from pipeprep.model.arrays import Array, check_stored_size, is_text, raw_bytes, readable
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import Labels
+from pipeprep.model.schema import Field
 from pipeprep.model.sealed import seal
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.packed import npy_header, write_arrays
@@ -27,7 +28,7 @@ class Npy(SingleFile):
     encodings = ("raw",)
 
     def head_size(self, plan: Contents) -> int:
-        if any(field.size is None for field in plan.schema):
+        if any(field.size is None and not field.holds_items for field in plan.schema):
             raise UsageError(
                 "an NPY file is one array, so it cannot hold rows that differ in shape",
                 advice="Name a .h5 or .tfrec store, or use --fit crop, pad or stretch.",
@@ -39,10 +40,7 @@ class Npy(SingleFile):
         _write_table(file, contents.labels)
         arrays, written = arrays_of(contents), io.BytesIO()
         document = manifest_of(contents, arrays, write_arrays(written, arrays))
-        headers = [
-            npy_header(np.dtype(field.dtype), (len(contents), *filter(None, field.array_shape)))
-            for field in contents.schema[1:]
-        ]
+        headers = list(map(_field_header, contents.schema[1:], contents.index.T[1:]))
         end, document["streams"] = written.tell(), []
         for header, stream in zip(headers, streams, strict=True):
             start, length = end + len(header), stream.stat().st_size
@@ -66,6 +64,13 @@ def _head(contents: Contents) -> bytes:
     fields = {"descr": np.dtype(contents.recipe.dtype).str, "fortran_order": False, "shape": shape}
     opening = b"\x93NUMPY\1\0" + (_HEAD_BYTES - 10).to_bytes(2, "little") + repr(fields).encode()
     return (opening.ljust(STAMPS_START - 2) + b"#").ljust(_HEAD_BYTES - 1) + b"\n"
+
+
+def _field_header(field: Field, entries: Array) -> bytes:
+    """The items of all rows lie end to end."""
+    items = int(entries["length"].sum()) // field.pixel_bytes, field.depth
+    rows = len(entries), *filter(None, field.array_shape)
+    return npy_header(np.dtype(field.dtype), items if field.holds_items else rows)
 
 
 def _columns(labels: Labels) -> dict[str, Array]:

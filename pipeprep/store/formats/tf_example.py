@@ -18,7 +18,7 @@ _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = _FIRST, _SECOND, _THIRD
 TARGET_INDICES = "target_indices"
 
 
-def masked_crc(*pieces: bytes) -> bytes:
+def record_crc(*pieces: bytes) -> bytes:
     crc = 0
     for piece in pieces:
         crc = crc32c(crc, piece)
@@ -77,9 +77,9 @@ def frame_record(
     size = len(features) + sum(map(len, leads)) + sum(map(len, payloads))
     opening = _opening(_FIRST, size)
     leads[0] = opening + features + leads[0]
-    crc = masked_crc(*chain.from_iterable(zip(leads, payloads, strict=True)))
+    crc = record_crc(*chain.from_iterable(zip(leads, payloads, strict=True)))
     length = struct.pack("<Q", len(opening) + size)
-    leads[0] = length + masked_crc(length) + leads[0]
+    leads[0] = length + record_crc(length) + leads[0]
     return [*((lead, b"") for lead in leads[:-1]), (leads[-1], crc)]
 
 
@@ -131,3 +131,6 @@ def _fields(message: bytes, wanted: int) -> Iterator[bytes]:
             raise ValueError("not an Example")
         if tag == wanted:
             yield message[position - size : position]
+
+
+masked_crc = record_crc  # TO MOVE

@@ -1,0 +1,1 @@
+from pipeprep.fields.mask.looks import *  # noqa: F403  # TO MOVE

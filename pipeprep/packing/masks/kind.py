@@ -1,0 +1,3 @@
+from pipeprep.fields.mask.kind import Mask  # TO MOVE
+
+MaskKind = Mask
