@@ -63,8 +63,9 @@ def stored_as(
 
 def check_transform(transform: "Transform", schema: Schema) -> None:
     """It must take every field, or it could move the image and leave one behind."""
-    if any(field.kind != IMAGE for field in schema):
-        transform.check_takes_mask()
+    if others := [field for field in schema if field.kind != IMAGE]:
+        names = [field.name for field in others]
+        kind_of(others[0]).check_function(names, transform.name, transform.function, "image")
 
 
 def refuse_options(settings: "BuildSettings") -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pipeprep.fields.reading import FieldReading
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault
 from pipeprep.model.geometry import Geometry, Size
@@ -36,7 +37,7 @@ class FieldOverview:
         return []
 
 
-class FieldKind:
+class FieldKind(FieldReading):
     name: str
     default_fit: str | None = None
     has_classes = False  # If so, folds are stratified by `classes_in`.

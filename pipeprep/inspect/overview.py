@@ -158,10 +158,11 @@ def overview(store: Store, label: str) -> Overview:
 
 
 def _field_overviews(store: Store) -> dict[str, FieldOverview | None]:
-    found: dict[str, FieldOverview | None] = {f"{kind.name}s": None for kind in kinds()}
+    found: dict[str, FieldOverview | None] = {kind.plural: None for kind in kinds()}
     for rows in map(store.field, store.fields[1:]):
         field = rows.pixels.field
-        found[f"{field.name}s"] = kind_of(field).overview(field, rows)
+        kind = kind_of(field)
+        found[kind.plural] = kind.overview(field, rows)
     return found
 
 

@@ -207,7 +207,7 @@ def check_bounds(contents: Contents, part_sizes: list[int]) -> None:
         height, width = entries["height"].astype(np.int64), entries["width"].astype(np.int64)
         decoded = height * width * field.pixel_bytes
         stored = entries["length"].astype(np.int64)
-        sides = width if field.holds_items else np.append(height, width)
+        sides = np.append(height[width != 1] if field.holds_items else height, width)
         if (
             sides.min() < 1
             or sides.max() > limits.OUTPUT_SIDE

@@ -3,6 +3,7 @@
 import io
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -10,23 +11,28 @@ import pytest
 from PIL import Image
 
 import pipeprep
+from pipeprep import fields
+from pipeprep.fields.kind import FieldKind
+from pipeprep.fields.source import Decoded, FieldSource
 from pipeprep.files.folder import Folder
 from pipeprep.files.scan import list_images
 from pipeprep.model.arrays import texts
 from pipeprep.model.schema import Field
-from pipeprep.packing import fields
-from pipeprep.packing.inputs import sources
 from tests.drawing import number_in, put
 from tests.helpers import bytes_of, flip, packed
 
 
-class Depth(fields.FieldKind):
+class Depth(FieldKind, FieldSource):
     """Grey pictures in `depths/`, stored as they are."""
 
     name = "depth"
     size = (3, 5)
 
-    def find_sources(self, job, listing, samples, images):
+    @classmethod
+    def source_for(cls, given):
+        return cls()
+
+    def find_files(self, given, samples, images):
         listing = list_images(Folder("depths"), lambda count: None)
         files = [[listing.names.index(f"{name}.png")] for name in texts(images.labels.ids)]
         return images, replace(images, listing=listing, files=np.array(files))
@@ -39,7 +45,7 @@ class Depth(fields.FieldKind):
     def decode(self, field, files, geometry):
         if not files[0]:
             raise pipeprep.BadImage("its depth is empty")
-        return fields.Decoded(np.array(Image.open(io.BytesIO(files[0])))[..., None])
+        return Decoded(np.array(Image.open(io.BytesIO(files[0])))[..., None])
 
 
 def put_depth(number, level, size=(5, 3)):
@@ -50,10 +56,9 @@ def put_depth(number, level, size=(5, 3)):
 def depth(dataset):
     for number in dataset.numbers:
         put_depth(number, 10 * number)
-    kind = Depth()
-    sources.FIELD_KINDS.append(lambda job, listing: kind)
-    yield kind
-    sources.FIELD_KINDS.pop()
+    with mock.patch.dict(fields._by_name()):
+        fields.register(Depth)
+        yield
 
 
 def levels(store):
@@ -97,10 +102,10 @@ def test_h5py_and_numpy_find_the_field(dataset):
     assert arrays[-1][:, 0, 0, 0].tolist() == expected
 
 
-def test_rows_may_differ_in_shape(dataset, depth):
+def test_rows_may_differ_in_shape(dataset, monkeypatch):
     import tensorflow as tf
 
-    depth.size = None
+    monkeypatch.setattr(Depth, "size", None)
     for number in dataset.numbers:
         put_depth(number, number, size=(number + 1, 2))
     expected = [[2, number + 1, 1] for number in dataset.numbers]
@@ -114,8 +119,8 @@ def test_rows_may_differ_in_shape(dataset, depth):
     examples = [tf.train.Example.FromString(one.numpy()).features.feature for one in records]
     assert [list(one["depth/shape"].int64_list.value) for one in examples] == expected
     assert [one["depth"].bytes_list.value[0][0] for one in examples] == dataset.numbers
-    with pytest.raises(pipeprep.UsageError, match="differ in shape"):
-        packed(dataset.images, "s.npy", **dataset.options)
+    rows = packed(dataset.images, "s.npy", **dataset.options).field("depth")
+    assert [list(row.shape) for row in rows] == expected
 
 
 def test_a_resized_folder_gets_a_file_for_it(dataset):

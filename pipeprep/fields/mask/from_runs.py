@@ -51,9 +51,7 @@ class RunLengths(MaskSource):
         if self._classes:
             planes = _planes(_plane_names(images.field_rows.table, self._classes), given.like)
             self.rules = replace(self.rules, classes=planes, channel_axis=True)
-        if (
-            given.keeps_file_names
-        ):  # A folder names its files after the source's, not after a table.
+        if given.keeps_file_names:  # They are the source's, and not a table's ids.
             names = text_array(default_ids(samples))[samples_of_rows(samples, images)]
             images = replace(images, labels=Labels(names))
         own = Catalog(files, np.arange(len(images))[:, None], images.labels)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipeprep.fields.kind import FieldKind, FieldOverview
+from pipeprep.fields.mask.reading import MaskReading
 from pipeprep.fields.mask.rules import MASK, MaskRules, lossless_encoding
 from pipeprep.imaging import nearest
 from pipeprep.model.arrays import Array
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from pipeprep.tables.rows.field_columns import FieldRows
 
 
-class Mask(FieldKind):
+class Mask(MaskReading, FieldKind):
     name = MASK
     default_fit = "stretch"
     has_classes = True

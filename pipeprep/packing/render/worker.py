@@ -38,11 +38,6 @@ class Request(NamedTuple):
     schema: Schema
     signatures: bool
 
-    @property
-    def channels_are_files(self) -> bool:
-        """A resized folder keeps each channel that came from a file of its own as a file."""
-        return self.schema[0].name != IMAGE or self.schema[0].depth < self.steps[-1].depth
-
 
 def _never() -> bool:
     return False
@@ -171,15 +166,16 @@ def _add(
     row: int,
     sample: Sample,
     kinds: Sequence[FieldSource],
-    others: list[Decoded],
+    decoded: list[Decoded],
     hashes: list[int],
 ) -> None:
-    steps, values = maker.request.steps, []
-    for kind, field, decoded in zip(kinds, maker.other_fields, others, strict=True):
-        values.append(kind.for_output(field, decoded.values))
-    render = partial(sample.render, steps, as_files=maker.request.channels_are_files)
-    geometry, bits = sample.geometry(steps[0]), [0, *(one.conversions for one in others)]
-    maker.add(row, render, geometry, values, Origins(hashes, bits, geometry.source_size))
+    steps, others = maker.request.steps, None
+    if kinds:
+        triples = zip(kinds, maker.other_fields, decoded, strict=True)
+        values = [kind.for_output(field, own.values) for kind, field, own in triples]
+        others = values, sample.geometry(steps[0])
+    render = partial(sample.render, steps, as_files=maker.as_files)
+    maker.add(row, render, others, Origins(hashes, [0, *(own.conversions for own in decoded)]))
 
 
 class Origins(NamedTuple):
@@ -187,7 +183,7 @@ class Origins(NamedTuple):
 
     hashes: Sequence[int]
     conversions: Sequence[int]
-    size: Size
+    size: Size | None = None  # of the original, if the steps do not start from that
 
 
 class RowMaker:
@@ -196,6 +192,11 @@ class RowMaker:
     def __init__(self, request: Request, transform: Transform | None) -> None:
         self.request, self._transform = request, transform
         self.other_fields = [field for field in request.schema if field.kind != IMAGE]
+        # A resized folder keeps each channel that came from a file of its own as a file.
+        first = request.schema[0]
+        self.as_files = first.name != IMAGE or any(
+            first.depth < s.depth for s in request.steps[-1:]
+        )
         self._rows: list[int] = []
         self._entries: list[tuple[int, ...]] = []
         self._payloads: list[bytes] = []
@@ -206,25 +207,23 @@ class RowMaker:
         self,
         row: int,
         render: Callable[[Function | None], Rendered],
-        first: Geometry,
-        others: list[Array],
+        others: tuple[list[Array], Geometry] | None,
         origins: Origins,
     ) -> None:
-        """`render` takes the image through the steps, of which the `first` has this geometry."""
-        image, others = (
-            self._together(render, first, others) if others else (render(self._transform), [])
-        )
+        """`others` are the values of any other fields, and the geometry of the first step."""
+        image, fitted = self._together(render, *others) if others else (render(self._transform), [])
         bits = origins.conversions[0] | image.conversions
         made = [(payload, bits, origins.hashes[0], image.shape) for payload in image.payloads]
-        for number, (field, values) in enumerate(zip(self.other_fields, others, strict=True), 1):
+        for number, (field, values) in enumerate(zip(self.other_fields, fitted, strict=True), 1):
             payload = codecs.encode(values, field.encoding, 100, unfiltered=True)
             made.append(
                 (payload, origins.conversions[number], origins.hashes[number], values.shape)
             )
+        original = origins.size or image.geometries[0].source_size
         for payload, conversions, source, shape in made:
             checksum = xxh3_64_intdigest(payload)
             self._entries.append(
-                (len(payload), conversions, checksum, source, *shape[:2], *origins.size)
+                (len(payload), conversions, checksum, source, *shape[:2], *original)
             )
             self._payloads.append(payload)
         self._rows.append(row)
@@ -232,7 +231,7 @@ class RowMaker:
             self._signatures.add(image.pixels())
 
     def _together(
-        self, render: Callable[[Function | None], Rendered], first: Geometry, others: list[Array]
+        self, render: Callable[[Function | None], Rendered], others: list[Array], first: Geometry
     ) -> tuple[Rendered, list[Array]]:
         """The other fields follow the image's geometries, and meet it in the one transform."""
         steps, fields, geometries = self.request.steps, self.other_fields, [first]
@@ -244,7 +243,7 @@ class RowMaker:
         def transform(image: Array) -> Array:
             assert self._transform
             given = {
-                field.name: values.reshape(values.shape[: len(field.array_shape)])
+                field.name: kind_of(field).shaped(field, values)
                 for field, values in zip(fields, others, strict=True)
             }
             image, *changed = self._transform.with_mask(image, *given.values())

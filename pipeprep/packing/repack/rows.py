@@ -118,8 +118,7 @@ def _add(
         maker.add(
             row,
             partial(continued, payloads[0], size, (source.recipe, *steps)),
-            geometry_for(size, 1, steps[0].size, steps[0].fit),
-            others,
+            (others, geometry_for(size, 1, steps[0].size, steps[0].fit)) if others else None,
             Origins(entries["source"].tolist(), bits, original),
         )
     except (ValueError, OSError):
