@@ -25,7 +25,7 @@ class Folder(Tree):
         self.label = path
         self.root = os.path.join(os.path.abspath(path), "")
         self.root_names = tuple(map(from_system, Path(os.path.realpath(path)).parts[1:]))
-        self.link_targets: set[str] = set()  # known after `walk`
+        self._link_targets: set[str] = set()  # known after `walk`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Folder, (self.root,), {"label": self.label}
@@ -34,6 +34,21 @@ class Folder(Tree):
         names = ("../" * depth + name for depth in range(1, len(self.root_names) + 1))
         found = filter(lambda relative: os.path.isfile(self.root + relative), names)
         return [File(relative, os.path.getsize(self.root + relative)) for relative in found]
+
+    def name_of(self, path: Path) -> str | None:
+        root = os.path.realpath(self.root)
+        return from_system(path.relative_to(root).as_posix()) if path.is_relative_to(root) else None
+
+    def lies_in(self, folder: Path) -> bool:
+        return Path(os.path.realpath(self.root)).is_relative_to(folder)
+
+    def links_into(self, folder: Path) -> bool:
+        own = os.path.join(folder, "")
+        targets = (os.path.join(path, "") for path in self._link_targets)
+        return any(target.startswith(own) or own.startswith(target) for target in targets)
+
+    def path_on_disk(self, file: File) -> str | None:
+        return None if file.place else self.root + to_system(file.name)
 
     def walk(self) -> Iterator[tuple[File, int]]:
         """A level of folders at a time, so that a slow disk can list them all at once."""
@@ -62,7 +77,7 @@ class Folder(Tree):
                 else:
                     yield File(name, 0, _NOT_A_FILE), UNKNOWN
                 if entry.is_symlink():
-                    self.link_targets.add(os.path.realpath(entry.path))
+                    self._link_targets.add(os.path.realpath(entry.path))
             level = below
 
     def _entries(self, prefix: str) -> Iterator[_Entry]:

@@ -13,7 +13,7 @@ _LITTER_FOLDERS = frozenset(
     ]
 )
 _BACKUP = re.compile(r"(?i)(~|[._](bak|backup|old|orig|original))$")
-# A plain `a.msk` may be the user's own mask.
+# A plain `a.msk` may be the user's own data.
 _GIS_SIDECAR = re.compile(r"(?i)\.(ovr|rrd|aux|prj|wld|tfw|jgw|pgw|[a-z]\w{1,3}\.msk)$")
 _DOCUMENT_SUFFIXES = tuple(
     ".csv .tsv .json .txt .xml .md .yaml .yml .toml .py .ipynb .pdf .doc .docx .xls .xlsx".split()

@@ -21,6 +21,7 @@ from pipeprep.system.read_ahead import read_ahead
 
 class Paths(Tree):
     label = "the paths given"
+    is_list = True
 
     def __init__(self, names: Sequence[str], working_folder: str) -> None:
         self._names, self._working_folder = names, working_folder

@@ -10,6 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from bisect import bisect
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -41,6 +42,8 @@ class Tree(ABC):
     remote = False  # every read is a request to a server
     most_requests: int | None = None  # that may be made at once, if the tree has a limit
     sequential = False  # reads are only quick in the order of `File.place`
+    # The user has named each file: all are images, in the order given, and folders mean nothing.
+    is_list = False
 
     @abstractmethod
     def walk(self) -> Iterator[tuple[File, int]]:
@@ -56,6 +59,21 @@ class Tree(ABC):
         Call after `walk`. A tree that cannot see above itself finds none.
         """
         return []
+
+    def name_of(self, path: Path) -> str | None:
+        """The name that a real path on this machine has in the tree, if it lies there."""
+        return None
+
+    def lies_in(self, folder: Path) -> bool:
+        return False
+
+    def links_into(self, folder: Path) -> bool:
+        """Call after `walk`."""
+        return False
+
+    def path_on_disk(self, file: File) -> str | None:
+        """For a file that the system knows as one."""
+        return None
 
     def find(self, name: str) -> File | None:
         return next((file for file, _ in self.walk() if file.name == name), None)

@@ -11,10 +11,8 @@ from PIL import Image, ImageOps
 
 from pipeprep.config.settings import BenchSettings
 from pipeprep.files import urls
-from pipeprep.files.folder import Folder
 from pipeprep.files.listing import Listing, read_image
 from pipeprep.files.locations import open_tree
-from pipeprep.files.names import to_system
 from pipeprep.files.scan import list_images
 from pipeprep.files.tree import File
 from pipeprep.imaging import codecs
@@ -167,8 +165,7 @@ def _bench_folder(listing: Listing, threads: int) -> BenchReport:
             contents[file] = read_image(tree, file)
         return 1
 
-    if isinstance(tree, Folder):
-        evict(Path(tree.root, to_system(file.name)) for file in files if not file.place)
+    evict(map(Path, filter(None, map(tree.path_on_disk, files))))
     disk = rate_of(read, files[::2], threads)
     # A network disk makes every epoch wait, since it is asked to open even a cached file.
     again = threads * rate_of(read, list(contents) or files, 0)

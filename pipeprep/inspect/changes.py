@@ -6,12 +6,11 @@ import numpy as np
 
 from pipeprep.config.option import Frame, Origin
 from pipeprep.files.listing import default_ids, group_samples
-from pipeprep.files.paths import Paths
 from pipeprep.inspect.mask_changes import file_changes, mask_folder, run_changes
 from pipeprep.model.arrays import Array, blanks, is_text, locate, text_array, texts
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import FOLD, Labels, find_column
-from pipeprep.packing.inputs.origin import list_origin, open_origin
+from pipeprep.packing.inputs.origin import open_origin
 from pipeprep.packing.inputs.sources import Sources
 from pipeprep.packing.render.dispatch import Dispatcher
 from pipeprep.store.as_source import StoreRows
@@ -36,11 +35,13 @@ def source_changes(
     masks: str | None,
 ) -> list[Fault]:
     """Every file is read and hashed, since unlike an update this does not trust file times."""
-    tree = open_origin(source, contents.options.get("id", contents.labels.id_column), text_encoding)
+    opened = open_origin(
+        source, contents.options.get("id", contents.labels.id_column), text_encoding
+    )
+    tree = opened.tree
     if isinstance(tree, StoreRows):
         return _store_changes(contents, tree)
-    with progress.bar("scanning") as advance:
-        everything = list_origin(tree, advance, any_kind=bool(contents.steps[0].decode))
+    everything = opened.listing(progress, any_kind=bool(contents.steps[0].decode))
     folder = mask_folder(contents, source if isinstance(source, str) else tree.label, masks)
     listing = folder.images_among(everything) if folder else everything
     samples = group_samples(listing, contents.recipe.channels, subset=True)
@@ -48,7 +49,7 @@ def source_changes(
     if contents.labels.id_column:
         found = Matcher(samples, listing.tree).match(ids)
     else:
-        names = samples.names if isinstance(tree, Paths) else default_ids(samples)
+        names = samples.names if tree.is_list else default_ids(samples)
         sample_of = {name: sample for sample, name in enumerate(names)}
         found = np.array([sample_of.get(name, NO_FILE) for name in ids])
     present = np.flatnonzero(found >= 0)

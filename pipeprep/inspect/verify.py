@@ -22,7 +22,7 @@ from pipeprep.store.duplicates import shared_images, signatures_of
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.formats.tfrecord import TFRecord
 from pipeprep.store.manifest import REPAIR
-from pipeprep.store.opening import format_for, is_store_name, local_store, open_stored
+from pipeprep.store.opening import is_store_name, local_store, open_stored
 from pipeprep.system.cache import HashCache
 from pipeprep.system.progress import Progress
 
@@ -84,7 +84,7 @@ def verify(settings: VerifySettings) -> VerifyReport:
             path = local_store(location, recheck=True)
             if stored := _open(path, label):
                 result = _check(stored, label, own, progress)
-                if not (result.faults or stored.format.in_place):
+                if stored.format.holds_table and not result.faults:
                     whole[label] = stored
             else:
                 result = _check_foreign(path, label, own, progress)
@@ -120,13 +120,13 @@ def _open(path: Path, label: str) -> Stored | None:
         return ResizedFolder().read(path)
     if path.is_dir():
         return TFRecord().read(path) if TFRecord().owns(path) else None
-    if path.exists() and (not is_store_name(path) or format_for(path).sharded):
+    if path.exists() and (not is_store_name(path) or path.suffix.lower() in TFRecord.suffixes):
         return None
     return open_stored(path)
 
 
 def _check(stored: Stored, label: str, settings: VerifySettings, progress: Progress) -> Checked:
-    contents, is_folder = stored.contents, stored.format.in_place
+    contents, is_folder = stored.contents, not stored.format.holds_table
     if is_folder and settings.labels:
         raise UsageError(f"{label} is a resized folder, which holds no labels to compare")
     with progress.bar("verifying", len(contents)) as advance:

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeprep.config.resolve import sized_paths
-from pipeprep.config.settings import BuildSettings, ResizeSettings, TableSettings
+from pipeprep.config.settings import BuildSettings, TableSettings
 from pipeprep.files import urls
-from pipeprep.files.folder import Folder
-from pipeprep.files.names import from_system
 from pipeprep.files.tree import Tree
 from pipeprep.imaging.functions.transform import Transform, load_transform
 from pipeprep.imaging.functions.user_decoder import UserDecoder, load_decoder
@@ -33,15 +31,6 @@ class Output:
     def workspace(self) -> Path:
         return self.format.workspace(self.path)
 
-    def name_within(self, tree: Tree) -> str | None:
-        """Where it lies in a source folder, if it does."""
-        if not isinstance(tree, Folder):
-            return None
-        root = os.path.realpath(tree.root)
-        if not self.path.is_relative_to(root):
-            return None
-        return from_system(self.path.relative_to(root).as_posix())
-
 
 @dataclass(frozen=True)
 class Job:
@@ -55,14 +44,15 @@ class Job:
     decoder: UserDecoder | None
     progress: Progress
     shards: int | None
+    source_store: StoreRows | None = None
 
     @property
     def format(self) -> Format:
         return self.outputs[0].format
 
     @property
-    def is_resize(self) -> bool:
-        return isinstance(self.settings, ResizeSettings)
+    def is_resize(self) -> bool:  # TO MOVE
+        return not self.format.holds_table
 
     @property
     def can_delegate(self) -> bool:
@@ -70,18 +60,14 @@ class Job:
         return bool(self.settings.scheduler) and self.format.sharded
 
     @property
-    def source_store(self) -> StoreRows | None:
-        return self.tree if isinstance(self.tree, StoreRows) else None
-
-    @property
     def like_steps(self) -> Steps:
         """A resized folder takes the first step alone, and leaves the rest to `pack`."""
         steps = self.like.steps if self.like else ()
-        return steps[:1] if self.is_resize else steps
+        return steps if self.format.holds_table else steps[:1]
 
     def outputs_within(self, tree: Tree) -> tuple[str, ...]:
         """The prefixes of the outputs that lie in a source folder, for its scan to pass over."""
-        return tuple(f"{name}/" for output in self.outputs if (name := output.name_within(tree)))
+        return tuple(f"{name}/" for output in self.outputs if (name := tree.name_of(output.path)))
 
 
 def make_job(

@@ -10,24 +10,22 @@ from pipeprep.config.settings import PackSettings
 from pipeprep.files import urls
 from pipeprep.model.errors import UsageError
 from pipeprep.packing.inputs.origin import open_origin, paths_column
-from pipeprep.packing.job import Job, make_job
-from pipeprep.packing.repack.labels import fold_options
+from pipeprep.packing.job import make_job
 from pipeprep.packing.run import run
 from pipeprep.packing.summary import BuildReport
-from pipeprep.store.as_source import StoreRows
 from pipeprep.store.opening import format_for, is_store_name
 
 
 def pack(settings: PackSettings) -> BuildReport:
     """With the stores of a config file's [test] table, if it has one."""
     tests = settings_for_test(settings)
-    report = run(_job(settings))
+    report = _pack_one(settings)
     for test in tests:
         if _is_absent(test.source):
             note = f"{test.store} was not built, since {test.source} does not exist."
             report = replace(report, notes=[*report.notes, note])
             continue
-        more = run(_job(test))
+        more = _pack_one(test)
         report = replace(
             report,
             outputs=report.outputs + more.outputs,
@@ -44,7 +42,7 @@ def _is_absent(source: object) -> bool:
     return not (os.path.exists(source) or any(map(Path.is_file, Path(source).parents)))
 
 
-def _job(settings: PackSettings) -> Job:
+def _pack_one(settings: PackSettings) -> BuildReport:
     source, store = settings.source, Path(settings.store)
     if isinstance(source, str) and is_store_name(Path(source)) and not is_store_name(store):
         raise UsageError("the images come first, and then the store: pack SOURCE STORE")
@@ -61,27 +59,6 @@ def _job(settings: PackSettings) -> Job:
             raise UsageError("for channels, give their folder as the source, and labels=DataFrame")
         id_option = settings.id or paths_column(source)
         settings = settings.changed(labels=(source, *settings.labels), id=id_option)
-    tree = open_origin(source, settings.id, settings.text_encoding)
-    job = make_job(settings, settings, tree, settings.store, store_format, settings.shards)
-    if isinstance(tree, StoreRows):
-        _check_store_source(job, tree)
-        return replace(job, table=fold_options(job.table, tree))
-    return job
-
-
-def _check_store_source(job: Job, source: StoreRows) -> None:
-    path = Path(os.path.realpath(source.stored.path))
-    for output in job.outputs:
-        is_same = output.path.exists() and output.path.samefile(path)
-        if is_same or output.path.is_relative_to(path) or path.is_relative_to(output.path):
-            raise UsageError(
-                f"{output.label} would be written over its own source, {source.label}",
-                advice="Choose another name, and rename it afterwards.",
-            )
-    for name, value in vars(job.settings).items():
-        if name.startswith(("mask", "rle")) and value not in (None, ()):
-            raise UsageError(
-                f"{flag(name)} needs the original images; a source store's masks come as they are"
-            )
-    if job.settings.scheduler:
-        raise UsageError("--scheduler is for image files; a store is read on this machine")
+    opened = open_origin(source, settings.id, settings.text_encoding)
+    job = make_job(settings, settings, opened.tree, settings.store, store_format, settings.shards)
+    return run(opened.fitted(job), opened)

@@ -1,13 +1,12 @@
 """`resize`: a folder of smaller images, with the same tree and stems."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from pipeprep.config.settings import ResizeSettings, TableSettings
-from pipeprep.files.folder import Folder
 from pipeprep.files.locations import open_tree
 from pipeprep.model.errors import UsageError
+from pipeprep.packing.inputs.source import Source
 from pipeprep.packing.job import make_job
 from pipeprep.packing.run import run
 from pipeprep.packing.summary import BuildReport
@@ -29,13 +28,9 @@ def resize(settings: ResizeSettings) -> BuildReport:
     job = make_job(settings, _ids_alone(settings), tree, settings.output, ResizedFolder())
     if not (settings.size or (job.like_steps and job.like_steps[0].size)):
         raise UsageError("resize needs --size")
-    if isinstance(job.tree, Folder):
-        source = Path(os.path.realpath(job.tree.root))
-        if any(source.is_relative_to(output.path) for output in job.outputs):
-            raise UsageError(
-                f"the output would hold the source, {job.tree.label}; choose another folder"
-            )
-    return run(job)
+    if any(tree.lies_in(output.path) for output in job.outputs):
+        raise UsageError(f"the output would hold the source, {tree.label}; choose another folder")
+    return run(job, Source(tree))
 
 
 def _ids_alone(settings: ResizeSettings) -> TableSettings:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from pipeprep.packing.inputs.sources import Sources, scan
+from pipeprep.packing.inputs.source import Source
+from pipeprep.packing.inputs.sources import Sources
 from pipeprep.packing.job import Job
 from pipeprep.packing.output.commit import commit
 from pipeprep.packing.output.draft import Draft
@@ -57,7 +58,7 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def run(job: Job) -> BuildReport:
+def run(job: Job, source: Source) -> BuildReport:
     started = time.perf_counter()
     with disk.writing(job.template), ExitStack() as stack:
         if job.decoder and job.decoder.run:
@@ -69,15 +70,15 @@ def run(job: Job) -> BuildReport:
             # A folder that cannot be written is reported once there is something to write.
             with suppress(OSError):
                 locks.take()
-        sources = scan(job)
+        sources = source.scan(job)
         try:
-            return _steps(job, sources, locks, started)
+            return _steps(job, source, sources, locks, started)
         except Overtaken:  # The locks are ours now, so it cannot happen twice.
-            return _steps(job, sources, locks, started)
+            return _steps(job, source, sources, locks, started)
 
 
-def _steps(job: Job, sources: Sources, locks: Locks, started: float) -> BuildReport:
-    plan = make_plan(job, sources, locks.held)
+def _steps(job: Job, source: Source, sources: Sources, locks: Locks, started: float) -> BuildReport:
+    plan = make_plan(job, source, sources, locks.held)
 
     def before_changing() -> None:
         locks.take(planned_on=[output.existing for output in plan.outputs])

@@ -1,6 +1,5 @@
 """What `resize` and `pack` tell the user, before the work and after it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -106,7 +105,7 @@ def _expected_size(plan: Plan, planned: OutputPlan) -> str:
     compressed = replace(contents, steps=(replace(recipe, encoding="jpeg"),))
     as_jpeg = len(contents) * compressed.typical_row_bytes
     could_be_jpeg = codecs.holds("jpeg", recipe.dtype, recipe.depth, bool(recipe.channels))
-    if could_be_jpeg and 2 * as_jpeg < expected and not plan.job.is_resize:
+    if could_be_jpeg and 2 * as_jpeg < expected and output.format.holds_table:
         where = "" if "jpeg" in output.format.encodings else ".h5 with "
         text += f"\n  ({where}--encoding jpeg: about {byte_size(as_jpeg)}, slower to read)"
     return text
@@ -117,7 +116,7 @@ def summarize(
 ) -> BuildReport:
     summaries, notes = [], [*plan.notes, *swamped_fold_notes(outputs[0].contents)]
     for settled, outcome in zip(outputs, outcomes, strict=True):
-        summaries.append(_summary(settled, outcome.status, plan.job.is_resize))
+        summaries.append(_summary(settled, outcome.status))
         if outcome.keeps_other_drafts:
             output = settled.plan.output
             folder = output.format.workspace(Path(output.label))
@@ -133,16 +132,12 @@ def _in_words(field: Field) -> str:
     return f"{planes}{field.dtype}, {field.encoding}"
 
 
-def _summary(settled: Settled, status: str, is_folder: bool) -> OutputSummary:
+def _summary(settled: Settled, status: str) -> OutputSummary:
     contents, output = settled.contents, settled.plan.output
     recipe, labels = contents.recipe, contents.labels
     fold_sizes = (
         [] if labels.folds is None else np.unique(labels.folds, return_counts=True)[1].tolist()
     )
-    if is_folder:
-        size = int(contents.index["length"].sum())
-    else:
-        size = sum(map(os.path.getsize, output.format.files(output.path, contents)))
     return OutputSummary(
         path=output.label,
         status=status,
@@ -152,7 +147,7 @@ def _summary(settled: Settled, status: str, is_folder: bool) -> OutputSummary:
         shape=[*contents.shape[:2], recipe.depth],
         dtype=recipe.dtype,
         encoding=recipe.encoding,
-        bytes=size,
+        bytes=output.format.size(output.path, contents),
         source_bytes=contents.source_bytes,
         conversions=conversions.tally(contents.rows["conversions"]),
         skipped=contents.skipped,
@@ -160,7 +155,7 @@ def _summary(settled: Settled, status: str, is_folder: bool) -> OutputSummary:
         target=str(labels.target) if labels.target else None,
         id_column=labels.id_column,
         folds=fold_sizes,
-        duplicates=0 if is_folder else duplicate_count(contents.rows),
+        duplicates=duplicate_count(contents.rows) if output.format.holds_table else 0,
         fields={field.name: _in_words(field) for field in contents.schema if field.kind != IMAGE},
         side=recipe.size[0] if recipe.size and recipe.fit in FREE_ASPECT_FITS else None,
     )

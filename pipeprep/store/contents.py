@@ -12,7 +12,7 @@ from pipeprep.model.arrays import Array, checksum, digests, utf8
 from pipeprep.model.errors import Fault
 from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import Recipe, Steps
-from pipeprep.model.schema import IMAGE, Schema
+from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Schema
 
 # A photo's other side, against the one that --size sets.
 _TYPICAL_ASPECTS = {"shorter": 4 / 3, "longer": 3 / 4}
@@ -105,3 +105,8 @@ class Contents:
         return Identity(
             checksum(ascii(job).encode()), f"{int((ids[: len(self)] * folds).sum()):016x}"
         )
+
+
+def empty_index(rows: int, schema: Schema) -> Array:
+    """It takes no memory."""
+    return np.broadcast_to(np.zeros((), INDEX_ENTRY), (rows, len(schema)))

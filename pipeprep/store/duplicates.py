@@ -49,7 +49,7 @@ def duplicate_count(rows: Array) -> int:
 
 
 def blank_rows(checksums: Array, image_of: ImageOf, kept: Array, fold_count: int) -> Array:
-    """A mask of the rows that are identical only because they show nothing, and so cannot leak.
+    """Which rows are identical only because they show nothing, and so cannot leak.
 
     They are empty tiles, and placeholders: mostly blank, and either about to swamp a fold or
     spread over the `kept` folds already.

@@ -16,24 +16,24 @@ from pipeprep.files import urls
 from pipeprep.model.arrays import checksum, utf8
 from pipeprep.model.errors import NoStore, StoreError, UsageError
 from pipeprep.model.wording import listed
-from pipeprep.store.formats.contract import Format, Stored
+from pipeprep.store.formats.contract import Stored
 from pipeprep.store.formats.hdf5 import Hdf5
 from pipeprep.store.formats.npy import Npy
-from pipeprep.store.formats.single_file import STAMPS_END
-from pipeprep.store.formats.tfrecord import MANIFEST, TFRecord
+from pipeprep.store.formats.packed import PackedFormat
+from pipeprep.store.formats.tfrecord import TFRecord
 from pipeprep.store.manifest import REPAIR
 from pipeprep.system import disk, workspace
 from pipeprep.system.cache import cache_folder
 from pipeprep.system.progress import Progress
 
-FORMATS: list[Format] = [Hdf5(), Npy(), TFRecord()]
+FORMATS: list[PackedFormat] = [Hdf5(), Npy(), TFRecord()]
 
 
 def is_store_name(path: Path) -> bool:
     return any(path.suffix.lower() in candidate.suffixes for candidate in FORMATS)
 
 
-def format_for(path: Path) -> Format:
+def format_for(path: Path) -> PackedFormat:
     for candidate in FORMATS:
         if path.suffix.lower() in candidate.suffixes:
             return candidate
@@ -50,8 +50,6 @@ def open_stored(path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
             f"{path} is a folder, not a store",
             advice="If it holds images, `pipeprep pack` makes a store of them.",
         )
-    if path.is_file() and format_for(path).sharded and TFRecord().owns(path.parent):
-        raise StoreError(f"{path} is one shard; the store is its folder, {path.parent}")
     return format_for(path).read(path, leave_out)
 
 
@@ -95,7 +93,7 @@ class _Remote:
     def __init__(self, url: str) -> None:
         self._url, self.label = url, urls.redacted(url)
         self.name = posixpath.basename(self.label.rstrip("/"))
-        self._sharded = format_for(Path(self.name)).sharded
+        self._signed_file, self._signed_bytes = format_for(Path(self.name)).signature
         self._filesystem, root = urls.filesystem(url)
         try:
             self._files = self._list(root.rstrip("/"))
@@ -108,21 +106,20 @@ class _Remote:
 
     def _list(self, root: str) -> dict[str, urls.Info]:
         """By their names inside the store. A single file has the empty name."""
-        if not self._sharded:
+        if not self._signed_file:
             return {"": urls.retried(partial(self._filesystem.info, root), self._url)}
         files = urls.files_under(self._filesystem, f"{root}/", self._url)
         if not files:
             raise FileNotFoundError
-        if MANIFEST not in files:
+        if self._signed_file not in files:
             raise StoreError(f"{self.label} has no pipeprep manifest")
         return files
 
     def _read_signature(self) -> bytes:
-        """The manifest, or a single file's stamp. Either has a checksum that covers every row."""
-        if self._sharded:
-            read = partial(self._filesystem.cat_file, self._files[MANIFEST]["name"])
-        else:
-            read = partial(urls.first_bytes, self._filesystem, self._files[""]["name"], STAMPS_END)
+        path = self._files[self._signed_file]["name"]
+        read = partial(self._filesystem.cat_file, path)
+        if self._signed_bytes:
+            read = partial(urls.first_bytes, self._filesystem, path, self._signed_bytes)
         return bytes(urls.retried(read, self._url))
 
     def download(self, staged: Path) -> None:

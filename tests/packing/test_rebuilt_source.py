@@ -95,7 +95,7 @@ def test_an_output_with_no_record_is_kept_unless_the_source_may_differ(build_sou
     build_source(10)
     packed("in", "plain.h5", masks="masks")
     with monkeypatch.context() as patch:
-        patch.setattr("pipeprep.packing.plan.planning.record_of", lambda *_: {})
+        patch.setattr("pipeprep.packing.repack.source.record_of", lambda *_: {})
         for name in ("big.h5", "plain.h5"):
             pipeprep.pack(name, Path("small", name), size=8)
     build_source(200)

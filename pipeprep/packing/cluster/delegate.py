@@ -26,7 +26,7 @@ from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.plan.reuse import Donor
 from pipeprep.packing.render.batches import task_batches
 from pipeprep.packing.render.dispatch import most_batch_rows
-from pipeprep.packing.render.rendering import held_to_record, work_for
+from pipeprep.packing.render.rendering import checked_against_resize, work_for
 from pipeprep.packing.render.worker import Work, run_batch
 from pipeprep.packing.settle.signatures import signature_journal
 from pipeprep.store.formats.contract import Layout
@@ -174,7 +174,7 @@ def _write_pieces(assignment: _Assignment) -> _Delivery:
         ]
         pieces = [_Piece(writer.draft.folder.name, [], {}) for writer in writers]
         for tasks in task_batches(sources, rows, assignment.needs, assignment.row_bytes, most_rows):
-            batch = held_to_record(run_batch(work, tasks), sources.images)
+            batch = checked_against_resize(run_batch(work, tasks), sources.images)
             hashes[batch.rows] = batch.hashes
             for writer, schema, piece, made in zip(
                 writers, schemas, pieces, batch.made, strict=True

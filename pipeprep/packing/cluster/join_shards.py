@@ -161,7 +161,7 @@ def _draft_of_files(settled: Settled, entries: Array, files: dict[int, str | Pat
     journal.append(entries)
     disk.sync(journal.path)
     for number, file in files.items():
-        copy_permissions(journal.path, file)  # They follow this process's umask, not a worker's.
+        copy_permissions(journal.path, file)  # As this process would set them, not a worker.
         disk.sync(file)
         disk.rename(file, draft.part_path(number))
     return draft

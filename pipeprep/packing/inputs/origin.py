@@ -1,37 +1,38 @@
-"""From what was given as the source to a tree: files, paths from Python, or a store's rows."""
+"""From what was given as the source to a `Source`: files, paths from Python, or a store's rows."""
 
 import os
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
 
 from pipeprep.config.option import Frame, Origin, View
-from pipeprep.files.listing import Listing
 from pipeprep.files.locations import open_tree
 from pipeprep.files.paths import Paths
-from pipeprep.files.scan import list_images
-from pipeprep.files.tree import Tree
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.wording import listed
+from pipeprep.packing.inputs.source import PathSource, Source
+from pipeprep.packing.repack.source import StoreSource
 from pipeprep.store.as_source import StoreRows, names_store
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.rows.options import with_ids
 
 
-def open_origin(source: Origin, id_option: str | None, text_encoding: str | None) -> Tree:
+def open_origin(source: Origin, id_option: str | None, text_encoding: str | None) -> Source:
     """`id_option` is the column or template that gives a DataFrame's paths."""
     if isinstance(source, str):
-        return StoreRows(source) if names_store(source) else open_tree(source, text_encoding)
+        if names_store(source):
+            return StoreSource(StoreRows(source))
+        return Source(open_tree(source, text_encoding))
     if isinstance(source, View):
-        return StoreRows(source.path, source.ids)
+        return StoreSource(StoreRows(source.path, source.ids))
     if isinstance(source, Frame):
         sheet, column = with_ids(read_sheet(source), id_option or paths_column(source))
         # The join reports blank and repeated paths, with their rows.
-        return Paths(list(filter(None, dict.fromkeys(sheet.columns[column]))), os.getcwd())
+        return PathSource(
+            Paths(list(filter(None, dict.fromkeys(sheet.columns[column]))), os.getcwd())
+        )
     if repeats := [name for name, count in Counter(source).items() if count > 1]:
         faults = [Fault(name, "is listed more than once") for name in repeats]
         raise DataError("the list of paths has duplicates", faults, "List each image once.")
-    return Paths(source, os.getcwd())
+    return PathSource(Paths(source, os.getcwd()))
 
 
 def paths_column(source: Frame) -> str:
@@ -48,14 +49,3 @@ def paths_column(source: Frame) -> str:
             f"Columns: {listed(found or columns, 40)}",
         )
     return found[0]
-
-
-def list_origin(
-    tree: Tree,
-    count: Callable[[int], object],
-    exclude: tuple[str, ...] = (),
-    any_kind: bool = False,
-) -> Listing:
-    if isinstance(tree, Paths):
-        return replace(tree.listing(), any_kind=any_kind)
-    return list_images(tree, count, exclude, any_kind)

@@ -5,7 +5,6 @@ its path, inode, size and times, which takes none. A hash noted beside a token h
 the token does. In both, 0 means not known.
 """
 
-import os
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,6 @@ from functools import cached_property
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.files.folder import Folder
 from pipeprep.files.listing import MISSING, Listing, group_samples, read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
@@ -24,11 +22,9 @@ from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, Schema
 from pipeprep.packing.fields import FieldKind
-from pipeprep.packing.inputs.origin import list_origin
-from pipeprep.packing.job import Job, Output
+from pipeprep.packing.job import Job
 from pipeprep.packing.masks import masks_for
 from pipeprep.packing.output.draft import row_entry
-from pipeprep.packing.repack.labels import stored_catalog
 from pipeprep.tables.catalog import Catalog, read_catalog
 from pipeprep.tables.rows.field_columns import FieldNeeds
 
@@ -114,16 +110,8 @@ def _excerpt(catalog: Catalog, rows: Array) -> Catalog:
     return Catalog(listing, files, Labels(catalog.labels.ids[rows]))
 
 
-def scan(job: Job) -> Sources:
-    if store := job.source_store:
-        rows = stored_catalog(store, job.table, job.like.labels if job.like else None)
-        return Sources((_in_order(job, rows),))
-    with job.progress.bar("scanning") as advance:
-        any_kind = bool(job.decoder) or any(step.decode for step in job.like_steps)
-        listing = list_origin(job.tree, advance, job.outputs_within(job.tree), any_kind)
-    if job.is_resize and isinstance(job.tree, Folder):
-        for output in job.outputs:
-            _refuse_links_into(output, job.tree)
+def scan(job: Job, listing: Listing) -> Sources:
+    """The rows, from the source's files."""
     like = job.like.labels if job.like else None
     kinds = tuple(kind for kind_for in FIELD_KINDS if (kind := kind_for(job, listing)))
     channels, image_files = _channels(job, listing), listing
@@ -132,7 +120,7 @@ def scan(job: Job) -> Sources:
     columns = tuple(name for kind in kinds for name in kind.columns)
     needs = FieldNeeds(columns, any(kind.is_target for kind in kinds))
     images = read_catalog(image_files, channels, job.table, like, needs)
-    images = _in_order(job, images)
+    images = in_order(job, images)
     others: list[Catalog] = []
     for kind in kinds:
         samples = group_samples(image_files, channels, subset=True)
@@ -141,7 +129,7 @@ def scan(job: Job) -> Sources:
     return Sources((replace(images, field_rows=None), *others), kinds)
 
 
-def _in_order(job: Job, images: Catalog) -> Catalog:
+def in_order(job: Job, images: Catalog) -> Catalog:
     # A tf.data buffer cannot mix shards that each hold one class.
     if job.table.shuffle or (job.format.sharded and images.classes_are_folders):
         return images.shuffled(job.table.seed)
@@ -157,13 +145,6 @@ def _channels(job: Job, listing: Listing) -> tuple[str, ...]:
     if channels and job.settings.mode:
         raise UsageError("--channels sets the number of channels, so --mode cannot go with it")
     return Recipe(channels=channels).channels
-
-
-def _refuse_links_into(output: Output, source: Folder) -> None:
-    folder = os.path.join(output.path, "")
-    for target in (os.path.join(path, "") for path in source.link_targets):
-        if target.startswith(folder) or folder.startswith(target):
-            raise UsageError(f"{source.label} has links into {output.label}; choose another output")
 
 
 def read_sample(

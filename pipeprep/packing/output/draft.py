@@ -124,7 +124,7 @@ class Draft:
 
     def open_inbox(self) -> Path:
         inbox = self.folder / f"inbox-{os.urandom(16).hex()}"
-        inbox.mkdir(0o700)  # A worker's umask may be looser than the user's.
+        inbox.mkdir(0o700)  # A worker may share its files more than the user does.
         return inbox
 
     def close_inbox(self) -> None:

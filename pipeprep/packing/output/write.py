@@ -18,7 +18,7 @@ from pipeprep.model.wording import dimensions, printable
 from pipeprep.packing.inputs.sources import Sources
 from pipeprep.packing.output.draft import LARGEST_WRITE_BYTES, DraftWriter, Journal
 from pipeprep.packing.plan.planning import OutputPlan, Plan
-from pipeprep.packing.plan.reuse import Donor, Supply
+from pipeprep.packing.plan.reuse import Donor, RowPlaces
 from pipeprep.packing.render.worker import Made, Results
 from pipeprep.packing.settle.signatures import signature_journal
 from pipeprep.system import disk
@@ -29,7 +29,7 @@ _LEAST_ENCODED_BYTES = 60
 
 @dataclass(frozen=True)
 class WrittenOutput:
-    supply: Supply  # the plan's, with the new rows
+    supply: RowPlaces  # the plan's, with the new rows
     faults: dict[int, str] = field(default_factory=dict)  # by row, why it could not be made
     decoded: int = 0
 

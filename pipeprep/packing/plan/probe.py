@@ -18,7 +18,6 @@ from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.packing.inputs.sources import read_sample
-from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 
@@ -75,9 +74,6 @@ class Probe:
 
     def common_size(self, steps: Steps) -> tuple[int, int]:
         """Without --size, every image must have the size of the first."""
-        if isinstance(tree := self.images.listing.tree, StoreRows):
-            first = tree.contents.rows[0]
-            return int(first["height"]), int(first["width"])
         for old in self.existing:
             if old.steps == steps and old.schema[0].size and len(self._known_to(old)[0]):
                 return old.schema[0].size
@@ -102,7 +98,7 @@ class Probe:
         return rows, old.rows["conversions"][found[rows]]
 
     def _readable(self, rows: Array | None = None) -> Iterator[list[bytes]]:
-        """The files of each masked row, or of every row."""
+        """The files of each chosen row, or of every row."""
         order = self.images.reading_order()
         for row in order if rows is None else order[rows[order]]:
             with suppress(BadImage):

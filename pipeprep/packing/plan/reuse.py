@@ -7,6 +7,7 @@ the ids match, its sources' hashes are today's, and its bytes match their checks
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,7 @@ _NOWHERE = -1
 class Donor:
     ids: Array  # the digest of each row's id
     index: Array
-    intact: Array  # a mask of its rows
+    intact: Array  # whether each row is
     part_path: Callable[[int], str | Path]
     is_whole: bool = False  # for the old output: whether nothing in it is damaged
     draft: Draft | None = None  # None for the old output
@@ -81,7 +82,7 @@ class Donor:
 
 
 @dataclass(frozen=True)
-class Supply:
+class RowPlaces:
     """For each planned row, the number of the donor that has it and its position there."""
 
     donors: Sequence[Donor]
@@ -90,16 +91,15 @@ class Supply:
 
     @property
     def present(self) -> Array:
-        mask: Array = self.donor_of != _NOWHERE
-        return mask
+        return np.asarray(self.donor_of != _NOWHERE)
 
-    def with_new_rows(self, draft: Donor, rows: Array) -> "Supply":
+    def with_new_rows(self, draft: Donor, rows: Array) -> "RowPlaces":
         """Once these rows have been appended to a draft, which is either new or the last donor."""
         donors = [*(donor for donor in self.donors if donor.draft is not draft.draft), draft]
         donor_of, position = self.donor_of.copy(), self.position.copy()
         donor_of[rows] = len(donors) - 1
         position[rows] = np.arange(len(draft.ids) - len(rows), len(draft.ids))
-        return Supply(donors, donor_of, position)
+        return RowPlaces(donors, donor_of, position)
 
     def index(self, rows: Array, fields: int) -> Array:
         """The index entries of these rows, as their donors have them."""
@@ -110,6 +110,15 @@ class Supply:
                 return donor.index[self.position[rows]]
             index[theirs] = donor.index[self.position[rows[theirs]]]
         return index
+
+
+class Outline(NamedTuple):
+    """An output before the sources are hashed, which tells what its donors can give."""
+
+    existing: Existing
+    steps: Steps  # those that this job runs
+    contents: Contents
+    donors: list[Donor]
 
 
 def find_donors(
@@ -165,7 +174,7 @@ def _has_other_libraries(old: Contents) -> bool:
     return old.libraries != versions_for(conversions.union(old.index["conversions"]))
 
 
-def find_supply(ids: Array, hashes: Array, donors: Sequence[Donor], lenient: bool) -> Supply:
+def find_rows(ids: Array, hashes: Array, donors: Sequence[Donor], lenient: bool) -> RowPlaces:
     """`hashes` has a column for each field. Of several donors with a row, the last gives it."""
     donor_of, position = np.full((2, len(ids)), _NOWHERE)
     for number, donor in enumerate(donors):
@@ -175,4 +184,7 @@ def find_supply(ids: Array, hashes: Array, donors: Sequence[Donor], lenient: boo
         same_sources = (donor.index["source"][found[rows]] == hashes[rows]).all(axis=1)
         rows = rows[same_sources & usable[found[rows]]]
         donor_of[rows], position[rows] = number, found[rows]
-    return Supply(donors, donor_of, position)
+    return RowPlaces(donors, donor_of, position)
+
+
+Supply = RowPlaces  # TO MOVE

@@ -12,7 +12,6 @@ from pipeprep.model.arrays import Array
 from pipeprep.packing.inputs.sources import combined_hash
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.render.worker import Made, Request, Results, Work
-from pipeprep.packing.repack.rows import refitted_batches
 from pipeprep.tables.catalog import Catalog
 
 _LONG_JOB_BYTES = 100_000_000
@@ -20,16 +19,11 @@ _LONG_JOB_BYTES = 100_000_000
 
 def render(plan: Plan, needs: Array) -> Generator[Results, None, None]:
     """`needs` says which outputs want each planned row."""
-    job, images, work = plan.job, plan.sources.images, work_for(plan, needs)
-    if store := job.source_store:
-        yield from refitted_batches(job, store, images.files[:, 0], work.requests, needs)
-        return
-    batches = plan.dispatcher.batches(
-        work, np.asarray(needs.any(axis=1)), needs, plan.row_bytes, "resizing"
-    )
+    work = work_for(plan, needs)
+    batches = plan.source.batches(plan.job, plan.dispatcher, work, needs, plan.row_bytes)
     with closing(batches):
         for batch in batches:
-            yield held_to_record(batch, images)
+            yield checked_against_resize(batch, plan.sources.images)
 
 
 def work_for(plan: Plan, needs: Array) -> Work:
@@ -45,7 +39,7 @@ def work_for(plan: Plan, needs: Array) -> Work:
     )
 
 
-def held_to_record(batch: Results, images: Catalog) -> Results:
+def checked_against_resize(batch: Results, images: Catalog) -> Results:
     """The batch as it is, unless its images come from a resized folder."""
     if record := images.listing.resized:
         return batch._replace(made=[_as_resized(one, images, record) for one in batch.made])

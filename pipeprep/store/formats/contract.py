@@ -8,14 +8,13 @@ parts into the output, and `Format.read` gives that back as a `Stored`.
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from pipeprep.model.arrays import Array, texts
+from pipeprep.files.tree import Tree
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import Field, Schema
@@ -70,14 +69,10 @@ class Stored:
 
     @cached_property
     def size(self) -> int:
-        return sum(map(os.path.getsize, self.format.files(self.path, self.contents)))
+        return self.format.size(self.path, self.contents)
 
     def faults(self, advance: Advance | None = None) -> list[Fault]:
-        """All that is wrong with it, from reading every byte."""
-        faults = self.format.structure_faults(self) + self.format.strays(self)
-        if "rows" in self.damaged_arrays:
-            return faults
-        return faults + self.format.payload_faults(self, self.format.damaged(self, advance))
+        return self.format.faults(self, advance)
 
 
 class Format(ABC):
@@ -88,6 +83,8 @@ class Format(ABC):
     sharded = False
     # Whether an update changes the output where it is. Otherwise it writes a whole new one.
     in_place = False
+    # Whether its rows have labels and folds. Otherwise they are images that `pack` is yet to take.
+    holds_table = True
     # For messages: what it has one of for each id, and its state when a build stops.
     row_noun = "row"
     unfinished = "was not written"
@@ -105,6 +102,9 @@ class Format(ABC):
 
         Raises StoreError if something else is here, which must not be replaced.
         """
+
+    def check_source(self, path: Path, label: str, tree: Tree) -> None:  # noqa: B027
+        """Raise UsageError if writing here would change that source, which has been walked."""
 
     def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
         """Raise StoreError if committing `new` would replace a file of the user's."""
@@ -133,7 +133,7 @@ class Format(ABC):
 
     def as_recorded(self, contents: Contents) -> Contents:
         """`contents` less what this format does not keep, as `read` would give it back."""
-        return contents
+        return replace(contents, inside_source=False)
 
     def identity(self, path: Path) -> Identity | None:
         """The output's `Identity`, which can be read even if its manifest is damaged."""
@@ -143,27 +143,20 @@ class Format(ABC):
     def files(self, path: Path, contents: Contents | None) -> Sequence[str | Path]:
         """The files that make up the output."""
 
+    def size(self, path: Path, contents: Contents) -> int:
+        return sum(map(os.path.getsize, self.files(path, contents)))
+
     @abstractmethod
     def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
-        """A (rows, fields) mask of the payloads that are missing or differ from their checksums."""
-
-    def payload_faults(self, stored: Stored, damaged: Array) -> list[Fault]:
-        """The faults that a mask from `damaged` stands for."""
-        rows, fields = np.nonzero(damaged)
-        names = texts(stored.contents.labels.ids[rows])
-        if "ids" in stored.damaged_arrays:
-            names = [f"row {row}" for row in rows]
-        causes = [f"has a damaged {field.name}" for field in stored.contents.schema]
-        causes[0] = "is damaged"
-        return [Fault(name, causes[number]) for name, number in zip(names, fields, strict=True)]
+        """For each row and field, whether its payload is missing or differs from its checksum."""
 
     @abstractmethod
     def structure_faults(self, stored: Stored) -> list[Fault]:
         """All that is wrong outside the payloads."""
 
-    def strays(self, stored: Stored) -> list[Fault]:
-        """Files that are not the output's, and that a reader could take for part of it."""
-        return []
+    @abstractmethod
+    def faults(self, stored: Stored, advance: Advance | None = None) -> list[Fault]:
+        """All that is wrong with it, from reading every byte."""
 
     def was_extended(self, path: Path) -> bool:
         """Whether another program has added data of its own, which an update would lose."""

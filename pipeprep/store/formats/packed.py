@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from pipeprep.model import format_1
-from pipeprep.model.arrays import Array, raw_bytes
+from pipeprep.model.arrays import Array, raw_bytes, texts
 from pipeprep.model.errors import Fault, NoStore, StoreError
 from pipeprep.model.sealed import well_formed
 from pipeprep.store.contents import Contents
@@ -30,6 +30,9 @@ class Located(NamedTuple):
 
 
 class PackedFormat(Format):
+    # The file inside it ("" for itself) whose checksum covers every row, and how much of that file.
+    signature: tuple[str, int | None]
+
     @abstractmethod
     def owns(self, path: Path) -> bool:
         """Whether pipeprep wrote this, even if it has been damaged since."""
@@ -49,8 +52,6 @@ class PackedFormat(Format):
     def read(self, path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
         if not path.exists():
             raise NoStore(f"{path} does not exist")
-        if not (path.is_dir() if self.sharded else path.is_file()):
-            raise StoreError(f"{path} is not a pipeprep store")
         try:
             manifest, array_file, base, parts = self.locate(path)
             with well_formed(str(path)):
@@ -74,6 +75,24 @@ class PackedFormat(Format):
 
     def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
         return damaged_payloads(stored.parts.__getitem__, stored.contents.index, advance)
+
+    def strays(self, stored: Stored) -> list[Fault]:
+        """Files that are not the store's, and that a reader could take for part of it."""
+        return []
+
+    def faults(self, stored: Stored, advance: Advance | None = None) -> list[Fault]:
+        faults = self.structure_faults(stored) + self.strays(stored)
+        if "rows" in stored.damaged_arrays:
+            return faults
+        rows, fields = np.nonzero(self.damaged(stored, advance))
+        names = texts(stored.contents.labels.ids[rows])
+        if "ids" in stored.damaged_arrays:
+            names = [f"row {row}" for row in rows]
+        causes = [f"has a damaged {field.name}" for field in stored.contents.schema]
+        causes[0] = "is damaged"
+        return faults + [
+            Fault(name, causes[number]) for name, number in zip(names, fields, strict=True)
+        ]
 
 
 def _part_faults(parts: list[tuple[Path, int]]) -> list[Fault]:

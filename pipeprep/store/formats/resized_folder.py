@@ -19,11 +19,12 @@ from pipeprep.files.folder import Folder
 from pipeprep.files.names import from_system, to_system
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizedFile, ResizeRecord
 from pipeprep.files.scan import list_images
+from pipeprep.files.tree import Tree
 from pipeprep.imaging.codecs import SUFFIXES
 from pipeprep.imaging.registry import open_picture
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, text_array, texts
-from pipeprep.model.errors import BadImage, Fault, StoreError
+from pipeprep.model.errors import BadImage, Fault, StoreError, UsageError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
@@ -41,7 +42,7 @@ from pipeprep.system.read_ahead import read_ahead
 _MOVES, _NEW_RECORD = "moves.json", "record.json"
 # A disk creates one file at a time in each folder, however many threads ask.
 _PART_FOLDERS = 16
-WORKSPACE = ".pipeprep-work"
+_WORKSPACE = ".pipeprep-work"
 
 
 class _PartPerPayload(Layout):
@@ -60,11 +61,12 @@ class ResizedFolder(Format):
     name = "folder"
     encodings = tuple(SUFFIXES)
     in_place = True
+    holds_table = False
     row_noun = "image"
     unfinished = "is not complete"
 
     def workspace(self, path: Path) -> Path:
-        return path / WORKSPACE
+        return path / _WORKSPACE
 
     def image_fields(self, image: Field, recipe: Recipe) -> Schema:
         return split_into_planes(image, recipe.channels)
@@ -74,8 +76,12 @@ class ResizedFolder(Format):
             raise StoreError(f"{label} exists, and is not a folder")
         return (path / RECORD_NAME).exists()
 
+    def check_source(self, path: Path, label: str, tree: Tree) -> None:
+        if tree.links_into(path):
+            raise UsageError(f"{tree.label} has links into {label}; choose another output")
+
     def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
-        if len(new.schema) > 1:  # The mask of a.png would take the name of the image a_mask.png.
+        if len(new.schema) > 1:  # The field x of a.png would take the name of the image a_x.png.
             uses = Counter(map(str.casefold, _names(new)))
             if clashes := [name for name, count in uses.items() if count > 1]:
                 raise StoreError(
@@ -84,7 +90,7 @@ class ResizedFolder(Format):
         lengths = {}
         if old is not None:
             lengths = dict(zip(_names(old), old.index["length"].ravel().tolist(), strict=True))
-        refuse_users_files(label, _names(new), survey(path, lengths)[1])
+        _refuse_users_files(label, _names(new), _survey(path, lengths)[1])
 
     def layout(self, plan: Contents) -> Layout:
         return _PartPerPayload(len(plan.schema))
@@ -124,8 +130,8 @@ class ResizedFolder(Format):
     def _carry_out(self, path: Path, moves: dict[str, str], recorded: Collection[str]) -> None:
         root, workspace = os.path.join(path, ""), os.path.join(self.workspace(path), "")
         old_files = _read_record(path / RECORD_NAME).files if (path / RECORD_NAME).exists() else {}
-        ours, theirs = survey(path, {name: file.length for name, file in old_files.items()})
-        refuse_users_files(str(path), moves, theirs)
+        ours, theirs = _survey(path, {name: file.length for name, file in old_files.items()})
+        _refuse_users_files(str(path), moves, theirs)
         # Removals come first, since the disk may not tell a.jpg from A.jpg.
         for name in ours.difference(recorded):
             disk.remove(Path(root + to_system(name)))
@@ -176,6 +182,9 @@ class ResizedFolder(Format):
         root = os.path.join(path, "")
         return [] if contents is None else [root + to_system(name) for name in _names(contents)]
 
+    def size(self, path: Path, contents: Contents) -> int:
+        return int(contents.index["length"].sum())
+
     def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
         index = stored.contents.index
         found = np.zeros(index.size, np.uint64)
@@ -184,24 +193,25 @@ class ResizedFolder(Format):
             found[number] = checksum
             if advance and not number % index.shape[1]:
                 advance(1)
-        mask: Array = found.reshape(index.shape) != index["checksum"]
-        return mask
-
-    def payload_faults(self, stored: Stored, damaged: Array) -> list[Fault]:
-        names = _names(stored.contents)
-        return [
-            Fault(name, "is damaged" if (stored.path / to_system(name)).exists() else "is missing")
-            for name in map(names.__getitem__, np.flatnonzero(damaged))
-        ]
+        return np.asarray(found.reshape(index.shape) != index["checksum"])
 
     def structure_faults(self, stored: Stored) -> list[Fault]:
         unfinished = (stored.path / UNFINISHED_NAME).exists()
         return [Fault(UNFINISHED_NAME, "marks it as unfinished")] if unfinished else []
 
-    def strays(self, stored: Stored) -> list[Fault]:
-        present = list_images(Folder(str(stored.path))).names
-        others = sorted(set(present).difference(_names(stored.contents)))
-        return [Fault(name, "was not written by resize") for name in others]
+    def faults(self, stored: Stored, advance: Advance | None = None) -> list[Fault]:
+        names, faults = _names(stored.contents), self.structure_faults(stored)
+        others = sorted(set(list_images(Folder(str(stored.path))).names).difference(names))
+        return (
+            faults
+            + [Fault(name, "was not written by resize") for name in others]
+            + [
+                Fault(
+                    name, "is damaged" if (stored.path / to_system(name)).exists() else "is missing"
+                )
+                for name in map(names.__getitem__, np.flatnonzero(self.damaged(stored, advance)))
+            ]
+        )
 
 
 def _checksum_of(path_and_length: tuple[str, int]) -> int:
@@ -251,12 +261,12 @@ def _read_record(path: Path) -> ResizeRecord:
         raise StoreError(error.headline, advice=advice) from None
 
 
-def survey(folder: Path, lengths: dict[str, int]) -> tuple[set[str], set[str]]:
+def _survey(folder: Path, lengths: dict[str, int]) -> tuple[set[str], set[str]]:
     """The names of pipeprep's files and of the user's, given the lengths of those it recorded."""
     ours: set[str] = set()
     theirs: set[str] = set()
     for parent, subfolders, files in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if name != WORKSPACE]
+        subfolders[:] = [name for name in subfolders if name != _WORKSPACE]
         prefix = (Path(parent).relative_to(folder).as_posix() + "/").removeprefix("./")
         # A link to a folder could lead a write out of this one.
         links = [name for name in subfolders if os.path.islink(os.path.join(parent, name))]
@@ -275,27 +285,15 @@ def _is_ours(path: str, length: int) -> bool:
 
     One of another length is ours, damaged, unless it decodes: then the user has replaced it.
     """
-    with suppress(OSError):
-        if os.path.getsize(path) == length:
-            return True
-    if (data := content_of(path)) is None:
-        return False
     try:
-        open_picture(data).prove_decodable()
-    except BadImage:
-        return True
-    return False
+        if (size := os.path.getsize(path)) != length and size <= limits.ROW_BYTES:
+            open_picture(Path(path).read_bytes()).prove_decodable()
+        return size == length
+    except (OSError, BadImage) as error:
+        return isinstance(error, BadImage)
 
 
-def content_of(path: str) -> bytes | None:
-    """None for a file that cannot be read, or is too large to be one that pipeprep wrote."""
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_size <= limits.ROW_BYTES:
-            return file.read()
-    return None
-
-
-def refuse_users_files(label: str, names: Collection[str], theirs: set[str]) -> None:
+def _refuse_users_files(label: str, names: Collection[str], theirs: set[str]) -> None:
     folders = set(map(os.path.dirname, names))
     parents = {path.as_posix() for name in folders for path in (Path(name), *Path(name).parents)}
     taken = {name.casefold() for name in theirs}  # The disk may not tell letter case apart.

@@ -64,6 +64,8 @@ class _PartPerField(Layout):
 
 
 class SingleFile(PackedFormat):
+    signature = "", STAMPS_END
+
     @abstractmethod
     def head_size(self, plan: Contents) -> int:
         """The bytes before the first image. Those from 128 to 449 are left to this class."""
@@ -103,6 +105,8 @@ class SingleFile(PackedFormat):
             return _read_stamp(file) is not None
 
     def locate(self, path: Path) -> Located:
+        if not path.is_file():
+            raise StoreError(f"{path} is not a pipeprep store")
         with path.open("rb") as file:
             stamp = _read_stamp(file)
             size = file.seek(0, os.SEEK_END)

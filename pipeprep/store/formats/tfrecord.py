@@ -36,6 +36,7 @@ class TFRecord(PackedFormat):
     suffixes = (".tfrec", ".tfrecord")
     encodings = ("jpeg", "png", "raw")
     sharded = True
+    signature = MANIFEST, None
 
     def layout(self, plan: Contents) -> Layout:
         return Records.of(plan)
@@ -112,6 +113,10 @@ class TFRecord(PackedFormat):
         return Identity.parse(file.read_bytes()) if file.is_file() else None
 
     def locate(self, path: Path) -> Located:
+        if path.is_file() and self.owns(path.parent):
+            raise StoreError(f"{path} is one shard; the store is its folder, {path.parent}")
+        if not path.is_dir():
+            raise StoreError(f"{path} is not a pipeprep store")
         file = path / MANIFEST
         if not file.is_file():
             whose = "is missing" if self.owns(path) else "is absent: another program wrote this"

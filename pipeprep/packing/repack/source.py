@@ -1,0 +1,126 @@
+"""A store as the source of a build.
+
+A row keeps the hash of its original file through any number of stores. That hash stays the same
+when a store on the way is rebuilt with other pixels, so it cannot tell that a row is stale. For
+that, an output records in `made_from` which of the source's rows it was made from.
+"""
+
+import os
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeprep.config.option import flag
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import UsageError
+from pipeprep.model.recipe import Steps
+from pipeprep.packing.inputs.source import Source
+from pipeprep.packing.inputs.sources import Sources, in_order
+from pipeprep.packing.job import Job
+from pipeprep.packing.plan.existing import Existing
+from pipeprep.packing.plan.probe import Probe
+from pipeprep.packing.plan.reuse import Donor, Outline, RowPlaces, find_rows
+from pipeprep.packing.render.dispatch import Dispatcher
+from pipeprep.packing.render.worker import Results, Work
+from pipeprep.packing.repack.labels import carried_facts, fold_options, stored_catalog
+from pipeprep.packing.repack.rows import refitted_batches, with_source
+from pipeprep.packing.repack.steps import other_fields
+from pipeprep.store.as_source import StoreRows
+from pipeprep.store.contents import Contents, empty_index
+
+
+class StoreSource(Source):
+    tree: StoreRows
+    holds_originals = False
+
+    def fitted(self, job: Job) -> Job:
+        path = Path(os.path.realpath(self.tree.stored.path))
+        for output in job.outputs:
+            is_same = output.path.exists() and output.path.samefile(path)
+            if is_same or output.path.is_relative_to(path) or path.is_relative_to(output.path):
+                raise UsageError(
+                    f"{output.label} would be written over its own source, {self.tree.label}",
+                    advice="Choose another name, and rename it afterwards.",
+                )
+        for name, value in vars(job.settings).items():
+            if name.startswith(("mask", "rle")) and value not in (None, ()):
+                raise UsageError(
+                    f"{flag(name)} needs the original images; "
+                    "a source store's masks come as they are"
+                )
+        if job.settings.scheduler:
+            raise UsageError("--scheduler is for image files; a store is read on this machine")
+        return replace(job, table=fold_options(job.table, self.tree), source_store=self.tree)
+
+    def scan(self, job: Job) -> Sources:
+        rows = stored_catalog(self.tree, job.table, job.like.labels if job.like else None)
+        return Sources((in_order(job, rows),))
+
+    def known_hashes(self, job: Job, sources: Sources, existing: Sequence[Existing]) -> Array:
+        return self.tree.contents.index["source"][sources.places, :1]
+
+    def common_size(self, probe: Probe, steps: Steps) -> tuple[int, int]:
+        first = self.tree.contents.rows[0]
+        return int(first["height"]), int(first["width"])
+
+    def passed_on(
+        self, job: Job, sources: Sources, new: Contents, old: Contents | None, todo: Steps
+    ) -> Contents:
+        own = self.tree.contents
+        schema = (new.schema[0], *other_fields(own, new.schema[0], job.format.encodings))
+        new = replace(
+            new,
+            schema=schema,
+            index=empty_index(len(new), schema),
+            libraries=new.libraries if todo else own.libraries,
+            made_from=own.made_from | (record_of(own, sources, old) if todo else {}),
+        )
+        return carried_facts(new, own, sources.places, job.table)
+
+    def hashes_to_compare(
+        self, job: Job, dispatcher: Dispatcher, hashes: Array, donors: list[Donor]
+    ) -> Array:
+        return hashes
+
+    def reusable(self, job: Job, sources: Sources, hashes: Array, outline: Outline) -> RowPlaces:
+        own, old, new = self.tree.contents, outline.existing.contents, outline.contents
+        donors = [_without_stale_rows(one, own, sources, old, new) for one in outline.donors]
+        if not outline.steps:  # Its rows can be copied as they are.
+            donors = with_source(donors, self.tree, sources.places, sources.ids)
+        # What a store holds has been accepted already.
+        return find_rows(sources.ids, own.index["source"][sources.places], donors, lenient=True)
+
+    def batches(
+        self, job: Job, dispatcher: Dispatcher, work: Work, needs: Array, row_bytes: int
+    ) -> Generator[Results, None, None]:
+        return refitted_batches(job, self.tree, dispatcher.sources.places, work.requests, needs)
+
+
+def record_of(source: Contents, sources: Sources, old: Contents | None) -> dict[int, Array]:
+    """The entry of `made_from` for rows that are made anew from `source`, in an update of `old`.
+
+    An output without that entry stays so while nothing suggests other pixels in the source.
+    Otherwise all of it would be made again, only to get the entry.
+    """
+    steps = len(source.steps)
+    runs_user_code = any(step.transform or step.decode for step in source.steps)
+    is_trusted = old and old.libraries == source.libraries and not runs_user_code
+    if old and is_trusted and steps not in old.made_from:
+        return {}
+    return {steps: np.sort(sources.tokens[:, 0])}
+
+
+def _without_stale_rows(
+    donor: Donor, source: Contents, sources: Sources, old: Contents | None, new: Contents
+) -> Donor:
+    """The donor, less the rows that it made from other payloads than `source` has now."""
+    tokens, steps = sources.tokens[:, 0], len(source.steps)
+    if donor.entries is not None:
+        fresh = np.isin(donor.entries["tokens"][:, 0], tokens)
+    elif old and steps in new.made_from:
+        fresh = np.isin(donor.ids, sources.ids[np.isin(tokens, old.made_from.get(steps, ()))])
+    else:
+        return donor
+    return replace(donor, intact=donor.intact & fresh)
