@@ -12,7 +12,7 @@ from typing import Any
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, image_kind, open_picture
 from pipeprep.model import limits
 from pipeprep.model.errors import BadImage, Fault
-from pipeprep.store.formats.tf_example import byte_features, masked_crc
+from pipeprep.store.formats.tf_example import byte_features, record_crc
 from pipeprep.system.progress import Advance
 
 _COUNT_IN_NAME = re.compile(r"-([0-9]+)\.tfrec")
@@ -79,7 +79,7 @@ def _begins_with_record(path: Path) -> bool:
 
 
 def _is_head(head: bytes) -> bool:
-    return masked_crc(head[:8]) == head[8:]
+    return record_crc(head[:8]) == head[8:]
 
 
 def _uncompressed(plain: io.BufferedReader) -> io.BufferedIOBase:
@@ -131,7 +131,7 @@ def _records(path: Path) -> Iterator[bytes | None]:
             example, crc = file.read(size), file.read(4)
             if len(crc) < 4:
                 raise ValueError("the file is cut short")
-            yield example if masked_crc(example) == crc else None
+            yield example if record_crc(example) == crc else None
 
 
 def _check_example(example: bytes | None, where: str, check: ForeignCheck) -> None:

@@ -70,8 +70,7 @@ class VerifyReport(Report):
 
 def verify(settings: VerifySettings) -> VerifyReport:
     started = time.perf_counter()
-    if settings.masks and not (settings.source or settings.config):
-        raise UsageError("--masks needs --source, to tell which image each mask belongs to")
+    settings.check_moved_fields()
     progress = Progress(settings.quiet)
     checked, whole = [], {}
     jobs = [(location, settings) for location in settings.store]
@@ -133,13 +132,14 @@ def _check(stored: Stored, label: str, settings: VerifySettings, progress: Progr
         faults = stored.faults(advance)
     changes = []
     if not stored.damaged_arrays and (settings.source or settings.labels):
-        from pipeprep.inspect.changes import label_changes, source_changes
+        from pipeprep.inspect.table_changes import label_changes
+        from pipeprep.packing.inputs.origin import open_origin
 
         encoding = settings.text_encoding or contents.options.get("text_encoding")
         if settings.source:
-            changes += source_changes(
-                contents, settings.source, encoding, settings.jobs, progress, settings.masks
-            )
+            id_option = contents.options.get("id", contents.labels.id_column)
+            source = open_origin(settings.source, id_option, encoding)
+            changes += source.changes(contents, settings, encoding, progress)
         tables = (settings.source,) if isinstance(settings.source, Frame) else ()
         if tables or settings.labels:
             changes += label_changes(contents, tables + settings.labels, encoding)

@@ -1,9 +1,8 @@
 """`resize`: a folder of smaller images, with the same tree and stems."""
 
 from pathlib import Path
-from typing import Any
 
-from pipeprep.config.settings import ResizeSettings, TableSettings
+from pipeprep.config.settings import ResizeSettings
 from pipeprep.files.locations import open_tree
 from pipeprep.model.errors import UsageError
 from pipeprep.packing.inputs.source import Source
@@ -25,26 +24,9 @@ def resize(settings: ResizeSettings) -> BuildReport:
             f"resize reads image files; for a smaller store, `pipeprep pack` {settings.source}"
         )
     tree = open_tree(settings.source, settings.text_encoding)
-    job = make_job(settings, _ids_alone(settings), tree, settings.output, ResizedFolder())
+    job = make_job(settings, settings.table_settings(), tree, settings.output, ResizedFolder())
     if not (settings.size or (job.like_steps and job.like_steps[0].size)):
         raise UsageError("resize needs --size")
     if any(tree.lies_in(output.path) for output in job.outputs):
         raise UsageError(f"the output would hold the source, {tree.label}; choose another folder")
     return run(job, Source(tree))
-
-
-def _ids_alone(settings: ResizeSettings) -> TableSettings:
-    """A table is read only for its run lengths. A config file may hold `labels` for `pack`."""
-    has_masks = bool(settings.rle or settings.masks or settings.mask_suffix)
-    has_table = bool(settings.labels or settings.id)
-    is_idle = (has_table and not settings.rle) or (settings.subset and not has_masks)
-    if is_idle and not settings.config:
-        raise UsageError("resize takes --labels and --id only with --rle, and --subset with masks")
-    tables: Any = settings.labels if settings.rle else None  # already parsed
-    return TableSettings(
-        no_target=True,
-        labels=tables,
-        id=settings.id if settings.rle else None,
-        subset=settings.subset and has_masks,
-        text_encoding=settings.text_encoding,
-    )

@@ -6,13 +6,15 @@ the token does. In both, 0 means not known.
 """
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from pipeprep import fields
+from pipeprep.fields.source import FieldSource
 from pipeprep.files.listing import MISSING, Listing, group_samples, read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
@@ -21,15 +23,11 @@ from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, Schema
-from pipeprep.packing.fields import FieldKind
+from pipeprep.packing.fields import field_inputs
 from pipeprep.packing.job import Job
-from pipeprep.packing.masks import masks_for
 from pipeprep.packing.output.draft import row_entry
 from pipeprep.tables.catalog import Catalog, read_catalog
 from pipeprep.tables.rows.field_columns import FieldNeeds
-
-# Each is given a job and its source's listing, and returns the field if the job has it.
-FIELD_KINDS: list[Callable[[Job, Listing], FieldKind | None]] = [masks_for]
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Sources:
     """Tokens and hashes have a line for each row, and a column for each catalog."""
 
     catalogs: tuple[Catalog, ...]  # that of the images, and then one for each of `kinds`
-    kinds: tuple[FieldKind, ...] = ()
+    kinds: tuple[FieldSource, ...] = ()
 
     def __len__(self) -> int:
         return len(self.images)
@@ -113,10 +111,9 @@ def _excerpt(catalog: Catalog, rows: Array) -> Catalog:
 def scan(job: Job, listing: Listing) -> Sources:
     """The rows, from the source's files."""
     like = job.like.labels if job.like else None
-    kinds = tuple(kind for kind_for in FIELD_KINDS if (kind := kind_for(job, listing)))
-    channels, image_files = _channels(job, listing), listing
-    for kind in kinds:
-        image_files = kind.images_among(image_files)
+    given = field_inputs(job, listing)
+    kinds = fields.sources_for(given)
+    channels, image_files = _channels(job, listing), images_among(listing, kinds)
     columns = tuple(name for kind in kinds for name in kind.columns)
     needs = FieldNeeds(columns, any(kind.is_target for kind in kinds))
     images = read_catalog(image_files, channels, job.table, like, needs)
@@ -124,9 +121,16 @@ def scan(job: Job, listing: Listing) -> Sources:
     others: list[Catalog] = []
     for kind in kinds:
         samples = group_samples(image_files, channels, subset=True)
-        images, own = kind.find_sources(job, listing, samples, images)
+        images, own = kind.find_files(given, samples, images)
         others = [one.take(locate(own.labels.ids, one.labels.ids)) for one in others] + [own]
     return Sources((replace(images, field_rows=None), *others), kinds)
+
+
+def images_among(listing: Listing, kinds: Sequence[FieldSource]) -> Listing:
+    """A source's files, less those of the other fields."""
+    for kind in kinds:
+        listing = kind.images_among(listing)
+    return listing
 
 
 def in_order(job: Job, images: Catalog) -> Catalog:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pipeprep import fields
 from pipeprep.imaging.libraries import library_versions
 from pipeprep.model.arrays import Array
-from pipeprep.model.masks import mask_field
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field
 from pipeprep.packing.inputs.source import Source
@@ -90,7 +90,7 @@ def make_plan(job: Job, source: Source, sources: Sources, locked: bool) -> Plan:
     hashes = source.known_hashes(job, sources, existing)
     old_contents = [old.contents for old in existing if old.contents]
     probe = Probe(images, hashes[:, 0], old_contents, job.decoder)
-    default_fit = next((kind.default_fit for kind in sources.kinds if kind.default_fit), None)
+    default_fit = fields.default_fit(kind.name for kind in sources.kinds)
     chains = plan_chains(job, images, probe, default_fit)
     folds = provisional_folds(job, images.labels, existing)
     notes = [*images.notes, *fold_notes(job, images.labels, folds)]
@@ -135,8 +135,8 @@ def _contents(
     kept = updated.schema if updated else ()
     for kind in sources.kinds:
         before = next((field for field in kept if field.kind == kind.name), None)
-        schema += (kind.field(image, job.format.encodings, before),)
-    found = {kind.name: kind.how_found(job) for kind in sources.kinds}
+        schema += (fields.stored_as(kind, image, job.format.encodings, before),)
+    found = {kind.name: kind.how_found() for kind in sources.kinds}
     labels = images.labels
     if old.contents and not (job.settings.overwrite or job.like):
         labels = replace(labels, categories=labels.categories_after(old.contents.labels))
@@ -152,7 +152,6 @@ def _contents(
         libraries=library_versions(),
     )
     contents = source.passed_on(job, sources, contents, updated, chain.todo)
-    runs_transform = any(step.transform for step in chain.todo)
-    if job.transform and runs_transform and mask_field(contents.schema):
-        job.transform.check_takes_mask()
+    if job.transform and any(step.transform for step in chain.todo):
+        fields.check_transform(job.transform, contents.schema)
     return contents

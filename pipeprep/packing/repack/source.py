@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeprep.config.option import flag
-from pipeprep.model.arrays import Array
-from pipeprep.model.errors import UsageError
+from pipeprep import fields
+from pipeprep.config.settings import VerifySettings
+from pipeprep.model.arrays import Array, texts
+from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.recipe import Steps
-from pipeprep.packing.inputs.source import Source
+from pipeprep.packing.inputs.source import Source, added, changed_or_removed
 from pipeprep.packing.inputs.sources import Sources, in_order
 from pipeprep.packing.job import Job
 from pipeprep.packing.plan.existing import Existing
@@ -29,6 +30,8 @@ from pipeprep.packing.repack.rows import refitted_batches, with_source
 from pipeprep.packing.repack.steps import other_fields
 from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents, empty_index
+from pipeprep.system.progress import Progress
+from pipeprep.tables.rows.matching import Matcher
 
 
 class StoreSource(Source):
@@ -44,12 +47,7 @@ class StoreSource(Source):
                     f"{output.label} would be written over its own source, {self.tree.label}",
                     advice="Choose another name, and rename it afterwards.",
                 )
-        for name, value in vars(job.settings).items():
-            if name.startswith(("mask", "rle")) and value not in (None, ()):
-                raise UsageError(
-                    f"{flag(name)} needs the original images; "
-                    "a source store's masks come as they are"
-                )
+        fields.refuse_options(job.settings)
         if job.settings.scheduler:
             raise UsageError("--scheduler is for image files; a store is read on this machine")
         return replace(job, table=fold_options(job.table, self.tree), source_store=self.tree)
@@ -96,6 +94,29 @@ class StoreSource(Source):
         self, job: Job, dispatcher: Dispatcher, work: Work, needs: Array, row_bytes: int
     ) -> Generator[Results, None, None]:
         return refitted_batches(job, self.tree, dispatcher.sources.places, work.requests, needs)
+
+    def changes(
+        self, contents: Contents, settings: VerifySettings, encoding: str | None, progress: Progress
+    ) -> list[Fault]:
+        """Compare the hashes of the rows' originals and the checksums of the source's payloads."""
+        source, theirs, (_, samples) = self.tree, self.tree.contents, self.tree.samples()
+        kinds = [[field.name for field in one.schema] for one in (contents, theirs)]
+        if contents.steps[: len(theirs.steps)] != theirs.steps or kinds[0] != kinds[1]:
+            return [Fault(source.label, "has another recipe than this store was made from")]
+        ids = texts(contents.labels.ids)
+        found = Matcher(samples, source).match(ids)
+        rows = np.maximum(found, 0)
+        index = theirs.index[rows]
+        differs = index["source"] != contents.index["source"]
+        if contents.steps == theirs.steps:
+            differs |= index["checksum"] != contents.index["checksum"]
+        elif (made_from := contents.made_from.get(len(theirs.steps))) is not None:
+            differs[:, 0] |= ~np.isin(theirs.row_digests()[rows], made_from)
+        differs |= source.stored.format.damaged(source.stored)[source.places[rows]]
+        changes = changed_or_removed(ids, differs.any(axis=1) | (found < 0), found)
+        skipped = {fault.name for fault in contents.skipped}
+        others = [samples.names[k] for k in np.setdiff1d(np.arange(len(theirs)), found)]
+        return changes + added([name for name in others if name not in skipped], contents)
 
 
 def record_of(source: Contents, sources: Sources, old: Contents | None) -> dict[int, Array]:

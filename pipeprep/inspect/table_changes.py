@@ -1,0 +1,88 @@
+"""How today's tables differ from those that a store was made from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeprep import fields
+from pipeprep.config.option import Frame
+from pipeprep.model.arrays import Array, blanks, is_text, locate, text_array, texts
+from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.labels import FOLD, Labels, find_column
+from pipeprep.store.contents import Contents
+from pipeprep.tables.catalog import LEFT_OUT_ID, not_left_out
+from pipeprep.tables.folds.drawing import FoldSpec
+from pipeprep.tables.merge import Table, merge
+from pipeprep.tables.readers import read_sheet
+from pipeprep.tables.readers.contract import Sheet
+from pipeprep.tables.rows.field_columns import FieldRows
+from pipeprep.tables.rows.options import chosen_rows, with_ids
+
+
+def label_changes(
+    contents: Contents, locations: Sequence[str | Frame], text_encoding: str | None
+) -> list[Fault]:
+    labels = contents.labels
+    if labels.id_column is None:
+        return [Fault("--labels", "the store was made without a table")]
+    options = contents.options
+    sheets = [read_sheet(one, text_encoding, tuple(options.get("names", ()))) for one in locations]
+    ids = set(texts(labels.ids))
+    sheets = [one.with_padded_ids(lambda cells: len(ids.intersection(cells))) for one in sheets]
+    if "id" in options:
+        sheets = [with_ids(sheet, options["id"])[0] for sheet in sheets]
+    id_column = labels.id_column
+    table = merge(
+        sheets,
+        [find_column(id_column, sheet.columns) or _id_column(sheet, ids) for sheet in sheets],
+    )
+    whole = FieldRows(table, chosen_rows(table, options.get("where", ())))
+    changes, table, is_chosen = fields.table_changes(contents, whole)
+    chosen = np.flatnonzero(is_chosen)
+    table_ids = text_array(table.ids)[chosen]
+    # Each stored id's row in the table, or -1.
+    rows = np.append(chosen, -1)[locate(labels.ids, table_ids)]
+    changes += [Fault(name, "was removed from the table") for name in texts(labels.ids[rows < 0])]
+    skipped = {fault.name for fault in contents.skipped}
+    in_store = locate(table_ids, labels.ids)
+    others = [name for name in texts(table_ids[in_store < 0]) if name not in skipped]
+    changes += [
+        Fault(name, "was added to the table")
+        for name in not_left_out(others, contents.left_out, LEFT_OUT_ID)
+    ]
+    uses = np.bincount(in_store[in_store >= 0], minlength=len(labels))
+    changes += [Fault(name, "is in the table twice") for name in texts(labels.ids[uses > 1])]
+    stored = [
+        name
+        for name in labels.columns
+        if name != id_column and not (contents.folds and name == FOLD)
+    ]
+    spec = FoldSpec.from_json(contents.folds) if contents.folds else None
+    for_folds = spec.groups + spec.stratify if spec else ()
+    # With --no-target the store took nothing but ids, and what its folds need.
+    if labels.target or set(stored).difference(for_folds):
+        placeholders = [name for sheet in sheets if sheet.is_submission for name in sheet.columns]
+        added = [name for name in table.columns if not find_column(name, stored + placeholders)]
+        changes += [Fault(f"column {name}", "was added to the table") for name in added]
+    for name in stored:
+        changes += _column_changes(name, labels, table, rows)
+    return changes
+
+
+def _id_column(sheet: Sheet, ids: set[str]) -> str:
+    return max(sheet.columns, key=lambda name: len(ids.intersection(sheet.columns[name])))
+
+
+def _column_changes(name: str, labels: Labels, table: Table, rows: Array) -> list[Fault]:
+    twin = find_column(name, table.columns)
+    if twin is None:
+        return [Fault(f"column {name}", "was removed from the table")]
+    before, ids, rows = labels.columns[name][rows >= 0], labels.ids[rows >= 0], rows[rows >= 0]
+    try:
+        after = table.typed(twin, before)[rows]
+    except DataError:
+        after = text_array(table.columns[twin])[rows]
+    if is_text(after) != is_text(before):
+        return [Fault(f"column {name}", "no longer holds only numbers")]
+    changed = (after != before) & ~(blanks(after) & blanks(before))
+    return [Fault(row, f"has its {name} changed in the table") for row in texts(ids[changed])]
