@@ -13,26 +13,31 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 import numpy as np
 
 from pipeprep.config.option import Location
-from pipeprep.imaging.functions.transform import check_takes_mask
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
-from pipeprep.model.masks import MASK
 from pipeprep.model.wording import listed
 from pipeprep.reader.batches.arguments import (
     check_columns,
     check_transform,
     check_whole,
 )
-from pipeprep.reader.batches.keys import Keys, check_keys
+from pipeprep.reader.batches.layout import (
+    FEATURES,
+    ROW,
+    TARGET,
+    Keys,
+    Layout,
+    Parts,
+    is_albumentations,
+)
 from pipeprep.reader.batches.order import Shuffle
 from pipeprep.reader.batches.prefetch import default_threads
 from pipeprep.reader.batches.sampling import checked_order
 from pipeprep.reader.batches.scaling import Factors, Normalize, Scaler, Scaling
-from pipeprep.reader.batches.transforming import WITHOUT_MASKS, is_albumentations
 from pipeprep.reader.changes.augment import Augmentation
 from pipeprep.reader.changes.draws import Draw
 from pipeprep.reader.changes.each import SampleFunction
-from pipeprep.reader.changes.mask_stages import MaskStages, gives_masks
+from pipeprep.reader.changes.field_stages import FieldStages
 from pipeprep.reader.changes.stages import Stages
 from pipeprep.reader.pixels.buffers import BatchBuffers
 from pipeprep.reader.pixels.cached import CachedPixels
@@ -99,7 +104,7 @@ class FeedOptions(TypedDict, total=False):
 
 
 class Batch(NamedTuple):
-    """All of a batch but its images and masks."""
+    """All of a batch but its images and other fields."""
 
     rows: Array  # in the view
     features: Array | None
@@ -141,22 +146,18 @@ class Feed:
         self.scaling = Scaling.of(normalize, store, self.transform is not None)
         if normalize is None and store.dtype == np.uint16 and _is_float16(options.get("dtype")):
             raise UsageError('16-bit values overflow float16; add normalize="unit"')
+        names = check_columns(options.get("columns"), options.get("fill"))
+        self.features = feature_matrix(store.labels, names, options.get("fill")) if names else None
+        self.layout = Layout(store, options.get("keys"), bool(names))
+        self.layout.check_function("transform", self.transform, "images")
         self.stages = Stages(
             store,
+            self.layout,
             options.get("size"),
             options.get("augment"),
             options.get("views"),
             options.get("each"),
         )
-        names = check_columns(options.get("columns"), options.get("fill"))
-        self.features = feature_matrix(store.labels, names, options.get("fill")) if names else None
-        self.keys = check_keys(options.get("keys"), bool(names))
-        self._has_masks = gives_masks(store, self.keys)
-        if self._has_masks:
-            if self.transform is not None:
-                check_takes_mask("transform", self.transform, "images", way_out=WITHOUT_MASKS)
-            if self.stages.each:
-                self.stages.each.check_takes_mask()
         self._largest = largest = min(self.order.batch_size, self.order.length)
         store.pixels.check_fits(largest)
         self._batch_values = largest * math.prod(self.stages.shape)
@@ -169,13 +170,9 @@ class Feed:
 
     def _threads(self) -> int:
         pixels, stages = self.store.pixels, self.stages
-        masks_decode = self._has_masks and self.store.field(MASK).pixels.decodes
-        if (
-            pixels.decodes
-            or masks_decode
-            or stages.each
-            or pixels.total_bytes >= _SOON_CACHED_BYTES
-        ):
+        others = map(pixels.other_field, self.layout.fields)
+        decodes = pixels.decodes or any(other.decodes for other in others)
+        if decodes or stages.each or pixels.total_bytes >= _SOON_CACHED_BYTES:
             return default_threads()
         if stages.one_by_one:
             largest = max(pixels.row_bytes, math.prod(stages.image_shape))
@@ -187,10 +184,11 @@ class Feed:
         self.pixels = self.store.pixels
         if self.cache == "ram":
             self.pixels = CachedPixels(self.pixels, self.store.rows)
-        self.sources, self.mask_stages = [self.pixels], None
-        if self._has_masks:
-            self.mask_stages = MaskStages(self.store, self.stages, self._largest, bool(self.cache))
-            self.sources.append(self.mask_stages.pixels)
+        self.field_stages = {
+            name: FieldStages(self.store, name, self.stages, self._largest, bool(self.cache))
+            for name in self.layout.fields
+        }
+        self.sources = [self.pixels, *(one.pixels for one in self.field_stages.values())]
         # Images that are kept on a device are not read again.
         self.fetcher = Fetcher(self.sources[1:] if self.cache == "device" else self.sources)
         self.buffers = BatchBuffers(self._batch_values)
@@ -203,7 +201,7 @@ class Feed:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what `_take_memory` makes."""
-        made = ("pixels", "sources", "mask_stages", "fetcher", "buffers", "_scaler")
+        made = ("pixels", "sources", "field_stages", "fetcher", "buffers", "_scaler")
         return {name: value for name, value in vars(self).items() if name not in made}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -216,16 +214,25 @@ class Feed:
         if needed and not self.seed_given and self.order.world_size == 1:
             self.order = replace(self.order, seed=draw())
 
-    def masks(self, batch: Batch) -> Array | None:
-        """The batch's masks, framed as its images are, still in the store's type."""
-        return self.mask_stages.read(batch.rows, batch.draw) if self.mask_stages else None
+    def other_fields(self, batch: Batch) -> dict[str, Array]:
+        """Framed as the images are, and not yet through `each`."""
+        return {name: one.read(batch.rows, batch.draw) for name, one in self.field_stages.items()}
 
-    def images(self, batch: Batch, masks: Array | None = None, out: Array | None = None) -> Array:
-        """The batch's images after every stage, in the store's type. `each` changes `masks` too."""
+    masks = other_fields  # TO MOVE
+
+    def images(self, batch: Batch, others: dict[str, Array], out: Array | None = None) -> Array:
+        """The images after every stage, in the store's type. `each` changes `others` too."""
         if out is None:
             out = self.buffers.take((len(batch.rows), *self.stages.shape), self.pixels.dtype)
-        self.stages.run(out, self.pixels, batch.rows, batch.draw, masks)
+        self.stages.run(out, self.pixels, batch.rows, batch.draw, others)
         return out
+
+    def labels(self, batch: Batch) -> Parts:
+        """The parts that are not fields."""
+        parts = {FEATURES: batch.features, TARGET: batch.targets}
+        if ROW in self.layout.keys:
+            parts[ROW] = batch.rows.copy()
+        return parts
 
     def floats(self, images: Array, dtype: np.dtype[Any]) -> Array:
         """Those images as the transform gets them, or without one the model."""

@@ -138,6 +138,19 @@ def _turn_matrix(turn: int) -> Array:
 _TURN_MATRICES = np.array([_turn_matrix(turn) for turn in range(8)])
 
 
+def forward_matrices(framing: Framing | None, row_sizes: Array, size: Size, views: int) -> Array:
+    """(B, V, 2, 3), from (x, y, 1) in a row's pixels to each view's. Without views, V is 1."""
+    # In fractions, and from the output back, as `Resampling.matrices` are.
+    turning = np.tile(np.eye(3), (8, 1, 1))
+    turning[:, :2, :2], turning[:, :2, 2] = _TURN_MATRICES, (1 - _TURN_MATRICES.sum(axis=2)) / 2
+    back = turning[framing.turns if framing else np.zeros(len(row_sizes), np.int64)]
+    if framing and framing.resampling:
+        back[:, :2] = framing.resampling.matrices
+    forward = np.linalg.inv(back[:, None] @ turning[: views or 1])[:, :, :2]
+    forward[..., :2] /= row_sizes[:, None, None, ::-1]
+    return forward * np.array(size[::-1])[:, None]
+
+
 def _boxes(augment: Augment, keys: Array, aspects: Array) -> Array:
     """`aspects` is the width over the height, as fractions, of a box that is not distorted."""
     if augment.crop:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.fields import kind_of
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
-from pipeprep.model.masks import MASK
+from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import listed
 from pipeprep.reader.batches.arguments import check_size
+from pipeprep.reader.batches.layout import Layout
 from pipeprep.reader.changes.augment import Augment, Augmentation
 from pipeprep.reader.changes.draws import Draw, Framing, draw_framing, draw_jitter, draw_turns
 from pipeprep.reader.changes.each import Each
@@ -31,12 +33,18 @@ _VIEW_COUNTS = {"hflip": 2, "flips": 4, "d4": 8}
 
 class Stages:
     def __init__(
-        self, store: Store, size: Any, augment: Augmentation, views: str | None, each: Any
+        self,
+        store: Store,
+        layout: Layout,
+        size: Any,
+        augment: Augmentation,
+        views: str | None,
+        each: Any,
     ) -> None:
         self._store = store
         self.size = height, width = check_size(size, store.pixels.field.size)
         self.augment = augment = Augment.of(augment)
-        self.each = None if each is None else Each(each, store)
+        self.each = None if each is None else Each(each, store, layout)
         if views is not None and (not isinstance(views, str) or views not in _VIEW_COUNTS):
             raise UsageError(f"views is one of {listed(_VIEW_COUNTS)}, not {views!r}")
         self.views = _VIEW_COUNTS[views] if views else 0
@@ -61,10 +69,12 @@ class Stages:
         )
         # Whether each sample takes calls of its own, where otherwise a batch is handled at once.
         self.one_by_one = bool(self.resamples or augment.jitters or self.each)
-        if store.pixels.field.kind == MASK and (self.resamples or augment.jitters):
+        name, kind = store.pixels.field.name, kind_of(store.pixels.field)
+        if kind.in_batches and (self.resamples or augment.jitters):
             raise UsageError(
-                'size and augment would blend the classes of field("mask"), as if it were an image',
-                advice='Read the store itself, with keys=["mask"].',
+                f'size and augment would blend the {kind.holds} of field("{name}"), as if it were '
+                "an image",
+                advice=f'Read the store itself, with keys=["{name}"].',
             )
         self.image_shape = (height, width, depth)
         self.shape = (self.views, *self.image_shape) if self.views else self.image_shape
@@ -86,9 +96,14 @@ class Stages:
         )
 
     def run(
-        self, out: Array, source: PixelSource, rows: Array, draw: Draw | None, masks: Array | None
+        self,
+        out: Array,
+        source: PixelSource,
+        rows: Array,
+        draw: Draw | None,
+        fields: dict[str, Array],
     ) -> None:
-        """Fill `out`, which has a sample of `self.shape` for each row. `each` gets `masks`."""
+        """Fill `out`, which has a sample of `self.shape` for each row. `each` gets `fields`."""
         images = np.empty((len(rows), *self.image_shape), out.dtype) if self.views else out
         if draw and draw.framing:
             frame_into(images, source, self._store.rows[rows], draw.framing, self.augment)
@@ -99,4 +114,4 @@ class Stages:
         if self.views:
             views_into(out, images)
         if draw and self.each:
-            self.each.apply(out, masks, draw.keys, rows)
+            self.each.apply({IMAGE: out} | fields, draw.keys, rows)

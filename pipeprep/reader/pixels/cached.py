@@ -50,7 +50,7 @@ class CachedPixels(PixelSource):
 
     def _row(self, slot: int) -> Array:
         values = self._values[self._starts[slot] : self._starts[slot + 1]]
-        return values.reshape(*self._sizes[slot].tolist(), -1)
+        return values.reshape(*self._sizes[slot].tolist(), self.field.depth)
 
     def entries(self, rows: Array) -> Array:
         return self._source.entries(rows)

@@ -6,16 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.imaging.codecs import (
-    JPEG_STRIP,
-    decode_into,
-    decode_jpeg_into,
-    decode_mask_into,
-    empty_for_jpeg,
-)
+from pipeprep.fields import kind_of
+from pipeprep.imaging.codecs import JPEG_STRIP, decode_jpeg_into, empty_for_jpeg
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import MissingExtra, StoreError, UsageError
-from pipeprep.model.masks import MASK
 from pipeprep.model.wording import listed
 from pipeprep.reader.pixels.buffers import Buffers
 from pipeprep.reader.pixels.mapped import MappedFiles
@@ -49,8 +43,9 @@ class StoredPixels(PixelSource):
         self._files, self.count = files, len(contents)
         self._entries = entries = contents.index[:, self._number]
         self.decodes = self.field.encoding != "raw"
+        self._decode_payload = kind_of(self.field).decode_payload
         sizes = self.sizes(np.arange(1 if self.field.size else len(entries)))
-        self.row_bytes = int(sizes.prod(axis=1).mean() * self.field.pixel_bytes)
+        self.row_bytes = max(1, int(sizes.prod(axis=1).mean() * self.field.pixel_bytes))
         self.total_bytes = int(entries["length"].sum())
         self.payload_bytes = self.total_bytes / len(entries)
         self._runs = Buffers(max(_RUN_BYTES, self.row_bytes))
@@ -144,9 +139,8 @@ class StoredPixels(PixelSource):
             yield Decoded(pixels, shrink)
 
     def _decode(self, out: Array, payload: bytes, cell: int) -> None:
-        decode = decode_mask_into if self.field.kind == MASK else decode_into
         try:
-            decode(out, payload, self.field.encoding)
+            self._decode_payload(self.field, out, payload)
         except (MissingExtra, MemoryError):
             raise
         except Exception as error:  # Each decoder has its own exceptions.

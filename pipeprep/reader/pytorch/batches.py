@@ -3,7 +3,7 @@
 For the CPU, the reader's threads finish each batch. For another device they send the stored values,
 and the device does the arithmetic; the threads keep only the stages that need the processor, or
 that leave less to send. On CUDA a batch crosses the bus from pinned memory, on a side stream.
-Masks are always framed by the threads, and the device only widens their type.
+Other fields are always framed by the threads, and the device only widens their type.
 """
 
 from collections.abc import Callable
@@ -16,12 +16,19 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError, UsageError
+from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.batches.feed import Batch, Feed
-from pipeprep.reader.batches.keys import keyed
+from pipeprep.reader.batches.layout import FEATURES, ROW, TARGET, Parts
 from pipeprep.reader.batches.passes import Pass
-from pipeprep.reader.batches.transforming import in_views, transformed
-from pipeprep.reader.pytorch.ops import Values, as_float, map_tensors, signed, torch
+from pipeprep.reader.pytorch.ops import (
+    WHOLE_DTYPE,
+    Values,
+    for_loss,
+    map_tensors,
+    signed,
+    torch,
+)
 from pipeprep.reader.pytorch.stages import Tensors, device_arrays, staged
 from pipeprep.system.memory import physical_memory
 
@@ -72,37 +79,38 @@ class TensorBatches:
         if self.pins_batches:
             self._pinning = _usable("cuda") if torch.cuda.is_available() else None
 
-    def fetch(self, batch: Batch) -> tuple[Tensors, Any]:
-        """On a reader thread: the batch's tensors, and on CUDA the event of their arrival."""
-        arrays: dict[str, Array | None] = {"features": batch.features, "targets": batch.targets}
-        if "row" in self.feed.keys:
-            arrays["row"] = batch.rows.copy()
+    def fetch(self, batch: Batch) -> tuple[Tensors, Any, dict[str, Any]]:
+        """On a reader thread: the tensors, on CUDA the event of their arrival, and item counts."""
+        feed = self.feed
+        arrays = feed.labels(batch)
         if self._stages_on_device and batch.draw:
-            arrays |= device_arrays(batch.draw, self.feed.stages)
+            arrays |= device_arrays(batch.draw, feed.stages)
         tensors = {name: torch.from_numpy(a) for name, a in arrays.items() if a is not None}
-        masks = self.feed.masks(batch)
+        others, counts = feed.other_fields(batch), {}
         if self._resident is not None:
             tensors["rows"] = torch.from_numpy(batch.rows)
         elif self._on_cpu:
-            tensors["images"] = self._finished_here(batch, masks).movedim(-1, -3)
+            tensors[IMAGE] = self._finished_here(batch, others).movedim(-1, -3)
         else:
-            tensors["images"] = self._to_send(batch, masks)
-        if self.feed.mask_stages and masks is not None:
-            if self._on_cpu:
-                masks = self.feed.mask_stages.for_loss(masks, "int64")
-            tensors["masks"] = torch.from_numpy(signed(masks))
+            tensors[IMAGE] = self._to_send(batch, others)
+        for name, values in others.items():
+            if name in feed.layout.with_items:  # They travel as one padded tensor.
+                counts[name] = np.vectorize(len, [int])(values).tolist()
+            if self._on_cpu or name in counts:
+                values = feed.field_stages[name].for_loss(values, WHOLE_DTYPE)
+            tensors[name] = torch.from_numpy(signed(values))
         if self._on_cpu and self._resident is not None:
-            tensors["images"] = self._finished(tensors)
+            tensors[IMAGE] = self._finished(tensors)
         if self._pinning and not (self._on_cpu and self._calls_user):
             with torch.cuda.device(self._pinning):
                 tensors = {name: tensor.pin_memory() for name, tensor in tensors.items()}
         if self.stream is None:  # MPS, for one, must be called from a single thread.
-            return tensors, None
+            return tensors, None, counts
         with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             moved = {name: t.to(self.device, non_blocking=True) for name, t in tensors.items()}
-            return moved, self.stream.record_event()
+            return moved, self.stream.record_event(), counts
 
-    def receive(self, tensors: Tensors, copied: Any) -> Any:
+    def receive(self, tensors: Tensors, copied: Any, counts: dict[str, Any]) -> Any:
         """On the caller's thread: `(inputs, targets)` from what `fetch` gave."""
         if copied:
             stream = torch.cuda.current_stream(self.device)
@@ -112,39 +120,39 @@ class TensorBatches:
                 tensor.record_stream(stream)  # Or the stream that made it could reuse its memory.
         elif not self._on_cpu:
             tensors = {name: tensor.to(self.device) for name, tensor in tensors.items()}
-        images = tensors["images"] if self._on_cpu else self._finished(tensors)
-        masks = self._finished_masks(tensors["masks"]) if "masks" in tensors else None
-        count, views = len(images), self.feed.stages.views
-        if self.feed.transform is not None:
-            images, masks = transformed(self.feed.transform, images, masks, views)
-            images = in_views(self._values.with_mean_and_std(images), count, views)
-            masks = in_views(masks, count, views)
-        batch = self._arranged(images, masks, tensors)
-        if self._collate is not None:
-            # As in a Dataset, a sample without a target is the input alone.
-            parts = batch if self.feed.keys or batch[1] is not None else batch[0]
-            batch = self._collate([map_tensors(itemgetter(k), parts) for k in range(count)])
+        feed, layout = self.feed, self.feed.layout
+        parts: Parts = tensors if self._on_cpu else tensors | {IMAGE: self._finished(tensors)}
+        for name, field in layout.fields.items():
+            values = for_loss(field, parts[name])
+            parts[name] = _unpadded(values, counts[name]) if name in counts else values
+        count = len(parts[IMAGE]) if self._collate else 0
+        if feed.transform is not None:
+            then = self._values.with_mean_and_std
+            parts = layout.transformed(feed.transform, parts, feed.stages.views, then)
+        if self._collate is None:
+            batch = layout.arranged(parts, torch.Tensor.long)
+        else:
+            batch = self._collate([self._sample(parts, index) for index in range(count)])
         if self._pinning and self._on_cpu and self._calls_user:
             batch = map_tensors(lambda t: t.pin_memory() if t.is_cpu else t, batch)
         return batch
 
-    def _arranged(self, images: Any, masks: Any, tensors: Tensors) -> Any:
-        if self.feed.keys:
-            parts = {"target": tensors.get("targets"), "features": tensors.get("features")}
-            return keyed(self.feed.keys, image=images, mask=masks, row=tensors.get("row"), **parts)
-        inputs = (images, tensors["features"]) if "features" in tensors else images
-        return inputs, tensors.get("targets") if masks is None else masks
+    def _sample(self, parts: Parts, index: int) -> Any:
+        """As a Dataset gives it. A transform may have made a structure of tensors of a part."""
+        layout, pick = self.feed.layout, itemgetter(index)
+        sample = {
+            name: pick(part)
+            if torch.is_tensor(part) or name in layout.with_items
+            else map_tensors(pick, part)
+            for name, part in parts.items()
+            if name in (IMAGE, TARGET, FEATURES, ROW, *layout.fields)
+        }
+        return layout.as_sample(sample, torch.Tensor.long)
 
-    def _finished_masks(self, masks: torch.Tensor) -> torch.Tensor:
-        """As PyTorch's losses take them: int64 class numbers, or float32 planes before H and W."""
-        if self.feed.mask_stages and self.feed.mask_stages.rules.channel_axis:
-            return as_float(masks).movedim(-1, -3)
-        return masks.long() & 0xFFFF if masks.dtype == torch.int16 else masks.long()
-
-    def _finished_here(self, batch: Batch, masks: Array | None) -> torch.Tensor:
+    def _finished_here(self, batch: Batch, others: dict[str, Array]) -> torch.Tensor:
         """In NumPy, as for Keras, so that the pixels are the very same."""
         feed, wanted = self.feed, self._values.scaled_dtype
-        images = feed.images(batch, masks)
+        images = feed.images(batch, others)
         if not feed.scaling.before:
             tensor = torch.from_numpy(images)
             return tensor if tensor.dtype == wanted else self._empty_like(images).copy_(tensor)
@@ -163,7 +171,7 @@ class TensorBatches:
         memory = self.feed.buffers.take(images.shape, np.dtype(f"i{wanted.itemsize}"))
         return torch.from_numpy(memory).view(wanted)
 
-    def _to_send(self, batch: Batch, masks: Array | None) -> torch.Tensor:
+    def _to_send(self, batch: Batch, others: dict[str, Array]) -> torch.Tensor:
         feed, pinned = self.feed, self._pinning is not None
         shape = feed.stages.image_shape if self._stages_on_device else feed.stages.shape
         # torch's pinned allocator reuses a block only once its copy has finished.
@@ -178,14 +186,12 @@ class TensorBatches:
         if self._stages_on_device:
             feed.pixels.read_into(out, feed.store.rows[batch.rows])
         else:
-            feed.images(batch, masks, out)
+            feed.images(batch, others, out)
         return images
 
     def _finished(self, tensors: Tensors) -> torch.Tensor:
         resident = self._resident
-        images = (
-            tensors["images"] if resident is None else resident.index_select(0, tensors["rows"])
-        )
+        images = tensors[IMAGE] if resident is None else resident.index_select(0, tensors["rows"])
         if self._stages_on_device:
             # The caller may be inside autocast, which would round the pixels to half precision.
             kind = self.device.type
@@ -215,9 +221,15 @@ class TensorBatches:
         resident = torch.empty(shape, dtype=self._values.carrier, device=self.device)
         rows = max(1, _UPLOAD_BYTES // store.pixels.row_bytes)
         plain = Feed(store, rows, False, 0, False, None)
-        for index, images in enumerate(Pass.of_epoch(plain, 0).stream(plain.images)):
+        batches = Pass.of_epoch(plain, 0).stream(lambda batch: plain.images(batch, {}))
+        for index, images in enumerate(batches):
             resident[index * rows : (index + 1) * rows] = torch.from_numpy(signed(images))
         return resident
+
+
+def _unpadded(padded: torch.Tensor, counts: Any) -> Any:
+    """A list with the items of each sample, or with views a list of lists."""
+    return padded[:counts] if isinstance(counts, int) else list(map(_unpadded, padded, counts))
 
 
 @cache

@@ -1,24 +1,32 @@
 """`Dataset`: a store's samples one at a time, for a stock DataLoader."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from pipeprep.config.option import Location
-from pipeprep.imaging.functions.transform import check_takes_mask
+from pipeprep.fields import kind_of
 from pipeprep.imaging.pixels import as_image
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
+from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import dimensions
 from pipeprep.reader.batches.arguments import check_columns, check_transform
 from pipeprep.reader.batches.feed import as_store
-from pipeprep.reader.batches.keys import Keys, check_keys, keyed
+from pipeprep.reader.batches.layout import (
+    FEATURES,
+    ROW,
+    TARGET,
+    Keys,
+    Layout,
+    Parts,
+    is_albumentations,
+)
 from pipeprep.reader.batches.scaling import Normalize, Scaling, check_transformed
-from pipeprep.reader.batches.transforming import WITHOUT_MASKS, is_albumentations, transformed
-from pipeprep.reader.changes.mask_stages import gives_masks
 from pipeprep.reader.pixels.planes import planes_of
-from pipeprep.reader.pytorch.ops import Values, signed, torch
+from pipeprep.reader.pytorch.ops import Values, for_loss, signed, torch
 from pipeprep.reader.views.store import Store
 from pipeprep.reader.views.table import Fill, feature_matrix
 
@@ -58,11 +66,16 @@ class Dataset(torch.utils.data.Dataset[Any]):
         self._form = image
         names = check_columns(columns, fill)
         self._features = feature_matrix(self.store.labels, names, fill) if names else None
-        self._keys = check_keys(keys, bool(names))
-        self._has_masks = gives_masks(self.store, self._keys)
-        _check_form(image, self.store, normalize, self._has_masks)
-        if self._has_masks and transform is not None:
-            check_takes_mask("transform", transform, "image", way_out=WITHOUT_MASKS)
+        self._layout = layout = Layout(self.store, keys, bool(names))
+        self._fields = {name: self.store.field(name) for name in layout.fields}
+        _check_form(image, self.store, normalize)
+        # Asked for now, so that a field that a PIL image cannot hold is refused now.
+        self._as_pil = {
+            name: kind_of(field).pil_maker(field)
+            for name, field in layout.fields.items()
+            if image == "pil"
+        }
+        layout.check_function("transform", transform, "image")
         self._seeded_with: int | None = None
         # `transform` may be set or cleared later, so both ways to scale are kept.
         self._plain, self._around_transform = (
@@ -84,52 +97,42 @@ class Dataset(torch.utils.data.Dataset[Any]):
         return self._samples(indices)
 
     def _samples(self, indices: Sequence[int]) -> list[Any]:
-        rows = np.asarray(indices)
-        images, masks = self._images(rows), self._masks(rows)
-        if self.transform is not None:
-            self._seed_worker(self.transform)
-            for k, image in enumerate(images):
-                if masks is None:
-                    image = _image_through(self.transform, image)
-                else:
-                    image, masks[k] = _pair_through(self.transform, image, masks[k])
-                images[k] = self._with_mean_and_std(image)
-        features, targets = (
-            None if values is None else torch.from_numpy(values[rows])
-            for values in (self._features, self.store.labels.targets)
-        )
-        if self._keys:
-            parts = {"image": images, "target": targets, "mask": masks, "features": features}
-            batch = keyed(self._keys, row=(rows % len(self)).tolist(), **parts)
-            return [{name: part[k] for name, part in batch.items()} for k in range(len(rows))]
-        inputs = images if features is None else list(zip(images, features, strict=True))
-        wanted = targets if masks is None else masks
-        return inputs if wanted is None else list(zip(inputs, wanted, strict=True))
+        rows, layout = np.asarray(indices), self._layout
+        parts: Parts = {IMAGE: self._images(rows)}
+        parts |= {name: self._field(name, rows) for name in layout.fields}
+        for name, values in (FEATURES, self._features), (TARGET, self.store.labels.targets):
+            if values is not None:
+                parts[name] = torch.from_numpy(values[rows])
+        if ROW in layout.keys:
+            parts[ROW] = (rows % len(self)).tolist()
+        if (transform := self.transform) is not None:
+            self._seed_worker(transform)
+            if is_albumentations(transform):
+                transform = partial(layout.through_albumentations, transform)
+            for index in range(len(rows)):
+                given = {name: parts[name][index] for name in (IMAGE, *layout.fields)}
+                changed = layout.transformed(transform, given, 0, self._with_mean_and_std)
+                for name, values in changed.items():
+                    parts[name][index] = values
+        return _unbatched(layout.as_sample(parts, _as_whole), len(rows))
 
     def _images(self, rows: Array) -> list[Any]:
         read = self.store[rows]
         if self._form == "pil":
             return [as_image(image) for image in read]
         values = self._plain if self.transform is None else self._around_transform
-        # Rows of their own shapes each make a batch of one.
-        stacks = [image[None] for image in read] if isinstance(read, list) else [read]
-        scaled = (values.scaled(torch.from_numpy(signed(stack))) for stack in stacks)
+        scaled = (values.scaled(torch.from_numpy(signed(stack))) for stack in _stacks(read))
         if self._form == "numpy":
             return [image for stack in scaled for image in stack.numpy()]
         return [image for stack in scaled for image in stack.permute(0, 3, 1, 2)]
 
-    def _masks(self, rows: Array) -> list[Any] | None:
-        """As tensors, they have the types that PyTorch's losses take."""
-        if not self._has_masks or self.store.masks is None:
-            return None
-        masks = self.store.masks[rows]
-        if self._form == "numpy":
-            return list(masks)
-        if self._form == "pil":
-            return [as_image(mask[..., None]) for mask in masks]
-        if self.store.masks.rules.channel_axis:
-            return [torch.from_numpy(mask.astype(np.float32)).permute(2, 0, 1) for mask in masks]
-        return [torch.from_numpy(mask.astype(np.int64)) for mask in masks]
+    def _field(self, name: str, rows: Array) -> list[Any]:
+        field, read = self._layout.fields[name], self._fields[name][rows]
+        stacks = [kind_of(field).shaped(field, stack) for stack in _stacks(read)]
+        if self._form == "tensor":
+            stacks = [for_loss(field, torch.from_numpy(signed(stack))) for stack in stacks]
+        values = [row for stack in stacks for row in stack]
+        return list(map(self._as_pil[name], values)) if self._form == "pil" else values
 
     def _seed_worker(self, transform: Any) -> None:
         """An albumentations pipeline holds its generator, so all the workers would draw alike."""
@@ -145,26 +148,32 @@ class Dataset(torch.utils.data.Dataset[Any]):
         return self._around_transform.with_mean_and_std(image)
 
 
-def _image_through(transform: Callable[..., Any], image: Any) -> Any:
-    return transform(image=image)["image"] if is_albumentations(transform) else transform(image)
+def _stacks(read: Array | list[Array]) -> list[Array]:
+    """Rows of their own shapes each make a batch of one."""
+    return [row[None] for row in read] if isinstance(read, list) else [read]
 
 
-def _pair_through(transform: Callable[..., Any], image: Any, mask: Any) -> tuple[Any, Any]:
-    if is_albumentations(transform):
-        result = transform(image=image, mask=mask)
-        return result["image"], result["mask"]
-    return transformed(transform, image, mask)
+def _unbatched(batch: Any, count: int) -> list[Any]:
+    """The samples of a tuple or dict of sequences."""
+    if isinstance(batch, dict):
+        parts = {key: _unbatched(part, count) for key, part in batch.items()}
+        return [{key: part[index] for key, part in parts.items()} for index in range(count)]
+    if isinstance(batch, tuple):
+        return list(zip(*(_unbatched(part, count) for part in batch), strict=True))
+    return list(batch)
 
 
-def _check_form(form: str, store: Store, normalize: Normalize, has_masks: bool) -> None:
+def _as_whole(values: Any) -> Any:
+    return values.long() if isinstance(values, torch.Tensor) else values.astype(np.int64)
+
+
+def _check_form(form: str, store: Store, normalize: Normalize) -> None:
     if form not in ("tensor", "numpy", "pil"):
         raise UsageError(f'image is "tensor", "numpy" or "pil", not {form!r}')
     if form != "pil":
         return
     if normalize is not None:
         raise UsageError("a PIL image cannot hold the floats of normalize; do it in the transform")
-    if has_masks and store.masks is not None and store.masks.rules.channel_axis:
-        raise UsageError('a PIL image cannot hold the planes of these masks; use image="numpy"')
     depth = store.image_shape[2]
     # Pillow would take the last of two or four channels or bands for transparency.
     is_color = depth == 3 or (depth == 4 and not planes_of(store.all_stored))

@@ -41,7 +41,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
         for images, targets in Loader(store, 64, shuffle=True, augment=True, normalize="imagenet"):
             ...
 
-    Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
+    A row's other field, if any, takes the target's place, and goes through `transform` and `each`.
     A sample goes through `size`, `augment`, `views` and `each`. `transform` then gets the batch on
     the device; with `normalize` it is on 0-1, and the mean and std follow.
 

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pipeprep.fields import kind_of
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError, require
+from pipeprep.model.schema import Field
 from pipeprep.reader.batches.scaling import Scaling, check_transformed
 from pipeprep.reader.views.store import Store
 
@@ -15,7 +17,9 @@ if TYPE_CHECKING:
 else:
     torch = require("torch", "torch", "the PyTorch reader")
 
-__all__ = ["Values", "as_float", "map_tensors", "signed", "torch"]
+__all__ = ["Values", "as_float", "for_loss", "map_tensors", "signed", "torch"]
+
+WHOLE_DTYPE = "int64"  # of class numbers
 
 
 def signed(images: Array) -> Array:
@@ -25,6 +29,15 @@ def signed(images: Array) -> Array:
 
 def as_float(images: torch.Tensor) -> torch.Tensor:
     return (images.view(torch.uint16) if images.dtype == torch.int16 else images).float()
+
+
+def for_loss(field: Field, values: torch.Tensor) -> torch.Tensor:
+    """A field beside the image as PyTorch's losses take it, with any planes before H and W."""
+    kind = kind_of(field)
+    if values.dtype == torch.int16:
+        values = values.int() & 0xFFFF
+    values = values.to(getattr(torch, kind.loss_dtype(field, WHOLE_DTYPE)))
+    return values if kind.has_items or len(field.array_shape) == 2 else values.movedim(-1, -3)
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:

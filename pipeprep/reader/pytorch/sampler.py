@@ -86,8 +86,8 @@ class Sampler:
         batches = self.batches
         batches.find_pinning_device()
         with closing(begun.stream(batches.fetch, first)) as fetched:
-            for count, (tensors, copied) in enumerate(fetched, first + 1):
-                batch = batches.receive(tensors, copied)
+            for count, sent in enumerate(fetched, first + 1):
+                batch = batches.receive(*sent)
                 self.reached = begun.position_after(count)
                 yield batch
 

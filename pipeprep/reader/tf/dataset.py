@@ -1,6 +1,7 @@
 """tf.data: over any store through the shared reader, or over TFRecords in TensorFlow ops alone."""
 
 import os
+from functools import partial
 from itertools import count
 from typing import Any, Unpack
 
@@ -9,17 +10,16 @@ import numpy as np
 from pipeprep.config.option import Location
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError, require
-from pipeprep.model.masks import MASK
 from pipeprep.model.schema import IMAGE
 from pipeprep.reader.batches.arguments import check_flag, check_size, check_whole
-from pipeprep.reader.batches.feed import FeedOptions, as_store
-from pipeprep.reader.batches.keys import Keys, check_keys, keyed
+from pipeprep.reader.batches.feed import Batch, FeedOptions, as_store
+from pipeprep.reader.batches.layout import FEATURES, ROW, Keys, Layout, Parts
 from pipeprep.reader.batches.order import Shuffle
 from pipeprep.reader.batches.sampling import SEED_OF_RANKS
 from pipeprep.reader.batches.scaling import Normalize, Scaling
-from pipeprep.reader.changes.mask_stages import gives_masks
+from pipeprep.reader.changes.field_stages import ITEM_PADDING
 from pipeprep.reader.tf.named_pair import for_fit
-from pipeprep.reader.tf.numpy_feed import NumpyFeed, is_one_of_several, structured
+from pipeprep.reader.tf.numpy_feed import WHOLE_DTYPE, NumpyFeed, for_keras, is_one_of_several
 from pipeprep.reader.tf.records import parser
 from pipeprep.reader.views.store import Store
 from pipeprep.store.formats.contract import Stored
@@ -41,6 +41,10 @@ def _shared_out(tf: Any, dataset: Any, is_one_share: bool = False) -> Any:
     options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policy.OFF if is_one_share else policy.DATA
     return dataset.with_options(options)
+
+
+def _arranged(tf: Any, layout: Layout, parts: Parts) -> Any:
+    return for_keras(layout, parts, lambda values: tf.cast(values, WHOLE_DTYPE))
 
 
 def tf_dataset(
@@ -75,16 +79,25 @@ def tf_dataset(
     if not length:
         raise UsageError(f"{len(feed.store)} rows make no batch of {batch_size}")
     pass_of = feed.recent_passes()
-    first = feed.arrays(pass_of(feed.first_epoch).fetched(0))
-    leading = batch_size if drop_last else None
-    specs = [
-        tf.TensorSpec((leading, *part.shape[1:]), part.dtype) for part in tf.nest.flatten(first)
-    ]
-    structure = tf.nest.map_structure(lambda _: 0, first)
-    epochs = count(feed.first_epoch)
+    layout, epochs = feed.layout, count(feed.first_epoch)
+
+    def wanted(batch: Batch) -> Parts:
+        return {name: part for name, part in feed.parts(batch).items() if part is not None}
+
+    def spec_of(name: str, part: Any) -> Any:
+        shape = [batch_size if drop_last else None, *part.shape[1:]]
+        if name in layout.with_items:
+            shape[-2] = None  # Each batch is padded to its own longest.
+        return tf.TensorSpec(shape, part.dtype)
+
+    structure = {
+        name: tf.nest.map_structure(partial(spec_of, name), part)
+        for name, part in wanted(pass_of(feed.first_epoch).fetched(0)).items()
+    }
+    specs = tf.nest.flatten(structure)
 
     def read(epoch: Any, index: Any) -> Any:
-        return tf.nest.flatten(feed.arrays(pass_of(int(epoch)).fetched_in_order(int(index))))
+        return tf.nest.flatten(wanted(pass_of(int(epoch)).fetched_in_order(int(index))))
 
     def tensors(epoch: Any, index: Any) -> Any:
         parts = tf.numpy_function(
@@ -92,9 +105,9 @@ def tf_dataset(
         )
         for part, spec in zip(parts, specs, strict=True):
             part.set_shape(spec.shape)
-        batch = tf.nest.pack_sequence_as(structure, parts)
+        batch = _arranged(tf, layout, tf.nest.pack_sequence_as(structure, parts))
         # A dataset cannot tell who reads it. But only a model of several inputs needs names.
-        return for_fit(feed.keys, batch) if "features" in feed.keys else batch
+        return for_fit(layout.keys, batch) if FEATURES in layout.keys else batch
 
     def one_pass(_: Any) -> Any:
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
@@ -136,7 +149,7 @@ def tfrecord_dataset(
         location: A copy of the store's folder for TensorFlow to read instead, such as a gs:// URL.
         epoch: Gives a resumed run new orders, though not those of an unbroken run.
         size: A centre crop, as a number or (height, width).
-        keys: Give dicts, with your names for "image", "target" and "mask".
+        keys: Give dicts, with your names for "image", "target" and the other fields.
     """
     tf = require("tensorflow", "tensorflow", "tfrecord_dataset")
     view = as_store(store)
@@ -146,8 +159,8 @@ def tfrecord_dataset(
         seed = _drawn_seed(tf) if shuffle else 0
     seed = check_whole("seed", seed, 0) + epoch * 1_000_003
     size = check_size(size, view.pixels.field.size)
-    names = check_keys(keys, False)
-    if "row" in names:
+    layout = Layout(view, keys, has_features=False)
+    if ROW in layout.keys:
         raise UsageError('tfrecord_dataset has no "row" for keys to name; use tf_dataset')
     factors = Scaling.of(normalize, view, transformed=False).before
     if len(view.all_stored) > 1 or view.relabelled or view.pixels.field.name != IMAGE:
@@ -167,11 +180,16 @@ def tfrecord_dataset(
     if shuffle:
         room = max(1, int(_SHUFFLE_BUFFER_BYTES / view.stored.contents.rows["length"].mean()))
         records = records.shuffle(min(len(view), room), seed + 1)
-    dataset = (
-        records.apply(tf.data.experimental.assert_cardinality(len(view)))
-        .map(parser(tf, view, size, gives_masks(view, names)), num_parallel_calls=tf.data.AUTOTUNE)
-        .batch(batch_size, drop_remainder=drop_last)
-    )
+    records = records.apply(tf.data.experimental.assert_cardinality(len(view)))
+    samples = records.map(parser(tf, view, size, layout), num_parallel_calls=tf.data.AUTOTUNE)
+    if layout.with_items:
+        pads = {
+            name: tf.cast(ITEM_PADDING, spec.dtype) if name in layout.with_items else None
+            for name, spec in samples.element_spec.items()
+        }
+        dataset = samples.padded_batch(batch_size, None, pads, drop_last)
+    else:
+        dataset = samples.batch(batch_size, drop_last)
 
     def finish(batch: dict[str, Any]) -> Any:
         # TensorFlow opens shards by name, and other folds can have the same names.
@@ -180,9 +198,7 @@ def tfrecord_dataset(
         images = batch[IMAGE]
         if factors:
             images = tf.cast(images, tf.float32) * factors.scale + factors.shift
-        if names:
-            return keyed(names, image=images, target=batch.get("target"), mask=batch.get(MASK))
-        return structured(images, None, batch.get(MASK, batch.get("target")))
+        return _arranged(tf, layout, batch | {IMAGE: images})
 
     dataset = dataset.map(finish, num_parallel_calls=tf.data.AUTOTUNE)
     return _shared_out(tf, dataset.prefetch(tf.data.AUTOTUNE))

@@ -31,7 +31,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
 
         model.fit(Batches(store, 64, shuffle=True, augment=True, normalize="unit"), epochs=2)
 
-    Masks, where the store has them, take the targets' place, and go through `transform` and `each`.
+    A row's other field, if any, takes the target's place, and goes through `transform` and `each`.
     With `keys` a batch is a dict, which Keras gets as `(inputs, targets)` under those names.
     `batches[i]` is the same until the pass ends; then `epoch` advances and the samples are shuffled
     again. To resume, give `epoch=` or use `callback()`.
@@ -87,7 +87,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         index = range(self._length)[index]
         if (offered := self._offered.pop(index, None)) is not None:
             return offered
-        batch, keys = self._read(index), self._feed.keys
+        batch, keys = self._read(index), self._feed.layout.keys
         return for_fit(keys, batch) if keys and self._is_for_keras else batch
 
     def _read(self, index: int) -> Any:

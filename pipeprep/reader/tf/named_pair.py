@@ -4,14 +4,16 @@ from collections.abc import ItemsView, KeysView
 from functools import cache
 from typing import Any, NamedTuple
 
+from pipeprep.model.schema import IMAGE
+from pipeprep.reader.batches.layout import FEATURES, ROW, TARGET
+
 
 def for_fit(keys: dict[str, str], batch: dict[str, Any]) -> Any:
     """The dict as a pair. One with row numbers is for a step of the user's own, and stays."""
-    inputs, targets = (
-        {keys[part]: batch[keys[part]] for part in parts if keys.get(part) in batch}
-        for parts in (("image", "features"), ("target", "mask"))
-    )
-    return _pair(inputs, targets) if inputs and targets and "row" not in keys else batch
+    inputs = {keys[part]: batch[keys[part]] for part in (IMAGE, FEATURES) if part in keys}
+    others = (keys[part] for part in sorted(keys, key=lambda part: part != TARGET))
+    targets = {key: batch[key] for key in others if key in batch and key not in inputs}
+    return _pair(inputs, targets) if inputs and targets and ROW not in keys else batch
 
 
 class _Pair(NamedTuple):

@@ -8,15 +8,16 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
+from pipeprep.model.schema import IMAGE
 from pipeprep.reader.batches.feed import Batch, Feed, FeedOptions
-from pipeprep.reader.batches.keys import keyed
+from pipeprep.reader.batches.layout import FEATURES, Layout, Parts
 from pipeprep.reader.batches.passes import Pass
 from pipeprep.reader.batches.scaling import Scaler, check_transformed
-from pipeprep.reader.batches.transforming import in_views, transformed
 
 _PASSES_KEPT = 4
-MASK_DTYPE = "int32"  # of class numbers; every back end has it, and so do TPUs
+WHOLE_DTYPE = "int32"  # of class numbers; every back end has it, and so do TPUs
 
 
 class NumpyFeed(Feed):
@@ -39,21 +40,20 @@ class NumpyFeed(Feed):
         return lru_cache(_PASSES_KEPT)(partial(Pass.of_epoch, self))
 
     def arrays(self, batch: Batch) -> Any:
-        masks = self.masks(batch)
-        images, after = self.images(batch, masks), self.scaling.after
-        if self.mask_stages and masks is not None:
-            masks = self.mask_stages.for_loss(masks, MASK_DTYPE)
+        return for_keras(self.layout, self.parts(batch), _as_whole)
+
+    def parts(self, batch: Batch) -> Parts:
+        parts, others = self.labels(batch), self.other_fields(batch)
+        images, after = self.images(batch, others), self.scaling.after
         if self.scaling.before or self.dtype != images.dtype:
             images = self.floats(images, np.dtype(np.float32) if after else self.dtype)
-        if self.transform is not None:
-            views = self.stages.views
-            images, masks = transformed(self.transform, images, masks, views)
-            images = in_views(self._with_mean_and_std(images), len(batch.rows), views)
-            masks = in_views(masks, len(batch.rows), views)
-        if self.keys:
-            parts = {"image": images, "features": batch.features, "target": batch.targets}
-            return keyed(self.keys, row=batch.rows.copy(), mask=masks, **parts)
-        return structured(images, batch.features, batch.targets if masks is None else masks)
+        parts[IMAGE] = images
+        for name, values in others.items():
+            parts[name] = self.field_stages[name].for_loss(values, WHOLE_DTYPE)
+        if self.transform is None:
+            return parts
+        views = self.stages.views
+        return self.layout.transformed(self.transform, parts, views, self._with_mean_and_std)
 
     def _with_mean_and_std(self, result: Any) -> Any:
         after = self.scaling.after
@@ -85,8 +85,13 @@ def _distribution() -> Any:
     return keras and keras.distribution.distribution()
 
 
-def structured(images: Any, features: Any, targets: Any) -> Any:
-    if features is None:
-        return images if targets is None else (images, targets)
+def for_keras(layout: Layout, parts: Parts, as_whole: Callable[[Any], Any]) -> Any:
+    batch = layout.arranged(parts, as_whole)
+    if layout.keys or batch[1] is not None:
+        return batch
     # Without the outer tuple, Keras would take the features for targets.
-    return ((images, features),) if targets is None else ((images, features), targets)
+    return batch[0] if parts.get(FEATURES) is None else batch[:1]
+
+
+def _as_whole(values: Array) -> Array:
+    return values.astype(WHOLE_DTYPE)

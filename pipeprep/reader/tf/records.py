@@ -2,17 +2,18 @@
 
 from typing import Any
 
+from pipeprep.fields import kind_of
 from pipeprep.model.geometry import Size
-from pipeprep.model.masks import MASK, MaskRules
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.schema import IMAGE, Field
-from pipeprep.reader.changes.mask_stages import TIE, loss_dtype
-from pipeprep.reader.tf.numpy_feed import MASK_DTYPE
+from pipeprep.reader.batches.layout import Layout
+from pipeprep.reader.changes.field_stages import TIE
+from pipeprep.reader.tf.numpy_feed import WHOLE_DTYPE
 from pipeprep.reader.views.store import Store
 from pipeprep.store.formats.tf_example import TARGET_INDICES
 
 
-def parser(tf: Any, view: Store, size: Size, with_masks: bool) -> Any:
+def parser(tf: Any, view: Store, size: Size, layout: Layout) -> Any:
     """A function from a record and its expected id to a dict of its parts."""
     features = {"image_name": tf.io.FixedLenFeature([], tf.string)}
     targets = view.labels.targets
@@ -20,9 +21,7 @@ def parser(tf: Any, view: Store, size: Size, with_masks: bool) -> Any:
         features[TARGET_INDICES] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
     elif targets is not None:
         features["target"] = tf.io.FixedLenFeature(targets.shape[1:], tf.as_dtype(targets.dtype))
-    fields = {IMAGE: view.pixels.field}
-    if with_masks:
-        fields[MASK] = view.field(MASK).pixels.field
+    fields = {IMAGE: view.pixels.field} | layout.fields
     for name, field in fields.items():
         features[name] = tf.io.FixedLenFeature([], tf.string)
         if field.size is None:
@@ -34,16 +33,26 @@ def parser(tf: Any, view: Store, size: Size, with_masks: bool) -> Any:
             ones = tf.one_hot(example.pop(TARGET_INDICES), targets.width)
             example["target"] = tf.reduce_sum(ones, axis=0)
         for name, field in fields.items():
-            pixels = _decoded(tf, example[name], field)
-            pixels = tf.reshape(pixels, example.pop(f"{name}/shape", field.shape))
-            if size != field.size:
-                centre = _nearest_centre if name == MASK else _centre
-                pixels = tf.ensure_shape(centre(tf, pixels, size), (*size, field.depth))
-            example[name] = pixels
-        if with_masks:
-            rules = MaskRules.of(fields[MASK])
-            mask = tf.cast(example[MASK], loss_dtype(rules, MASK_DTYPE))
-            example[MASK] = mask if rules.channel_axis else mask[..., 0]
+            values = _decoded(tf, example[name], field)
+            example[name] = tf.reshape(values, example.pop(f"{name}/shape", field.shape))
+        image, resizes = example[IMAGE], size != view.pixels.field.size
+        if resizes:
+            example[IMAGE] = tf.ensure_shape(_centre(tf, image, size), (*size, view.shape[3]))
+        for name, field in layout.fields.items():
+            kind, values = kind_of(field), example[name]
+            if kind.has_items:
+                values = kind.shaped(field, tf.ensure_shape(values, (None, 1, field.depth)))
+                if resizes:
+                    scale, (down, across) = _scale_and_shift(tf, image, size)
+                    matrix = tf.stack([[scale, 0.0, across], [0.0, scale, down]])
+                    values = kind.moved_in_graph(field, values, matrix, size, tf)
+            else:
+                if size != field.size:
+                    values = tf.ensure_shape(
+                        _nearest_centre(tf, values, size), (*size, field.depth)
+                    )
+                values = kind.shaped(field, values)
+            example[name] = tf.cast(values, kind.loss_dtype(field, WHOLE_DTYPE))
         return example | {"expected": expected}
 
     return parse
@@ -60,16 +69,22 @@ def _decoded(tf: Any, payload: Any, field: Field) -> Any:
     return tf.io.decode_raw(payload, tf.as_dtype(field.dtype))
 
 
-def _centre(tf: Any, image: Any, size: Size) -> Any:
-    """The centre crop of the other adapters, with the same filter."""
+def _scale_and_shift(tf: Any, image: Any, size: Size) -> tuple[Any, list[Any]]:
+    """Of the centre crop. The shift is down and across, in the output's pixels."""
     present, wanted = tf.cast(tf.shape(image)[:2], tf.float32), tf.constant(size, tf.float32)
     scale = tf.reduce_max(wanted / present)
+    return scale, tf.unstack((wanted - present * scale) / 2, 2)
+
+
+def _centre(tf: Any, image: Any, size: Size) -> Any:
+    """The centre crop of the other adapters, with the same filter."""
+    scale, shift = _scale_and_shift(tf, image, size)
     (resized,) = tf.unstack(
         tf.raw_ops.ScaleAndTranslate(
             images=image[None],
             size=size,
             scale=[scale, scale],
-            translation=(wanted - present * scale) / 2,
+            translation=shift,
             kernel_type="triangle",
         ),
         1,
@@ -77,11 +92,11 @@ def _centre(tf: Any, image: Any, size: Size) -> Any:
     return tf.cast(resized if image.dtype.is_floating else tf.round(resized), image.dtype)
 
 
-def _nearest_centre(tf: Any, mask: Any, size: Size) -> Any:
+def _nearest_centre(tf: Any, raster: Any, size: Size) -> Any:
     """The same crop, with the one value under the centre of each pixel."""
-    present, wanted = tf.cast(tf.shape(mask)[:2], tf.float64), tf.constant(size, tf.float64)
+    present, wanted = tf.cast(tf.shape(raster)[:2], tf.float64), tf.constant(size, tf.float64)
     step = tf.reduce_min(present / wanted)
     for axis, count in enumerate(size):
         places = present[axis] / 2 + (tf.range(count, dtype=tf.float64) + (1 - count) / 2) * step
-        mask = tf.gather(mask, tf.cast(places + TIE, tf.int32), axis=axis)
-    return mask
+        raster = tf.gather(raster, tf.cast(places + TIE, tf.int32), axis=axis)
+    return raster

@@ -10,14 +10,14 @@ import numpy as np
 
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, checksum
-from pipeprep.model.errors import UsageError
+from pipeprep.model.errors import StoreError, UsageError
+from pipeprep.model.geometry import Geometry, geometry_for
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.wording import shortened
 from pipeprep.reader.batches.prefetch import default_threads, prefetched
 from pipeprep.reader.pixels.cached import CachedPixels
 from pipeprep.reader.pixels.fetching import Fetcher
 from pipeprep.reader.pixels.source import PixelSource
-from pipeprep.reader.views.restore import restore
 from pipeprep.reader.views.stats import channel_sums, mean_and_std
 from pipeprep.reader.views.table import frozen
 from pipeprep.store.formats.contract import Stored
@@ -156,18 +156,21 @@ class ImageRows:
         count = int(self.pixels.sizes(self.rows).prod(axis=1).sum())
         return mean_and_std(sums, count, full_scale(self.dtype))
 
-    def restore(self, index: int, mask: Any) -> Array:
-        """A mask of the whole of a row, put back on the upright original.
-
-            full_size = store.restore(7, predicted_mask)
-
-        Padding is cut off, and what a crop left out is 0. Values are never blended.
-
-        Arguments:
-            index: The row's position in this view.
-            mask: (H, W) or (H, W, K), of any size.
-        """
-        return restore(mask, self.pixels, np.asarray(self.rows[index]))
+    def _geometries(self, row: Array) -> list[Geometry]:
+        """What each step of packing did to the upright original of one row of `pixels`."""
+        ((stored, _, (own_row,)),) = self.pixels.origins(row[None])
+        size = stored.contents.rows[["source_height", "source_width"]][own_row].tolist()
+        if not all(size):
+            raise StoreError(
+                "this row was packed or resized by a version that did not record its original's "
+                "size",
+                advice="Pack the originals again, under a new name.",
+            )
+        geometries = []
+        for step in stored.contents.steps:
+            geometries.append(geometry_for(size, 1, step.size, step.fit))
+            size = geometries[-1].canvas_size
+        return geometries
 
     def prepare(self, image: Any, transform: Any = None, decode: Any = None) -> Array:
         """A new image, exactly as this store would hold it.

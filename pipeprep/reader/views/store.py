@@ -13,10 +13,13 @@ from typing import Any
 import numpy as np
 
 from pipeprep.config.option import Location, View
+from pipeprep.fields import kind_of
+from pipeprep.fields.mask.reading import MaskReading
+from pipeprep.fields.mask.rules import MASK
+from pipeprep.fields.mask.view import Masks
 from pipeprep.model.arrays import Array, readable, text_array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import FOLD, Labels, named_column
-from pipeprep.model.masks import MASK
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import counted, dimensions
 from pipeprep.reader.pixels.joined import join_pixels
@@ -27,7 +30,6 @@ from pipeprep.reader.views.given_labels import with_columns, with_targets
 from pipeprep.reader.views.given_rows import for_each_row, places_of
 from pipeprep.reader.views.image_rows import ImageRows, checked_index
 from pipeprep.reader.views.joined_labels import join_labels
-from pipeprep.reader.views.masks import Masks, refuse_other_scales
 from pipeprep.reader.views.table import Table, as_frame, frozen, rows_with
 from pipeprep.store.fetch import local_store
 from pipeprep.store.opening import open_whole
@@ -53,10 +55,18 @@ def concat(stores: Iterable["Store"]) -> "Store":
     pixels, rows = join_pixels([(view.pixels, view.rows) for view in views])
     labels = join_labels([view.labels for view in views], [view.name for view in views])
     joined = Store(pixels, rows, views[0]._html, labels, any(view.relabelled for view in views))
-    # Masks that cannot be joined are refused now, and not in mid-training.
-    if joined.masks is not None:
-        refuse_other_scales(joined.all_stored)
+    # Fields that cannot be joined are refused now, and not in mid-training.
+    if len(joined.all_stored) > 1:
+        for name in fields_in_batches(joined):
+            field = pixels.other_field(name).field
+            kind_of(field).check_joined(field, joined.all_stored)
     return joined
+
+
+def fields_in_batches(store: ImageRows) -> list[str]:
+    """The names of those that go with the image."""
+    schema, shared = store.all_stored[0].contents.schema, store.fields
+    return [field.name for field in schema if field.name in shared and kind_of(field).in_batches]
 
 
 class Store(ImageRows):
@@ -171,7 +181,26 @@ class Store(ImageRows):
     @cached_property
     def masks(self) -> Masks | None:
         """`masks[i]` is row i's (H, W) mask, or its (H, W, K) planes. None without masks."""
-        return Masks(self.field(MASK)) if MASK in self.fields else None
+        if MASK not in self.fields:
+            return None
+        rows = self.field(MASK)
+        return Masks(rows, rows.pixels.field)
+
+    def restore(self, index: int, mask: Any) -> Array:
+        """A mask of the whole of a row, put back on the upright original.
+
+            full_size = store.restore(7, predicted_mask)
+
+        Padding is cut off, and what a crop left out is 0. Values are never blended.
+
+        Arguments:
+            index: The row's position in this view.
+            mask: (H, W) or (H, W, K), of any size.
+        """
+        row = np.asarray(self.rows[index])
+        if row.ndim:
+            raise UsageError("restore takes one row's position and its mask")
+        return MaskReading.restore(mask, self._geometries(row))
 
     def split(self, fold: Any = 0, column: str = FOLD) -> tuple["Store", "Store"]:
         """(training, validation) views.
@@ -226,8 +255,9 @@ class Store(ImageRows):
         Raises StoreError if it would not fit.
         """
         cached = self._cached()
-        if self.masks is not None and self.pixels.field.name != MASK:
-            cached.other_fields[MASK] = self.field(MASK)._cached()
+        for name in fields_in_batches(self):
+            if name != self.pixels.field.name:
+                cached.other_fields[name] = self.field(name)._cached()
         return self._through(cached)
 
     def __reduce__(self) -> tuple[Any, ...]:

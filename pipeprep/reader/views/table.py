@@ -55,7 +55,7 @@ def frozen(array: Array) -> Array:
 
 
 def rows_with(value: Any, cells: Array, name: str) -> Array:
-    """A mask of the rows of a column that hold this value, or one of a list of values."""
+    """Whether each row of a column holds this value, or one of a list of values."""
     chosen = np.zeros(len(cells), bool)
     for one in value if isinstance(value, Iterable) and not isinstance(value, str) else [value]:
         if is_text(cells):

@@ -32,7 +32,7 @@ def event_before_the_copy(patch):
 
     def early(self, batch):
         event = self.stream.record_event()
-        return fetch(self, batch)[0], event
+        return fetch(self, batch)[0], event, {}
 
     patch.setattr(TensorBatches, "fetch", early)
 
@@ -56,8 +56,8 @@ def draws_left_behind(patch):
     fetch = TensorBatches.fetch
 
     def partly(self, batch):
-        tensors, event = fetch(self, batch)
-        return tensors | {"mirrored": torch.ones(4, dtype=torch.bool)}, event
+        tensors, *others = fetch(self, batch)
+        return tensors | {"mirrored": torch.ones(4, dtype=torch.bool)}, *others
 
     patch.setattr(TensorBatches, "fetch", partly)
     no_record_stream(patch)

@@ -1,0 +1,139 @@
+"""A batch is a dict of *parts*: the image, the row's other fields, its target, features and number.
+
+Every adapter makes such a dict, of its own arrays or tensors. `Layout` says which parts are wanted,
+takes them through the user's transform, and gives them as a tuple or under the user's `keys`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pipeprep.fields import kind_of, kinds
+from pipeprep.model.errors import UsageError
+from pipeprep.model.schema import IMAGE
+from pipeprep.model.wording import listed
+from pipeprep.reader.views.store import Store, fields_in_batches
+
+Keys = Mapping[str, str] | Sequence[str] | None
+Parts = dict[str, Any]  # A part that the store lacks is None, or absent.
+TARGET, FEATURES, ROW = "target", "features", "row"
+
+
+class Layout:
+    def __init__(self, store: Store, keys: Keys, has_features: bool) -> None:
+        names = fields_in_batches(store) if store.pixels.field.name == IMAGE else []
+        self.keys = _checked_keys(keys, names, has_features)  # empty for tuples
+        # Those that follow the image. One that the keys do not name is left unread.
+        self.fields = {
+            name: store.pixels.other_field(name).field
+            for name in names
+            if not self.keys or name in self.keys
+        }
+        self.with_items = [name for name, field in self.fields.items() if kind_of(field).has_items]
+
+    def check_function(self, name: str, function: Any, *arguments: str) -> None:
+        names = list(self.fields)
+        if function is not None and names:
+            way_out = f"Or give keys= that name no {' or '.join(names)}."
+            kind = kind_of(self.fields[names[0]])
+            kind.check_function(names, name, function, *arguments, way_out=way_out)
+
+    def result_parts(self, name: str, result: Any) -> Parts:
+        """What a user's function returned: the image, and with it each field that it was given."""
+        if not self.fields:
+            return {IMAGE: result}
+        names = [IMAGE, *self.fields]
+        rule = f"{name} must return ({', '.join(names)})"
+        if not isinstance(result, tuple | list) or len(result) != len(names):
+            raise UsageError(f"{rule}, not {type(result).__name__}")
+        parts = dict(zip(names, result, strict=True))
+        for field in self.fields:
+            if parts[field] is None:
+                raise UsageError(f"{rule}, and its {field} was None")
+        return parts
+
+    def through_albumentations(self, pipeline: Any, image: Any, **fields: Any) -> Any:
+        """It takes keywords alone and returns a dict. This returns what other functions do."""
+        given = {
+            kind_of(self.fields[name]).albumentations_keyword or name: values
+            for name, values in fields.items()
+        }
+        result = pipeline(image=image, **given)
+        return (result["image"], *(result[name] for name in given)) if given else result["image"]
+
+    def transformed(
+        self, transform: Callable[..., Any], parts: Parts, views: int, then: Callable[[Any], Any]
+    ) -> Parts:
+        """The transform gets the views of all samples as one batch. `then` gets its images."""
+        given = {name: parts[name] for name in (IMAGE, *self.fields)}
+        if views:
+            given = {name: _without_view_axis(values) for name, values in given.items()}
+        changed = self.result_parts("transform", transform(given.pop(IMAGE), **given))
+        changed[IMAGE] = then(changed[IMAGE])
+        if views:
+            count = len(parts[IMAGE])
+            for name, values in changed.items():
+                changed[name] = _in_views(values, count, views, name in self.with_items)
+        return parts | changed
+
+    def arranged(self, parts: Parts, as_whole: Callable[[Any], Any]) -> Any:
+        """A dict under the keys, or else `(inputs, targets)`, in which the targets may be None.
+
+        `as_whole` turns one of the adapter's arrays into class numbers.
+        """
+        targets = parts.get(TARGET)
+        if self.fields:
+            fields = {name: self._collated(name, parts[name], as_whole) for name in self.fields}
+            parts = parts | fields
+            targets = fields if len(fields) > 1 else next(iter(fields.values()))
+        if self.keys:  # A part that the store lacks is left out, so that they serve a test store.
+            return {
+                key: parts[part] for part, key in self.keys.items() if parts.get(part) is not None
+            }
+        features = parts.get(FEATURES)
+        return parts[IMAGE] if features is None else (parts[IMAGE], features), targets
+
+    def _collated(self, name: str, values: Any, as_whole: Callable[[Any], Any]) -> Any:
+        if isinstance(values, list):
+            return [self._collated(name, one, as_whole) for one in values]
+        return kind_of(self.fields[name]).collated(self.fields[name], values, as_whole)
+
+    def as_sample(self, parts: Parts, as_whole: Callable[[Any], Any]) -> Any:
+        """As `arranged`, but without targets it is the inputs alone."""
+        sample = self.arranged(parts, as_whole)
+        return sample if self.keys or sample[1] is not None else sample[0]
+
+
+def is_albumentations(transform: Any) -> bool:
+    return any(kind.__module__.startswith("albumentations.") for kind in type(transform).__mro__)
+
+
+def _checked_keys(keys: Any, fields: list[str], has_features: bool) -> dict[str, str]:
+    """The key of each part that is wanted. A list names parts as they are."""
+    if keys is None:
+        return {}
+    known = [kind.name for kind in kinds() if kind.in_batches]
+    parts = dict.fromkeys([IMAGE, TARGET, *known, *fields, FEATURES, ROW])
+    if isinstance(keys, list | tuple):
+        keys = {str(part): part for part in keys}
+    if not isinstance(keys, Mapping) or not keys or not all(part in parts for part in keys):
+        raise UsageError(f"keys is a dict that names some of {listed(parts, 20)}, not {keys!r}")
+    if len({name for name in keys.values() if isinstance(name, str)}) < len(keys):
+        raise UsageError(f"keys must give each part a name of its own, not {keys!r}")
+    if has_features != (FEATURES in keys):
+        raise UsageError('with keys, columns=[...] and a key for "features" go together')
+    return dict(keys)
+
+
+def _without_view_axis(values: Any) -> Any:
+    if isinstance(values, list):
+        return [view for sample in values for view in sample]
+    return values.reshape(-1, *values.shape[2:])
+
+
+def _in_views(values: Any, count: int, views: int, has_items: bool) -> Any:
+    if has_items and isinstance(values, list) and len(values) == count * views:
+        return [values[start : start + views] for start in range(0, len(values), views)]
+    shape = tuple(getattr(values, "shape", ()))
+    if shape[:1] != (count * views,):
+        raise UsageError("with views, transform must return one array, with every image in it")
+    return values.reshape(count, views, *shape[1:])
