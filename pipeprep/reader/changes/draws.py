@@ -148,7 +148,7 @@ def forward_matrices(framing: Framing | None, row_sizes: Array, size: Size, view
         back[:, :2] = framing.resampling.matrices
     forward = np.linalg.inv(back[:, None] @ turning[: views or 1])[:, :, :2]
     forward[..., :2] /= row_sizes[:, None, None, ::-1]
-    return forward * np.array(size[::-1])[:, None]
+    return np.asarray(forward * np.array(size[::-1])[:, None])
 
 
 def _boxes(augment: Augment, keys: Array, aspects: Array) -> Array:

@@ -23,7 +23,7 @@ from pipeprep.reader.tf.named_pair import for_fit
 from pipeprep.reader.tf.numpy_feed import NumpyFeed, is_one_of_several, processes
 from pipeprep.reader.views.store import Store
 
-keras = require("keras", "keras", "pipeprep.reader.keras")
+keras = require("keras", "keras", "the Keras reader")
 
 
 class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
