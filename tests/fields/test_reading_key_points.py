@@ -56,7 +56,7 @@ def samples_of(batches):
         if isinstance(images, torch.Tensor):
             assert isinstance(points, list)
             if images.ndim == 5:
-                images, points = images.flatten(0, 1), sum(points, [])
+                images, points = images.flatten(0, 1), [view for own in points for view in own]
             assert {own.dtype for own in points} == {torch.float32}
             images, points = images.movedim(1, -1).cpu(), [own.cpu() for own in points]
         else:
@@ -140,7 +140,7 @@ def test_functions_get_the_points_and_may_drop_some():
     store = drawn()
     for adapter in ADAPTERS:
         check_spots(samples_of(adapter(store, 2, each=first_only, transform=unchanged, views="d4")))
-        with pytest.raises(UsageError, match="there are key points, .* leave the points"):
+        with pytest.raises(UsageError, match=r"there are key points, .* leave the points"):
             adapter(store, 2, transform=lambda images: images)
 
 

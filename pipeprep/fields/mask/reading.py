@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from pipeprep.fields.mask.looks import SAMPLE_SIZE, Look, black_and_white, look_of, looks_in
 from pipeprep.fields.reading import FieldReading
-from pipeprep.imaging.codecs import decode_mask_into
+from pipeprep.imaging.codecs import decode_unfiltered_into
 from pipeprep.imaging.nearest import restored
 from pipeprep.imaging.pixels import as_image
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, StoreError, UsageError
 from pipeprep.model.geometry import Geometry
-from pipeprep.model.mask_looks import SAMPLE_SIZE, Look, black_and_white, look_of, looks_in
 from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed
 from pipeprep.store.formats.contract import Stored
-from pipeprep.store.payloads import read_masks
+from pipeprep.store.payloads import read_values
 
 
 class MaskReading(FieldReading):
@@ -27,7 +27,7 @@ class MaskReading(FieldReading):
 
     @classmethod
     def decode_payload(cls, field: Field, out: Array, payload: bytes) -> None:
-        decode_mask_into(out, payload, field.encoding)
+        decode_unfiltered_into(out, payload, field.encoding)
 
     @classmethod
     def loss_dtype(cls, field: Field, whole: str) -> str:
@@ -110,7 +110,7 @@ def _looks(stored: Stored) -> Array:
     unknown = np.flatnonzero(looks == Look.UNKNOWN)
     chosen = unknown[np.unique(entries["checksum"][unknown], return_index=True)[1][:SAMPLE_SIZE]]
     with suppress(StoreError):  # A store that was loaded into memory needs no file.
-        for place, values in read_masks(stored.parts.__getitem__, field, entries[chosen]):
+        for place, values in read_values(stored.parts.__getitem__, field, entries[chosen]):
             looks[chosen[place]] = look_of(_without_padding(values, rules.mask_pad))
     return looks
 

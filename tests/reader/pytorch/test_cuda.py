@@ -198,4 +198,4 @@ def test_what_is_sent_keeps_its_shapes(options):
     view = store_of([smooth(48, 48)]).subset([0] * 32 * 40)
     sampler = Loader(view, 32, seed=0, device="meta", **options).sampler
     sent = sampler.begin().stream(sampler.batches.fetch)
-    assert len({tuple((name, t.shape) for name, t in one.items()) for one, _ in sent}) <= 2
+    assert len({tuple((name, t.shape) for name, t in one.items()) for one, *_ in sent}) <= 2

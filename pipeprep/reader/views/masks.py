@@ -1,1 +1,0 @@
-from pipeprep.fields.mask.view import Masks as Masks  # TO MOVE
