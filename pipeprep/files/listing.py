@@ -7,7 +7,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from pipeprep.imaging.registry import (
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault
+from pipeprep.model.recipe import Steps
 from pipeprep.model.wording import byte_size, counted, printable
 
 MISSING = -1  # in place of an index into a listing
@@ -47,11 +48,35 @@ class Listing:
 
     def only(self, is_kept: Callable[[str], bool]) -> "Listing":
         """The files whose names pass this test."""
-        kept = Listing(self.tree, resized=self.resized, any_kind=self.any_kind)
-        for index, name in enumerate(self.names):
-            if is_kept(name):
-                kept.add(File(name, self.sizes[index], self.places[index]), self.tokens[index])
-        return kept
+        return self.take([index for index, name in enumerate(self.names) if is_kept(name)])
+
+    def take(self, indices: list[int]) -> "Listing":
+        return replace(
+            self,
+            names=[self.names[index] for index in indices],
+            sizes=array("q", np.asarray(self.sizes)[indices].tobytes()),
+            tokens=array("Q", np.asarray(self.tokens)[indices].tobytes()),
+            places=[self.places[index] for index in indices],
+        )
+
+    def excerpt(self, indices: list[int]) -> "Listing":
+        """For a cluster's worker, which needs no record of the other files."""
+        part = self.take(indices)
+        if record := self.resized:
+            own = {name: record.files[name] for name in part.names if name in record.files}
+            part.resized = replace(record, files=own, skipped=[], left_out=[])
+        return part
+
+    @property
+    def steps_done(self) -> Steps:
+        """What `pipeprep resize` has done to these files, if anything."""
+        return self.resized.steps if self.resized else ()
+
+    def has_moved_files(self) -> bool:
+        """Whether any is not where `pipeprep resize` wrote it."""
+        return self.resized is not None and not all(
+            map(self.resized.files.__contains__, self.names)
+        )
 
     def add(self, file: File, token: int) -> None:
         self.names.append(file.name)

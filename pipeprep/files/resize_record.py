@@ -109,12 +109,12 @@ def read_records(
     `files` are the records and unfinished marks found in the tree and above it.
     """
     merged, passed_over = None, []
-    sources = _Sources(tree, images)
+    sources = _ImagesAround(tree, images)
     for file in files:
         folder, _, name = file.name.rpartition("/")
         record = ResizeRecord.parse(tree.read(file), printable(tree.path_of(file.name)))
         depth = folder.split("/").count("..")
-        if folder and not depth and record.inside_source and sources.lie_around(folder, record):
+        if folder and not depth and record.inside_source and sources.are_sources_of(folder, record):
             passed_over.append(folder + "/")
             continue
         if name == UNFINISHED_NAME:
@@ -135,14 +135,14 @@ def read_records(
     return merged, tuple(passed_over)
 
 
-class _Sources:
+class _ImagesAround:
     """Looks among a tree's images for those that a resized folder in it was made from."""
 
     def __init__(self, tree: Tree, images: Iterable[File]) -> None:
         self._tree, self._unsorted = tree, images
         self._hashes: dict[str, int | None] = {}
 
-    def lie_around(self, folder: str, record: ResizeRecord) -> bool:
+    def are_sources_of(self, folder: str, record: ResizeRecord) -> bool:
         """Whether a folder that was written inside its source still has that source around it.
 
         Then it only holds copies, and is passed over. If it has been moved since, it is data like

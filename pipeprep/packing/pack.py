@@ -61,4 +61,4 @@ def _pack_one(settings: PackSettings) -> BuildReport:
         settings = settings.changed(labels=(source, *settings.labels), id=id_option)
     opened = open_origin(source, settings.id, settings.text_encoding)
     job = make_job(settings, settings, opened.tree, settings.store, store_format, settings.shards)
-    return run(opened.fitted(job), opened)
+    return run(opened.adjusted(job), opened)

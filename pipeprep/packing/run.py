@@ -23,8 +23,8 @@ from pipeprep.packing.summary import BuildReport, announce, summarize
 from pipeprep.system import disk, workspace
 
 
-class Overtaken(Exception):
-    """Another writer was at work between the plan and the lock, so the plan is out of date."""
+class PlanOutOfDate(Exception):
+    """Another writer was at work between the plan and the lock."""
 
 
 class Locks:
@@ -50,7 +50,7 @@ class Locks:
             self._stack.enter_context(taking.pop_all())
         self.held = True
         if any(old.has_changed() or Draft.all_in(old.output.workspace) for old in planned_on):
-            raise Overtaken
+            raise PlanOutOfDate
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -73,7 +73,7 @@ def run(job: Job, source: Source) -> BuildReport:
         sources = source.scan(job)
         try:
             return _steps(job, source, sources, locks, started)
-        except Overtaken:  # The locks are ours now, so it cannot happen twice.
+        except PlanOutOfDate:  # The locks are ours now, so it cannot happen twice.
             return _steps(job, source, sources, locks, started)
 
 

@@ -17,7 +17,7 @@ from pipeprep.imaging.libraries import versions_for
 from pipeprep.imaging.registry import image_kind, optional_decoders
 from pipeprep.model import conversions
 from pipeprep.model.errors import BadImage, DataError, Fault, UsageError, require
-from pipeprep.packing.cluster.watch import holdup, watched
+from pipeprep.packing.cluster.watch import reason_for_waiting, watched
 from pipeprep.packing.inputs.sources import read_sample, source_hash
 from pipeprep.system.executor import map_in_order
 from pipeprep.system.progress import Advance
@@ -122,7 +122,9 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 def _threads_once_ready(client: Any, label: str) -> int:
     with _plain_errors(label):
         try:
-            client.run_on_scheduler(holdup)  # It must import pipeprep to pass on a task.
+            client.run_on_scheduler(
+                reason_for_waiting
+            )  # It must import pipeprep to pass on a task.
             client.wait_for_workers(1, timeout=_FIRST_WORKER_S)
         except ImportError as error:
             raise UsageError(
@@ -138,7 +140,7 @@ def _threads_once_ready(client: Any, label: str) -> int:
 
 
 @dataclass
-class Tally:
+class TaskProgress:
     """Lets a long task on a worker tell the coordinator how far it has come."""
 
     run: str
@@ -184,19 +186,21 @@ class Cluster:
             executor = self.client.get_executor(pure=False)
             yield from map_in_order(task, items, executor, 2 * self.threads + 2)
 
-    def tally(self, advance: Advance) -> Tally:
+    def task_progress(self, advance: Advance) -> TaskProgress:
         """Its reports reach `advance` on another thread. A task that is run again counts once."""
-        tally = Tally(secrets.token_hex(8), max(0.5, self.threads / _REPORTS_A_SECOND))
+        task_progress = TaskProgress(
+            secrets.token_hex(8), max(0.5, self.threads / _REPORTS_A_SECOND)
+        )
         counted: dict[int, int] = {}
 
         def receive(event: tuple[float, tuple[str, int, int]]) -> None:
             _, (run, task, done) = event
-            if run == tally.run and done > counted.get(task, 0):
+            if run == task_progress.run and done > counted.get(task, 0):
                 advance(done - counted.get(task, 0))
                 counted[task] = done
 
         self.client.subscribe_topic(_PROGRESS_TOPIC, receive)
-        return tally
+        return task_progress
 
 
 @contextmanager

@@ -16,8 +16,8 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.wording import printable
-from pipeprep.packing.cluster.connection import Cluster, Tally
-from pipeprep.packing.cluster.pieces import cause_of, inbox_of, obstacle, piece_writer
+from pipeprep.packing.cluster.connection import Cluster, TaskProgress
+from pipeprep.packing.cluster.pieces import cause_of, inbox_of, piece_writer, why_unwritable
 from pipeprep.packing.cluster.sent_work import SentWork
 from pipeprep.packing.inputs.sources import Sources
 from pipeprep.packing.output.draft import Draft
@@ -48,7 +48,7 @@ class _Assignment:
     row_bytes: int
     inboxes: list[Path]  # one for each output
     layouts: list[Layout]
-    tally: Tally
+    task_progress: TaskProgress
 
 
 class _Piece(NamedTuple):
@@ -67,13 +67,13 @@ def write_on_workers(plan: Plan) -> Written:
     written = Written.nothing(plan)
     needs = written.needs()
     work = work_for(plan, needs)
-    if reason := _source_obstacle(plan):
+    if reason := _why_source_stays_here(plan):
         _say_why_not(plan, reason)
         return written
     with plan.dispatcher.cluster(work) as cluster, ExitStack() as stack:
         drafts = [output.begin_draft(output.layout) for output in plan.outputs]
         inboxes = [stack.enter_context(inbox_of(draft)) for draft in drafts]
-        if reason := obstacle(cluster, inboxes):
+        if reason := why_unwritable(cluster, inboxes):
             _say_why_not(plan, reason)
             return written
         delivered = list(_deliveries(plan, cluster, work, needs, inboxes))
@@ -88,11 +88,11 @@ def write_on_workers(plan: Plan) -> Written:
     return Written(hashes, outputs)
 
 
-def _source_obstacle(plan: Plan) -> str | None:
+def _why_source_stays_here(plan: Plan) -> str | None:
     listing = plan.sources.images.listing
     if listing.tree.sequential:
         return "a compressed tar can only be read from its start"
-    if listing.resized and not all(map(listing.resized.files.__contains__, listing.names)):
+    if listing.has_moved_files():
         return "some files are not where `pipeprep resize` wrote them"
     return None
 
@@ -110,7 +110,7 @@ def _deliveries(
     runs = list(_runs(plan, np.flatnonzero(needs.any(axis=1)), cluster.threads))
     sent, failure = SentWork.of(work), None
     with plan.job.progress.bar("resizing", sum(map(len, runs))) as advance:
-        tally = cluster.tally(advance)
+        task_progress = cluster.task_progress(advance)
         assignments = (
             _Assignment(
                 sent,
@@ -119,11 +119,11 @@ def _deliveries(
                 plan.row_bytes,
                 inboxes,
                 [output.layout.excerpt(rows) for output in plan.outputs],
-                tally.for_task(number),
+                task_progress.for_task(number),
             )
             for number, rows in enumerate(runs)
         )
-        with closing(cluster.map(_carry_out, assignments)) as results:
+        with closing(cluster.map(_try_to_write, assignments)) as results:
             for rows, result in zip(runs, results, strict=True):
                 if isinstance(result, OSError):
                     failure = f"a worker cannot write there ({cause_of(result)})"
@@ -152,7 +152,7 @@ def _runs(plan: Plan, rows: Array, threads: int) -> Iterator[Array]:
             yield run
 
 
-def _carry_out(assignment: _Assignment) -> _Delivery | OSError:
+def _try_to_write(assignment: _Assignment) -> _Delivery | OSError:
     """Run on a worker. A disk's error is returned, to tell it from a failure of Dask's own."""
     try:
         return _write_pieces(assignment)
@@ -184,7 +184,7 @@ def _write_pieces(assignment: _Assignment) -> _Delivery:
                     signatures = signature_journal(writer.draft.folder)
                     append_made(writer, signatures, sources, schema, made)
                     piece.rows.extend(made.rows.tolist())
-            assignment.tally.report(int(batch.rows[-1]) + 1, len(rows))
+            assignment.task_progress.report(int(batch.rows[-1]) + 1, len(rows))
     return _Delivery(hashes, pieces)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
 from pipeprep.model.wording import byte_size, counted, printable
-from pipeprep.packing.cluster.pieces import inbox_of, obstacle, piece_writer, raise_if_full
+from pipeprep.packing.cluster.pieces import inbox_of, piece_writer, raise_if_full, why_unwritable
 from pipeprep.packing.output.draft import DamagedDonor, Draft, PartPaths, copy_rows
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.settle.settling import Settled
@@ -110,7 +110,7 @@ def _copy_on_workers(
         return
     notice, label = plan.job.progress.notice, settled.plan.output.label
     with plan.dispatcher.cluster(plan.dispatcher.plain_work) as cluster:
-        if reason := obstacle(cluster, [inbox]):
+        if reason := why_unwritable(cluster, [inbox]):
             notice(printable(f"This process joins the shards of {label} itself, as {reason}."))
             return
         size = int(entries["index"]["length"].sum())

@@ -35,7 +35,7 @@ def inbox_of(draft: Draft) -> Iterator[Path]:
             draft.remove()
 
 
-def obstacle(cluster: Cluster, inboxes: Sequence[Path]) -> str | None:
+def why_unwritable(cluster: Cluster, inboxes: Sequence[Path]) -> str | None:
     """Why not every worker can write to these inboxes, found by having each try."""
     for inbox in inboxes:
         for worker, answer in cluster.ask_each(partial(_begin_piece, inbox)).items():

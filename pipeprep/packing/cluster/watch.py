@@ -21,7 +21,7 @@ def watched(client: Any, notice: Callable[[str], None]) -> Iterator[None]:
         told = None
         with suppress(Exception):  # The run itself reports a scheduler that has gone.
             while not ended.wait(_LOOK_EVERY_S):
-                message = client.run_on_scheduler(holdup, _SILENT_S)
+                message = client.run_on_scheduler(reason_for_waiting, _SILENT_S)
                 if message and message != told:
                     notice(message)
                 told = message
@@ -33,7 +33,7 @@ def watched(client: Any, notice: Callable[[str], None]) -> Iterator[None]:
         ended.set()
 
 
-def holdup(silent_s: float = _SILENT_S, dask_scheduler: Any = None) -> str | None:
+def reason_for_waiting(silent_s: float = _SILENT_S, dask_scheduler: Any = None) -> str | None:
     """Run on the scheduler, which passes itself by that name."""
     from distributed.metrics import time
 

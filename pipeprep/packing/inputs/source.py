@@ -41,7 +41,7 @@ class Source:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
 
-    def fitted(self, job: Job) -> Job:
+    def adjusted(self, job: Job) -> Job:
         """The job as it applies to this source. Raises UsageError if it cannot."""
         return job
 
@@ -61,7 +61,7 @@ class Source:
         hashes = np.zeros(sources.tokens.shape, np.uint64)
         if not job.settings.overwrite:  # That is the way out where file times have misled us.
             for old in existing:
-                hashes = sources.recalled(hashes, old.cache.tokens, old.cache.hashes)
+                hashes = sources.with_noted_hashes(hashes, old.cache.tokens, old.cache.hashes)
         return hashes
 
     def common_size(self, probe: Probe, steps: Steps) -> tuple[int, int]:
@@ -81,7 +81,9 @@ class Source:
         for donor in donors:
             offered |= locate(sources.ids, donor.ids) >= 0
             if donor.entries is not None and not job.settings.overwrite:
-                hashes = sources.recalled(hashes, donor.entries["tokens"], donor.index["source"])
+                hashes = sources.with_noted_hashes(
+                    hashes, donor.entries["tokens"], donor.index["source"]
+                )
         return dispatcher.hashed(hashes, offered)
 
     def reusable(self, job: Job, sources: Sources, hashes: Array, outline: Outline) -> RowPlaces:

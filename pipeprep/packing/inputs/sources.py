@@ -5,7 +5,6 @@ its path, inode, size and times, which takes none. A hash noted beside a token h
 the token does. In both, 0 means not known.
 """
 
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,7 +79,7 @@ class Sources:
         entries["tokens"] = self.tokens[rows][:, self.columns_for(schema)]
         return entries
 
-    def recalled(self, hashes: Array, noted_tokens: Array, noted_hashes: Array) -> Array:
+    def with_noted_hashes(self, hashes: Array, noted_tokens: Array, noted_hashes: Array) -> Array:
         """`hashes`, with the unknown ones filled in from those noted beside tokens."""
         found = locate(self.tokens, noted_tokens.ravel())
         known = (found >= 0) & (self.tokens != 0) & (hashes == 0)
@@ -90,21 +89,10 @@ class Sources:
 
 
 def _excerpt(catalog: Catalog, rows: Array) -> Catalog:
-    whole, files = catalog.listing, catalog.files[rows]
+    files = catalog.files[rows]
     present = files != MISSING
-    chosen = files[present]
-    indices = chosen.tolist()
-    listing = replace(
-        whole,
-        names=[whole.names[index] for index in indices],
-        sizes=array("q", np.asarray(whole.sizes)[chosen].tobytes()),
-        tokens=array("Q", np.asarray(whole.tokens)[chosen].tobytes()),
-        places=[whole.places[index] for index in indices],
-    )
-    if record := whole.resized:
-        own = {name: record.files[name] for name in listing.names if name in record.files}
-        listing.resized = replace(record, files=own, skipped=[], left_out=[])
-    files[present] = np.arange(len(chosen))
+    listing = catalog.listing.excerpt(files[present].tolist())
+    files[present] = np.arange(len(listing.names))
     return Catalog(listing, files, Labels(catalog.labels.ids[rows]))
 
 
@@ -142,7 +130,7 @@ def in_order(job: Job, images: Catalog) -> Catalog:
 
 def _channels(job: Job, listing: Listing) -> tuple[str, ...]:
     """As given, or else as in the --like store or the resized folder."""
-    inherited = job.like_steps or (listing.resized.steps if listing.resized else (Recipe(),))
+    inherited = job.like_steps or listing.steps_done or (Recipe(),)
     channels = job.settings.channels or inherited[-1].channels
     if job.like and channels != inherited[-1].channels:
         raise UsageError("--channels differs from the --like store's")

@@ -44,14 +44,14 @@ def commit(plan: Plan, settled: Settled, hashes: Array, locked: bool) -> Outcome
 def _final_draft(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
     output = settled.plan.output
     if output.format.in_place:
-        return staged_changes(settled)
+        return _draft_of_changes(settled)
     has_pieces = any(donor.in_pieces for donor in settled.supply.donors)
     try:
         if plan.job.can_delegate or has_pieces:
             from pipeprep.packing.cluster.join_shards import joined_shards
 
             return joined_shards(plan, settled)
-        return arranged(plan.sources, settled)
+        return _draft_in_order(plan.sources, settled)
     except DamagedDonor:  # A failing disk can change bytes and leave the file's times.
         settled.plan.existing.cache.distrust_output()
         advice = "Run this again to repair it."
@@ -83,7 +83,7 @@ def _clear_workspace(plan: Plan, settled: Settled) -> bool:
     return True
 
 
-def arranged(sources: Sources, settled: Settled) -> tuple[Draft, Array]:
+def _draft_in_order(sources: Sources, settled: Settled) -> tuple[Draft, Array]:
     """The synced draft, and the rows' index in it. Rows that are not in position are copied."""
     rows, index, supply = settled.rows, settled.contents.index, settled.supply
     if ready := _rows_in_position(settled):
@@ -100,7 +100,7 @@ def arranged(sources: Sources, settled: Settled) -> tuple[Draft, Array]:
     return writer.draft, writer.entries()["index"] if len(rest) else index
 
 
-def staged_changes(settled: Settled) -> tuple[Draft, Array]:
+def _draft_of_changes(settled: Settled) -> tuple[Draft, Array]:
     """The same for an output that is updated in place. Its one draft holds only what changes."""
     donors, index = settled.supply.donors, settled.contents.index.copy()
     for number, donor in enumerate(donors):

@@ -3,9 +3,10 @@
 A source that an existing output was made from, and that has not changed, is not read for that.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.packing.inputs.sources import read_sample
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -57,39 +60,33 @@ class Probe:
         for old in self.existing:
             if old.recipe.decode_hash == recipe.decode_hash and len(self._known_to(old)[0]):
                 return old.recipe.dtype == "uint16"
-        for files in self._readable():
-            with suppress(BadImage):
-                return Sample(files, recipe, decoder=self.decoder).is_deep()
-        return False
+        return self._of_first(recipe, Sample.is_deep, False)
 
     def band_count(self, recipe: Recipe) -> int:
         """What --bands all stands for: as many as in the output, or else in the first image."""
         for old in self.existing:
             if old.recipe.all_bands and len(self._known_to(old)[0]):
                 return len(old.recipe.bands)
-        for files in self._readable():
-            with suppress(BadImage):
-                return Sample(files, recipe, decoder=self.decoder).band_count()
-        return 0  # No image can be read, and the run will say why.
+        return self._of_first(recipe, Sample.band_count, 0)
 
     def common_size(self, steps: Steps) -> tuple[int, int]:
         """Without --size, every image must have the size of the first."""
         for old in self.existing:
             if old.steps == steps and old.schema[0].size and len(self._known_to(old)[0]):
                 return old.schema[0].size
+        shape = self._of_first(steps[-1], lambda sample: sample.shape(steps[-1]), (1, 1, 1))
+        try:
+            steps[-1].check_shape(shape)
+        except UsageError:
+            raise DataError("the images are too large to store as they are; give --size") from None
+        return shape[:2]
+
+    def _of_first(self, recipe: Recipe, ask: Callable[[Sample], T], default: T) -> T:
+        """The first readable image's answer. If there is none, the run will say why."""
         for files in self._readable():
-            try:
-                shape = Sample(files, steps[-1], decoder=self.decoder).shape(steps[-1])
-            except BadImage:
-                continue
-            try:
-                steps[-1].check_shape(shape)
-            except UsageError:
-                raise DataError(
-                    "the images are too large to store as they are; give --size"
-                ) from None
-            return shape[:2]
-        return 1, 1  # No image can be read, and the run will say why.
+            with suppress(BadImage):
+                return ask(Sample(files, recipe, decoder=self.decoder))
+        return default
 
     def _known_to(self, old: Contents) -> tuple[Array, Array]:
         """The rows whose sources `old` was made from, and the conversions that they needed."""

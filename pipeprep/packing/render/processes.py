@@ -18,7 +18,7 @@ from pipeprep.system.streams import forgiving_streams
 def processes(count: int) -> Iterator[Executor]:
     from joblib.externals.loky import ProcessPoolExecutor
 
-    executor = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),))
+    executor = ProcessPoolExecutor(count, initializer=_exit_with, initargs=(os.getpid(),))
     in_main = threading.current_thread() is threading.main_thread()
     # The children inherit this as they start, and so leave Ctrl-C to us from their first moment.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN) if in_main else None
@@ -37,7 +37,7 @@ def processes(count: int) -> Iterator[Executor]:
         ) from None
 
 
-def _follow(parent: int) -> None:
+def _exit_with(parent: int) -> None:
     """Do not outlive a parent that is killed."""
 
     def watch() -> None:

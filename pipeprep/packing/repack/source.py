@@ -38,7 +38,7 @@ class StoreSource(Source):
     tree: StoreRows
     holds_originals = False
 
-    def fitted(self, job: Job) -> Job:
+    def adjusted(self, job: Job) -> Job:
         path = Path(os.path.realpath(self.tree.stored.path))
         for output in job.outputs:
             is_same = output.path.exists() and output.path.samefile(path)
