@@ -110,8 +110,8 @@ def _bench_store(store: Store, label: str, threads: int, batch_size: int) -> Ben
         raw_rate = _from_memory(sample.load(), batch_size, threads)
         change = 'Give the reader cache="ram"'
         if not fits_in_memory(raw_size):
-            # The masks of a TFRecord store are always compressed.
-            change = f"Pack it {'as .h5 ' if store.masks else ''}with --encoding raw"
+            # The other fields of a TFRecord store are always compressed.
+            change = f"Pack it {'as .h5 ' if len(fields) > 1 else ''}with --encoding raw"
             raw_rate = min(raw_rate, in_order * size / raw_size)
         advice = f"{change} ({byte_size(raw_size)}): about {raw_rate:,.0f} images/s."
         if raw_rate < 1.2 * cached:
@@ -134,7 +134,7 @@ def _from_disk(store: Store, order: Array) -> float:
 
 
 def _from_memory(view: Store, batch_size: int, threads: int) -> float:
-    """Rows a second as shuffled batches, masks included, from the page cache."""
+    """Rows a second as shuffled batches, every field included, from the page cache."""
     # Rows of their own shapes cannot be stacked, so they are timed as `store[rows]` gives them.
     if view.pixels.field.size is None:
         order = np.random.default_rng(0).permutation(len(view))
@@ -148,7 +148,7 @@ def _from_memory(view: Store, batch_size: int, threads: int) -> float:
     feed = Feed(view, batch_size, True, 0, False, None, threads=threads)
 
     def read_batch(batch: Batch) -> int:
-        return len(feed.images(batch, feed.masks(batch)))
+        return len(feed.images(batch, feed.other_fields(batch)))
 
     return repeated_rate(lambda: sum(Pass.of_epoch(feed, 0).stream(read_batch)))
 

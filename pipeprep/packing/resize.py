@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from pipeprep.config.settings import ResizeSettings
+from pipeprep.files.listing import Listing
 from pipeprep.files.locations import open_tree
 from pipeprep.model.errors import UsageError
 from pipeprep.packing.inputs.source import Source
-from pipeprep.packing.job import make_job
+from pipeprep.packing.job import Job, make_job
 from pipeprep.packing.run import run
 from pipeprep.packing.summary import BuildReport
 from pipeprep.store.as_source import names_store
@@ -29,4 +30,15 @@ def resize(settings: ResizeSettings) -> BuildReport:
         raise UsageError("resize needs --size")
     if any(tree.lies_in(output.path) for output in job.outputs):
         raise UsageError(f"the output would hold the source, {tree.label}; choose another folder")
-    return run(job, Source(tree))
+    return run(job, _UntouchedSource(tree))
+
+
+class _UntouchedSource(Source):
+    """The output is written file by file, so a link into it would change the source."""
+
+    def listing_for(self, job: Job) -> Listing:
+        listing, label = super().listing_for(job), self.tree.label
+        for output in job.outputs:
+            if self.tree.links_into(output.path):
+                raise UsageError(f"{label} has links into {output.label}; choose another output")
+        return listing

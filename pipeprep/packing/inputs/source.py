@@ -46,11 +46,11 @@ class Source:
         return job
 
     def scan(self, job: Job) -> Sources:
+        return scan(job, self.listing_for(job))
+
+    def listing_for(self, job: Job) -> Listing:
         any_kind = bool(job.decoder) or any(step.decode for step in job.like_steps)
-        listing = self.listing(job.progress, any_kind, job.outputs_within(self.tree))
-        for output in job.outputs:
-            output.format.check_source(output.path, output.label, self.tree)
-        return scan(job, listing)
+        return self.listing(job.progress, any_kind, job.outputs_within(self.tree))
 
     def listing(self, progress: Progress, any_kind: bool, exclude: tuple[str, ...] = ()) -> Listing:
         with progress.bar("scanning") as advance:

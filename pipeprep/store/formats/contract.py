@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pipeprep.files.tree import Tree
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault
 from pipeprep.model.recipe import Recipe
@@ -102,9 +101,6 @@ class Format(ABC):
 
         Raises StoreError if something else is here, which must not be replaced.
         """
-
-    def check_source(self, path: Path, label: str, tree: Tree) -> None:  # noqa: B027
-        """Raise UsageError if writing here would change that source, which has been walked."""
 
     def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
         """Raise StoreError if committing `new` would replace a file of the user's."""

@@ -19,12 +19,11 @@ from pipeprep.files.folder import Folder
 from pipeprep.files.names import from_system, to_system
 from pipeprep.files.resize_record import RECORD_NAME, UNFINISHED_NAME, ResizedFile, ResizeRecord
 from pipeprep.files.scan import list_images
-from pipeprep.files.tree import Tree
 from pipeprep.imaging.codecs import SUFFIXES
 from pipeprep.imaging.registry import open_picture
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, text_array, texts
-from pipeprep.model.errors import BadImage, Fault, StoreError, UsageError
+from pipeprep.model.errors import BadImage, Fault, StoreError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
@@ -75,10 +74,6 @@ class ResizedFolder(Format):
         if path.exists() and not path.is_dir():
             raise StoreError(f"{label} exists, and is not a folder")
         return (path / RECORD_NAME).exists()
-
-    def check_source(self, path: Path, label: str, tree: Tree) -> None:
-        if tree.links_into(path):
-            raise UsageError(f"{tree.label} has links into {label}; choose another output")
 
     def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
         if len(new.schema) > 1:  # The field x of a.png would take the name of the image a_x.png.
