@@ -7,14 +7,16 @@ from functools import partial
 import numpy as np
 
 from pipeprep.fields.source import UNNAMED, MadeRows
+from pipeprep.imaging.values import MISSED_VALUES
+from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels
 from pipeprep.model.wording import counted, listed
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.reuse import Supply
-from pipeprep.packing.settle.blank_series import refuse_blank_series
 from pipeprep.store.contents import Contents
+from pipeprep.tables.catalog import Catalog
 
 ClassesOfRow = Callable[[int], set[str]]
 
@@ -86,4 +88,18 @@ def _refuse_lost_classes(
             f"of the {noun}: {listed(sorted(gone))}",
             [fault for row, fault in skipped.items() if of_skipped[row] & gone],
             "Correct these. To do without the class, take its images out of the source or table.",
+        )
+
+
+def refuse_blank_series(images: Catalog, rows: Array, bits: Array, is_new: Array) -> None:
+    """`bits` are the conversions of these rows. --skip-bad does not apply: they may be sound."""
+    is_blank, series = bits & conversions.NEARLY_BLANK != 0, bits >> conversions.SERIES_SHIFT
+    shown = series[~is_blank & (series != 0)]
+    if len(missed := rows[is_new & is_blank & ~np.isin(series, shown)]):
+        raise DataError(
+            f"{counted(len(missed), 'DICOM image')} would be nearly blank, with no other slice "
+            "to show that the window is right",
+            [Fault(images.name_of(row), MISSED_VALUES) for row in missed],
+            "If they are not wanted, take them out of the source or the table.",
+            shown=10,
         )
