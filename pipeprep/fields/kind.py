@@ -44,7 +44,10 @@ class FieldKind(FieldReading):
 
     @classmethod
     def source_for(cls, given: "Inputs") -> "FieldSource | None":
-        """Where a job's values come from; None if it does not ask for this field."""
+        """Where a job's values come from; None if it does not ask for this field.
+
+        The images may be a resized folder's, on which the originals' coordinates do not lie.
+        """
         raise NotImplementedError
 
     @classmethod

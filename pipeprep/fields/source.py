@@ -45,12 +45,12 @@ class Paired(NamedTuple):
     spare: list[str]  # the files that belong to no image
 
 
-class Decoded(NamedTuple):
+class FieldValues(NamedTuple):
     values: Array  # (H, W, C)
     conversions: int = 0  # bits of the kind's own choosing, kept in the row's index entry
 
 
-class MadeRows(NamedTuple):
+class TriedRows(NamedTuple):
     """One field of an output whose rows have all been tried."""
 
     files: Catalog  # the field's own, for every planned row
@@ -108,14 +108,14 @@ class FieldSource(ABC):
         """Raise BadImage if the values would not lie on what --decode made of an image's file."""
 
     @abstractmethod
-    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
+    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         """One row's values on its upright image, once for all sizes. Raises BadImage."""
 
     def for_output(self, field: Field, values: Array) -> Array:
         """Those values as one output holds them, before they follow the image's geometry."""
         return values
 
-    def check(self, rows: MadeRows) -> None:  # noqa: B027
+    def check(self, rows: TriedRows) -> None:  # noqa: B027
         """Raise DataError for a fault that only all the rows together can show."""
 
     def classes_of(self, own: Catalog, row: int) -> set[str]:

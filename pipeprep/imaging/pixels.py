@@ -73,7 +73,7 @@ def on_white(pixels: Pixels) -> Pixels:
         return ~((shade + 32767) // 65535).astype(np.uint16)
     image = as_image(pixels)
     white = Image.new(image.mode[:-1], image.size, "white")
-    white.paste(image.convert(white.mode), mask=image.getchannel("A"))
+    white.paste(image.convert(white.mode), None, image.getchannel("A"))
     return white
 
 

@@ -33,7 +33,7 @@ def window_ramp(center: float, width: float, whole_steps: bool) -> Curve:
 
 
 @dataclass(frozen=True)
-class Values:
+class RawValues:
     numbers: Array  # (H, W, C), of any real type
     alpha: bool = False  # whether the last channel is transparency
     white: int | None = None  # where the file says that it is less than the type's greatest value
@@ -46,7 +46,7 @@ class Values:
     def depth(self) -> int:
         return int(self.numbers.shape[2])
 
-    def bands(self, chosen: tuple[int, ...]) -> "Values":
+    def bands(self, chosen: tuple[int, ...]) -> "RawValues":
         """These channels, counted from 1, as plain numbers."""
         if max(chosen) > self.depth:
             raise BadImage(f"it has {counted(self.depth, 'band')}, so no band {max(chosen)}")
@@ -61,7 +61,7 @@ class Values:
             shades = colors.shaded(colors.curve_of(windows[0]), dtype)
             if not self.alpha:
                 return shades
-            opacity = Values(self.numbers[..., -1:], white=self.white)
+            opacity = RawValues(self.numbers[..., -1:], white=self.white)
             return np.dstack([shades, opacity.shaded(ramp(0, opacity._white()), dtype)])
         if colors.depth not in (1, len(windows)):
             raise BadImage(

@@ -9,7 +9,7 @@ class Wanted(Enum):
     VIEW = auto()  # its pixels as a viewer shows them
     VALUES = auto()  # the numbers behind those, for a window
     BANDS = auto()  # the numbers of all its bands
-    CLASSES = auto()  # the numbers of a mask
+    CLASSES = auto()  # class numbers, or palette indices
 
 
 def wanted_by(recipe: Recipe) -> Wanted:

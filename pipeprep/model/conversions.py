@@ -45,9 +45,9 @@ _WORDS = {
 
 
 def acceptable(bits: Array, lenient: bool) -> Array:
-    """A mask of the rows that a run may reuse. Damaged sources are reused only with --lenient."""
-    mask: Array = (bits & DAMAGED == 0) | lenient
-    return mask
+    """Whether a run may reuse each row. Damaged sources are reused only with --lenient."""
+    is_fine: Array = (bits & DAMAGED == 0) | lenient
+    return is_fine
 
 
 def of_series(description: bytes) -> int:

@@ -24,7 +24,7 @@ def field_inputs(job: Job, listing: Listing) -> Inputs:
         like=job.like.schema if job.like else (),
         no_exif=job.settings.no_exif or any(step.no_exif for step in job.like_steps),
         subset=job.table.subset,
-        keeps_file_names=job.is_resize,
+        keeps_file_names=not job.format.holds_table,
     )
 
 

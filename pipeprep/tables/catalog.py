@@ -21,7 +21,6 @@ from pipeprep.files.listing import (
     natural_order,
     sample_tokens,
 )
-from pipeprep.files.paths import Paths
 from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array, digests, locate, text_array, texts, utf8
 from pipeprep.model.errors import DataError, UsageError
@@ -117,7 +116,7 @@ def read_catalog(
         raise UsageError("--group needs a table: add --labels FILE")
     if settings.target_type not in (None, "class"):
         raise UsageError(f"--target-type {settings.target_type} needs a table: add --labels FILE")
-    # With masks as the target, a single folder such as images/ is not a class.
+    # With a field as the target, a single folder such as images/ is not a class.
     if needs.give_target and len({name.partition("/")[0] for name in samples.names}) == 1:
         settings = settings.changed(no_target=True)
     return _from_folders(listing, samples, settings, like)
@@ -137,7 +136,7 @@ def read_sheets(settings: TableSettings) -> list[Sheet]:
 def _from_folders(
     listing: Listing, samples: Samples, settings: TableSettings, like: Labels | None
 ) -> Catalog:
-    if isinstance(listing.tree, Paths):  # Their order is the user's, and their folders say nothing.
+    if listing.tree.is_list:  # Their order is the user's, and their folders say nothing.
         if settings.target_type:
             raise UsageError("a list of paths has no classes; give a DataFrame with their labels")
         return Catalog(listing, samples.files, Labels(text_array(samples.names)))

@@ -13,7 +13,7 @@ from PIL import ImageDraw
 import pipeprep
 from pipeprep import fields
 from pipeprep.fields.kind import FieldKind
-from pipeprep.fields.source import Decoded, FieldFiles, Paired
+from pipeprep.fields.source import FieldFiles, FieldValues, Paired
 from pipeprep.files.folder import Folder
 from pipeprep.files.listing import MISSING, Listing
 from pipeprep.model.schema import Field
@@ -30,6 +30,8 @@ class KeyPoints(FieldKind, FieldFiles):
 
     @classmethod
     def source_for(cls, given):
+        if given.listing.resized:
+            raise pipeprep.UsageError("the points lie on the originals")
         return cls() if os.path.isdir(FOLDER) else None
 
     @classmethod
@@ -47,7 +49,7 @@ class KeyPoints(FieldKind, FieldFiles):
 
     def decode(self, field, files, geometry):
         try:
-            return Decoded(np.array(files[0].split(), np.float32).reshape(-1, 1, 3))
+            return FieldValues(np.array(files[0].split(), np.float32).reshape(-1, 1, 3))
         except ValueError:
             raise pipeprep.BadImage("each line needs three numbers") from None
 

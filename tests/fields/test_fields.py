@@ -13,7 +13,7 @@ from PIL import Image
 import pipeprep
 from pipeprep import fields
 from pipeprep.fields.kind import FieldKind
-from pipeprep.fields.source import Decoded, FieldSource
+from pipeprep.fields.source import FieldSource, FieldValues
 from pipeprep.files.folder import Folder
 from pipeprep.files.scan import list_images
 from pipeprep.model.arrays import texts
@@ -45,7 +45,7 @@ class Depth(FieldKind, FieldSource):
     def decode(self, field, files, geometry):
         if not files[0]:
             raise pipeprep.BadImage("its depth is empty")
-        return Decoded(np.array(Image.open(io.BytesIO(files[0])))[..., None])
+        return FieldValues(np.array(Image.open(io.BytesIO(files[0])))[..., None])
 
 
 def put_depth(number, level, size=(5, 3)):

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import numpy as np
 
 from pipeprep.fields.mask.looks import LOOK_SHIFT, WHITES, Look, black_and_white, on_slopes
-from pipeprep.fields.source import MadeRows
+from pipeprep.fields.source import TriedRows
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
 from pipeprep.model.wording import counted, listed
@@ -33,7 +33,7 @@ def of_threshold(values: Array, threshold: int) -> int:
     return peak << _PEAK_SHIFT | (_NOISE if peak and on_slopes(values, values > 0) else 0)
 
 
-def check_frames(rows: MadeRows) -> None:
+def check_frames(rows: TriedRows) -> None:
     """Masks whose sizes all show the stored pixels settle it for the others."""
     unclear, drawn_upright, drawn_as_stored = (
         rows.conversions & bit != 0 for bit in (FRAME_UNCLEAR, DRAWN_UPRIGHT, DRAWN_AS_STORED)
@@ -52,7 +52,7 @@ def check_frames(rows: MadeRows) -> None:
     )
 
 
-def check_threshold(rows: MadeRows, threshold: int, meant: Collection[int]) -> None:
+def check_threshold(rows: TriedRows, threshold: int, meant: Collection[int]) -> None:
     bits, peaks = rows.conversions, rows.conversions >> _PEAK_SHIFT
     emptied = (peaks > 0) & (peaks < threshold)
     if emptied.any() and not (bits & _REACHED).any():
@@ -75,7 +75,7 @@ def check_threshold(rows: MadeRows, threshold: int, meant: Collection[int]) -> N
         )
 
 
-def check_looks(rows: MadeRows, looks: Array) -> None:
+def check_looks(rows: TriedRows, looks: Array) -> None:
     """What the existing output already holds was agreed to once, and is not asked about again."""
     headline = _doubt(looks)
     if not headline or headline == _doubt(looks[~rows.is_new]):

@@ -27,12 +27,12 @@ from pipeprep.fields.mask.values import (
 )
 from pipeprep.fields.source import (
     UNNAMED,
-    Decoded,
     FieldFiles,
+    FieldValues,
     Inputs,
     ListFolder,
-    MadeRows,
     Paired,
+    TriedRows,
 )
 from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
@@ -110,7 +110,7 @@ class MaskFiles(MaskSource, FieldFiles):
     def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:
         return size[0] * size[1] * (working_bytes_per_pixel(files[0]) + 2 * field.pixel_bytes)
 
-    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
+    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         values, own_tag, found = self._read(files[0], geometry.source_size)
         orientation, frame = geometry.orientation, self.rules.mask_frame
         if own_tag != 1 and not self._no_exif:
@@ -125,7 +125,7 @@ class MaskFiles(MaskSource, FieldFiles):
                 found, orientation = found | findings.DRAWN_UPRIGHT, 1
             else:
                 found |= findings.DRAWN_AS_STORED
-        return Decoded(of_size(upright(values, orientation), geometry.source_size), found)
+        return FieldValues(of_size(upright(values, orientation), geometry.source_size), found)
 
     def _read(self, data: bytes, size: Size | None = None) -> tuple[Array, int, int]:
         """The values after the options, the file's own orientation, and its `findings`."""
@@ -145,7 +145,7 @@ class MaskFiles(MaskSource, FieldFiles):
             look = Look.SOFT if is_soft else look
         return values, own_tag, findings.of_values(values, look)
 
-    def check(self, rows: MadeRows) -> None:
+    def check(self, rows: TriedRows) -> None:
         if self.rules.mask_colors:
             _refuse_unlisted_class(rows, self.rules.mask_colors)
         elif self.rules.mask_threshold:
@@ -154,7 +154,7 @@ class MaskFiles(MaskSource, FieldFiles):
             findings.check_looks(rows, self._looks(rows))
         findings.check_frames(rows)
 
-    def _looks(self, rows: MadeRows) -> Array:
+    def _looks(self, rows: TriedRows) -> Array:
         """Where rows do not record theirs, the largest files stand for them, as least empty."""
         looks = looks_in(rows.conversions)
         unknown = np.flatnonzero(looks == Look.UNKNOWN)
@@ -200,7 +200,7 @@ def file_of(own: Catalog, row: int) -> bytes:
     return read_image(own.listing.tree, file)
 
 
-def _refuse_unlisted_class(rows: MadeRows, colors: list[list[int]]) -> None:
+def _refuse_unlisted_class(rows: TriedRows, colors: list[list[int]]) -> None:
     """A colour that covers a hundredth of several skipped masks is a class, and not a slip."""
     masks_with: Counter[int] = Counter()
     weights = np.array([1 << 16, 1 << 8, 1], np.uint32)

@@ -12,7 +12,7 @@ from pipeprep.fields.mask.looks import looks_in
 from pipeprep.fields.mask.pairing import MaskFolder
 from pipeprep.fields.mask.rules import MASK, MaskRules
 from pipeprep.fields.mask.values import read_mask, replaced
-from pipeprep.fields.source import Decoded, Inputs, MadeRows
+from pipeprep.fields.source import FieldValues, Inputs, TriedRows
 from pipeprep.files.listing import Samples
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.registry import open_picture
@@ -75,11 +75,11 @@ class ResizedMasks(MaskFiles):
         else:
             self.deep = self._made.dtype == "uint16"
 
-    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
+    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         values, _, found = self._read(files[0])
-        return Decoded(of_size(values, geometry.source_size), found)
+        return FieldValues(of_size(values, geometry.source_size), found)
 
-    def check(self, rows: MadeRows) -> None:
+    def check(self, rows: TriedRows) -> None:
         """What `resize` accepted is not asked about again, unless it is changed now."""
         is_changed = self.rules.mask_threshold or self.rules.mask_map
         if has_values_as_drawn(self._made) and (is_changed or not self._was_checked):

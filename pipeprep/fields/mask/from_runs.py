@@ -17,7 +17,7 @@ from pipeprep.fields.mask.findings import FRAME_UNCLEAR
 from pipeprep.fields.mask.rules import MASK, MaskRules, mask_field
 from pipeprep.fields.mask.run_lengths import from_rle, has_runs
 from pipeprep.fields.mask.source import MaskSource
-from pipeprep.fields.source import Decoded, Inputs, MadeRows, samples_of_rows, stored_hashes
+from pipeprep.fields.source import FieldValues, Inputs, TriedRows, samples_of_rows, stored_hashes
 from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import Listing, Samples, default_ids, natural_order
 from pipeprep.files.tree import File
@@ -82,7 +82,7 @@ class RunLengths(MaskSource):
                 f"{dimensions(size)}; keep the size there, and change the image in --transform"
             )
 
-    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> Decoded:
+    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         rules, cells = self.rules, dict(json.loads(files[0]))
         orientation = 1 if rules.mask_frame == "upright" else geometry.orientation
         height, width = geometry.source_size
@@ -93,9 +93,9 @@ class RunLengths(MaskSource):
         ]
         is_unclear = orientation != 1 and not rules.mask_frame and any(map(np.any, planes))
         values = upright(np.moveaxis(np.array(planes), 0, 2), orientation)
-        return Decoded(values, FRAME_UNCLEAR if is_unclear else 0)
+        return FieldValues(values, FRAME_UNCLEAR if is_unclear else 0)
 
-    def check(self, rows: MadeRows) -> None:
+    def check(self, rows: TriedRows) -> None:
         if (unclear := rows.conversions & FRAME_UNCLEAR != 0).any():
             raise DataError(
                 "run lengths cannot show whether they count an image's pixels as stored or upright",

@@ -24,7 +24,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, of_both_kinds
 from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.spelling import composed
-from pipeprep.tables.targets.folder_roles import names_images, names_masks, words_of
+from pipeprep.tables.targets.folder_roles import names_annotations, names_images, words_of
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class MaskFolder:
         """Every mask. `source` is the listing of the source, masks included."""
         if not self.is_source:
             listing = list_folder(self.location)
-        elif isinstance(source.tree, Paths):
+        elif source.tree.is_list:
             listing = self._beside(source.names)
         else:
             listing = source
@@ -122,7 +122,7 @@ class MaskFolder:
 
 def spare_masks(masks: Listing, paired: Array, source: Listing) -> list[str]:
     """The masks without an image. A list of paths may name only some images, so it has none."""
-    if isinstance(source.tree, Paths):
+    if source.tree.is_list:
         return []
     return sorted(masks.names[k] for k in np.setdiff1d(np.arange(len(masks.names)), paired))
 
@@ -158,7 +158,7 @@ def _ends_as(path: str, key: str) -> bool:
 @lru_cache(maxsize=4096)
 def _own_words(folder: str) -> tuple[str, ...]:
     words = re.split("[-_ ]", words_of(folder))
-    return tuple(word for word in words if not (names_images(word) or names_masks(word)))
+    return tuple(word for word in words if not (names_images(word) or names_annotations(word)))
 
 
 def _comparable(name: str) -> str:

@@ -11,7 +11,7 @@ from pipeprep.imaging.decoders import iso_boxes as boxes
 from pipeprep.imaging.decoders.nclx import adopt_nclx
 from pipeprep.imaging.decoders.picture import Picture
 from pipeprep.imaging.pixels import Pixels, as_array, unpremultiplied
-from pipeprep.imaging.values import Values
+from pipeprep.imaging.values import RawValues
 from pipeprep.model import conversions
 from pipeprep.model.errors import require
 
@@ -36,12 +36,12 @@ class Heic(Picture):
     def working_bytes(self, eighths: int) -> int:
         return 2 * super().working_bytes(eighths)
 
-    def load_values(self) -> Values:
+    def load_values(self) -> RawValues:
         numbers = as_array(np.asarray(self._image))
         if numbers.shape[:2] != (self.height, self.width):
             raise ValueError("its pixels are not of the size that its header gives")
         white = 2 ** self._image.info["bit_depth"] - 1 if numbers.itemsize > 1 else None
-        return Values(numbers, alpha=self._image.has_alpha, white=white)
+        return RawValues(numbers, alpha=self._image.has_alpha, white=white)
 
     def load(self, eighths: int, gray: bool) -> Pixels:
         pixels = self.load_values().unwindowed()

@@ -78,13 +78,13 @@ def _extents(parts: dict[bytes, memoryview]) -> Iterator[tuple[bytes, int, int]]
 def _associations(ipma: memoryview) -> dict[int, list[int]]:
     """For each item, the numbers of its properties, counted from 1."""
     item_format = ">IB" if ipma[0] else ">HB"
-    number_format, mask = ("H", 0x7FFF) if ipma[3] & 1 else ("B", 0x7F)
+    number_format, bits = ("H", 0x7FFF) if ipma[3] & 1 else ("B", 0x7F)
     found, position = {}, 8
     for _ in range(int.from_bytes(ipma[4:8])):
         item, count = struct.unpack_from(item_format, ipma, position)
         position += struct.calcsize(item_format)
         layout = f">{count}{number_format}"
-        found[item] = [number & mask for number in struct.unpack_from(layout, ipma, position)]
+        found[item] = [number & bits for number in struct.unpack_from(layout, ipma, position)]
         position += struct.calcsize(layout)
     return found
 

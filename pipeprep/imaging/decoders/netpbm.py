@@ -11,7 +11,7 @@ from PIL.PpmImagePlugin import PpmImageFile
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.imaging.decoders.raster import Raster
 from pipeprep.imaging.pixels import Pixels
-from pipeprep.imaging.values import Values
+from pipeprep.imaging.values import RawValues
 from pipeprep.model import conversions
 from pipeprep.model.errors import BadImage
 
@@ -46,7 +46,7 @@ class Netpbm(Raster):
             self.measure(pixels)
         return pixels
 
-    def load_values(self) -> Values:
+    def load_values(self) -> RawValues:
         if self._variant in (b"P1", b"P4"):
             return super().load_values()
         depth = 3 if self._variant in (b"P3", b"P6") else 1
@@ -66,4 +66,4 @@ class Netpbm(Raster):
         if numbers.min() < 0 or numbers.max() > self._white:
             raise ValueError("a value outside the range that the header gives")
         shaped = numbers.astype(f"u{value_bytes}").reshape(self.height, self.width, depth)
-        return Values(shaped, white=self._white)
+        return RawValues(shaped, white=self._white)

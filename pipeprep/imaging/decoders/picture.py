@@ -17,7 +17,7 @@ from PIL import Image
 
 from pipeprep.imaging import color
 from pipeprep.imaging.pixels import Pixels, as_array, has_alpha
-from pipeprep.imaging.values import Values
+from pipeprep.imaging.values import RawValues
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions, limits
 from pipeprep.model.arrays import Array
@@ -44,7 +44,7 @@ class Picture(ABC):
     deep = False  # more than 8 bits a value
     glimpse: Pixels | None = None  # what `prove_decodable` saw
     can_shrink = False  # whether `load` takes a scale other than FULL
-    has_own_numbers = False  # whether only `values` gives them unscaled, as a mask needs them
+    has_own_numbers = False  # whether only `values` gives them unscaled, as classes need them
     # These two are complete after `decode`.
     conversions = 0  # what the decoder itself had to do
     faint_peak = 0  # the greatest of 16-bit values that 8 bits would crush; otherwise 0
@@ -77,15 +77,15 @@ class Picture(ABC):
     def load(self, eighths: int, gray: bool) -> Pixels:
         """The pixels at this scale. `gray` permits, and does not demand, dropping colour."""
 
-    def load_values(self) -> Values:
+    def load_values(self) -> RawValues:
         """The numbers as the file has them, for --window and --bands."""
         numbers = as_array(self.decode(FULL, gray=False))
-        return Values(numbers, alpha=has_alpha(numbers))
+        return RawValues(numbers, alpha=has_alpha(numbers))
 
     def decode(self, eighths: int, gray: bool) -> Pixels:
         return self._worded(self.load, eighths, gray)
 
-    def values(self) -> Values:
+    def values(self) -> RawValues:
         return self._worded(self.load_values)
 
     def _worded(self, action: Callable[..., T], *arguments: object) -> T:

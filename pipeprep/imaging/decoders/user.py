@@ -7,7 +7,7 @@ from pipeprep.imaging import bit_depth
 from pipeprep.imaging.decoders.picture import Picture
 from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.pixels import Pixels, has_alpha, may_be_infrared
-from pipeprep.imaging.values import Values, too_many
+from pipeprep.imaging.values import RawValues, too_many
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import limits
 from pipeprep.model.errors import BadImage, MissingExtra
@@ -56,8 +56,8 @@ class UserPicture(Picture):
         """A PNG has no fourth band but transparency."""
         return not self.data.startswith(b"\x89PNG") and may_be_infrared(pixels)
 
-    def load_values(self) -> Values:
-        return Values(self._numbers, alpha=has_alpha(self._numbers))
+    def load_values(self) -> RawValues:
+        return RawValues(self._numbers, alpha=has_alpha(self._numbers))
 
     def load(self, eighths: int, gray: bool) -> Pixels:
         if self._numbers.dtype == np.uint16 and not self.keep_depth:

@@ -9,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.fields import kind_of
-from pipeprep.fields.source import Decoded, FieldSource
+from pipeprep.fields.source import FieldSource, FieldValues
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging import codecs
 from pipeprep.imaging.functions.transform import Function, Transform
@@ -145,7 +145,7 @@ def _render(
 
 def _decode_others(
     work: Work, task: Task, files: list[list[bytes]], sample: Sample
-) -> list[Decoded]:
+) -> list[FieldValues]:
     """The fields after the image. A fault names the file that it is in."""
     request, decoded = work.requests[task.outputs[0]], []
     geometry, fields = sample.geometry(request.steps[0]), request.schema[-len(work.kinds) :]
@@ -166,7 +166,7 @@ def _add(
     row: int,
     sample: Sample,
     kinds: Sequence[FieldSource],
-    decoded: list[Decoded],
+    decoded: list[FieldValues],
     hashes: list[int],
 ) -> None:
     steps, others = maker.request.steps, None

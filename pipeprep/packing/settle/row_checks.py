@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from pipeprep.fields.source import UNNAMED, MadeRows
+from pipeprep.fields.source import UNNAMED, TriedRows
 from pipeprep.imaging.values import MISSED_VALUES
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
@@ -14,14 +14,14 @@ from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels
 from pipeprep.model.wording import counted, listed
 from pipeprep.packing.plan.planning import OutputPlan, Plan
-from pipeprep.packing.plan.reuse import Supply
+from pipeprep.packing.plan.reuse import RowPlaces
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 
 ClassesOfRow = Callable[[int], set[str]]
 
 
-def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, supply: Supply) -> None:
+def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, supply: RowPlaces) -> None:
     """`contents` has the rows that were not skipped. Raises DataError."""
     sources, kept = plan.sources, np.flatnonzero(supply.present)
     old = None if plan.job.settings.overwrite else planned.existing.contents
@@ -34,12 +34,12 @@ def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, supply: Supp
     ids = {row: sources.images.id_of(row) for row in np.flatnonzero(~supply.present).tolist()}
     skipped = {row: faults[name] for row, name in ids.items() if name not in before}
 
-    if not plan.job.source_store:  # Its rows have been judged, perhaps beside others.
+    if plan.source.holds_originals:  # A store's rows have been judged, perhaps beside others.
         refuse_blank_series(sources.images, kept, contents.rows["conversions"], is_new)
     # Counted from the end, since the image may take several fields.
     for number, kind in enumerate(sources.kinds, -len(sources.kinds)):
         own = sources.catalogs[number]
-        kind.check(MadeRows(own, kept, contents.index["conversions"][:, number], is_new, skipped))
+        kind.check(TriedRows(own, kept, contents.index["conversions"][:, number], is_new, skipped))
         if skipped:
             classes_of = partial(kind.classes_of, own)
             _refuse_only_empty(kind.name, classes_of, kept, skipped)

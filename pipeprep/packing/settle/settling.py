@@ -19,7 +19,7 @@ from pipeprep.packing.output.write import Written, WrittenOutput
 from pipeprep.packing.plan import guards
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.provisional import ProvisionalFolds
-from pipeprep.packing.plan.reuse import Supply
+from pipeprep.packing.plan.reuse import RowPlaces
 from pipeprep.packing.settle.row_checks import check_rows
 from pipeprep.packing.settle.signatures import gather_signatures
 from pipeprep.packing.settle.strata import divided_by, rarest_classes
@@ -37,7 +37,7 @@ class Settled:
     plan: OutputPlan
     rows: Array  # the planned rows that it holds
     contents: Contents  # with each payload placed as its donor has it
-    supply: Supply
+    supply: RowPlaces
     layout: Layout
     decoded: int
 
@@ -123,7 +123,7 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
     return Settled(planned, rows, contents, supply, planned.layout, own.decoded)
 
 
-def _libraries(planned: OutputPlan, supply: Supply, index: Array) -> dict[str, str]:
+def _libraries(planned: OutputPlan, supply: RowPlaces, index: Array) -> dict[str, str]:
     """Every version that made any of the rows, so that --overwrite knows to make old rows again."""
     today, old = versions_for(conversions.union(index["conversions"])), planned.existing.contents
     keeps_old_rows = (supply.donor_of == 0).any() and not supply.donors[0].draft

@@ -9,10 +9,9 @@ import numpy as np
 
 from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model.arrays import Array, locate
-from pipeprep.packing.output.draft import Draft
-from pipeprep.packing.output.journal import Journal
+from pipeprep.packing.output.draft import Draft, Journal
 from pipeprep.packing.plan.existing import Existing
-from pipeprep.packing.plan.reuse import Supply
+from pipeprep.packing.plan.reuse import RowPlaces
 from pipeprep.store.contents import Contents
 from pipeprep.store.duplicates import signatures_from_payloads
 
@@ -25,7 +24,7 @@ def signature_journal(folder: Path) -> Journal:
 
 
 def gather_signatures(
-    existing: Existing, contents: Contents, supply: Supply, needed: bool
+    existing: Existing, contents: Contents, supply: RowPlaces, needed: bool
 ) -> Array | None:
     """From the journals and the old store. Any others come from the stored pixels, if `needed`."""
     workspace, old = existing.output.workspace, existing.contents

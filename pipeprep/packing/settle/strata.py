@@ -11,18 +11,18 @@ from pipeprep.fields import kind_of
 from pipeprep.model.arrays import Array
 from pipeprep.model.labels import Labels
 from pipeprep.model.multi_hot import MultiHot
-from pipeprep.packing.plan.reuse import Supply
+from pipeprep.packing.plan.reuse import RowPlaces
 from pipeprep.store.contents import Contents
 from pipeprep.store.payloads import read_values
 
 
-def rarest_classes(contents: Contents, supply: Supply) -> list[Array]:
+def rarest_classes(contents: Contents, supply: RowPlaces) -> list[Array]:
     """For each field that holds classes, the rarest one in each row, or -1."""
     numbers = [k for k, field in enumerate(contents.schema) if kind_of(field).has_classes]
     return [_rarest(number, contents, supply) for number in numbers]
 
 
-def _rarest(number: int, contents: Contents, supply: Supply) -> Array:
+def _rarest(number: int, contents: Contents, supply: RowPlaces) -> Array:
     field, entries = contents.schema[number], contents.index[:, number]
     donor_of = supply.donor_of[supply.present]
     present = [np.zeros(0, np.int64)] * len(contents)

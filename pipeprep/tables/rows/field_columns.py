@@ -23,7 +23,7 @@ class FieldNeeds(NamedTuple):
 
 class FieldRows(NamedTuple):
     table: Table  # with every row and column
-    chosen: Array  # a mask of the rows that --where takes
+    chosen: Array  # whether --where takes each row
 
 
 def without_columns(

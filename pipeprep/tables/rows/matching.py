@@ -11,7 +11,7 @@ from pipeprep.files.tree import Tree
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.tables.spelling import composed
-from pipeprep.tables.targets.folder_roles import names_masks, split_in
+from pipeprep.tables.targets.folder_roles import names_annotations, split_in
 
 NO_FILE, SEVERAL_FILES = -1, -2
 _SYNONYMS = {".jpeg": ".jpg", ".jpe": ".jpg", ".jfif": ".jpg", ".tiff": ".tif"}
@@ -81,13 +81,13 @@ class Matcher:
     def _may_stand_for(self, sample: int, suffix: str, nested: bool) -> bool:
         """Whether a file with another extension than the id's is that image, converted.
 
-        If other files have the id's extension, nothing was converted, and this is probably a mask.
+        If other files have the id's extension, none was converted, and this may be an annotation.
         """
         name = self._names[sample]
         if _usual(split_suffix(name)[1]) == _usual(suffix):
             return True
-        among_masks = nested and any(map(names_masks, name.split("/")[:-1]))
-        return _usual(suffix) not in self._suffixes and not among_masks
+        among_annotations = nested and any(map(names_annotations, name.split("/")[:-1]))
+        return _usual(suffix) not in self._suffixes and not among_annotations
 
     @cached_property
     def _suffixes(self) -> set[str]:

@@ -45,7 +45,7 @@ def with_ids(sheet: Sheet, given: str) -> tuple[Sheet, str]:
 
 
 def chosen_rows(table: Table, conditions: Sequence[str], only: Sequence[str] = ()) -> Array:
-    """A mask of the rows that meet the conditions, or those of them on the columns `only`.
+    """Whether each row meets the conditions, or those of them on the columns `only`.
 
     Several `=` on one column are alternatives. All other conditions must hold together.
     """
@@ -68,8 +68,8 @@ def chosen_rows(table: Table, conditions: Sequence[str], only: Sequence[str] = (
             chosen &= ~has_value
         else:
             equal[name] = equal.get(name, False) | has_value
-    for mask in equal.values():
-        chosen &= mask
+    for has_one in equal.values():
+        chosen &= has_one
     if not chosen.any():
         raise DataError(f"no row meets --where {listed(conditions)}")
     return chosen

@@ -44,7 +44,7 @@ def combined_cells(cells: list[str], mark: str) -> list[str]:
 
     found = sharing(joined, parts.__getitem__)  # `a b` beside `b a`
     found += filter(is_combined, joined)
-    # Among hundreds of names with spaces, `ski mask` beside `ski` and `mask` is chance.
+    # Among hundreds of names with spaces, `sea lion` beside `sea` and `lion` is chance.
     if found and 10 * len(found) >= len(joined):
         return list(dict.fromkeys(found))
     found = _with_reused_parts(joined, parts, uses, mark)

@@ -79,7 +79,7 @@ def patients_among(folders: list[str], hold_dicom: bool) -> list[str]:
     return named if 2 * len(named) > len(folders) else []
 
 
-def names_masks(name: str) -> bool:
+def names_annotations(name: str) -> bool:
     """A hint only: `gas mask` and `with_mask` are classes."""
     return _MASKS.search(words_of(name)) is not None
 

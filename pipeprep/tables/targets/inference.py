@@ -90,7 +90,7 @@ def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | 
         return "real", doubts.doubt_about_reals(uses, _commas_are_decimal(table, name, cells))
     if are_numbers:
         return "class", None
-    # -1 is how some tables say that a row has no mask.
+    # -1 is how some tables say that a row has no runs.
     listing = [cell for cell in cells if cell != "-1"]
     if all(map(_LISTED_INTEGERS.fullmatch, listing)) and not all(map(str.isdigit, listing)):
         lists = {cell: list(map(int, cell.replace("|", " ").split())) for cell in listing}

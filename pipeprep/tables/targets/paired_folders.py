@@ -10,8 +10,8 @@ from itertools import combinations
 
 from pipeprep.tables.targets.folder_roles import (
     may_name_a_thing,
+    names_annotations,
     names_images,
-    names_masks,
     words_of,
 )
 
@@ -49,7 +49,7 @@ _FEWEST_OWN_NAMES = 8
 def images_and_masks(files: Files) -> tuple[str, list[str]] | None:
     """A folder that seems to hold images, and those beside it that seem to hold their masks."""
     names = list(files)
-    masks = [] if any(map(_NO_MASK.search, names)) else list(filter(names_masks, names))
+    masks = [] if any(map(_NO_MASK.search, names)) else list(filter(names_annotations, names))
     images = list(filter(names_images, names))
 
     def go_together(name: str, other: str, may_be_classes: bool) -> bool:

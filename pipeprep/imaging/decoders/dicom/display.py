@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydicom import uid
 
-from pipeprep.imaging.values import MISSED_VALUES, Curve, Values, window_ramp
+from pipeprep.imaging.values import MISSED_VALUES, Curve, RawValues, window_ramp
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
@@ -29,12 +29,12 @@ _NOISE_LEVELS = 128  # An empty slice spans fewer stored numbers.
 _BELOW_AIR, _WATER, _BONE = -1100, 0, 500  # in Hounsfield units
 
 
-def gray_values(header: Any, numbers: Array) -> Values:
+def gray_values(header: Any, numbers: Array) -> RawValues:
     inverted = (
         header.PhotometricInterpretation == "MONOCHROME1"
         or header.get("PresentationLUTShape") == "INVERSE"
     )
-    return Values(
+    return RawValues(
         numbers,
         units=_units(header, signed=numbers.dtype.kind == "i"),
         blank=_padding(header, numbers.dtype),
@@ -43,14 +43,14 @@ def gray_values(header: Any, numbers: Array) -> Values:
     )
 
 
-def for_given_window(header: Any, values: Values) -> Values:
+def for_given_window(header: Any, values: RawValues) -> RawValues:
     """--window is the way out of a bad header, so a modality table may not blank its picture."""
     if header.get("ModalityLUTSequence") and not _shows(values, values.curve_of(MINMAX)):
         return values if _is_empty(values) else replace(values, units=np.asarray)
     return values
 
 
-def shown(header: Any, values: Values, dtype: str) -> tuple[Array, int]:
+def shown(header: Any, values: RawValues, dtype: str) -> tuple[Array, int]:
     """The shades, and the bits of `conversions` by which the slices of a series are judged."""
     curve, is_slice = _own_curve(header, values), header.get("Modality") not in _RADIOGRAPHS
     if _shows(values, curve):
@@ -72,23 +72,23 @@ def _series(header: Any) -> int:
     return conversions.of_series(" ".join(map(str, facts)).encode())
 
 
-def _levels(values: Values, numbers: Array) -> Array:
+def _levels(values: RawValues, numbers: Array) -> Array:
     """Without the least and the greatest, which may be a border or burnt-in text."""
     return np.unique(numbers[np.isfinite(numbers) & ~values.is_blank(numbers)])[1:-1].astype(float)
 
 
-def _shows(values: Values, curve: Curve) -> bool:
+def _shows(values: RawValues, curve: Curve) -> bool:
     sample = values.numbers[:: 1 + len(values.numbers) // 8, ::5]  # It nearly always settles it.
     levels = (_levels(values, numbers) for numbers in (sample, values.numbers))
     return any(len(some) and _tells_apart(curve, values.units(some)) for some in levels)
 
 
-def _is_empty(values: Values) -> bool:
+def _is_empty(values: RawValues) -> bool:
     levels = _levels(values, values.numbers)
     return not len(levels) or bool(values.whole_steps and np.ptp(levels) < _NOISE_LEVELS)
 
 
-def _is_other_tissue(values: Values, curve: Curve) -> bool:
+def _is_other_tissue(values: RawValues, curve: Curve) -> bool:
     """A CT's window is chosen for a tissue, so a slice of only air or only bone is blank."""
     intercept, densest = values.units(np.array([0, _levels(values, values.numbers)[-1]]))
     is_ct = _BELOW_AIR < intercept < _WATER or _BELOW_AIR < densest < _WATER
@@ -100,7 +100,7 @@ def _tells_apart(curve: Curve, in_units: Array) -> bool:
         return bool(np.ptp(curve(in_units).clip(0, 1)) > _NEARLY_BLANK)
 
 
-def _own_curve(header: Any, values: Values) -> Curve:
+def _own_curve(header: Any, values: RawValues) -> Curve:
     """The file's table, or else its first window, or else the frame's least to greatest value."""
     settings = _for_first_frame(header, "FrameVOILUTSequence")
     if tables := settings.get("VOILUTSequence"):

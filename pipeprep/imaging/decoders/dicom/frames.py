@@ -39,7 +39,7 @@ _SCAN, _TILE_DATA = b"\xff\xda", b"\xff\x93"  # Pixels follow these, in JPEG and
 _OTHER_SIZE = "the DICOM data is damaged (its pixels are not of the size that its header gives)"
 
 
-class Frame:
+class FrameReader:
     jpeg: Jpeg | None = None
 
     def __init__(self, header: Any, data: bytes, lenient: bool) -> None:

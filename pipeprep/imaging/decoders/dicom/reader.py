@@ -17,10 +17,10 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels.processing import apply_color_lut, convert_color_space
 
 from pipeprep.imaging.decoders.dicom import display as dicom_display
-from pipeprep.imaging.decoders.dicom.frames import Frame
+from pipeprep.imaging.decoders.dicom.frames import FrameReader
 from pipeprep.imaging.decoders.picture import ENDS_EARLY, Picture
 from pipeprep.imaging.pixels import Pixels, as_array
-from pipeprep.imaging.values import Values
+from pipeprep.imaging.values import RawValues
 from pipeprep.model import conversions, limits
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL
@@ -44,7 +44,7 @@ class Dicom(Picture):
             if _PIXEL_DATA_TAG in self.data:  # pydicom gives nothing of a file cut in its pixels.
                 raise BadImage(ENDS_EARLY)
             raise BadImage("the DICOM file holds no image (a report or a plan?), or ends early")
-        self._frame = frame = Frame(header, self.data, self.lenient)
+        self._frame = frame = FrameReader(header, self.data, self.lenient)
         self.height, self.width = int(header.Rows), int(header.Columns)
         self._photometric = header.PhotometricInterpretation
         if self._photometric not in {1: (*_GRAY, _PALETTE), 3: _COLOR}.get(frame.samples, ()):
@@ -78,7 +78,7 @@ class Dicom(Picture):
         self.conversions |= bits
         return shades
 
-    def load_values(self) -> Values:
+    def load_values(self) -> RawValues:
         if self._photometric in _GRAY:
             values = dicom_display.gray_values(self._header, self._numbers(FULL))
             return dicom_display.for_given_window(self._header, values)
@@ -92,7 +92,7 @@ class Dicom(Picture):
         self.conversions |= jpeg.conversions & conversions.DAMAGED
         return pixels.view(self._frame.dtype) if self._frame.dtype.itemsize == 1 else pixels
 
-    def _colors(self, eighths: int) -> Values:
+    def _colors(self, eighths: int) -> RawValues:
         numbers = self._numbers(eighths)
         if self._photometric == _PALETTE:
             colors = apply_color_lut(numbers[..., 0], self._header)[..., :3]
@@ -100,12 +100,12 @@ class Dicom(Picture):
                 np.arange(2**self._frame.bits, dtype=numbers.dtype), self._header
             )
             # Some programs put 8-bit colours in a 16-bit palette.
-            return Values(colors.astype(np.uint8) if every.max() <= 255 else colors)
+            return RawValues(colors.astype(np.uint8) if every.max() <= 255 else colors)
         if self._photometric.startswith("YBR_FULL") and not self._frame.gives_rgb:
             if numbers.dtype != np.uint8:
                 raise self.unsupported("YBR of more than 8 bits")
             numbers = convert_color_space(numbers, "YBR_FULL", "RGB")
-        return Values(numbers, white=min(2**self._frame.bits, 256**numbers.itemsize) - 1)
+        return RawValues(numbers, white=min(2**self._frame.bits, 256**numbers.itemsize) - 1)
 
 
 def _check_inflated_size(data: bytes) -> None:

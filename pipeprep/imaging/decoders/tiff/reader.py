@@ -25,7 +25,7 @@ from pipeprep.imaging.pixels import (
     to_dtype,
     unpremultiplied,
 )
-from pipeprep.imaging.values import Values, beyond_0_to_1, no_agreed_range, too_many
+from pipeprep.imaging.values import RawValues, beyond_0_to_1, no_agreed_range, too_many
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
@@ -112,7 +112,7 @@ class Tiff(Raster):
         is_unknown = self.compression not in tags.COMPRESSION_INFO
         beyond_pillow = self._is_sparse or is_unknown or self.data.startswith(b"MM\0+")
         is_newer = self.compression not in (*_USUAL_COMPRESSIONS, *_OLD_COMPRESSIONS)
-        # Only Pillow gives a mask's numbers together with their palette.
+        # Only Pillow gives class numbers together with their palette.
         if beyond_pillow or (is_newer and self.photometric != _PALETTE):
             try:
                 require_extra("tiff", "this kind of TIFF")
@@ -171,7 +171,7 @@ class Tiff(Raster):
     def working_bytes(self, eighths: int) -> int:
         return super().working_bytes(eighths) + (3 * self._bands.bytes if self._bands else 0)
 
-    def load_values(self) -> Values:
+    def load_values(self) -> RawValues:
         if self._bands is None:
             return super().load_values()
         numbers = self._bands.numbers()
@@ -182,7 +182,7 @@ class Tiff(Raster):
         self.conversions |= conversions.BY_TIFFFILE
         if self._bands.has_other_frames and self.has_more_frames:
             self.conversions |= conversions.FIRST_FRAME
-        return Values(
+        return RawValues(
             numbers,
             alpha=self.alpha,
             white=2**self.bits - 1 if self.number_kind != _FLOAT else None,
@@ -283,7 +283,7 @@ class Tiff(Raster):
             raise self.unsupported(f"photometric interpretation {self.photometric}")
         if self.number_kind == _FLOAT:
             return samples
-        return Values(samples, white=2**self.bits - 1).unwindowed()
+        return RawValues(samples, white=2**self.bits - 1).unwindowed()
 
     def _by_imagecodecs(self, data: bytes) -> Array:
         codecs = require("imagecodecs", "imagecodecs", "this kind of TIFF")
@@ -298,7 +298,7 @@ class Tiff(Raster):
         return samples.reshape(self.height, self.width, self.samples)
 
     def _load_samples(self, data: bytes) -> Pixels:
-        # GDAL keeps alpha in LERC's mask of valid pixels, which tifffile does not read.
+        # GDAL keeps alpha in LERC's map of valid pixels, which tifffile does not read.
         if self._unpacked_by_tifffile and not (self.compression == _LERC and self.alpha):
             samples = self._by_tifffile()
         else:
