@@ -75,8 +75,6 @@ class FieldSource(ABC):
     """
 
     name: str  # that of its kind
-    default_fit: Any = "stretch"  # TO MOVE
-    find_sources: Any  # TO MOVE
     # The table's columns that it reads. They are no labels, and an image may have several rows.
     columns: tuple[str, ...] = ()
     # Whether it is what a model learns, so that a table's only other column is not taken for that.
@@ -92,7 +90,7 @@ class FieldSource(ABC):
     ) -> tuple[Catalog, Catalog]:
         """The rows of `images` that stay, and its own files for each of them."""
 
-    def how_found(self, job: Any = None) -> dict[str, Any]:  # TO MOVE
+    def how_found(self) -> dict[str, Any]:
         """What the output records so that `verify` can find those files again."""
         return {}
 

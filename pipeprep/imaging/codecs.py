@@ -179,6 +179,3 @@ def _average_filtered(rows: Array, pixel_bytes: int) -> Array:
 
 def _png_header(height: int, width: int, depth: int, value_bytes: int) -> bytes:
     return struct.pack(">IIBBxxx", width, height, 8 * value_bytes, _PNG_COLOR_TYPES[depth])
-
-
-decode_mask_into = decode_unfiltered_into  # TO MOVE

@@ -1,9 +1,6 @@
 """A job as the kinds of field see it."""
 
-from typing import Any  # TO MOVE
-
-from pipeprep import fields  # TO MOVE
-from pipeprep.fields.source import FieldSource, Inputs
+from pipeprep.fields.source import Inputs
 from pipeprep.files.listing import Listing
 from pipeprep.files.locations import open_tree
 from pipeprep.files.scan import list_images
@@ -26,18 +23,3 @@ def field_inputs(job: Job, listing: Listing) -> Inputs:
         subset=job.table.subset,
         keeps_file_names=not job.format.holds_table,
     )
-
-
-# TO MOVE: all below
-FieldKind = FieldSource
-
-
-def _find_sources(self: FieldSource, job: Job, listing: Listing, *rest: Any) -> Any:
-    return self.find_files(field_inputs(job, listing), *rest)
-
-
-def masks_for(job: Job, listing: Listing) -> FieldSource | None:
-    return next(iter(fields.sources_for(field_inputs(job, listing))), None)
-
-
-FieldSource.find_sources = _find_sources

@@ -144,6 +144,3 @@ def read_values(part_path: PathOf, field: Field, entries: Array) -> Iterator[tup
     for place, payload in enumerate(read_payloads(part_path, entries)):
         if payload is not None:
             yield place, values_of(field, payload, sizes[place])
-
-
-read_masks = read_values  # TO MOVE

@@ -82,7 +82,6 @@ def test_a_store_is_copied_and_resized_with_its_points(path):
     assert points_of(packed(path, f"small{path.suffix}", size=10)) == halved
 
 
-@pytest.mark.xfail  # TO MOVE
 def test_verify_compares_the_files_of_points(path):
     packed("images", path, **OPTIONS)
     assert pipeprep.verify(path, source="images").ok
@@ -130,7 +129,6 @@ def test_h5py_and_numpy_find_the_points():
         assert [np.load(file) for _ in iter(lambda: file.peek(1), b"")][-1].tolist() == flat
 
 
-@pytest.mark.xfail  # TO MOVE
 def test_a_folder_of_pictures_refuses_them():
     with pytest.raises(pipeprep.UsageError, match="cannot hold the field points"):
         pipeprep.resize("images", "small", size=20)

@@ -102,7 +102,7 @@ class MaskFiles(MaskSource, FieldFiles):
         maps_deep = any(new > 255 for _, new in rules.mask_map or ())
         self.deep = deep or (maps_deep and not rules.mask_threshold)
 
-    def how_found(self, job: Any = None) -> dict[str, Any]:  # TO MOVE
+    def how_found(self) -> dict[str, Any]:
         # Relative to the source, so that both may move together.
         location = self.folder.way_from_source or urls.redacted(self.folder.location)
         return {"masks": location, "mask_suffix": self.folder.suffix}

@@ -65,7 +65,7 @@ class ResizedMasks(MaskFiles):
                 raise DataError(f"the masks in {listing.tree.label} are out of date", stale, advice)
         return images, own
 
-    def how_found(self, job: Any = None) -> dict[str, Any]:  # TO MOVE
+    def how_found(self) -> dict[str, Any]:
         runs, classes = self._runs or (None, None)
         return super().how_found() | {"rle": runs, "rle_class": classes}
 

@@ -57,7 +57,7 @@ class RunLengths(MaskSource):
         own = Catalog(files, np.arange(len(images))[:, None], images.labels)
         return images, own
 
-    def how_found(self, job: Any = None) -> dict[str, Any]:  # TO MOVE
+    def how_found(self) -> dict[str, Any]:
         return {"rle": self._runs, "rle_class": self._classes}
 
     def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:

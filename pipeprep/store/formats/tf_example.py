@@ -131,6 +131,3 @@ def _fields(message: bytes, wanted: int) -> Iterator[bytes]:
             raise ValueError("not an Example")
         if tag == wanted:
             yield message[position - size : position]
-
-
-masked_crc = record_crc  # TO MOVE
