@@ -19,7 +19,7 @@ from pipeprep.files.scan import list_images
 from pipeprep.model.arrays import texts
 from pipeprep.model.schema import Field
 from tests.drawing import number_in, put
-from tests.helpers import bytes_of, flip, packed
+from tests.helpers import bytes_of, flip, packed, python
 
 
 class Depth(FieldKind, FieldSource):
@@ -127,3 +127,14 @@ def test_a_resized_folder_gets_a_file_for_it(dataset):
     pipeprep.resize(dataset.images, "small", size=8)
     assert Image.open("small/im3_depth.png").getpixel((0, 0)) == 30
     assert pipeprep.verify("small").ok
+
+
+def test_reading_loads_nothing_that_only_packing_needs():
+    put("own/a.png", 1)
+    put("masks/a.png", Image.new("L", Image.open("own/a.png").size, 1))
+    code = "import pipeprep; pipeprep.pack('own', 's.h5', masks='masks', quiet=True)"
+    python(code)
+    code = "import sys, pipeprep; print(pipeprep.open('s.h5').masks[0].max(), *sys.modules)"
+    peak, *loaded = python(code).split()
+    unwanted = ("pipeprep.tables", "pipeprep.packing", "pipeprep.imaging.registry")
+    assert peak == "1" and [name for name in loaded if name.startswith(unwanted)] == []
