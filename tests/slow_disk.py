@@ -21,6 +21,7 @@ class SlowDisk:
         self.opened = Counter()
         self.bytes_read = 0
         self.failing = None  # the name of a file whose reads fail
+        self.is_gone = False  # While it is, whatever is not cached fails at once.
         self.stuck = threading.Event()  # While it is set, requests on other threads never end.
         self._at_once, self._cached, self._lock = Counter(), set(), threading.Lock()
         real_open, real_pread, real_scandir = os.open, os.pread, os.scandir
@@ -42,7 +43,10 @@ class SlowDisk:
 
         def slow_touch(descriptor, _, length, offset):
             if self._absent_pages(descriptor, length, offset):
+                if self.is_gone:
+                    return -1
                 time.sleep(self.seconds)
+            return length if descriptor >= 0 else -1
 
         monkeypatch.setattr(os, "open", slow_open)
         monkeypatch.setattr(os, "scandir", slow_scandir)
@@ -80,6 +84,8 @@ class SlowDisk:
                 self._cached |= absent
 
     def _wait(self, kind, path):
+        if self.is_gone:
+            raise OSError(errno.ENOTCONN, os.strerror(errno.ENOTCONN))
         with self._lock:
             self._at_once[kind] += 1
             self.most_at_once[kind] = max(self.most_at_once[kind], self._at_once[kind])

@@ -217,3 +217,14 @@ def test_ctrl_c_does_not_wait_for_stuck_reads(disk, job):
     for thread in left:
         thread.join(10)
         assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("rows", [40, slice(30, 60)])
+@pytest.mark.parametrize("name", ["raw.h5", "png.tfrec"])
+def test_the_map_of_a_disk_that_is_gone_is_not_read(disk, name, rows):
+    """On a real disk, that would kill the process."""
+    store = pipeprep.open(f"slow/{name}")
+    store.subset([0, 1])[:]
+    disk.is_gone = True
+    with pytest.raises(pipeprep.StoreError, match=f"cannot read .*{name}.*not connected"):
+        store[rows]

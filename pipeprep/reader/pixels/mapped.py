@@ -105,7 +105,7 @@ class MappedFiles:
         """The bytes of each row."""
         places = self._places(rows)
         try:
-            self._check_sizes({part for part, _, _ in places})
+            self._check_files({part for part, _, _ in places}, rows)
             maps, read = self._maps, self._read_without_map(rows)
             payloads = [
                 read[k] if k in read else maps[part][offset : offset + length]
@@ -134,13 +134,13 @@ class MappedFiles:
     def _gather(self, out: Array | list[Array], rows: Array) -> Collection[int]:
         """Returns the files that were read. Keeps no view of a map, which would hold it open."""
         if self._matrix is not None and not isinstance(out, list):
-            self._check_sizes((0,))
+            self._check_files((0,), rows)
             # Any other mode goes through a buffer; Store has checked the rows for range.
             self._matrix.take(rows, axis=0, out=out, mode="clip")
             return (0,)
         places = self._places(rows)
         parts = {part for part, _, _ in places}
-        self._check_sizes(parts)
+        self._check_files(parts, rows)
         for line, (part, offset, length) in zip(out, places, strict=True):
             line[:] = self._bytes[part][offset : offset + length]
         return parts
@@ -187,13 +187,20 @@ class MappedFiles:
         if self._closed:
             raise StoreClosed(f"{self.stored.path} has been closed; open it again") from None
 
-    def _check_sizes(self, parts: Collection[int]) -> None:
-        """It reads each file's last byte. Asking a network disk for the size takes far longer."""
+    def _check_files(self, parts: Collection[int], rows: Array) -> None:
+        """It reads each file's last byte. Asking a network disk for the size takes far longer.
+
+        A lone row was not fetched, so its own last byte is read, which also tries the disk.
+        """
         self._check_open()
         maps = self._maps
         for part in parts:
             if part in maps and part in self._open.descriptors:  # Windows cuts no mapped file.
-                self.read(part, len(maps[part]) - 1, 1)
+                end = len(maps[part])
+                if len(rows) == 1:
+                    row = rows.item()
+                    end = self._rows["offset"].item(row) + self._rows["length"].item(row)
+                self.read(part, end - 1, 1)
 
     def _changed(self) -> StoreError:
         return StoreError(
@@ -219,8 +226,9 @@ class MappedFiles:
         if sys.platform == "win32":
             if part in self._maps:
                 self._maps[part][offset]
-        else:  # A failing disk would kill a read of the map. `read` reports its error later.
-            _pread_holding_gil(self._open.descriptors.get(part, -1), _ONE_BYTE, 1, offset)
+        elif _pread_holding_gil(self._open.descriptors.get(part, -1), _ONE_BYTE, 1, offset) != 1:
+            # The file is not kept open, or its disk has failed, which would kill a read of the map.
+            self.read(part, offset, 1)
 
 
 def _reopened(path: Path, identity: str) -> MappedFiles:
