@@ -29,6 +29,15 @@ class OpenFiles:
 
     def read(self, number: int, offset: int, length: int) -> bytes:
         """It is shorter if the file ends early. An OSError has the file's name."""
+        data = self._read_some(number, offset, length)
+        # A disk that fails part of the way gives what it has, and the error only to the next read.
+        while len(data) < length and (
+            more := self._read_some(number, offset + len(data), length - len(data))
+        ):
+            data += more
+        return data
+
+    def _read_some(self, number: int, offset: int, length: int) -> bytes:
         try:
             if (descriptor := self.descriptors.get(number)) is not None:
                 return os.pread(descriptor, length, offset)

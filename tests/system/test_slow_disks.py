@@ -228,3 +228,11 @@ def test_the_map_of_a_disk_that_is_gone_is_not_read(disk, name, rows):
     disk.is_gone = True
     with pytest.raises(pipeprep.StoreError, match=f"cannot read .*{name}.*not connected"):
         store[rows]
+
+
+def test_a_short_read_is_not_taken_for_a_short_file(drawn, monkeypatch):
+    expected, pread = pipeprep.open(drawn / "raw.h5")[:], os.pread
+    monkeypatch.setattr(os, "pread", lambda file, length, at: pread(file, min(length, 30_000), at))
+    monkeypatch.setattr(mmap, "mmap", lambda *_, **__: os.close(-1))
+    assert pipeprep.verify(drawn / "raw.h5").ok
+    assert np.array_equal(pipeprep.open(drawn / "raw.h5")[:], expected)
