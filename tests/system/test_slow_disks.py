@@ -236,3 +236,11 @@ def test_a_short_read_is_not_taken_for_a_short_file(drawn, monkeypatch):
     monkeypatch.setattr(mmap, "mmap", lambda *_, **__: os.close(-1))
     assert pipeprep.verify(drawn / "raw.h5").ok
     assert np.array_equal(pipeprep.open(drawn / "raw.h5")[:], expected)
+
+
+def test_a_look_at_two_rows_does_not_stop_the_rest_being_read_ahead(disk):
+    disk.seconds = 0.01
+    store = pipeprep.open("slow/raw.h5")
+    store[[0, 1]]
+    store.stats()
+    assert disk.has_read(store, store.rows)

@@ -50,12 +50,13 @@ class Fetcher:
 
     def __init__(self, sources: Sequence[PixelSource]) -> None:
         self._sources = sources
-        self._answer, self._answer_ends = False, 0.0
+        self._answer, self._answer_ends, self._answer_rows = False, 0.0, 0
 
     def would_wait(self, rows: Array) -> bool:
         """Whether reading these rows now would wait for a disk."""
         started = time.perf_counter()
-        if started > self._answer_ends:
+        # A look at a few rows says nothing of a whole epoch.
+        if started > self._answer_ends or len(rows) > self._answer_rows:
             sample = rows[:: 1 + len(rows) // SAMPLE]
             # A row's ends may have come into memory with its neighbours, so try its middle.
             middles = (
@@ -66,6 +67,7 @@ class Fetcher:
             )
             self._answer = would_wait(lambda middle: MappedFiles.touch(*middle), middles)
             self._answer_ends = started + _ANSWER_LIFE * (time.perf_counter() - started)
+            self._answer_rows = len(rows)
         return self._answer
 
     def fetch(self, rows: Array) -> None:
