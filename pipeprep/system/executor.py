@@ -143,8 +143,11 @@ class Threads:
         except RuntimeError as error:  # A Ctrl-C in `start` can come out as a complaint of a lock.
             if isinstance(error.__context__, KeyboardInterrupt):
                 raise KeyboardInterrupt from None
-            raise
-        self._threads.append(thread)
+            if not self._threads:
+                raise
+            self._count = len(self._threads)  # The system allows no more, and these will do.
+        else:
+            self._threads.append(thread)
 
     def _work(self) -> None:
         _ended_threads.clear()

@@ -7,7 +7,7 @@ clock, so requests are timed, and go to threads only once they are seen to wait.
 Each function here takes a `request`, which it calls with each of the `items`.
 """
 
-import os
+import sys
 import time
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
@@ -22,6 +22,7 @@ R = TypeVar("R")
 SAMPLE = 128
 # Enough to keep two cores decoding small files at 20 ms a request.
 _THREADS = 128
+_THREAD_VIRTUAL_BYTES = 72 << 20  # its stack, and the heap that glibc reserves for it
 _MOST_AHEAD, _MOST_BYTES_AHEAD = 512, 128_000_000
 _SLOW_SECONDS = 0.0002
 # Fewer slow requests may be the scheduler's doing, unless they add up to so many seconds.
@@ -113,6 +114,11 @@ def _while_quick(request: Callable[[T], R], items: Iterable[T]) -> Generator[R, 
 
 
 def _thread_count() -> int:
-    """Each may have a file open, and must leave descriptors for the rest of the program."""
-    allowed = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
-    return min(_THREADS, max(1, allowed // 4)) if allowed > 0 else _THREADS
+    """Each takes a descriptor and virtual memory, and most of both must be left for other work."""
+    if sys.platform == "win32":
+        return _THREADS
+    import resource
+
+    shares = {resource.RLIMIT_NOFILE: 4, resource.RLIMIT_AS: 4 * _THREAD_VIRTUAL_BYTES}
+    limits = ((resource.getrlimit(kind)[0], share) for kind, share in shares.items())
+    return min([_THREADS, *(max(1, limit // share) for limit, share in limits if limit > 0)])

@@ -244,3 +244,23 @@ def test_a_look_at_two_rows_does_not_stop_the_rest_being_read_ahead(disk):
     store[[0, 1]]
     store.stats()
     assert disk.has_read(store, store.rows)
+
+
+def test_the_threads_that_the_system_allows_will_do(disk, monkeypatch):
+    start, before = threading.Thread.start, set(our_threads())
+
+    def start_a_few(thread):
+        if len(set(our_threads()) - before) >= MANY:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_a_few)
+    assert pipeprep.verify("slow/raw.h5").ok
+
+
+def test_threads_leave_most_of_a_limit_on_virtual_memory(disk, monkeypatch):
+    import resource
+
+    limits = {resource.RLIMIT_AS: (1 << 30, -1)}
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: limits.get(kind, (-1, -1)))
+    assert pipeprep.verify("slow/small").ok and disk.most_at_once["open"] <= 3
