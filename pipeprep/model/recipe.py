@@ -36,7 +36,7 @@ class Recipe:
     no_exif: bool = False
     no_icc: bool = False
     transform: str | None = None
-    transform_hash: str | None = None
+    transform_hash: str | None = None  # this and `decode_hash` each hold a `Fingerprint`
     from_rows: bool = False  # the step starts from a store's rows, and not from files
     window: tuple[str, ...] = ()  # each as `parse_window` gives it
     bands: tuple[int, ...] = ()  # counted from 1
@@ -157,10 +157,12 @@ def differences(old: Steps, new: Steps) -> str:
     if len(old) != len(new):
         return "only one went through `pipeprep resize`, or through another store, first"
     return "; ".join(
-        f"{name} {_shown(name, before)} against {_shown(name, after)}"
+        f"the {name.removesuffix('_hash')} function's code or results differ"
+        if name.endswith("_hash")
+        else f"{name} {_shown(name, before)} against {_shown(name, after)}"
         for first, second in zip(old, new, strict=True)
         for (name, before), after in zip(vars(first).items(), vars(second).values(), strict=True)
-        if before != after
+        if before != after and (not name.endswith("_hash") or (before and after))
     )
 
 

@@ -4,6 +4,10 @@ A thread borrows a child for one sample, and waits while the child works. So the
 still take turns for memory, the same code serves a Dask worker, and a crash costs one file.
 Children are started when none is free, and end by themselves once they have been idle for a while.
 
+loky's pool cannot do this. When one of its workers dies, it fails every pending task and cannot say
+which file was the cause. It cannot end one stuck task, nor send several calls to one worker, which
+keeps a large decoded image there between them.
+
 A decoder that is stuck may hold the GIL, so whatever ends its child must work without Python.
 """
 

@@ -11,39 +11,59 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.imaging.functions.function_hash import function_hash
+from pipeprep.imaging.functions.fingerprint import UserFunction, sketch_of
+from pipeprep.imaging.functions.syntax import code_digest
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, UsageError
-from pipeprep.model.recipe import Steps
 
 Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Transform:
-    name: str
-    hash: str
+class Transform(UserFunction):
     function: Function
 
     def __call__(self, pixels: Array) -> Array:
-        """For an image with no mask, such as a test set's, a function of both returns None too."""
-        result = self._result(pixels, mask=None) if self._needs_mask else self._result(pixels)
-        if isinstance(result, tuple) and len(result) == 2 and result[1] is None:
+        """For an image without its fields, such as a test set's, each is None, and so returned."""
+        result = self._result(pixels, **self._absent)
+        if isinstance(result, tuple) and result[1:] and all(one is None for one in result[1:]):
             result = result[0]
         return self._checked(result, pixels, "")
 
-    def with_mask(self, pixels: Array, mask: Array) -> tuple[Array, Array]:
-        result = self._result(pixels, mask=mask.copy())
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise BadImage(f"{self.name} must return the image and the mask")
-        return self._checked(result[0], pixels, ""), self._checked(result[1], mask, "a mask of ")
+    def with_fields(self, pixels: Array, fields: dict[str, Array]) -> tuple[Array, list[Array]]:
+        """The function gets each field by its name, and returns them in order after the image."""
+        result = self._result(pixels, **{name: one.copy() for name, one in fields.items()})
+        if not isinstance(result, tuple | list) or len(result) != 1 + len(fields):
+            raise BadImage(f"{self.name} must return the {' and the '.join(['image', *fields])}")
+        return self._checked(result[0], pixels, ""), [
+            self._checked(returned, given, f"a {name} of ")
+            for returned, (name, given) in zip(result[1:], fields.items(), strict=True)
+        ]
 
-    def check_takes_mask(self) -> None:
-        check_takes_mask(self.name, self.function, "image")
+    def with_mask(self, pixels: Array, mask: Array) -> tuple[Array, Array]:  # TO MOVE
+        image, (mask,) = self.with_fields(pixels, {"mask": mask})
+        return image, mask
+
+    def sketches(self, probe: Array, runs: int) -> tuple[str, ...]:
+        """Of the image alone, and then of the image and a mask, if the function takes one."""
+        alone = sketch_of(lambda: self(probe), runs, probe)
+        if not _accepts(self.function, "image", mask=None):
+            return (alone,)
+        mask = (probe[..., 0] / probe.max() * 3.5).astype(np.uint8)
+
+        def joined(image: Array, others: list[Array]) -> Array:
+            """A step from one class to the next weighs as much as one from black to white."""
+            return np.dstack([image, others[0] * float(probe.max())])
+
+        def run() -> Array:
+            return joined(*self.with_fields(probe, {"mask": mask}))
+
+        return alone, sketch_of(run, runs, joined(probe, [mask]))
 
     @cached_property
-    def _needs_mask(self) -> bool:
-        return not _accepts(self.function, "image") and _accepts(self.function, "image", mask=None)
+    def _absent(self) -> dict[str, None]:
+        is_required = not _accepts(self.function, "image")
+        return {"mask": None} if is_required and _accepts(self.function, "image", mask=None) else {}
 
     def _result(self, pixels: Array, **keywords: Array | None) -> Any:
         try:
@@ -66,17 +86,6 @@ class Transform:
         return result
 
 
-def check_takes_mask(name: str, function: Function, *arguments: str, way_out: str = "") -> None:
-    """`arguments` name what the function gets before the mask. `way_out` is further advice."""
-    if not _accepts(function, *arguments, mask=None):
-        raise UsageError(
-            f"there are masks, and {name} takes only the image, so it could move the image and "
-            "leave the mask",
-            advice=f"Give a function of ({', '.join(arguments)}, mask=None) that returns both. "
-            f"{way_out}".strip(),
-        )
-
-
 def _accepts(function: Function, *arguments: str, **keywords: None) -> bool:
     try:
         # A torch module's own signature takes anything.
@@ -91,7 +100,7 @@ def load_transform(given: str | Function | None) -> Transform | None:
 
 
 def load_function(given: str | Callable[..., Any], flag: str) -> tuple[str, str, Any]:
-    """Its name, its hash and itself.
+    """Its name, the digest of its code, and itself.
 
     `given` is always the user's word; a name found in a store is never imported.
     """
@@ -100,29 +109,7 @@ def load_function(given: str | Callable[..., Any], flag: str) -> tuple[str, str,
     if not hasattr(named, "__qualname__"):
         named = type(named)
     name = f"{named.__module__}:{named.__qualname__}"
-    return name, function_hash(function, named), function
-
-
-def check_given_again(steps: Steps, transform: Transform | None, how: str) -> None:
-    given = (transform.name, transform.hash) if transform else None
-    for step in steps:
-        check_same_code("transform", step.transform, step.transform_hash, given, how)
-
-
-def check_same_code(
-    role: str, name: str | None, hash: str | None, given: tuple[str, str] | None, how: str
-) -> None:
-    """`name` and `hash` are what a step recorded, and `given` the same of the user's function."""
-    if name is None:
-        return
-    if given is None:
-        raise UsageError(f"the store was made with the {role} {name}; give {how}")
-    given_name, given_hash = given
-    if given_hash != hash:
-        raise UsageError(
-            f"{given_name} is not the code that the store was made with ({name}, as it was then)",
-            advice="Restore that code, or pack the store again with this.",
-        )
+    return name, code_digest(function, named.__module__), function
 
 
 def _imported(spec: str, flag: str) -> Function:

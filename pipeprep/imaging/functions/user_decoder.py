@@ -2,25 +2,24 @@
 
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from os import getcwd, urandom
 from typing import Any
 
-from pipeprep.imaging.functions.transform import check_same_code, load_function
-from pipeprep.model.errors import UsageError
-from pipeprep.model.recipe import Steps
+from pipeprep.imaging.functions.fingerprint import PROBE_SIDE, UNKNOWN, UserFunction, sketch_of
+from pipeprep.imaging.functions.transform import load_function
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import BadImage, UsageError
 
 Function = Callable[[bytes], Any]
 _unpickled: dict[str, Function] = {}
 
 
 @dataclass(frozen=True)
-class UserDecoder:
+class UserDecoder(UserFunction):
     """It has either the `function`, to be run in this process, or its `pickled` form."""
 
-    name: str
-    hash: str
     function: Function | None
     pickled: bytes = b""
     folder: str = ""  # where the modules that it imports may be
@@ -47,18 +46,34 @@ class UserDecoder:
                 ) from None
         return _unpickled[self.run]
 
+    def sketches(self, probe: Array, runs: int) -> tuple[str, ...]:
+        """The probe is a PPM file, which Pillow and OpenCV read, and whose bytes never vary."""
+        from pipeprep.imaging.functions.isolation import Isolated
+
+        files = [b"P6\n%d %d\n255\n" % (PROBE_SIDE, PROBE_SIDE) + probe.tobytes()]
+        if not self.pickled:
+            return (_ProbeFile(files, self).sketch(runs),)
+        try:
+            return (Isolated(_ProbeFile, files, self, user_code=self.run).call("sketch", runs),)
+        except (BadImage, MemoryError):
+            return (UNKNOWN,)
+
+
+@dataclass(frozen=True)
+class _ProbeFile:
+    files: Sequence[bytes]
+    decoder: UserDecoder
+
+    def sketch(self, runs: int) -> str:
+        return sketch_of(lambda: self.decoder.loaded()(self.files[0]), runs)
+
 
 def load_decoder(given: str | Function | None) -> UserDecoder | None:
     return None if given is None else UserDecoder(*load_function(given, "--decode"))
 
 
-def check_decoder_given(steps: Steps, decoder: UserDecoder | None, how: str) -> None:
-    given = (decoder.name, decoder.hash) if decoder else None
-    check_same_code("decoder", steps[0].decode, steps[0].decode_hash, given, how)
-
-
 def pickled_with_module(function: object, module_name: str) -> bytes:
-    """The user's own module goes by value. Imported anew, it might not be what was hashed."""
+    """The user's own module goes by value. Imported anew, it might not be what was probed."""
     import cloudpickle
 
     module = sys.modules.get(module_name)

@@ -6,21 +6,25 @@ resized folder or other store that changed the pixels on the way.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from pipeprep import fields
 from pipeprep.imaging import codecs
-from pipeprep.imaging.functions.transform import check_given_again
-from pipeprep.imaging.functions.user_decoder import check_decoder_given
+from pipeprep.imaging.functions.fingerprint import (
+    ROLES,
+    Fingerprint,
+    check_given_again,
+    with_record_of,
+)
 from pipeprep.model.errors import UsageError
 from pipeprep.model.geometry import Size, geometry_for
-from pipeprep.model.masks import mask_field
 from pipeprep.model.recipe import FREE_ASPECT_FITS, MOST_STEPS, Recipe, Steps, differences
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import dimensions
 from pipeprep.packing.job import Job
-from pipeprep.packing.masks.kind import MaskKind
 from pipeprep.packing.plan import reading_options
 from pipeprep.packing.plan.probe import Probe
 from pipeprep.packing.repack.steps import steps_to_run, unchanged_step
@@ -28,7 +32,7 @@ from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Format
 from pipeprep.tables.catalog import Catalog
 
-_OPTION_FIELDS = {field.name for field in fields(Recipe)} - {
+_OPTION_FIELDS = set(vars(Recipe())) - {
     "size",
     "transform",
     "transform_hash",
@@ -58,15 +62,16 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
     store = job.source_store.contents if job.source_store else None
     source = store if store is not None else record
     done = source.steps if source is not None else ()
+    job = _like_in_terms_of(done, job)
     if store and job.like_steps in ((), done):
         inherited: Steps = (unchanged_step(store),)
     else:
         inherited = _inherited(done, job.like_steps, job.settings.enlarge, store is not None)
-    check_given_again(inherited, job.transform, "--transform again")
+    check_given_again(inherited, "transform", job.transform, "--transform again")
     if not done:
-        check_decoder_given(inherited, job.decoder, "--decode again")
-    if store and not job.like_steps and _would_crop_masks(store, job.settings.size):
-        default_fit = MaskKind.default_fit
+        check_given_again(inherited, "decode", job.decoder, "--decode again")
+    if store and not job.like_steps and _would_crop(store, job.settings.size):
+        default_fit = fields.default_fit(field.kind for field in store.schema)
     recipe = _last_step(job, done, inherited, probe, default_fit)
     sizes: Sequence[Size | None] = job.settings.size or [recipe.size]
     if recipe.fit in FREE_ASPECT_FITS and None in sizes:
@@ -79,6 +84,8 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
     elif record:
         source_sizes = {(file.height, file.width) for file in record.files.values()}
     chains = [Chain(done, todo) for todo in todos]
+    for old in () if job.settings.overwrite else probe.existing:
+        chains = [_as_update_of(old.steps, chain, job) for chain in chains]
     if max(len(chain.steps) for chain in chains) > MOST_STEPS:
         raise UsageError(f"a recipe has at most {MOST_STEPS} steps; start from the originals")
     # Steps that a store already has were asked for once, and need not be asked for again.
@@ -89,9 +96,34 @@ def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None
     return chains
 
 
-def _would_crop_masks(store: Contents, sizes: Sequence[Size]) -> bool:
-    """Whether the fit that a source store passes on would cut labelled pixels away."""
-    if store.recipe.fit != "crop" or not mask_field(store.schema):
+def _like_in_terms_of(done: Steps, job: Job) -> Job:
+    """The source and the --like store may each have their own record of one function."""
+    if not job.like:
+        return job
+    like = job.like.steps
+    for role in ROLES:
+        ours, theirs = Fingerprint.recorded(done, role), Fingerprint.recorded(like, role)
+        if ours and theirs and ours.acts_like(theirs):
+            like = with_record_of(done, like, role)
+    return replace(job, like=replace(job.like, steps=like))
+
+
+def _as_update_of(old: Steps, chain: Chain, job: Job) -> Chain:
+    """An output keeps its record of a function that has the same code and acts the same."""
+    if old[-1].size != chain.recipe.size or old == chain.steps:
+        return chain
+    for role, given in zip(ROLES, (job.transform, job.decoder), strict=True):
+        recorded = Fingerprint.recorded(old, role)
+        if not (given and recorded) or Fingerprint.recorded(chain.done, role):
+            continue
+        if recorded.code in ("", given.code) and given.acts_like(recorded):
+            chain = replace(chain, todo=with_record_of(old, chain.todo, role))
+    return chain
+
+
+def _would_crop(store: Contents, sizes: Sequence[Size]) -> bool:
+    """Whether the fit that a source store passes on would cut pixels away."""
+    if store.recipe.fit != "crop":
         return False
     heights, widths = (store.rows[side].astype(np.int64) for side in ("height", "width"))
     return any((heights * width != widths * height).any() for height, width in sizes)
@@ -105,7 +137,6 @@ def _last_step(
     given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
     if default_fit and not (like and base.size):
         given.setdefault("fit", default_fit)
-    given |= _new_transform(job, done)
     given |= reading_options.given_fields(job, done + inherited[:-1], base, probe)
     recipe = replace(base, **given)
     if settings.mode and recipe.planes not in (0, Recipe(mode=settings.mode).depth):
@@ -113,15 +144,16 @@ def _last_step(
     lossy = given.get("encoding") in ("jpeg", "webp")
     if not (done or like or lossy or "dtype" in given) and probe.all_deep(recipe):
         recipe = replace(recipe, dtype="uint16")
+    recipe = replace(recipe, **_new_transform(job, done, recipe))
     chosen = "encoding" in given or _inherits_encoding(job, recipe)
     return replace(recipe, encoding=_encoding(recipe, chosen, job.format))
 
 
-def _new_transform(job: Job, done: Steps) -> dict[str, str]:
+def _new_transform(job: Job, done: Steps, recipe: Recipe) -> dict[str, Any]:
     """The recipe's fields for the job's transform, unless another step has it already."""
     transform = job.transform
-    if not transform or any(
-        step.transform_hash == transform.hash for step in done + job.like_steps
+    if not transform or transform.acts_like(
+        Fingerprint.recorded(done + job.like_steps, "transform")
     ):
         return {}
     if step := next((step for step in done if step.transform), None):
@@ -129,7 +161,7 @@ def _new_transform(job: Job, done: Steps) -> dict[str, str]:
             f"the source was resized with the transform {step.transform} as it then was, and a "
             "store can have only one; resize it again"
         )
-    return {"transform": transform.name, "transform_hash": transform.hash}
+    return transform.fingerprint(recipe.depth, recipe.dtype).fields("transform")
 
 
 def _inherits_encoding(job: Job, recipe: Recipe) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pipeprep.files.resize_record import ResizeRecord
+from pipeprep.imaging.functions.fingerprint import Fingerprint
 from pipeprep.model import conversions
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import ALL_BANDS, Recipe, Steps, differences
@@ -46,8 +47,8 @@ def given_fields(job: Job, earlier: Steps, base: Recipe, probe: Probe) -> dict[s
     settings, decoder = job.settings, job.decoder
     first = earlier[0] if earlier else base
     given: dict[str, Any] = {}
-    if decoder and decoder.hash != first.decode_hash:
-        given |= {"decode": decoder.name, "decode_hash": decoder.hash}
+    if decoder and not decoder.acts_like(Fingerprint.recorded((first,), "decode")):
+        given |= decoder.fingerprint().fields("decode")
     if settings.bands and settings.bands != (ALL_BANDS if first.all_bands else first.bands):
         given |= {"bands": settings.bands, "all_bands": settings.bands == ALL_BANDS}
     if settings.window and all(step.window != settings.window for step in (*earlier, base)):

@@ -122,7 +122,7 @@ def _swap_red_and_blue(values: Array) -> None:
 
 @cache
 def _every_third_byte(bits: int) -> Array:
-    """A mask at least 2 ** bits long."""
+    """255 in every third of at least 2 ** bits bytes."""
     return np.tile(np.array([255, 0, 0], np.uint8), 2**bits // 3 + 1)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from pipeprep.config.kinds import possible_path
 from pipeprep.imaging.codecs import decode_into
-from pipeprep.imaging.functions.transform import check_given_again, load_transform
-from pipeprep.imaging.functions.user_decoder import check_decoder_given, load_decoder
+from pipeprep.imaging.functions.fingerprint import check_given_again
+from pipeprep.imaging.functions.transform import load_transform
+from pipeprep.imaging.functions.user_decoder import load_decoder
 from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.values import MISSED_VALUES
 from pipeprep.model import conversions
@@ -27,11 +28,11 @@ def prepare(
     stores: Sequence[Stored], field: Field, image: Any, transform: Any, decode: Any
 ) -> Array:
     steps, loaded = _common_steps(stores), load_transform(transform)
-    check_given_again(steps, loaded, "it again as transform=")
+    check_given_again(steps, "transform", loaded, "it again as transform=")
     if loaded and not any(step.transform for step in steps):
         raise UsageError("this store was made without a transform")
     decoder = load_decoder(decode)
-    check_decoder_given(steps, decoder, "it again as decode=")
+    check_given_again(steps, "decode", decoder, "it again as decode=")
     if decoder and not steps[0].decode:
         raise UsageError("this store was made without --decode")
     given = list(image) if isinstance(image, list | tuple) else [image]

@@ -51,7 +51,7 @@ def test_every_file_but_text_is_a_sample_and_a_crash_costs_only_its_own():
     assert "up to date" in cli(*job, "--skip-bad").stdout
     os.rename("in/s.h5", "s.h5")
     assert "source" not in cli("verify", "s.h5", "--source", "in").stderr
-    put("mine.py", MODULE + "\nchanged = True\n")
+    put("mine.py", MODULE.replace("(data))", "(data))[::-1]"))
     assert "not the code" in cli("pack", "in", "t.h5", "--like", "s.h5", *job[3:]).stderr
 
 
