@@ -17,6 +17,7 @@ from pipeprep.packing.output.draft import Draft
 from pipeprep.packing.output.write import Written, check_space, write
 from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.planning import make_plan
+from pipeprep.packing.plan.remade_rows import with_checked_donors
 from pipeprep.packing.render.rendering import render
 from pipeprep.packing.settle.settling import settle
 from pipeprep.packing.summary import BuildReport, announce, summarize
@@ -78,7 +79,7 @@ def run(job: Job, source: Source) -> BuildReport:
 
 
 def _steps(job: Job, source: Source, sources: Sources, locks: Locks, started: float) -> BuildReport:
-    plan = make_plan(job, source, sources, locks.held)
+    plan = with_checked_donors(make_plan(job, source, sources, locks.held))
 
     def before_changing() -> None:
         locks.take(planned_on=[output.existing for output in plan.outputs])
