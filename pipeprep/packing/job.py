@@ -51,10 +51,6 @@ class Job:
         return self.outputs[0].format
 
     @property
-    def is_resize(self) -> bool:  # TO MOVE
-        return not self.format.holds_table
-
-    @property
     def can_delegate(self) -> bool:
         """Whether there are workers that might write shards themselves."""
         return bool(self.settings.scheduler) and self.format.sharded

@@ -185,6 +185,3 @@ def find_rows(ids: Array, hashes: Array, donors: Sequence[Donor], lenient: bool)
         rows = rows[same_sources & usable[found[rows]]]
         donor_of[rows], position[rows] = number, found[rows]
     return RowPlaces(donors, donor_of, position)
-
-
-Supply = RowPlaces  # TO MOVE
