@@ -100,7 +100,6 @@ def mirrored(image, mask=None, points=None):
     return image[:, ::-1], mask[:, ::-1], points
 
 
-@pytest.mark.xfail  # TO MOVE
 def test_a_transform_gets_the_points_beside_a_mask():
     for name in POINTS:
         put(f"masks/{name}.png", Image.fromarray(np.repeat([[0, 1]] * 40, 40, 1).astype(np.uint8)))

@@ -246,7 +246,7 @@ class RowMaker:
                 field.name: kind_of(field).shaped(field, values)
                 for field, values in zip(fields, others, strict=True)
             }
-            image, *changed = self._transform.with_mask(image, *given.values())
+            image, changed = self._transform.with_fields(image, given)
             others[:] = map(np.reshape, changed, [values.shape for values in others])
             return image
 

@@ -1,3 +1,0 @@
-from pipeprep.fields.mask.kind import Mask  # TO MOVE
-
-MaskKind = Mask
