@@ -14,6 +14,7 @@ import pytest
 from PIL import Image
 
 import pipeprep
+from pipeprep.reader.pixels.fetching import Fetcher
 from pipeprep.system import memory
 from tests.drawing import noise, put
 from tests.helpers import bytes_of, packed
@@ -264,3 +265,11 @@ def test_threads_leave_most_of_a_limit_on_virtual_memory(disk, monkeypatch):
     limits = {resource.RLIMIT_AS: (1 << 30, -1)}
     monkeypatch.setattr(resource, "getrlimit", lambda kind: limits.get(kind, (-1, -1)))
     assert pipeprep.verify("slow/small").ok and disk.most_at_once["open"] <= 3
+
+
+def test_timing_the_disk_counts_all_that_it_has_asked_for(disk):
+    store = pipeprep.open("slow/raw.h5")
+    arriving = Fetcher([store.pixels]).bytes_arriving(store.rows)
+    counted = next(arriving)
+    time.sleep(0.1)
+    assert disk.bytes_read == pytest.approx(counted, rel=0.05)

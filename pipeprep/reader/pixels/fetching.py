@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -92,8 +93,14 @@ class Fetcher:
                 yield start
 
     def bytes_arriving(self, rows: Array) -> Generator[int, None, None]:
-        """The length of each request for these rows as it is answered, for timing the disk."""
-        return (request.length for request, _ in _answered(self._requests(rows, REGION_BYTES)))
+        """The bytes of ever larger groups of requests for these rows, for timing the disk.
+
+        Each group is waited for whole. Requests still in flight would use the link uncounted.
+        """
+        requests, count = self._requests(rows, REGION_BYTES), 32
+        while group := list(islice(requests, count)):
+            yield sum(request.length for request, _ in _answered(iter(group)))
+            count *= 2
 
     def _requests(self, rows: Array, region: int) -> Iterator[_Request]:
         is_large = sum(source.total_bytes for source in self._sources) > 0.4 * physical_memory()
