@@ -99,6 +99,8 @@ def _unlock(folder: Path, descriptor: int) -> None:
     else:
         _remove_if_unused(folder)
         os.close(descriptor)
+        with suppress(OSError):  # NFS and FUSE keep a deleted file, hidden, until it is closed.
+            folder.rmdir()
 
 
 def _remove_if_unused(folder: Path) -> None:

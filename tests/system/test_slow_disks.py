@@ -1,5 +1,6 @@
 """On a slow disk, jobs and readers give what they give on a fast one, and ask for much at once."""
 
+import errno
 import mmap
 import os
 import shutil
@@ -273,3 +274,17 @@ def test_timing_the_disk_counts_all_that_it_has_asked_for(disk):
     counted = next(arriving)
     time.sleep(0.1)
     assert disk.bytes_read == pytest.approx(counted, rel=0.05)
+
+
+def test_no_work_folder_is_left_where_a_deleted_file_stays_until_it_is_closed(drawn, monkeypatch):
+    rmdir = os.rmdir
+
+    def as_on_nfs(folder, **keywords):
+        open_files = map(os.path.realpath, Path("/proc/self/fd").iterdir())
+        if os.path.realpath(folder) in map(os.path.dirname, open_files):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+        rmdir(folder, **keywords)
+
+    monkeypatch.setattr(os, "rmdir", as_on_nfs)
+    pipeprep.pack(drawn / "in/kind0", "out/s.h5", size=16)
+    assert os.listdir("out") == ["s.h5"]
