@@ -61,7 +61,7 @@ class Fetcher:
             sample = rows[:: 1 + len(rows) // SAMPLE]
             # A row's ends may have come into memory with its neighbours, so try its middle.
             middles = (
-                (files, part, (start + end) // 2)
+                (files, part, (start + end - 1) // 2)
                 for source in self._sources
                 for files, _, cells in source.on_disk(sample)
                 for part, start, end in files.extents(cells).tolist()
