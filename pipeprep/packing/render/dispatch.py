@@ -42,7 +42,7 @@ class Dispatcher:
         return Work(trees, self.sources.kinds, any_kind=self.sources.images.listing.any_kind)
 
     def hashed(self, hashes: Array, rows: Array) -> Array:
-        """`hashes`, with those of the masked rows known. One that cannot be read stays 0."""
+        """`hashes`, with those of the chosen rows known. One that cannot be read stays 0."""
         unknown = rows & ~hashes.all(axis=1)
         filled, no_outputs = hashes.copy(), np.zeros((len(rows), 0), bool)
         for batch in self.batches(self.plain_work, unknown, no_outputs, 0, "checking"):
@@ -52,7 +52,7 @@ class Dispatcher:
     def batches(
         self, work: Work, rows: Array, needs: Array, row_bytes: int, activity: str
     ) -> Generator[Results, None, None]:
-        """Run the masked rows, in order. `needs` says which outputs want each of them."""
+        """Run the chosen rows, in order. `needs` says which outputs want each of them."""
         order = self.sources.images.reading_order()
         order = order[rows[order]]
         if not len(order):

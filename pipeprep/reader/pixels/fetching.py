@@ -125,7 +125,7 @@ def _requests_to(
     parts, starts, ends = extents[in_file].T
 
     def begins(size: int) -> Array:
-        """A mask of the rows that are the first in so many bytes of their file."""
+        """Whether each row is the first in so many bytes of its file."""
         return np.append(True, (np.diff(parts) != 0) | (np.diff(starts // size) != 0))
 
     follows_gap = np.append(True, starts[1:] - ends[:-1] > _PAGE_BYTES)
