@@ -41,15 +41,15 @@ class Layout:
         """What a user's function returned: the image, and with it each field that it was given."""
         if not self.fields:
             return {IMAGE: result}
-        names = [IMAGE, *self.fields]
-        rule = f"{name} must return ({', '.join(names)})"
+        names = IMAGE, *self.fields
         if not isinstance(result, tuple | list) or len(result) != len(names):
-            raise UsageError(f"{rule}, not {type(result).__name__}")
-        parts = dict(zip(names, result, strict=True))
-        for field in self.fields:
-            if parts[field] is None:
-                raise UsageError(f"{rule}, and its {field} was None")
-        return parts
+            fault = f"not {type(result).__name__}"
+        else:
+            parts = dict(zip(names, result, strict=False))
+            if not (absent := [field for field in self.fields if parts[field] is None]):
+                return parts
+            fault = f"and its {absent[0]} was None"
+        raise UsageError(f"{name} must return ({', '.join(names)}), {fault}")
 
     def through_albumentations(self, pipeline: Any, image: Any, **fields: Any) -> Any:
         """It takes keywords alone and returns a dict. This returns what other functions do."""

@@ -105,16 +105,23 @@ class Dataset(torch.utils.data.Dataset[Any]):
                 parts[name] = torch.from_numpy(values[rows])
         if ROW in layout.keys:
             parts[ROW] = (rows % len(self)).tolist()
-        if (transform := self.transform) is not None:
-            self._seed_worker(transform)
-            if is_albumentations(transform):
-                transform = partial(layout.through_albumentations, transform)
-            for index in range(len(rows)):
-                given = {name: parts[name][index] for name in (IMAGE, *layout.fields)}
-                changed = layout.transformed(transform, given, 0, self._with_mean_and_std)
-                for name, values in changed.items():
-                    parts[name][index] = values
+        if self.transform is not None:
+            self._transform_each(self.transform, parts)
         return _unbatched(layout.as_sample(parts, _as_whole), len(rows))
+
+    def _transform_each(self, transform: Callable[..., Any], parts: Parts) -> None:
+        self._seed_worker(transform)
+        layout, images = self._layout, parts[IMAGE]
+        if is_albumentations(transform):
+            transform = partial(layout.through_albumentations, transform)
+        if not layout.fields:
+            images[:] = [self._with_mean_and_std(transform(image)) for image in images]
+            return
+        for index, image in enumerate(images):
+            result = transform(image, **{name: parts[name][index] for name in layout.fields})
+            for name, values in layout.result_parts("transform", result).items():
+                parts[name][index] = values
+            images[index] = self._with_mean_and_std(images[index])
 
     def _images(self, rows: Array) -> list[Any]:
         read = self.store[rows]
