@@ -30,9 +30,8 @@ from pipeprep.reader.batches.layout import (
     Parts,
     is_albumentations,
 )
-from pipeprep.reader.batches.order import Shuffle
+from pipeprep.reader.batches.order import Shuffle, checked_order
 from pipeprep.reader.batches.prefetch import default_threads
-from pipeprep.reader.batches.sampling import checked_order
 from pipeprep.reader.batches.scaling import Factors, Normalize, Scaler, Scaling
 from pipeprep.reader.changes.augment import Augmentation
 from pipeprep.reader.changes.draws import Draw

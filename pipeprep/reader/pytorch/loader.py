@@ -1,22 +1,69 @@
 """`Loader`: whole batches of tensors, in the place of a DataLoader."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from pipeprep.config.option import Location
-from pipeprep.reader.batches.feed import Feed
+from pipeprep.model.errors import UsageError
+from pipeprep.reader.batches.arguments import check_flag, check_whole
+from pipeprep.reader.batches.feed import Feed, FeedOptions
 from pipeprep.reader.batches.order import Shuffle
-from pipeprep.reader.batches.prefetch import interruptible
+from pipeprep.reader.batches.prefetch import default_threads, interruptible
 from pipeprep.reader.batches.scaling import Normalize
 from pipeprep.reader.pytorch.batches import TensorBatches
 from pipeprep.reader.pytorch.dataset import Dataset
 from pipeprep.reader.pytorch.for_accelerate import BatchRows, BatchSampler, prepare_if_asked
 from pipeprep.reader.pytorch.for_lightning import NoWorkers, TrainerSampler, also_remade
-from pipeprep.reader.pytorch.keywords import DataLoaderOptions, feed_options
 from pipeprep.reader.pytorch.ops import torch
 from pipeprep.reader.pytorch.sampler import Sampler
 from pipeprep.reader.views.store import Store
+
+
+class DataLoaderOptions(FeedOptions, total=False):
+    """`FeedOptions`, and the keywords of a DataLoader.
+
+    Arguments:
+        num_workers: The most threads that run `each`. It has no other effect.
+        pin_memory: True pins batches that stay on the CPU. False sends unpinned ones to a GPU.
+        generator: Where the seed is drawn from, if none is given.
+        collate_fn: A function of a batch's finished samples, whose result is the batch.
+    """
+
+    num_workers: int | None
+    pin_memory: bool | None
+    generator: torch.Generator | None
+    collate_fn: Callable[[list[Any]], Any] | None
+    sampler: None
+    batch_sampler: None
+    # These manage worker processes, of which there are none.
+    worker_init_fn: Callable[[int], None] | None
+    persistent_workers: bool
+    prefetch_factor: int | None
+    multiprocessing_context: Any
+    timeout: float
+    in_order: bool
+    pin_memory_device: str
+
+
+_STOCK = DataLoaderOptions.__annotations__.keys() - FeedOptions.__annotations__.keys()
+
+
+def _feed_options(options: DataLoaderOptions) -> FeedOptions:
+    """Check the DataLoader's keywords, and give the others."""
+    others = {name: value for name, value in options.items() if name not in _STOCK}
+    if (workers := options.get("num_workers")) is not None:
+        workers = check_whole("num_workers", workers, 0)
+        # A count that was chosen for processes says nothing of the threads that reading needs.
+        if options.get("each") is not None and options.get("threads") is None:
+            others["threads"] = min(workers, default_threads())
+    check_flag("pin_memory", options.get("pin_memory"))
+    generator = options.get("generator")
+    if generator is not None and not isinstance(generator, torch.Generator):
+        raise UsageError(f"generator is a torch.Generator, not {generator!r}")
+    if (collate := options.get("collate_fn")) is not None and not callable(collate):
+        raise UsageError(f"collate_fn is one function, not {collate!r}")
+    return cast(FeedOptions, others)
 
 
 class _LoaderDataset(Dataset):
@@ -79,7 +126,9 @@ class Loader(torch.utils.data.DataLoader[Any]):
         **options: Unpack[DataLoaderOptions],
     ) -> None:
         shuffle = False if shuffle is None else shuffle  # as a DataLoader takes it
-        feed = Feed(store, batch_size, shuffle, seed, drop_last, normalize, **feed_options(options))
+        feed = Feed(
+            store, batch_size, shuffle, seed, drop_last, normalize, **_feed_options(options)
+        )
         generator = options.get("generator") or torch.default_generator
         feed.draw_seed(
             lambda: int(torch.randint(2**62, (), generator=generator, device=generator.device))

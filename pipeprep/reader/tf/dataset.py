@@ -14,8 +14,7 @@ from pipeprep.model.schema import IMAGE
 from pipeprep.reader.batches.arguments import check_flag, check_size, check_whole
 from pipeprep.reader.batches.feed import Batch, FeedOptions, as_store
 from pipeprep.reader.batches.layout import FEATURES, ROW, Keys, Layout, Parts
-from pipeprep.reader.batches.order import Shuffle
-from pipeprep.reader.batches.sampling import SEED_OF_RANKS
+from pipeprep.reader.batches.order import SEED_OF_RANKS, Shuffle
 from pipeprep.reader.batches.scaling import Normalize, Scaling
 from pipeprep.reader.changes.field_stages import ITEM_PADDING
 from pipeprep.reader.tf.named_pair import for_fit

@@ -1,14 +1,15 @@
 """`pipeprep.open`, `pipeprep.concat`, and the Store that they return.
 
 A Store is a view: a source of pixels, the numbers of some of its rows, and their labels. Every way
-to make another view changes the numbers or the labels, and shares the pixels. What needs no labels
-is in its base class, `ImageRows`.
+to make another view changes the numbers or the labels, and shares the pixels.
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,23 +18,31 @@ from pipeprep.fields import kind_of
 from pipeprep.fields.mask.reading import MaskReading
 from pipeprep.fields.mask.rules import MASK
 from pipeprep.fields.mask.view import Masks
-from pipeprep.model.arrays import Array, readable, text_array
-from pipeprep.model.errors import UsageError
+from pipeprep.imaging.pixels import full_scale
+from pipeprep.model.arrays import Array, checksum, readable, text_array
+from pipeprep.model.errors import StoreError, UsageError
+from pipeprep.model.geometry import Geometry, geometry_for
 from pipeprep.model.labels import FOLD, Labels, named_column
+from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE
-from pipeprep.model.wording import counted, dimensions
+from pipeprep.model.wording import counted, dimensions, shortened
+from pipeprep.reader.batches.prefetch import default_threads, prefetched
+from pipeprep.reader.pixels.cached import CachedPixels
+from pipeprep.reader.pixels.fetching import Fetcher
 from pipeprep.reader.pixels.joined import join_pixels
 from pipeprep.reader.pixels.mapped import MappedFiles
 from pipeprep.reader.pixels.source import PixelSource
 from pipeprep.reader.pixels.stored import StoredPixels
 from pipeprep.reader.views.given_labels import with_columns, with_targets
 from pipeprep.reader.views.given_rows import for_each_row, places_of
-from pipeprep.reader.views.image_rows import ImageRows, checked_index
 from pipeprep.reader.views.joined_labels import join_labels
+from pipeprep.reader.views.stats import channel_sums, mean_and_std
 from pipeprep.reader.views.table import Table, as_frame, frozen, rows_with
 from pipeprep.store.fetch import local_store
+from pipeprep.store.formats.contract import Stored
 from pipeprep.store.opening import open_whole
 
+_BLOCK_BYTES = 1 << 22
 # Draws a store in a notebook. It is pickled with the store, so it cannot be a lambda.
 Html = Callable[["Store"], str] | None
 
@@ -63,13 +72,13 @@ def concat(stores: Iterable["Store"]) -> "Store":
     return joined
 
 
-def fields_in_batches(store: ImageRows) -> list[str]:
+def fields_in_batches(store: "Store") -> list[str]:
     """The names of those that go with the image."""
     schema, shared = store.all_stored[0].contents.schema, store.fields
     return [field.name for field in schema if field.name in shared and kind_of(field).in_batches]
 
 
-class Store(ImageRows):
+class Store:
     """Images and their labels, or a view of some of them. `pipeprep.open` gives one.
 
         store = pipeprep.open("train.h5")
@@ -83,13 +92,166 @@ class Store(ImageRows):
     def __init__(
         self,
         pixels: PixelSource,
-        rows: Array,
+        rows: Array,  # numbers in `pixels`, in any order; they may repeat
         html: Html,
         labels: Labels | None = None,  # of these rows; None for those that are stored
         relabelled: bool = False,  # whether `with_targets` has had a say
     ) -> None:
-        super().__init__(pixels, rows)
+        self.pixels, self.rows = pixels, rows
         self._html, self._own_labels, self.relabelled = html, labels, relabelled
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = np.asarray(self.rows[_checked_index(index)])
+        self.pixels.check_fits(rows.size)
+        self._fetcher.fetch(rows.reshape(-1))
+        images = self.pixels.read(rows.reshape(-1))
+        if not isinstance(images, list):
+            return images.reshape(*rows.shape, *images.shape[1:])
+        if rows.ndim > 1:
+            raise IndexError("rows of their own shapes take one index, or a flat list of them")
+        return images if rows.ndim else images[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, self._fetcher.in_turn(self.rows, range(len(self))))
+
+    @cached_property
+    def _fetcher(self) -> Fetcher:
+        return Fetcher([self.pixels])
+
+    @property
+    def all_stored(self) -> list[Stored]:
+        """The stores on disk that this view draws on."""
+        return [files.stored for files in self.pixels.files]
+
+    @property
+    def stored(self) -> Stored:
+        """The one store on disk. A concatenation of several has only `all_stored`."""
+        first, *others = self.all_stored
+        if others:
+            raise UsageError(f"this needs a view of one store, and {self.name} joins several")
+        return first
+
+    @property
+    def path(self) -> Path:
+        """Where the store is. Of a concatenation, the first store."""
+        return self.all_stored[0].path
+
+    def close(self) -> None:
+        """Let go of the files, which a store shares with all its views and their Loaders.
+
+            with pipeprep.open("train.h5") as store:  # closes it at the end
+                first = store[0]
+
+        Reading an image from any of them then raises StoreError. Labels stay readable, and so do
+        images already decoded by `load()` or a cache.
+        """
+        for files in self.pixels.files:
+            files.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def name(self) -> str:
+        """The store's file name. Of a concatenation, all of them."""
+        return " + ".join(stored.path.name for stored in self.all_stored)
+
+    @property
+    def fields(self) -> list[str]:
+        """The names that `field` takes."""
+        first, *others = ([one.name for one in s.contents.schema] for s in self.all_stored)
+        return [name for name in first if all(name in names for names in others)]
+
+    @property
+    def shape(self) -> tuple[int, int | None, int | None, int]:
+        """(N, H, W, C). H and W are None where rows have their own shapes."""
+        return (len(self), *self.image_shape)
+
+    @property
+    def image_shape(self) -> tuple[int | None, int | None, int]:
+        """(H, W, C), as in `shape`."""
+        return self.pixels.shape
+
+    @cached_property
+    def source_sizes(self) -> Array:
+        """(N, 2): the height and width of each upright original, or 0 where none was recorded."""
+        entries = self.pixels.entries(self.rows)
+        sizes = np.column_stack([entries["source_height"], entries["source_width"]])
+        return frozen(sizes.astype(np.int64))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the images' values."""
+        return self.pixels.dtype
+
+    @property
+    def recipe(self) -> Recipe:
+        """The pixel options that it was packed with. Of a concatenation, those of the first."""
+        return self.all_stored[0].contents.recipe
+
+    @property
+    def _is_whole(self) -> bool:
+        return np.array_equal(self.rows, np.arange(self.pixels.count))
+
+    def rows_checksum(self) -> str:
+        """Tells this view from one of other rows. It does not change with `load` or a pickle."""
+        numbers, owners = np.empty((2, len(self)), np.int64)
+        for stored, places, rows in self.pixels.origins(self.rows):
+            numbers[places], owners[places] = rows, int(stored.manifest["checksum"][:15], 16)
+        return checksum(numbers + owners if (owners != owners[:1]).any() else numbers)
+
+    def stats(self) -> tuple[Array, Array]:
+        """(mean, std) of each channel on 0-1, over every pixel of exactly this view's rows.
+
+            loader = Loader(train, 64, normalize=train.stats())
+
+        The first call reads every image.
+        """
+        mean, std = self._stats
+        return mean.copy(), std.copy()
+
+    @cached_property
+    def _stats(self) -> tuple[Array, Array]:
+        if not len(self):
+            raise UsageError("an empty view has no mean")
+        rows, read = self.rows, self.pixels.read
+        sums = self._in_blocks(lambda start, stop: channel_sums(read(rows[start:stop])), rows)
+        count = int(self.pixels.sizes(self.rows).prod(axis=1).sum())
+        return mean_and_std(sums, count, full_scale(self.dtype))
+
+    def prepare(self, image: Any, transform: Any = None, decode: Any = None) -> Array:
+        """A new image, exactly as this store would hold it.
+
+            image = store.prepare("jpeg/test/ISIC_100.jpg")
+
+        Arguments:
+            image: A path or a file's bytes; for a --channels store, one for each channel in order.
+            transform: The transform that the store was packed with, if any.
+            decode: The --decode function that it was packed with, if any.
+        """
+        from pipeprep.reader.views.prepare import (
+            prepare,  # Reading alone has no need of the decoders.
+        )
+
+        return prepare(self.all_stored, self.pixels.field, image, transform, decode)
+
+    def _cached(self) -> CachedPixels:
+        cached = CachedPixels(self.pixels, self.rows)
+        self._in_blocks(cached.fill, cached.rows)
+        return cached
+
+    def _in_blocks(self, action: Callable[[int, int], Any], rows: Array) -> list[Any]:
+        """`action` gets each block's start and stop among `rows`."""
+        step = max(1, _BLOCK_BYTES // self.pixels.row_bytes)
+        threads = default_threads() if len(rows) > step else 0
+        with closing(self._fetcher.in_turn(rows, range(0, len(rows), step))) as starts:
+            return list(prefetched(lambda start: action(start, start + step), starts, threads))
 
     def _through(self, pixels: PixelSource) -> "Store":
         return Store(pixels, self.rows, self._html, self._own_labels, self.relabelled)
@@ -158,7 +320,7 @@ class Store(ImageRows):
         Arguments:
             indices_or_mask: Positions in any order, a slice, or a boolean for each row.
         """
-        index, labels = checked_index(indices_or_mask), self._own_labels
+        index, labels = _checked_index(indices_or_mask), self._own_labels
         if hasattr(indices_or_mask, "iloc") and index.dtype == bool:
             index = for_each_row(indices_or_mask, self.labels.ids, "subset")
         if labels is not None:
@@ -201,6 +363,22 @@ class Store(ImageRows):
         if row.ndim:
             raise UsageError("restore takes one row's position and its mask")
         return MaskReading.restore(mask, self._geometries(row))
+
+    def _geometries(self, row: Array) -> list[Geometry]:
+        """What each step of packing did to the upright original of one row of `pixels`."""
+        ((stored, _, (own_row,)),) = self.pixels.origins(row[None])
+        size = stored.contents.rows[["source_height", "source_width"]][own_row].tolist()
+        if not all(size):
+            raise StoreError(
+                "this row was packed or resized by a version that did not record its original's "
+                "size",
+                advice="Pack the originals again, under a new name.",
+            )
+        geometries = []
+        for step in stored.contents.steps:
+            geometries.append(geometry_for(size, 1, step.size, step.fit))
+            size = geometries[-1].canvas_size
+        return geometries
 
     def split(self, fold: Any = 0, column: str = FOLD) -> tuple["Store", "Store"]:
         """(training, validation) views.
@@ -274,3 +452,15 @@ class Store(ImageRows):
 
 def _unpickled(pixels: PixelSource, rows: Array | None, *others: Any) -> Store:
     return Store(pixels, np.arange(pixels.count) if rows is None else rows, *others)
+
+
+def _checked_index(index: Any) -> Any:
+    if isinstance(index, tuple):
+        raise IndexError("a store takes one index; for several images give a list")
+    if isinstance(index, str):
+        shown = shortened(repr(index))
+        raise IndexError(f"a store takes positions; for an id, use store[store.ids == {shown}]")
+    if isinstance(index, slice):
+        return index
+    index = np.asarray(index)
+    return index if index.size else index.astype(np.int64)
