@@ -19,8 +19,8 @@ from pipeprep.reader.pixels.fetching import BLOCK_REGION_BYTES, REGION_BYTES, Ro
 R = TypeVar("R")
 # Batches that are only copied go several to a task, up to this much.
 _TASK_BYTES = 8 * HANDOVER_BYTES
-# Drawing costs as much for a batch as for a *lot* of this many rows.
-_LOT_ROWS = 1024
+# Drawing costs as much for a batch as for this many rows, so they are drawn together.
+_GROUP_ROWS = 1024
 
 
 class Pass:
@@ -31,17 +31,17 @@ class Pass:
         self._step_rows = order.batch_size * order.world_size
         self._shares = start.shares if start.done else order.world_size
         self._region = BLOCK_REGION_BYTES if order.shuffle == "blocks" else REGION_BYTES
-        self._lot_rows = -(-_LOT_ROWS // order.batch_size) * order.batch_size
-        rows, lot_rows = self._rows, self._lot_rows
+        self._group_rows = -(-_GROUP_ROWS // order.batch_size) * order.batch_size
+        rows, group_rows = self._rows, self._group_rows
         repeats = order.repeats(*start) if feed.stages.is_random else np.zeros_like(rows)
 
         @lru_cache(feed.threads + 2)
-        def draw_lot(lot: int) -> Draw:
-            some = slice(lot * lot_rows, (lot + 1) * lot_rows)
+        def draw_group(group: int) -> Draw:
+            some = slice(group * group_rows, (group + 1) * group_rows)
             keys = sample_keys(order.seed, start.epoch, rows[some], repeats[some])
             return feed.stages.draw(keys, rows[some])
 
-        self._draw_lot = draw_lot
+        self._draw_group = draw_group
 
     @classmethod
     def of_epoch(cls, feed: Feed, epoch: int) -> "Pass":
@@ -62,8 +62,8 @@ class Pass:
         rows = self._rows[index * order.batch_size : (index + 1) * order.batch_size]
         draw = None
         if feed.stages.is_random or feed.stages.resizes:
-            lot, place = divmod(index * order.batch_size, self._lot_rows)
-            draw = part_of(self._draw_lot(lot), slice(place, place + len(rows)))
+            group, place = divmod(index * order.batch_size, self._group_rows)
+            draw = part_of(self._draw_group(group), slice(place, place + len(rows)))
         features, targets = feed.features, feed.store.labels.targets
         return Batch(
             rows,

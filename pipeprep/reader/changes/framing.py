@@ -11,7 +11,7 @@ from pipeprep.reader.changes.augment import Augment
 from pipeprep.reader.changes.draws import LEAST_ROUNDED_SIDE, Framing
 from pipeprep.reader.changes.opencv import apply_into, has_opencv, opencv
 from pipeprep.reader.changes.turning import turn_each, turn_into
-from pipeprep.reader.pixels.source import Needs, PixelSource
+from pipeprep.reader.pixels.source import LeastDetail, PixelSource
 
 _LARGE_SAMPLE_BYTES = 100_000
 
@@ -29,7 +29,7 @@ def frame_into(
     row_sizes = source.sizes(rows)
     # A resize reads past its box by a step, or by a pixel where it enlarges.
     lines = np.where(warped, 1, boxes[:, 3]) * row_sizes[:, 0] + np.maximum(steps[:, 0], 1)
-    needs, sizes = Needs(steps.min(axis=1), lines, exact=not augment.crop), row_sizes.tolist()
+    needs, sizes = LeastDetail(steps.min(axis=1), lines, exact=not augment.crop), row_sizes.tolist()
     # A large sample is turned on its way into the batch, and small ones together afterwards.
     turns = np.where(warped, 0, turns)
     turns_now = turns if out[:1].nbytes >= _LARGE_SAMPLE_BYTES else np.zeros_like(turns)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.reader.pixels.mapped import MappedFiles
-from pipeprep.reader.pixels.source import Decoded, Needs, PixelSource
+from pipeprep.reader.pixels.source import LeastDetail, PixelSource, RowPixels
 from pipeprep.store.formats.contract import Stored
 
 
@@ -66,10 +66,10 @@ class CachedPixels(PixelSource):
             self._keep(slots[absent])
         np.take(self._matrix, slots, axis=0, out=out, mode="clip")
 
-    def one_by_one(self, rows: Array, needs: Needs | None = None) -> Iterator[Decoded]:
+    def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
         slots = np.searchsorted(self.rows, rows)
         self._keep(slots[~self._filled[slots]])
-        return (Decoded(self._row(slot)) for slot in slots.tolist())
+        return (RowPixels(self._row(slot)) for slot in slots.tolist())
 
     def _keep(self, slots: Array) -> None:
         for slot, row in zip(slots, self._source.one_by_one(self.rows[slots]), strict=True):

@@ -11,8 +11,8 @@ from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.schema import INDEX_ENTRY, Field
 from pipeprep.model.wording import dimensions
 from pipeprep.reader.pixels.mapped import MappedFiles
-from pipeprep.reader.pixels.planes import Meaning, are_at_odds
-from pipeprep.reader.pixels.source import Decoded, Needs, PixelSource
+from pipeprep.reader.pixels.planes import ChannelOptions, are_at_odds
+from pipeprep.reader.pixels.source import LeastDetail, PixelSource, RowPixels
 from pipeprep.reader.pixels.stored import SMALL_ROW_BYTES
 from pipeprep.store.formats.contract import Stored
 
@@ -85,7 +85,7 @@ class JoinedPixels(PixelSource):
         for source, places, inside in shares:
             source.read_to_places(out, places, inside)
 
-    def one_by_one(self, rows: Array, needs: Needs | None = None) -> Iterator[Decoded]:
+    def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
         readers = np.empty(len(rows), object)
         for source, places, inside in self.shares(rows):
             readers[places] = source.one_by_one(inside, needs and needs.of(places))
@@ -104,15 +104,15 @@ def _common_field(sources: list[PixelSource]) -> Field:
     fields = [source.field for source in sources]
     sizes = {field.size for field in fields}
     stored = [source.files[0].stored for source in sources]
-    meanings = [Meaning.of(one) for one in stored]
+    options = [ChannelOptions.of(one) for one in stored]
     if (
         len({(field.dtype, field.depth) for field in fields}) > 1
         or (len(sizes) > 1 and None not in sizes)
-        or are_at_odds(meanings)
+        or are_at_odds(options)
     ):
         faults = []
-        for one, field, meaning in zip(stored, fields, meanings, strict=True):
-            named = f" ({meaning})" if any(meaning) else ""
+        for one, field, channels in zip(stored, fields, options, strict=True):
+            named = f" ({channels})" if any(channels) else ""
             faults.append(Fault(one.path.name, f"{dimensions(field.shape)} {field.dtype}{named}"))
         raise UsageError(
             f"these stores cannot be joined: their {fields[0].name}s differ in size, channels, "

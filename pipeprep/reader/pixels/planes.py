@@ -7,7 +7,7 @@ from pipeprep.model.wording import listed
 from pipeprep.store.formats.contract import Stored
 
 
-class Meaning(NamedTuple):
+class ChannelOptions(NamedTuple):
     """The options that made the channels from the original files."""
 
     channels: tuple[str, ...]
@@ -15,7 +15,7 @@ class Meaning(NamedTuple):
     window: tuple[str, ...]
 
     @classmethod
-    def of(cls, stored: Stored) -> "Meaning":
+    def of(cls, stored: Stored) -> "ChannelOptions":
         """Only the first step picks bands. Any step may stack channels or apply a window."""
         steps = stored.contents.steps
         window = next((step.window for step in steps if step.window), ())
@@ -30,13 +30,13 @@ class Meaning(NamedTuple):
 
 def planes_of(stores: Sequence[Stored]) -> str:
     """The planes of the first store that holds measurements. Empty if all hold colours or grey."""
-    return next((str(Meaning.of(one)) for one in stores if one.contents.recipe.planes), "")
+    return next((str(ChannelOptions.of(one)) for one in stores if one.contents.recipe.planes), "")
 
 
-def are_at_odds(meanings: Sequence[Meaning]) -> bool:
+def are_at_odds(options: Sequence[ChannelOptions]) -> bool:
     """Whether a value surely means one thing in one store, and something else in another."""
-    channels = {meaning.channels for meaning in meanings if meaning.channels}
-    windows = {meaning.window for meaning in meanings if meaning.window}
+    channels = {one.channels for one in options if one.channels}
+    windows = {one.window for one in options if one.window}
     # Another sensor may number its bands otherwise, so only another order is surely wrong.
-    bands = {meaning.bands for meaning in meanings}
+    bands = {one.bands for one in options}
     return len(channels) > 1 or len(windows) > 1 or len(bands) > len(set(map(frozenset, bands)))

@@ -21,18 +21,18 @@ from pipeprep.store.formats.contract import Stored
 from pipeprep.system.memory import physical_memory
 
 
-class Needs(NamedTuple):
+class LeastDetail(NamedTuple):
     """How little of each row will do. A source gives less than the whole only if that is faster."""
 
     steps: Array  # how many of the row's pixels become one of the output's, at least
     lines: Array  # how many of its lines are used, counted from the top
     exact: bool  # whether other readers must give the same values, as for a centre crop
 
-    def of(self, places: Array | slice) -> "Needs":
-        return Needs(self.steps[places], self.lines[places], self.exact)
+    def of(self, places: Array | slice) -> "LeastDetail":
+        return LeastDetail(self.steps[places], self.lines[places], self.exact)
 
 
-class Decoded(NamedTuple):
+class RowPixels(NamedTuple):
     """One row. Its pixels may be shared, and must not be changed."""
 
     pixels: Array  # (H, W, C), contiguous
@@ -69,7 +69,7 @@ class PixelSource(ABC):
         """Fill the contiguous (B, H, W, C) `out` with these rows, which are all of that shape."""
 
     @abstractmethod
-    def one_by_one(self, rows: Array, needs: Needs | None = None) -> Iterator[Decoded]:
+    def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
         """Each row in turn. With `needs` it may come shrunk, and without its last lines."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from pipeprep.model.errors import MissingExtra, StoreError, UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.pixels.buffers import Buffers
 from pipeprep.reader.pixels.mapped import MappedFiles
-from pipeprep.reader.pixels.source import Decoded, Needs, PixelSource
+from pipeprep.reader.pixels.source import LeastDetail, PixelSource, RowPixels
 from pipeprep.store.formats.contract import Stored
 
 # Raw rows are copied this much at a time, so that each is still in the processor's cache when used.
@@ -89,14 +89,14 @@ class StoredPixels(PixelSource):
             lines = out.reshape(len(out), -1).view(np.uint8)
             self._files.copy_into([lines[place] for place in places.tolist()], cells)
 
-    def one_by_one(self, rows: Array, needs: Needs | None = None) -> Iterator[Decoded]:
+    def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
         step = max(1, _RUN_BYTES // max(1, int(self.payload_bytes)))
         for start in range(0, len(rows), step):
             run = slice(start, start + step)
             if needs and self.field.encoding == "jpeg":
                 yield from self._needed_of_jpegs(rows[run], needs.of(run))
             else:
-                yield from map(Decoded, self._whole(rows[run]))
+                yield from map(RowPixels, self._whole(rows[run]))
 
     def _whole(self, rows: Array) -> Iterator[Array]:
         cells, depth = self._cells(rows), self.field.depth
@@ -116,7 +116,7 @@ class StoredPixels(PixelSource):
             self._files.copy_into([one.reshape(-1).view(np.uint8) for one in images], cells)
             yield from images
 
-    def _needed_of_jpegs(self, rows: Array, needs: Needs) -> Iterator[Decoded]:
+    def _needed_of_jpegs(self, rows: Array, needs: LeastDetail) -> Iterator[RowPixels]:
         cells, (heights, widths) = self._cells(rows), self.sizes(rows).T
         least_steps = _SHRINKING_STEPS if needs.exact else _RANDOM_CROP_SHRINKING_STEPS
         shrinks = _SHRINKS[np.searchsorted(least_steps, needs.steps + 1e-9)]
@@ -136,7 +136,7 @@ class StoredPixels(PixelSource):
             except ValueError as error:
                 raise self._undecodable(cell, error) from None
             self._known_sound[row] = True
-            yield Decoded(pixels, shrink)
+            yield RowPixels(pixels, shrink)
 
     def _decode(self, out: Array, payload: bytes, cell: int) -> None:
         try:

@@ -23,7 +23,7 @@ from pipeprep.reader.batches.layout import FEATURES, ROW, TARGET, Parts
 from pipeprep.reader.batches.passes import Pass
 from pipeprep.reader.pytorch.ops import (
     WHOLE_DTYPE,
-    Values,
+    TensorScaler,
     for_loss,
     map_tensors,
     signed,
@@ -57,7 +57,7 @@ class TensorBatches:
         self._pinning = self.device if self.stream and pin_memory in (None, True) else None
         self._calls_user = feed.transform is not None or collate is not None
         stages = feed.stages
-        self._values = Values(feed.store, feed.scaling, dtype, self.device, stages.size[1])
+        self._scaler = TensorScaler(feed.store, feed.scaling, dtype, self.device, stages.size[1])
         self._resident = self._upload() if feed.cache == "device" else None
         self._stages_on_device = self._resident is not None or not (
             self._on_cpu or stages.each or stages.resizes
@@ -116,7 +116,7 @@ class TensorBatches:
             stream = torch.cuda.current_stream(self.device)
             stream.wait_event(copied)
             kept = [] if self._resident is None else [self._resident]
-            for tensor in (*tensors.values(), *self._values.factors, *kept):
+            for tensor in (*tensors.values(), *self._scaler.factors, *kept):
                 tensor.record_stream(stream)  # Or the stream that made it could reuse its memory.
         elif not self._on_cpu:
             tensors = {name: tensor.to(self.device) for name, tensor in tensors.items()}
@@ -127,7 +127,7 @@ class TensorBatches:
             parts[name] = _unpadded(values, counts[name]) if name in counts else values
         count = len(parts[IMAGE]) if self._collate else 0
         if feed.transform is not None:
-            then = self._values.with_mean_and_std
+            then = self._scaler.with_mean_and_std
             parts = layout.transformed(feed.transform, parts, feed.stages.views, then)
         if self._collate is None:
             batch = layout.arranged(parts, torch.Tensor.long)
@@ -151,7 +151,7 @@ class TensorBatches:
 
     def _finished_here(self, batch: Batch, others: dict[str, Array]) -> torch.Tensor:
         """In NumPy, as for Keras, so that the pixels are the very same."""
-        feed, wanted = self.feed, self._values.scaled_dtype
+        feed, wanted = self.feed, self._scaler.scaled_dtype
         images = feed.images(batch, others)
         if not feed.scaling.before:
             tensor = torch.from_numpy(images)
@@ -167,7 +167,7 @@ class TensorBatches:
 
     def _empty_like(self, images: Array) -> torch.Tensor:
         """A tensor of their shape and of the wanted type, in memory that is reused."""
-        wanted = self._values.scaled_dtype
+        wanted = self._scaler.scaled_dtype
         memory = self.feed.buffers.take(images.shape, np.dtype(f"i{wanted.itemsize}"))
         return torch.from_numpy(memory).view(wanted)
 
@@ -178,7 +178,7 @@ class TensorBatches:
         with torch.cuda.device(self.device) if pinned else nullcontext():
             images = torch.empty(
                 (len(batch.rows), *shape),
-                dtype=self._values.carrier,
+                dtype=self._scaler.carrier,
                 device="cpu",
                 pin_memory=pinned,
             )
@@ -197,7 +197,7 @@ class TensorBatches:
             kind = self.device.type
             with torch.autocast(kind, enabled=False) if kind in ("cpu", "cuda") else nullcontext():
                 images = staged(images, tensors, self.feed.stages)
-        return self._values.scaled(images).movedim(-1, -3)
+        return self._scaler.scaled(images).movedim(-1, -3)
 
     def _upload(self) -> torch.Tensor | None:
         store, field = self.feed.store, self.feed.store.pixels.field
@@ -218,7 +218,7 @@ class TensorBatches:
                 advice='Use cache="ram", or pack at a smaller --size.',
             )
         shape = (len(store), *field.size, field.depth)
-        resident = torch.empty(shape, dtype=self._values.carrier, device=self.device)
+        resident = torch.empty(shape, dtype=self._scaler.carrier, device=self.device)
         rows = max(1, _UPLOAD_BYTES // store.pixels.row_bytes)
         plain = Feed(store, rows, False, 0, False, None)
         batches = Pass.of_epoch(plain, 0).stream(lambda batch: plain.images(batch, {}))

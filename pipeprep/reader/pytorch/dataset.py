@@ -26,7 +26,7 @@ from pipeprep.reader.batches.layout import (
 )
 from pipeprep.reader.batches.scaling import Normalize, Scaling, check_transformed
 from pipeprep.reader.pixels.planes import planes_of
-from pipeprep.reader.pytorch.ops import Values, for_loss, signed, torch
+from pipeprep.reader.pytorch.ops import TensorScaler, for_loss, signed, torch
 from pipeprep.reader.views.store import Store
 from pipeprep.reader.views.table import Fill, feature_matrix
 
@@ -79,7 +79,9 @@ class Dataset(torch.utils.data.Dataset[Any]):
         self._seeded_with: int | None = None
         # `transform` may be set or cleared later, so both ways to scale are kept.
         self._plain, self._around_transform = (
-            Values(self.store, Scaling.of(normalize, self.store, split), None, torch.device("cpu"))
+            TensorScaler(
+                self.store, Scaling.of(normalize, self.store, split), None, torch.device("cpu")
+            )
             for split in (False, True)
         )
         self._after = Scaling.of(normalize, self.store, transformed=True).after
@@ -127,8 +129,8 @@ class Dataset(torch.utils.data.Dataset[Any]):
         read = self.store[rows]
         if self._form == "pil":
             return [as_image(image) for image in read]
-        values = self._plain if self.transform is None else self._around_transform
-        scaled = (values.scaled(torch.from_numpy(signed(stack))) for stack in _stacks(read))
+        scaler = self._plain if self.transform is None else self._around_transform
+        scaled = (scaler.scaled(torch.from_numpy(signed(stack))) for stack in _stacks(read))
         if self._form == "numpy":
             return [image for stack in scaled for image in stack.numpy()]
         return [image for stack in scaled for image in stack.permute(0, 3, 1, 2)]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 else:
     torch = require("torch", "torch", "the PyTorch reader")
 
-__all__ = ["Values", "as_float", "for_loss", "map_tensors", "signed", "torch"]
+__all__ = ["TensorScaler", "as_float", "for_loss", "map_tensors", "signed", "torch"]
 
 WHOLE_DTYPE = "int64"  # of class numbers
 
@@ -45,7 +45,7 @@ def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
     return torch.utils._pytree.tree_map_only(torch.Tensor, function, batch)
 
 
-class Values:
+class TensorScaler:
     """From stored values to those that the model gets."""
 
     def __init__(

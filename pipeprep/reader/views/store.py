@@ -37,7 +37,7 @@ from pipeprep.reader.views.given_labels import with_columns, with_targets
 from pipeprep.reader.views.given_rows import for_each_row, places_of
 from pipeprep.reader.views.joined_labels import join_labels
 from pipeprep.reader.views.stats import channel_sums, mean_and_std
-from pipeprep.reader.views.table import Table, as_frame, frozen, rows_with
+from pipeprep.reader.views.table import Columns, as_frame, frozen, rows_with
 from pipeprep.store.fetch import local_store
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.opening import open_whole
@@ -299,9 +299,9 @@ class Store:
         return list(target.classes) if target and target.classes else None
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> Columns:
         """The table's columns, as a dict of arrays. A name may be in any letter case."""
-        return Table.of(self.labels)
+        return Columns.of(self.labels)
 
     def to_pandas(self) -> Any:
         """A DataFrame of `id`, `target` (as in `targets`) and every column.

@@ -14,14 +14,14 @@ from pipeprep.model.wording import counted, listed, printable, shortened
 Fill = float | Mapping[str, float] | None
 
 
-class Table(dict[str, Array]):
+class Columns(dict[str, Array]):
     """Columns by name, in any letter case. Blanks are NaN among numbers and "" among text.
 
     It is a real dict, because pandas takes any other mapping for a list of its keys.
     """
 
     @classmethod
-    def of(cls, labels: Labels) -> "Table":
+    def of(cls, labels: Labels) -> "Columns":
         return cls({name: frozen(readable(cells)) for name, cells in labels.columns.items()})
 
     def __missing__(self, name: str) -> Array:
@@ -41,7 +41,7 @@ class Table(dict[str, Array]):
         raise TypeError("a store's table cannot be changed; dict(store.table) is a copy that can")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (dict(self),)
+        return Columns, (dict(self),)
 
     def __repr__(self) -> str:
         return f"<table of {listed(self, 40)}>"
