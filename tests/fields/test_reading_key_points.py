@@ -156,3 +156,14 @@ def test_a_kind_says_what_the_model_gets(monkeypatch):
     ((_, points),) = Loader(store, 2)
     assert [own["labels"].tolist() for own in points] == [[0, 1, 2], [0]]
     assert Dataset(store)[1][1]["labels"].dtype == torch.int64
+
+
+def test_two_fields_come_as_a_dict_in_the_place_of_the_target():
+    for row in range(len(COUNTS)):
+        put(f"masks/{row}.png", Image.fromarray(np.full((SIDE, SIDE), row, np.uint8)))
+    store = drawn(masks="masks")
+    for adapter in ADAPTERS:
+        ((_, fields),) = adapter(
+            store, 8, each=lambda image, rng, mask, points: (image, mask, points)
+        )
+        assert np.array_equal(fields["mask"], store.masks) and len(fields["points"]) == 8

@@ -217,8 +217,6 @@ class Feed:
         """Framed as the images are, and not yet through `each`."""
         return {name: one.read(batch.rows, batch.draw) for name, one in self.field_stages.items()}
 
-    masks = other_fields  # TO MOVE
-
     def images(self, batch: Batch, others: dict[str, Array], out: Array | None = None) -> Array:
         """The images after every stage, in the store's type. `each` changes `others` too."""
         if out is None:
