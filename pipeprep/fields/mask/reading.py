@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep.fields.mask.looks import SAMPLE_SIZE, Look, black_and_white, look_of, looks_in
+from pipeprep.fields.mask.rules import MaskRules, mask_field
 from pipeprep.fields.reading import FieldReading
 from pipeprep.imaging.codecs import decode_unfiltered_into
 from pipeprep.imaging.nearest import restored
@@ -14,7 +15,6 @@ from pipeprep.imaging.pixels import as_image
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, StoreError, UsageError
 from pipeprep.model.geometry import Geometry
-from pipeprep.model.masks import MaskRules, mask_field
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed
 from pipeprep.store.formats.contract import Stored

@@ -79,7 +79,7 @@ class FeedOptions(TypedDict, total=False):
         world_size: The number of shares.
         columns: Table columns to give as features. The input becomes `(images, features)`.
         fill: A number for blank features, or a dict of one for each column.
-        keys: Give dicts, with your names for "image", "target", "mask", "features" and "row".
+        keys: Give dicts, with your names for "image", "target", "features", "row" and any field.
         threads: How many threads read ahead. The default is one a core, up to 8, where they help.
     """
 

@@ -36,8 +36,8 @@ class Dataset(torch.utils.data.Dataset[Any]):
 
         batches = DataLoader(Dataset(store, lambda image: image.flip(2), "unit"), 64, shuffle=True)
 
-    Workers receive the store's path and open it themselves, under any start method. Where the store
-    has masks, the mask takes the target's place, and `transform(image, mask=mask)` returns both.
+    Workers receive the store's path and open it themselves, under any start method. A row's other
+    field, if any, takes the target's place. `transform` gets it by its name, and returns both.
 
     Arguments:
         store: A store, a view, or the path of a store.
@@ -46,7 +46,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         image: A CHW "tensor", an HWC "numpy" array or a "pil" image.
         columns: Table columns to give as features. The image becomes `(image, features)`.
         fill: A number for blank features, or a dict of one for each column.
-        keys: Give dicts, with your names for "image", "target", "mask", "features" and "row".
+        keys: Give dicts, with your names for "image", "target", "features", "row" and any field.
     """
 
     def __init__(
