@@ -11,7 +11,7 @@ from pipeprep.model.schema import IMAGE, Field, Schema
 
 if TYPE_CHECKING:  # Reading a store loads none of these.
     from pipeprep.config.settings import BuildSettings, VerifySettings
-    from pipeprep.fields.source import FieldSource, Inputs
+    from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
     from pipeprep.imaging.functions.transform import Transform
     from pipeprep.store.contents import Contents
     from pipeprep.tables.merge import Table
@@ -75,7 +75,7 @@ def refuse_options(settings: "BuildSettings") -> None:
 
 def recorded_sources(
     contents: "Contents", source: str, settings: "VerifySettings"
-) -> list["FieldSource"]:
+) -> list["FieldFiles"]:
     recorded = contents.options.get("fields", {})
     found = (kind.recorded_source(recorded.get(kind.name), source, settings) for kind in kinds())
     return list(filter(None, found))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # Reading a store loads none of these.
     from PIL.Image import Image
 
     from pipeprep.config.settings import BuildSettings, VerifySettings
-    from pipeprep.fields.source import FieldSource, Inputs
+    from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
     from pipeprep.store.contents import Contents
     from pipeprep.tables.rows.field_columns import FieldRows
 
@@ -72,7 +72,7 @@ class FieldKind(FieldReading):
     @classmethod
     def recorded_source(
         cls, how_found: dict[str, Any] | None, source: str, settings: "VerifySettings"
-    ) -> "FieldSource | None":
+    ) -> "FieldFiles | None":
         """For `verify --source`, if it has files. `how_found` is None without such a field."""
         raise NotImplementedError
 

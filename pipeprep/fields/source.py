@@ -120,21 +120,6 @@ class FieldSource(ABC):
         """The classes in a row's sources, which may be faulty, for --skip-bad to lose none."""
         return set()
 
-    def changes(
-        self,
-        contents: Contents,
-        listing: Listing,
-        samples: Samples,
-        sample_of_row: Array,
-        list_folder: ListFolder,
-        hashed: HashRows,
-    ) -> list[Fault]:
-        """How its files differ from those that the rows were made from.
-
-        `sample_of_row` is negative for a row whose image has gone, which is reported already.
-        """
-        return []
-
 
 class FieldFiles(FieldSource):
     """A source with a file for each image."""
@@ -169,6 +154,10 @@ class FieldFiles(FieldSource):
         list_folder: ListFolder,
         hashed: HashRows,
     ) -> list[Fault]:
+        """How its files differ from those that the rows were made from.
+
+        `sample_of_row` is negative for a row whose image has gone, which is reported already.
+        """
         ids, rows = texts(contents.labels.ids), np.flatnonzero(sample_of_row >= 0)
         by_sample = {int(sample_of_row[row]): ids[row] for row in rows}
         paired = self.pair(listing, samples, by_sample, list_folder)

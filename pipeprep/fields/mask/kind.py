@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from pipeprep.config.settings import BuildSettings, VerifySettings
-    from pipeprep.fields.source import FieldSource, Inputs
+    from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
     from pipeprep.store.contents import Contents
     from pipeprep.tables.rows.field_columns import FieldRows
 
@@ -62,7 +62,7 @@ class Mask(MaskReading, FieldKind):
     @classmethod
     def recorded_source(
         cls, how_found: dict[str, Any] | None, source: str, settings: "VerifySettings"
-    ) -> "FieldSource | None":
+    ) -> "FieldFiles | None":
         from pipeprep.fields.mask.choosing import recorded_masks
 
         return recorded_masks(how_found or {}, source, settings.masks)

@@ -5,6 +5,7 @@ scaled. A mask's values are class numbers, so none of that may happen to them.
 """
 
 import io
+import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,9 +13,10 @@ import numpy as np
 from PIL import Image
 
 from pipeprep.fields.mask.palettes import as_palette, is_gray, palette_bytes
-from pipeprep.fields.mask.png_values import plain_values
 from pipeprep.imaging import orientation
+from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
+from pipeprep.imaging.png_chunks import read_chunks, stored_deflate
 from pipeprep.imaging.registry import image_kind, open_picture
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions
@@ -22,6 +24,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, PipeprepError
 from pipeprep.model.geometry import FULL, Size
 from pipeprep.model.wording import dimensions, listed
+from pipeprep.system.accelerated import inflater
 
 if TYPE_CHECKING:
     from pipeprep.imaging.decoders.picture import Picture
@@ -33,6 +36,8 @@ _BITMAPS = (b"P1", b"P4")
 _TIFF_JPEG, _TIFF_WEBP = (6, 7), 50001  # values of its tag for the compression
 _PNG_BITS = 24  # the place of the bit depth in a PNG file
 _PLAIN_PNG = (b"\x08\0", b"\x08\x03")  # 8 bits, and then grey or a palette
+_GRAY, _PALETTE = 0, 3
+_NONE, _SUB, _UP, _PAETH = 0, 1, 2, 4
 
 
 def is_deep(data: bytes) -> bool:
@@ -222,3 +227,35 @@ def classes_of_colors(pixels: Array, colors: Sequence[Sequence[int]]) -> Array:
         )
     classes = classes.astype(np.min_scalar_type(len(colors) - 1))
     return np.repeat(classes, np.diff(starts, append=len(flat))).reshape(*pixels.shape[:2], 1)
+
+
+def plain_values(data: bytes, palette_too: bool) -> Array | None:
+    """The (H, W, 1) grey levels or palette indices; None for any other kind of PNG.
+
+    Reading a mask costs more than reading its photo, which shrinks as it is decoded. This takes
+    under half of Pillow's time: ISA-L inflates, and only the lines that change are unfiltered.
+    """
+    chunks = read_chunks(data)
+    width, height, bits, color_type, interlaced = struct.unpack(">IIBBxxB", chunks[b"IHDR"][0])
+    wanted = (_GRAY, _PALETTE) if palette_too else (_GRAY,)
+    if bits != 8 or color_type not in wanted or interlaced or b"acTL" in chunks:
+        return None
+    size = height * (width + 1)
+    # With room to spare, inflating goes on to the stream's checksum.
+    inflated = inflater().decompress(b"".join(chunks[b"IDAT"]), size + 1)
+    if len(inflated) < size:
+        raise BadImage(ENDS_EARLY)
+    lines = np.frombuffer(inflated, np.uint8, size).reshape(height, width + 1)
+    is_new = ~_repeats(lines)
+    stream = b"".join(stored_deflate(lines[is_new].tobytes()))
+    distinct = Image.frombytes("L", (width, int(is_new.sum())), stream, "zip", "L")
+    values: Array = np.asarray(distinct)[np.cumsum(is_new) - 1, :, None]
+    return values
+
+
+def _repeats(lines: Array) -> Array:
+    """A mask of the filtered lines that plainly come out as the line above does."""
+    filters, is_blank = lines[:, 0], lines[:, 1:].max(axis=1) == 0
+    copies_above = is_blank & ((filters == _UP) | (filters == _PAETH))
+    is_black = is_blank & ((filters == _NONE) | (filters == _SUB))
+    return np.append(False, copies_above[1:] | (is_black[1:] & is_black[:-1]))
