@@ -1,1 +1,0 @@
-from pipeprep.fields.mask.rules import *  # noqa: F403  # TO MOVE
