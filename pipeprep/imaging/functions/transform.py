@@ -40,10 +40,6 @@ class Transform(UserFunction):
             for returned, (name, given) in zip(result[1:], fields.items(), strict=True)
         ]
 
-    def with_mask(self, pixels: Array, mask: Array) -> tuple[Array, Array]:  # TO MOVE
-        image, (mask,) = self.with_fields(pixels, {"mask": mask})
-        return image, mask
-
     def sketches(self, probe: Array, runs: int) -> tuple[str, ...]:
         """Of the image alone, and then of the image and a mask, if the function takes one."""
         alone = sketch_of(lambda: self(probe), runs, probe)
