@@ -40,7 +40,7 @@ class Fingerprint(NamedTuple):
     code: str = ""  # empty in a store that was written before functions were probed
     depth: int = 3
     dtype: str = "uint8"
-    sketches: tuple[str, ...] = ()  # each as `sketch_of` gives it
+    sketches: tuple[str, ...] = (UNKNOWN,)  # each as `sketch_of` gives it
 
     @classmethod
     def recorded(cls, steps: Steps, role: Role) -> "Fingerprint | None":

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.imaging.functions.fingerprint import Fingerprint
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model import conversions
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import ALL_BANDS, Recipe, Steps, differences
@@ -48,7 +49,11 @@ def given_fields(job: Job, earlier: Steps, base: Recipe, probe: Probe) -> dict[s
     first = earlier[0] if earlier else base
     given: dict[str, Any] = {}
     if decoder and not decoder.acts_like(Fingerprint.recorded((first,), "decode")):
-        given |= decoder.fingerprint().fields("decode")
+        # A decoder of some other format is never handed a file that it was not written for.
+        names = probe.images.listing.names
+        reads_images = any(split_suffix(name)[1] in IMAGE_SUFFIXES for name in names)
+        known = decoder.fingerprint() if reads_images else Fingerprint(decoder.name, decoder.code)
+        given |= known.fields("decode")
     if settings.bands and settings.bands != (ALL_BANDS if first.all_bands else first.bands):
         given |= {"bands": settings.bands, "all_bands": settings.bands == ALL_BANDS}
     if settings.window and all(step.window != settings.window for step in (*earlier, base)):
