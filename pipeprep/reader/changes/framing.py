@@ -26,10 +26,10 @@ def frame_into(
         turn_each(out, turns)
         return
     boxes, warped, matrices, steps, warp_sizes = resampling
-    row_sizes = source.sizes(rows)
-    # A resize reads past its box by a step, or by a pixel where it enlarges.
-    lines = np.where(warped, 1, boxes[:, 3]) * row_sizes[:, 0] + np.maximum(steps[:, 0], 1)
-    needs, sizes = LeastDetail(steps.min(axis=1), lines, exact=not augment.crop), row_sizes.tolist()
+    needs, sizes = (
+        LeastDetail(steps.min(axis=1), exact=not augment.crop),
+        source.sizes(rows).tolist(),
+    )
     # A large sample is turned on its way into the batch, and small ones together afterwards.
     turns = np.where(warped, 0, turns)
     turns_now = turns if out[:1].nbytes >= _LARGE_SAMPLE_BYTES else np.zeros_like(turns)

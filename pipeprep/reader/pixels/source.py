@@ -25,11 +25,10 @@ class LeastDetail(NamedTuple):
     """How little of each row will do. A source gives less than the whole only if that is faster."""
 
     steps: Array  # how many of the row's pixels become one of the output's, at least
-    lines: Array  # how many of its lines are used, counted from the top
     exact: bool  # whether other readers must give the same values, as for a centre crop
 
     def of(self, places: Array | slice) -> "LeastDetail":
-        return LeastDetail(self.steps[places], self.lines[places], self.exact)
+        return LeastDetail(self.steps[places], self.exact)
 
 
 class RowPixels(NamedTuple):
@@ -70,7 +69,7 @@ class PixelSource(ABC):
 
     @abstractmethod
     def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
-        """Each row in turn. With `needs` it may come shrunk, and without its last lines."""
+        """Each row in turn. With `needs` it may come shrunk."""
 
     @abstractmethod
     def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep.fields import kind_of
-from pipeprep.imaging.codecs import JPEG_STRIP, decode_jpeg_into, empty_for_jpeg
+from pipeprep.imaging.codecs import decode_jpeg_into, empty_for_jpeg
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import MissingExtra, StoreError, UsageError
 from pipeprep.model.wording import listed
@@ -49,8 +49,6 @@ class StoredPixels(PixelSource):
         self.total_bytes = int(entries["length"].sum())
         self.payload_bytes = self.total_bytes / len(entries)
         self._runs = Buffers(max(_RUN_BYTES, self.row_bytes))
-        # Stopping early hides a JPEG's faults, so it is only for rows that have decoded whole.
-        self._known_sound = np.zeros(self.count, bool)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredPixels, (self._files, self.field.name)
@@ -122,20 +120,15 @@ class StoredPixels(PixelSource):
         shrinks = _SHRINKS[np.searchsorted(least_steps, needs.steps + 1e-9)]
         shrinks[np.maximum(heights, widths) < _LEAST_SHRUNK_SIDE] = 1
         rough = (needs.steps / shrinks >= _SMOOTHING_STEP) & (not needs.exact)
-        # The last lines of a decode lack the colours from below, so two more are asked for.
-        strips = np.ceil((needs.lines + 2 * shrinks) / JPEG_STRIP).astype(np.int64)
-        stops = np.where(strips * JPEG_STRIP < heights, strips * JPEG_STRIP, 0)
-        stops[~self._known_sound[rows]] = 0
-        plans = np.column_stack([rows, cells, heights, widths, shrinks, stops, rough]).tolist()
+        plans = np.column_stack([cells, heights, widths, shrinks, rough]).tolist()
         for plan, payload in zip(plans, self._files.payloads(cells), strict=True):
-            row, cell, height, width, shrink, stop, is_rough = plan
-            shape = math.ceil((stop or height) / shrink), math.ceil(width / shrink)
+            cell, height, width, shrink, is_rough = plan
+            shape = math.ceil(height / shrink), math.ceil(width / shrink)
             pixels = empty_for_jpeg((*shape, self.field.depth))
             try:
-                decode_jpeg_into(pixels, payload, shrink > 1, stop, bool(is_rough))
+                decode_jpeg_into(pixels, payload, shrink > 1, rough=bool(is_rough))
             except ValueError as error:
                 raise self._undecodable(cell, error) from None
-            self._known_sound[row] = True
             yield RowPixels(pixels, shrink)
 
     def _decode(self, out: Array, payload: bytes, cell: int) -> None:

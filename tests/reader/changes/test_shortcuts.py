@@ -13,62 +13,11 @@ from tests.drawing import noise, put
 from tests.helpers import damage_row, packed, psnr
 from tests.reader.samples import KINDS, read, smooth, store_of
 
-CROPS = Augment(crop=True, hflip=True, vflip=True, scale=(0.05, 1))
-
-
-@pytest.fixture
-def decoded_heights(monkeypatch):
-    """The height in the header of each JPEG that is decoded."""
-    heights, decode = [], simplejpeg.decode_jpeg
-
-    def noting(payload, *arguments, **keywords):
-        heights.append(simplejpeg.decode_jpeg_header(payload)[0])
-        return decode(payload, *arguments, **keywords)
-
-    monkeypatch.setattr(simplejpeg, "decode_jpeg", noting)
-    return heights
-
 
 def jpegs(height, width, **options):
     """One row of noise, to be drawn many times."""
     image = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
     return store_of([image], encoding="jpeg", **options)
-
-
-def first_and_later(path, **options):
-    """Each draw from a store that was just opened, and from one that has decoded its row before."""
-    known = pipeprep.open(path)
-    read(known, **options)
-    for epoch in range(25):
-        yield (read(one, epoch=epoch, **options) for one in (pipeprep.open(path), known))
-
-
-@pytest.mark.parametrize("size", [5, 24, 50, 130, 260])
-@pytest.mark.parametrize("options", [{}, {"quality": 99}, {"mode": "gray"}], ids=str)
-def test_a_decode_that_stops_below_the_crop_changes_no_pixel(decoded_heights, options, size):
-    store = jpegs(203, 181, **options)
-    for first, later in first_and_later(store.path, size=size, augment=CROPS):
-        assert np.array_equal(first, later)
-    assert min(decoded_heights) < 150
-
-
-@pytest.mark.parametrize("coding", [{"progressive": True}, {"restart_marker_rows": 1}], ids=str)
-def test_it_changes_none_in_other_codings(monkeypatch, decoded_heights, coding):
-    def encode(pixels, *_):
-        Image.fromarray(pixels).save("coded.jpg", **coding)
-        with open("coded.jpg", "rb") as file:
-            return file.read()
-
-    monkeypatch.setattr(simplejpeg, "encode_jpeg", encode)
-    for first, later in first_and_later(jpegs(203, 181).path, size=60, augment=CROPS):
-        assert np.array_equal(first, later)
-    assert min(decoded_heights) < 150
-
-
-def test_a_warp_still_gets_the_whole_row():
-    augment = Augment(crop=True, rotate=90, shift=0.3, scale=(0.05, 0.3), p=0.5)
-    for first, later in first_and_later(jpegs(203, 181).path, size=60, augment=augment):
-        assert np.array_equal(first, later)
 
 
 def test_a_jpeg_that_is_unsound_below_the_crop_is_an_error_each_time(monkeypatch):
