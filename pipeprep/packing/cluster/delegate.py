@@ -21,7 +21,7 @@ from pipeprep.packing.cluster.pieces import cause_of, inbox_of, piece_writer, wh
 from pipeprep.packing.cluster.sent_work import SentWork
 from pipeprep.packing.inputs.sources import Sources
 from pipeprep.packing.output.draft import Draft
-from pipeprep.packing.output.write import Written, WrittenOutput, append_made
+from pipeprep.packing.output.write import Written, WrittenOutput, append_made, of_right_sizes
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.plan.reuse import Donor
 from pipeprep.packing.render.batches import task_batches
@@ -175,7 +175,7 @@ def _write_pieces(assignment: _Assignment) -> _Delivery:
         pieces = [_Piece(writer.draft.folder.name, [], {}) for writer in writers]
         for tasks in task_batches(sources, rows, assignment.needs, assignment.row_bytes, most_rows):
             batch = checked_against_resize(run_batch(work, tasks), sources.images)
-            hashes[batch.rows] = batch.hashes
+            hashes[batch.rows] = of_right_sizes(sources, schemas, batch).hashes
             for writer, schema, piece, made in zip(
                 writers, schemas, pieces, batch.made, strict=True
             ):

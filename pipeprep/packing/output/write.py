@@ -60,7 +60,9 @@ def write(
             _OutputWriter(plan.sources, planned, written, stack)
             for planned, written in zip(plan.outputs, so_far.outputs, strict=True)
         ]
-        for group in _in_groups(batches):
+        schemas = [planned.contents.schema for planned in plan.outputs]
+        checked = (of_right_sizes(plan.sources, schemas, batch) for batch in batches)
+        for group in _in_groups(checked):
             for batch in group:
                 hashes[batch.rows] = batch.hashes
             for number, writer in enumerate(writers):
@@ -106,12 +108,18 @@ def append_made(
     writer: DraftWriter, signatures: Journal, sources: Sources, schema: Schema, made: Made
 ) -> None:
     """Journal and append a batch's new rows, on this machine or on a cluster's worker."""
-    _refuse_other_sizes(sources, schema[0].size, made)
     if made.signatures is not None:
         noted = np.zeros(len(made.rows), signatures.entry)
         noted["checksum"], noted["signature"] = made.index["checksum"][:, 0], made.signatures
         signatures.append(noted)
     writer.append(made.rows, sources.journal_entries(schema, made.rows, made.index), made.payloads)
+
+
+def of_right_sizes(sources: Sources, schemas: list[Schema], batch: Results) -> Results:
+    """The batch as it is. Raises DataError if an image has another size than its output."""
+    for schema, made in zip(schemas, batch.made, strict=True):
+        _refuse_other_sizes(sources, schema[0].size, made)
+    return batch
 
 
 def _refuse_other_sizes(sources: Sources, size: tuple[int, int] | None, made: Made) -> None:
