@@ -7,7 +7,6 @@ import struct
 import numpy as np
 import simplejpeg
 
-from pipeprep.imaging.decoders.jpeg_header import read_header
 from pipeprep.imaging.pixels import as_array, as_image
 from pipeprep.imaging.png_chunks import SIGNATURE, chunk, read_chunks
 from pipeprep.model.arrays import Array
@@ -16,7 +15,6 @@ from pipeprep.model.recipe import Recipe, Shape
 from pipeprep.system.accelerated import inflater, zlib
 
 SUFFIXES = {"jpeg": ".jpg", "png": ".png", "webp": ".webp"}
-JPEG_STRIP = 16  # lines that are coded together
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 
 
@@ -77,21 +75,14 @@ def empty_for_jpeg(shape: tuple[int, ...]) -> Array:
 
 
 def decode_jpeg_into(
-    out: Array,
-    payload: bytes | memoryview,
-    shrunk: bool = False,
-    stop: int = 0,
-    rough: bool = False,
+    out: Array, payload: bytes | memoryview, shrunk: bool = False, rough: bool = False
 ) -> None:
-    """As `decode_into`, with three ways to do less.
+    """As `decode_into`, with two ways to do less.
 
-    `shrunk` decodes at the scale that gives the shape of `out`. `stop` is a line to stop at, a
-    multiple of JPEG_STRIP; damage then goes unnoticed, so the payload must be known to be sound.
+    `shrunk` decodes at the scale that gives the shape of `out`.
     `rough` repeats the colour samples, which are otherwise interpolated.
     """
     height, width, depth = out.shape
-    if stop:
-        payload = memoryview(_with_height(bytes(payload), stop))
     # simplejpeg refuses a buffer that is too small, so a false header allocates nothing.
     decoded = simplejpeg.decode_jpeg(
         payload,
@@ -100,17 +91,10 @@ def decode_jpeg_into(
         min_height=height if shrunk else 0,
         min_width=width if shrunk else 0,
         buffer=out,
-        strict=not stop,  # The lines after `stop` look like junk to the decoder.
+        strict=True,
     )
     if decoded.shape != out.shape:
         raise ValueError("its size is not the store's")
-
-
-def _with_height(jpeg: bytes, height: int) -> bytearray:
-    header, changed = read_header(jpeg), bytearray(jpeg)
-    start = next(start for marker, start, _ in header.segments if marker == header.frame)
-    struct.pack_into(">H", changed, start + 1, height)
-    return changed
 
 
 def decode_unfiltered_into(out: Array, payload: bytes | memoryview, encoding: str) -> None:
