@@ -3,6 +3,7 @@
 A *sample* is what becomes one row: one file, or with --channels one file for each channel.
 """
 
+import errno
 import re
 from array import array
 from collections import Counter
@@ -25,6 +26,8 @@ from pipeprep.model.recipe import Steps
 from pipeprep.model.wording import byte_size, counted, printable
 
 MISSING = -1  # in place of an index into a listing
+
+_DISK_IS_GONE = (errno.ENOTCONN, errno.ECONNABORTED, errno.ETIMEDOUT, errno.EHOSTDOWN)
 
 
 @dataclass
@@ -115,6 +118,11 @@ def read_image(tree: Tree, file: File, any_kind: bool = False) -> bytes:
     except FileNotFoundError:
         raise BadImage("the file was removed during the run") from None
     except OSError as error:
+        if error.errno in _DISK_IS_GONE:  # --skip-bad would leave out every image after this one.
+            raise DataError(
+                f"cannot read {printable(tree.path_of(file.name))}: {error.strerror}",
+                advice="Any finished work is kept: put that right and run the same command again.",
+            ) from None
         raise BadImage(f"cannot be read: {error.strerror}") from None
 
 

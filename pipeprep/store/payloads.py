@@ -14,6 +14,7 @@ from pipeprep.model.arrays import Array, split_by
 from pipeprep.model.errors import StoreError
 from pipeprep.model.geometry import Size
 from pipeprep.model.schema import Field
+from pipeprep.system.memory import reuse_large_blocks
 from pipeprep.system.open_files import OpenFiles, PathOf
 from pipeprep.system.progress import Advance
 from pipeprep.system.read_ahead import read_ahead
@@ -51,6 +52,7 @@ def _read_spans(part_path: PathOf, entries: Array) -> Generator[tuple[_Span, byt
     spans = map(_Span, places, parts[firsts].tolist(), starts[firsts].tolist(), lengths.tolist())
     numbers, requests = np.unique(parts[firsts], return_counts=True)
     files = OpenFiles(part_path)
+    reuse_large_blocks()  # for the bytes of each span
 
     def read(span: _Span) -> tuple[_Span, bytes]:
         return span, files.read(span.part, span.start, span.length)

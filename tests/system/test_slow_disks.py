@@ -288,3 +288,17 @@ def test_no_work_folder_is_left_where_a_deleted_file_stays_until_it_is_closed(dr
     monkeypatch.setattr(os, "rmdir", as_on_nfs)
     pipeprep.pack(drawn / "in/kind0", "out/s.h5", size=16)
     assert os.listdir("out") == ["s.h5"]
+
+
+def test_images_on_a_disk_that_is_gone_are_not_skipped_as_bad(disk, monkeypatch):
+    slow_open = os.open
+
+    def open_until_gone(path, *arguments, **keywords):
+        if str(path).endswith("/50.png"):
+            raise OSError(errno.ENOTCONN, os.strerror(errno.ENOTCONN))
+        return slow_open(path, *arguments, **keywords)
+
+    monkeypatch.setattr(os, "open", open_until_gone)
+    with pytest.raises(pipeprep.DataError, match=r"cannot read slow/in/kind2/50\.png: .*connected"):
+        pipeprep.pack("slow/in", "s.h5", size=16, skip_bad=True)
+    assert not Path("s.h5").exists()

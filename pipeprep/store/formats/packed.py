@@ -18,6 +18,7 @@ from pipeprep.store.formats.contract import Format, Stored
 from pipeprep.store.manifest import COLUMN_PREFIX, check_bounds, contents_from, read_arrays
 from pipeprep.store.payloads import damaged_payloads
 from pipeprep.system.progress import Advance
+from pipeprep.system.read_ahead import read_ahead
 
 
 class Located(NamedTuple):
@@ -96,14 +97,16 @@ class PackedFormat(Format):
 
 
 def _part_faults(parts: list[tuple[Path, int]]) -> list[Fault]:
-    faults = []
-    for path, expected in parts:
+    def fault_of(part: tuple[Path, int]) -> Fault | None:
+        path, expected = part
         if not path.is_file():
-            faults.append(Fault(path.name, "is missing"))
-        elif expected and (size := path.stat().st_size) != expected:
+            return Fault(path.name, "is missing")
+        if expected and (size := path.stat().st_size) != expected:
             change = "is cut short" if size < expected else "has bytes added"
-            faults.append(Fault(path.name, f"{change}: {size:,} bytes, not {expected:,}"))
-    return faults
+            return Fault(path.name, f"{change}: {size:,} bytes, not {expected:,}")
+        return None
+
+    return list(filter(None, read_ahead(fault_of, parts)))
 
 
 def _array_fault(name: str) -> Fault:

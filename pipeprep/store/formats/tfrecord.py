@@ -23,7 +23,7 @@ from pipeprep.store.manifest import arrays_of, manifest_of
 from pipeprep.store.payloads import members_by_part
 from pipeprep.system import disk
 from pipeprep.system.permissions import copy_permissions, permissions_kept
-from pipeprep.system.read_ahead import change_all
+from pipeprep.system.read_ahead import change_all, read_ahead
 
 MANIFEST = "manifest.json"
 ARRAYS = "index/pipeprep.npy"
@@ -142,15 +142,16 @@ class TFRecord(PackedFormat):
         return Located(manifest, path / ARRAYS, 0, parts)
 
     def structure_faults(self, stored: Stored) -> list[Fault]:
-        faults = list(stored.opening_faults)
+        def fault_of(name: str) -> Fault | None:
+            file, (size, expected) = stored.path / name, stored.manifest["files"][name]
+            if not file.is_file():
+                return Fault(name, "is missing")
+            is_whole = file.stat().st_size == size and checksum(file.read_bytes()) == expected
+            return None if is_whole else Fault(name, "is damaged")
+
         with well_formed(str(stored.path)):
-            for name, (size, expected) in stored.manifest["files"].items():
-                file = stored.path / name
-                if not file.is_file():
-                    faults.append(Fault(name, "is missing"))
-                elif file.stat().st_size != size or checksum(file.read_bytes()) != expected:
-                    faults.append(Fault(name, "is damaged"))
-        return faults
+            faults = read_ahead(fault_of, stored.manifest["files"])
+            return [*stored.opening_faults, *filter(None, faults)]
 
     def strays(self, stored: Stored) -> list[Fault]:
         return _strays(stored.path, {part.name for part in stored.parts})
