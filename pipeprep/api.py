@@ -20,8 +20,8 @@ from pipeprep.config.settings import (
 
 if TYPE_CHECKING:
     from pipeprep.inspect.bench import BenchReport
-    from pipeprep.inspect.findings import VerifyReport
     from pipeprep.inspect.overview import Overview
+    from pipeprep.inspect.verify import VerifyReport
     from pipeprep.packing.summary import BuildReport
     from pipeprep.reader.views.store import Store
 

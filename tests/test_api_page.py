@@ -8,8 +8,8 @@ import pytest
 
 import pipeprep
 from pipeprep.inspect.bench import BenchReport
-from pipeprep.inspect.findings import Checked, VerifyReport
 from pipeprep.inspect.overview import Overview
+from pipeprep.inspect.verify import Checked, VerifyReport
 from pipeprep.packing.summary import BuildReport, OutputSummary
 from pipeprep.reader import keras, torch
 from pipeprep.reader.augment import Augment

@@ -11,7 +11,6 @@ api cli __main__""".split()
 FILES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
     for file in (ROOT / "pipeprep").rglob("*.py")
-    if not file.read_text("utf-8").partition("\n")[0].endswith("# TO MOVE")  # TO MOVE
 }
 
 

@@ -38,9 +38,8 @@ from pipeprep.reader.views.given_rows import for_each_row, places_of
 from pipeprep.reader.views.joined_labels import join_labels
 from pipeprep.reader.views.stats import channel_sums, mean_and_std
 from pipeprep.reader.views.table import Columns, as_frame, frozen, rows_with
-from pipeprep.store.fetch import local_store
 from pipeprep.store.formats.contract import Stored
-from pipeprep.store.opening import open_whole
+from pipeprep.store.opening import local_store, open_whole
 
 _BLOCK_BYTES = 1 << 22
 # Draws a store in a notebook. It is pickled with the store, so it cannot be a lambda.

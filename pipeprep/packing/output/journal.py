@@ -1,1 +1,0 @@
-from pipeprep.packing.output.draft import Journal as Journal  # TO MOVE
