@@ -195,7 +195,10 @@ def test_a_store_that_cannot_be_read_is_named(disk, reader):
 
 
 @pytest.mark.parametrize("job", ["pack", "verify", "Loader", "stats"])
-def test_ctrl_c_does_not_wait_for_stuck_reads(disk, job):
+def test_ctrl_c_does_not_wait_for_stuck_reads(disk, job, request):
+    # A shell starts a background job with the signal ignored, and the test would then never end.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     jobs = {
         "pack": lambda _: pipeprep.pack("slow/in.zip", "s.h5", size=16),
         "verify": lambda _: pipeprep.verify("slow/raw.h5"),
