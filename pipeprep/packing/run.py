@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.inputs.source import Source
-from pipeprep.packing.inputs.sources import Sources
 from pipeprep.packing.job import Job
 from pipeprep.packing.output.commit import commit
 from pipeprep.packing.output.draft import Draft
@@ -78,7 +78,7 @@ def run(job: Job, source: Source) -> BuildReport:
             return _steps(job, source, sources, locks, started)
 
 
-def _steps(job: Job, source: Source, sources: Sources, locks: Locks, started: float) -> BuildReport:
+def _steps(job: Job, source: Source, sources: Scan, locks: Locks, started: float) -> BuildReport:
     plan = with_checked_donors(make_plan(job, source, sources, locks.held))
 
     def before_changing() -> None:

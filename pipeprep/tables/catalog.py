@@ -30,7 +30,7 @@ from pipeprep.tables.labelling import ids_as_labels, table_labels
 from pipeprep.tables.merge import merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
-from pipeprep.tables.rows.field_columns import FieldNeeds, FieldRows, without_columns
+from pipeprep.tables.rows.field_columns import FieldColumns, FieldRows, without_columns
 from pipeprep.tables.rows.join import choose_id_columns, join
 from pipeprep.tables.rows.matching import Matcher
 from pipeprep.tables.rows.options import chosen_rows
@@ -39,7 +39,7 @@ from pipeprep.tables.targets.class_folders import folder_labels
 # Ids and file names are hashed with different seeds. Otherwise a row that was left out for lack of
 # an image would hide that image from `verify` when it arrives.
 LEFT_OUT_ID, LEFT_OUT_FILE = 0, 1
-_NO_NEEDS = FieldNeeds()
+_NO_FIELDS = FieldColumns()
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def read_catalog(
     channels: tuple[str, ...],
     settings: TableSettings,
     like: Labels | None = None,
-    needs: FieldNeeds = _NO_NEEDS,
+    for_fields: FieldColumns = _NO_FIELDS,
 ) -> Catalog:
     if not listing.names:
         raise DataError(f"there are no images in {listing.tree.label}")
@@ -108,7 +108,7 @@ def read_catalog(
     samples = group_samples(listing, channels, settings.subset)
     check_target_options(settings)
     if settings.labels:
-        return from_tables(listing, samples, read_sheets(settings), settings, like, needs)
+        return from_tables(listing, samples, read_sheets(settings), settings, like, for_fields)
     for name in ("id", "target", "multi_label", "names", "where", "fill_target"):
         if getattr(settings, name):
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
@@ -117,7 +117,7 @@ def read_catalog(
     if settings.target_type not in (None, "class"):
         raise UsageError(f"--target-type {settings.target_type} needs a table: add --labels FILE")
     # With a field as the target, a single folder such as images/ is not a class.
-    if needs.give_target and len({name.partition("/")[0] for name in samples.names}) == 1:
+    if for_fields.give_target and len({name.partition("/")[0] for name in samples.names}) == 1:
         settings = settings.changed(no_target=True)
     return _from_folders(listing, samples, settings, like)
 
@@ -158,16 +158,18 @@ def from_tables(
     sheets: list[Sheet],
     settings: TableSettings,
     like: Labels | None,
-    needs: FieldNeeds = _NO_NEEDS,
+    for_fields: FieldColumns = _NO_FIELDS,
 ) -> Catalog:
     matcher = Matcher(samples, listing.tree)
     tables = choose_id_columns(sheets, settings, samples, matcher)
-    if like and not (settings.target or needs.columns):
+    if like and not (settings.target or for_fields.columns):
         tables = _submissions_first(tables)
     table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
     whole = FieldRows(table, chosen_rows(table, settings.where))
-    table, chosen = without_columns(whole, needs.columns, compare_others=not settings.no_target)
-    table.needs_target = not needs.give_target
+    table, chosen = without_columns(
+        whole, for_fields.columns, compare_others=not settings.no_target
+    )
+    table.needs_target = not for_fields.give_target
     rows, matched = join(table, samples, matcher, settings.subset, chosen)
     del matcher  # Its index of the names is large.
     ids = text_array([table.ids[row] for row in rows.tolist()])

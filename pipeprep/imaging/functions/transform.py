@@ -43,7 +43,7 @@ class Transform(UserFunction):
     def sketches(self, probe: Array, runs: int) -> tuple[str, ...]:
         """Of the image alone, and then of the image and a mask, if the function takes one."""
         alone = sketch_of(lambda: self(probe), runs, probe)
-        if not _accepts(self.function, "image", mask=None):
+        if not self._ways_to_call[1]:
             return (alone,)
         mask = (probe[..., 0] / probe.max() * 3.5).astype(np.uint8)
 
@@ -58,8 +58,18 @@ class Transform(UserFunction):
 
     @cached_property
     def _absent(self) -> dict[str, None]:
-        is_required = not _accepts(self.function, "image")
-        return {"mask": None} if is_required and _accepts(self.function, "image", mask=None) else {}
+        alone, with_mask = self._ways_to_call
+        return {"mask": None} if with_mask and not alone else {}
+
+    @cached_property
+    def _ways_to_call(self) -> tuple[bool, bool]:
+        """Whether it takes an image alone, and whether it takes one with a mask."""
+        try:
+            # A torch module's own signature takes anything.
+            signature = inspect.signature(getattr(self.function, "forward", self.function))
+        except (TypeError, ValueError):
+            return False, False
+        return _binds(signature, "image"), _binds(signature, "image", mask=None)
 
     def _result(self, pixels: Array, **keywords: Array | None) -> Any:
         try:
@@ -82,11 +92,10 @@ class Transform(UserFunction):
         return result
 
 
-def _accepts(function: Function, *arguments: str, **keywords: None) -> bool:
+def _binds(signature: inspect.Signature, *arguments: str, **keywords: None) -> bool:
     try:
-        # A torch module's own signature takes anything.
-        inspect.signature(getattr(function, "forward", function)).bind(*arguments, **keywords)
-    except (TypeError, ValueError):
+        signature.bind(*arguments, **keywords)
+    except TypeError:
         return False
     return True
 

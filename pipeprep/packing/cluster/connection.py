@@ -18,7 +18,7 @@ from pipeprep.imaging.registry import image_kind, optional_decoders
 from pipeprep.model import conversions
 from pipeprep.model.errors import BadImage, DataError, Fault, UsageError, require
 from pipeprep.packing.cluster.watch import reason_for_waiting, watched
-from pipeprep.packing.inputs.sources import read_sample, source_hash
+from pipeprep.packing.inputs.scan import read_sample, source_hash
 from pipeprep.system.executor import map_in_order
 from pipeprep.system.progress import Advance
 from pipeprep.tables.catalog import Catalog

@@ -19,7 +19,7 @@ from pipeprep.model.wording import printable
 from pipeprep.packing.cluster.connection import Cluster, TaskProgress
 from pipeprep.packing.cluster.pieces import cause_of, inbox_of, piece_writer, why_unwritable
 from pipeprep.packing.cluster.sent_work import SentWork
-from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.output.draft import Draft
 from pipeprep.packing.output.write import Written, WrittenOutput, append_made, of_right_sizes
 from pipeprep.packing.plan.planning import Plan
@@ -43,7 +43,7 @@ class _Assignment:
     """All that a worker needs. Its rows are numbered from 0."""
 
     work: SentWork
-    sources: Sources
+    sources: Scan
     needs: Array
     row_bytes: int
     inboxes: list[Path]  # one for each output
@@ -197,9 +197,9 @@ def _with_pieces(
     }
     filled = [(rows[piece.rows], piece.name) for rows, piece in delivered if piece.rows]
     if not filled:
-        return WrittenOutput(so_far.supply, faults)
+        return WrittenOutput(so_far.row_places, faults)
     rows = np.concatenate([rows for rows, _ in filled])
     donor = Donor.of_pieces(draft, [draft.piece(name) for _, name in filled], fields)
     if len(donor.ids) != len(rows):
         raise OSError("a worker's journal is incomplete")
-    return WrittenOutput(so_far.supply.with_new_rows(donor, rows), faults, len(rows))
+    return WrittenOutput(so_far.row_places.with_new_rows(donor, rows), faults, len(rows))

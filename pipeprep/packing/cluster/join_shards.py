@@ -71,8 +71,11 @@ def joined_shards(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
 
 def _exact_file(settled: Settled, shard: _Shard) -> str | Path | None:
     """A file that is the shard already, and that nothing writes to any more."""
-    donor_of = settled.supply.donor_of[settled.rows[shard.members]]
-    donor, index = settled.supply.donors[donor_of[0]], settled.contents.index[shard.members].ravel()
+    donor_of = settled.row_places.donor_of[settled.rows[shard.members]]
+    donor, index = (
+        settled.row_places.donors[donor_of[0]],
+        settled.contents.index[shard.members].ravel(),
+    )
     part = int(index["part"][0])
     ends = index["offset"] + index["length"] + index["trail"]
     starts = index["offset"] - index["lead"]
@@ -131,8 +134,8 @@ def _copy_on_workers(
 
 def _order_for(settled: Settled, entries: Array, shard: _Shard, inbox: Path) -> _CopyOrder:
     rows, own = settled.rows[shard.members], entries[shard.members]
-    donor_of, paths = settled.supply.donor_of[rows], []
-    for number, donor in enumerate(settled.supply.donors):
+    donor_of, paths = settled.row_places.donor_of[rows], []
+    for number, donor in enumerate(settled.row_places.donors):
         parts = np.unique(own["index"]["part"][donor_of == number]).tolist()
         paths.append({part: donor.part_path(part) for part in parts}.__getitem__)
     return _CopyOrder(inbox, settled.layout.excerpt(rows), own, donor_of, paths)

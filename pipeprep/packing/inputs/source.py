@@ -20,7 +20,7 @@ from pipeprep.model.arrays import Array, locate, text_array, texts
 from pipeprep.model.errors import Fault
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Steps
-from pipeprep.packing.inputs.sources import Sources, images_among, scan
+from pipeprep.packing.inputs.scan import Scan, images_among, scan
 from pipeprep.packing.job import Job
 from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.probe import Probe
@@ -45,7 +45,7 @@ class Source:
         """The job as it applies to this source. Raises UsageError if it cannot."""
         return job
 
-    def scan(self, job: Job) -> Sources:
+    def scan(self, job: Job) -> Scan:
         return scan(job, self.listing_for(job))
 
     def listing_for(self, job: Job) -> Listing:
@@ -56,7 +56,7 @@ class Source:
         with progress.bar("scanning") as advance:
             return list_images(self.tree, advance, exclude, any_kind)
 
-    def known_hashes(self, job: Job, sources: Sources, existing: Sequence[Existing]) -> Array:
+    def known_hashes(self, job: Job, sources: Scan, existing: Sequence[Existing]) -> Array:
         """Those that take no reading."""
         hashes = np.zeros(sources.tokens.shape, np.uint64)
         if not job.settings.overwrite:  # That is the way out where file times have misled us.
@@ -68,7 +68,7 @@ class Source:
         return probe.common_size(steps)
 
     def passed_on(
-        self, job: Job, sources: Sources, new: Contents, old: Contents | None, todo: Steps
+        self, job: Job, sources: Scan, new: Contents, old: Contents | None, todo: Steps
     ) -> Contents:
         """`new`, which is to replace `old`, with all that the source knows besides its images."""
         return new
@@ -86,7 +86,7 @@ class Source:
                 )
         return dispatcher.hashed(hashes, offered)
 
-    def reusable(self, job: Job, sources: Sources, hashes: Array, outline: Outline) -> RowPlaces:
+    def reusable(self, job: Job, sources: Scan, hashes: Array, outline: Outline) -> RowPlaces:
         """The rows that need not be made."""
         wanted = hashes[:, sources.columns_for(outline.contents.schema)]
         return find_rows(sources.ids, wanted, outline.donors, job.settings.lenient)
@@ -103,7 +103,7 @@ class Source:
         """For `verify`. Every file is read and hashed, as this does not trust file times."""
 
         def hashed(catalog: Catalog, rows: Array) -> Array:
-            dispatcher = Dispatcher(Sources((catalog,)), progress, settings.jobs)
+            dispatcher = Dispatcher(Scan((catalog,)), progress, settings.jobs)
             return dispatcher.hashed(np.zeros((len(rows), 1), np.uint64), rows)[:, 0]
 
         def list_folder(location: str) -> Listing:

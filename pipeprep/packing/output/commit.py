@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
-from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.output.draft import (
     DamagedDonor,
     Draft,
@@ -45,7 +45,7 @@ def _final_draft(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
     output = settled.plan.output
     if output.format.in_place:
         return _draft_of_changes(settled)
-    has_pieces = any(donor.in_pieces for donor in settled.supply.donors)
+    has_pieces = any(donor.in_pieces for donor in settled.row_places.donors)
     try:
         if plan.job.can_delegate or has_pieces:
             from pipeprep.packing.cluster.join_shards import joined_shards
@@ -83,29 +83,29 @@ def _clear_workspace(plan: Plan, settled: Settled) -> bool:
     return True
 
 
-def _draft_in_order(sources: Sources, settled: Settled) -> tuple[Draft, Array]:
+def _draft_in_order(sources: Scan, settled: Settled) -> tuple[Draft, Array]:
     """The synced draft, and the rows' index in it. Rows that are not in position are copied."""
-    rows, index, supply = settled.rows, settled.contents.index, settled.supply
+    rows, index, row_places = settled.rows, settled.contents.index, settled.row_places
     if ready := _rows_in_position(settled):
-        writer = supply.donors[-1].writer_after(ready, settled.layout)
+        writer = row_places.donors[-1].writer_after(ready, settled.layout)
     else:
         draft = settled.plan.begin_draft(settled.layout)
         writer = DraftWriter.of_new(draft, settled.layout, index.shape[1])
     with closing(writer):
         rest = rows[ready:]
         entries = sources.journal_entries(settled.contents.schema, rest, index[ready:])
-        paths = [donor.part_path for donor in supply.donors]
-        copy_rows(writer, rest, entries, supply.donor_of[rest], paths)
+        paths = [donor.part_path for donor in row_places.donors]
+        copy_rows(writer, rest, entries, row_places.donor_of[rest], paths)
         writer.sync()
     return writer.draft, writer.entries()["index"] if len(rest) else index
 
 
 def _draft_of_changes(settled: Settled) -> tuple[Draft, Array]:
     """The same for an output that is updated in place. Its one draft holds only what changes."""
-    donors, index = settled.supply.donors, settled.contents.index.copy()
+    donors, index = settled.row_places.donors, settled.contents.index.copy()
     for number, donor in enumerate(donors):
         if not donor.draft:
-            index["part"][settled.supply.donor_of[settled.rows] == number] = IN_PLACE
+            index["part"][settled.row_places.donor_of[settled.rows] == number] = IN_PLACE
     newest = donors[-1]
     if newest.draft and not settled.decoded:  # A killed run may not have synced it.
         with closing(newest.writer_after(len(newest.ids), settled.layout)) as writer:
@@ -115,13 +115,13 @@ def _draft_of_changes(settled: Settled) -> tuple[Draft, Array]:
 
 def _rows_in_position(settled: Settled) -> int:
     """How many rows the newest draft has, if they are the output's first, in its layout."""
-    supply, rows = settled.supply, settled.rows
-    theirs = supply.donor_of[rows] == len(supply.donors) - 1
+    row_places, rows = settled.row_places, settled.rows
+    theirs = row_places.donor_of[rows] == len(row_places.donors) - 1
     count = int(np.count_nonzero(theirs))
     is_a_beginning = (
-        supply.donors[-1].can_go_on_under(settled.layout)
+        row_places.donors[-1].can_go_on_under(settled.layout)
         and theirs[:count].all()
-        and np.array_equal(supply.position[rows[:count]], np.arange(count))
+        and np.array_equal(row_places.position[rows[:count]], np.arange(count))
         and np.array_equal(
             settled.contents.index["part"][:count], settled.layout.parts(rows[:count], 0)
         )

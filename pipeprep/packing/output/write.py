@@ -15,11 +15,11 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
 from pipeprep.model.schema import Schema
 from pipeprep.model.wording import dimensions, printable
-from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.output.draft import LARGEST_WRITE_BYTES, DraftWriter, Journal
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.reuse import Donor, RowPlaces
-from pipeprep.packing.render.worker import Made, Results
+from pipeprep.packing.render.worker import RenderedRows, Results
 from pipeprep.packing.settle.signatures import signature_journal
 from pipeprep.system import disk
 from pipeprep.system.read_ahead import Stopwatch
@@ -29,7 +29,7 @@ _LEAST_ENCODED_BYTES = 60
 
 @dataclass(frozen=True)
 class WrittenOutput:
-    supply: RowPlaces  # the plan's, with the new rows
+    row_places: RowPlaces  # the plan's, with the new rows
     faults: dict[int, str] = field(default_factory=dict)  # by row, why it could not be made
     decoded: int = 0
 
@@ -41,11 +41,11 @@ class Written:
 
     @classmethod
     def nothing(cls, plan: Plan) -> Self:
-        return cls(plan.hashes, [WrittenOutput(output.supply) for output in plan.outputs])
+        return cls(plan.hashes, [WrittenOutput(output.row_places) for output in plan.outputs])
 
     def needs(self) -> Array:
         """For each row and output, whether it is still to be tried."""
-        needs = np.column_stack([~output.supply.present for output in self.outputs])
+        needs = np.column_stack([~output.row_places.present for output in self.outputs])
         for number, output in enumerate(self.outputs):
             needs[list(output.faults), number] = False
         return needs
@@ -93,9 +93,9 @@ def _in_groups(batches: Iterable[Results]) -> Iterator[list[Results]]:
         yield group
 
 
-def _joined(pieces: list[Made]) -> Made:
+def _joined(pieces: list[RenderedRows]) -> RenderedRows:
     signatures = [piece.signatures for piece in pieces if piece.signatures is not None]
-    return Made(
+    return RenderedRows(
         np.concatenate([piece.rows for piece in pieces]),
         np.concatenate([piece.index for piece in pieces]),
         [payload for piece in pieces for payload in piece.payloads],
@@ -105,7 +105,7 @@ def _joined(pieces: list[Made]) -> Made:
 
 
 def append_made(
-    writer: DraftWriter, signatures: Journal, sources: Sources, schema: Schema, made: Made
+    writer: DraftWriter, signatures: Journal, sources: Scan, schema: Schema, made: RenderedRows
 ) -> None:
     """Journal and append a batch's new rows, on this machine or on a cluster's worker."""
     if made.signatures is not None:
@@ -115,14 +115,14 @@ def append_made(
     writer.append(made.rows, sources.journal_entries(schema, made.rows, made.index), made.payloads)
 
 
-def of_right_sizes(sources: Sources, schemas: list[Schema], batch: Results) -> Results:
+def of_right_sizes(sources: Scan, schemas: list[Schema], batch: Results) -> Results:
     """The batch as it is. Raises DataError if an image has another size than its output."""
     for schema, made in zip(schemas, batch.made, strict=True):
         _refuse_other_sizes(sources, schema[0].size, made)
     return batch
 
 
-def _refuse_other_sizes(sources: Sources, size: tuple[int, int] | None, made: Made) -> None:
+def _refuse_other_sizes(sources: Scan, size: tuple[int, int] | None, made: RenderedRows) -> None:
     if size is None:
         return
     images = made.index[:, 0]
@@ -145,7 +145,7 @@ def check_space(plan: Plan) -> None:
     needs = []
     for one in plan.outputs:
         rows = one.new_rows
-        copied_later = not in_order or any(not donor.draft for donor in one.supply.donors)
+        copied_later = not in_order or any(not donor.draft for donor in one.row_places.donors)
         if rows and copied_later and not one.output.format.in_place:
             rows += len(plan.sources) - one.retried_rows
         image = one.contents.schema[0]
@@ -159,7 +159,7 @@ class _OutputWriter:
     """Opens an output's draft when its first new row arrives."""
 
     def __init__(
-        self, sources: Sources, planned: OutputPlan, so_far: WrittenOutput, stack: ExitStack
+        self, sources: Scan, planned: OutputPlan, so_far: WrittenOutput, stack: ExitStack
     ) -> None:
         self._sources, self._planned, self._so_far, self._stack = sources, planned, so_far, stack
         self._writer: DraftWriter | None = None
@@ -167,7 +167,7 @@ class _OutputWriter:
         self._rows: list[Array] = []
         self.faults = dict(so_far.faults)
 
-    def add(self, made: Made) -> None:
+    def add(self, made: RenderedRows) -> None:
         self._writer = self._writer or self._open()
         schema = self._planned.contents.schema
         append_made(self._writer, self._signatures, self._sources, schema, made)
@@ -175,7 +175,11 @@ class _OutputWriter:
 
     def _open(self) -> DraftWriter:
         """Go on in the newest draft if it has the same layout; otherwise begin one."""
-        planned, output, donors = self._planned, self._planned.output, self._so_far.supply.donors
+        planned, output, donors = (
+            self._planned,
+            self._planned.output,
+            self._so_far.row_places.donors,
+        )
         output.format.begin(output.path, planned.contents)
         self._signatures.keep_first(len(self._signatures.read()))
         if donors and donors[-1].can_go_on_under(planned.layout):
@@ -189,10 +193,12 @@ class _OutputWriter:
         return writer
 
     def finish(self) -> WrittenOutput:
-        supply, decoded = self._so_far.supply, self._so_far.decoded
+        row_places, decoded = self._so_far.row_places, self._so_far.decoded
         if self._writer is None:
-            return WrittenOutput(supply, self.faults, decoded)
+            return WrittenOutput(row_places, self.faults, decoded)
         self._writer.sync()
         rows = np.concatenate(self._rows)
         draft = Donor.of_draft(self._writer.draft, self._writer.entries())
-        return WrittenOutput(supply.with_new_rows(draft, rows), self.faults, decoded + len(rows))
+        return WrittenOutput(
+            row_places.with_new_rows(draft, rows), self.faults, decoded + len(rows)
+        )

@@ -9,8 +9,8 @@ from pipeprep.imaging.libraries import library_versions
 from pipeprep.model.arrays import Array
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field
+from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.inputs.source import Source
-from pipeprep.packing.inputs.sources import Sources
 from pipeprep.packing.job import Job, Output
 from pipeprep.packing.output.draft import Draft, DraftKey
 from pipeprep.packing.plan import guards
@@ -31,7 +31,7 @@ class OutputPlan:
     contents: Contents  # of every row that might be written, with an empty index
     folds: ProvisionalFolds | None
     layout: Layout
-    supply: RowPlaces
+    row_places: RowPlaces
 
     @property
     def output(self) -> Output:
@@ -47,7 +47,7 @@ class OutputPlan:
     @property
     def is_whole(self) -> bool:
         """Whether the existing output follows the recipe, and has no damage."""
-        return any(donor.is_whole for donor in self.supply.donors)
+        return any(donor.is_whole for donor in self.row_places.donors)
 
     @property
     def wants_signatures(self) -> bool:
@@ -61,7 +61,7 @@ class OutputPlan:
     @property
     def new_rows(self) -> int:
         """How many rows, at least, are to be written."""
-        return max(0, int(np.count_nonzero(~self.supply.present)) - self.retried_rows)
+        return max(0, int(np.count_nonzero(~self.row_places.present)) - self.retried_rows)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Plan:
     notes: list[str]
 
     @property
-    def sources(self) -> Sources:
+    def sources(self) -> Scan:
         return self.dispatcher.sources
 
     @property
@@ -83,7 +83,7 @@ class Plan:
         return sum(output.contents.typical_row_bytes for output in self.outputs)
 
 
-def make_plan(job: Job, source: Source, sources: Sources, locked: bool) -> Plan:
+def make_plan(job: Job, source: Source, sources: Scan, locked: bool) -> Plan:
     """Drafts are looked at only if the outputs are `locked`."""
     settings, images = job.settings, sources.images
     existing = [open_existing(output, settings.overwrite) for output in job.outputs]
@@ -121,7 +121,7 @@ def make_plan(job: Job, source: Source, sources: Sources, locked: bool) -> Plan:
 
 
 def _contents(
-    job: Job, source: Source, sources: Sources, old: Existing, chain: Chain, probe: Probe
+    job: Job, source: Source, sources: Scan, old: Existing, chain: Chain, probe: Probe
 ) -> Contents:
     images, recipe = sources.images, chain.recipe
     size = (

@@ -18,7 +18,7 @@ from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.recipe import Recipe, Steps
-from pipeprep.packing.inputs.sources import read_sample
+from pipeprep.packing.inputs.scan import read_sample
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 

@@ -37,10 +37,10 @@ def _checked(plan: Plan, number: int) -> OutputPlan:
     names += [step.decode for step in output.steps if not step.from_rows]
     if not any(names):
         return output
-    supply, kept = output.supply, list[Donor]()
-    donor_of = np.full_like(supply.donor_of, -1)
-    for place, donor in enumerate(supply.donors):
-        rows = np.flatnonzero(supply.donor_of == place)
+    row_places, kept = output.row_places, list[Donor]()
+    donor_of = np.full_like(row_places.donor_of, -1)
+    for place, donor in enumerate(row_places.donors):
+        rows = np.flatnonzero(row_places.donor_of == place)
         changed = _changed(plan, number, donor, rows[:: -(-len(rows) // _ROWS) or 1])
         if not changed:
             donor_of[rows] = len(kept)
@@ -52,7 +52,7 @@ def _checked(plan: Plan, number: int) -> OutputPlan:
                 [Fault(name, "is not as stored") for name in changed],
                 "Add --overwrite to replace it, or choose another name.",
             )
-    return replace(output, supply=replace(supply, donors=kept, donor_of=donor_of))
+    return replace(output, row_places=replace(row_places, donors=kept, donor_of=donor_of))
 
 
 def _changed(plan: Plan, number: int, donor: Donor, rows: Array) -> list[str]:
@@ -61,7 +61,7 @@ def _changed(plan: Plan, number: int, donor: Donor, rows: Array) -> list[str]:
         return []
     output = plan.outputs[number]
     schema, old = output.contents.schema, output.existing.contents
-    places = output.supply.position[rows]
+    places = output.row_places.position[rows]
     stored = {
         row: list(map(_values, schema, entries, payloads))
         for row, entries, payloads in zip(

@@ -11,7 +11,7 @@ from pipeprep.files.tree import File, Tree
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, split_by
 from pipeprep.model.errors import PipeprepError
-from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.render.worker import Task
 from pipeprep.system.read_ahead import SAMPLE, in_parallel, would_wait
 from pipeprep.tables.catalog import Catalog
@@ -26,7 +26,7 @@ _RowFiles = list[File | None]
 
 
 def task_batches(
-    sources: Sources,
+    sources: Scan,
     rows: Array,
     needs: Array,
     row_bytes: int,

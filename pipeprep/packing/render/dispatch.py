@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeprep.model.arrays import Array
-from pipeprep.packing.inputs.sources import Sources
+from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.render.batches import BATCH_BYTES, BATCH_ROWS, task_batches
 from pipeprep.packing.render.worker import Results, Task, Work, run_batch
 from pipeprep.system.executor import Threads, core_count, map_in_order
@@ -28,7 +28,7 @@ _Batches = Callable[[int], Generator[list[Task], None, None]]
 
 @dataclass(frozen=True)
 class Dispatcher:
-    sources: Sources
+    sources: Scan
     progress: Progress
     jobs: int | None = None
     scheduler: str | None = None

@@ -9,9 +9,9 @@ import numpy as np
 
 from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.model.arrays import Array
-from pipeprep.packing.inputs.sources import combined_hash
+from pipeprep.packing.inputs.scan import combined_hash
 from pipeprep.packing.plan.planning import Plan
-from pipeprep.packing.render.worker import Made, Request, Results, Work
+from pipeprep.packing.render.worker import RenderedRows, Request, Results, Work
 from pipeprep.tables.catalog import Catalog
 
 _LONG_JOB_BYTES = 100_000_000
@@ -46,7 +46,7 @@ def checked_against_resize(batch: Results, images: Catalog) -> Results:
     return batch
 
 
-def _as_resized(made: Made, images: Catalog, record: ResizeRecord) -> Made:
+def _as_resized(made: RenderedRows, images: Catalog, record: ResizeRecord) -> RenderedRows:
     """Hold rows to the record of the resized folder that they come from.
 
     Its checksums see damage that no decoder can, and it knows the size of the originals.
@@ -71,4 +71,4 @@ def _as_resized(made: Made, images: Catalog, record: ResizeRecord) -> Made:
     index["source_height"], index["source_width"] = np.reshape(sizes, (-1, 2)).T[:, :, None]
     payloads = list(compress(made.payloads, np.repeat(kept, index.shape[1])))
     signatures = None if made.signatures is None else made.signatures[kept]
-    return Made(made.rows[kept], index, payloads, signatures, faults)
+    return RenderedRows(made.rows[kept], index, payloads, signatures, faults)

@@ -21,7 +21,7 @@ from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
 from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Field, Schema
-from pipeprep.packing.inputs.sources import read_sample, source_hash
+from pipeprep.packing.inputs.scan import read_sample, source_hash
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 
 # Always taken in this order, so that they cannot deadlock.
@@ -67,7 +67,7 @@ class Task(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Made:
+class RenderedRows:
     """The rows of a batch for one output."""
 
     rows: Array
@@ -78,11 +78,11 @@ class Made:
 
 
 class Results(NamedTuple):
-    """What came of a batch of tasks, with one `Made` for each output."""
+    """What came of a batch of tasks, with one `RenderedRows` for each output."""
 
     rows: Array
     hashes: Array  # 0 for a source that cannot be read
-    made: list[Made]
+    made: list[RenderedRows]
 
 
 def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
@@ -253,10 +253,10 @@ class RowMaker:
         image = render(transform)
         return image, _fitted(fields, others, geometries[split:])
 
-    def made(self) -> Made:
+    def made(self) -> RenderedRows:
         index = np.zeros(len(self._entries), INDEX_ENTRY)
         index[_KNOWN] = self._entries
-        return Made(
+        return RenderedRows(
             np.array(self._rows, np.int64),
             index.reshape(-1, len(self.request.schema)),
             self._payloads,

@@ -24,7 +24,7 @@ from pipeprep.tables.folds.groups import needed_columns, ungrouped_patients
 from pipeprep.tables.merge import merge
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.readers.values import typed_sheet
-from pipeprep.tables.rows.field_columns import FieldNeeds
+from pipeprep.tables.rows.field_columns import FieldColumns
 from pipeprep.tables.rows.options import chosen_rows, column_of, narrowed
 
 
@@ -33,7 +33,7 @@ def stored_catalog(source: StoreRows, table: TableSettings, like: Labels | None)
     old = source.contents
     listing, samples = source.samples()
     if table.labels:
-        needs = FieldNeeds((), give_target=len(old.schema) > 1)
+        needs = FieldColumns((), give_target=len(old.schema) > 1)
         catalog = from_tables(listing, samples, read_sheets(table), table, like, needs)
     elif given := [name for name in ("id", "names") if getattr(table, name)]:
         raise UsageError(f"{flag(given[0])} needs a table: add --labels FILE")

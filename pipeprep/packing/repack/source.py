@@ -17,8 +17,8 @@ from pipeprep.config.settings import VerifySettings
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.recipe import Steps
+from pipeprep.packing.inputs.scan import Scan, in_order
 from pipeprep.packing.inputs.source import Source, added, changed_or_removed
-from pipeprep.packing.inputs.sources import Sources, in_order
 from pipeprep.packing.job import Job
 from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.probe import Probe
@@ -52,19 +52,19 @@ class StoreSource(Source):
             raise UsageError("--scheduler is for image files; a store is read on this machine")
         return replace(job, table=fold_options(job.table, self.tree), source_store=self.tree)
 
-    def scan(self, job: Job) -> Sources:
+    def scan(self, job: Job) -> Scan:
         rows = stored_catalog(self.tree, job.table, job.like.labels if job.like else None)
-        return Sources((in_order(job, rows),))
+        return Scan((in_order(job, rows),))
 
-    def known_hashes(self, job: Job, sources: Sources, existing: Sequence[Existing]) -> Array:
-        return self.tree.contents.index["source"][sources.places, :1]
+    def known_hashes(self, job: Job, sources: Scan, existing: Sequence[Existing]) -> Array:
+        return self.tree.contents.index["source"][sources.store_rows, :1]
 
     def common_size(self, probe: Probe, steps: Steps) -> tuple[int, int]:
         first = self.tree.contents.rows[0]
         return int(first["height"]), int(first["width"])
 
     def passed_on(
-        self, job: Job, sources: Sources, new: Contents, old: Contents | None, todo: Steps
+        self, job: Job, sources: Scan, new: Contents, old: Contents | None, todo: Steps
     ) -> Contents:
         own = self.tree.contents
         schema = (new.schema[0], *other_fields(own, new.schema[0], job.format.encodings))
@@ -75,25 +75,25 @@ class StoreSource(Source):
             libraries=new.libraries if todo else own.libraries,
             made_from=own.made_from | (record_of(own, sources, old) if todo else {}),
         )
-        return carried_facts(new, own, sources.places, job.table)
+        return carried_facts(new, own, sources.store_rows, job.table)
 
     def hashes_to_compare(
         self, job: Job, dispatcher: Dispatcher, hashes: Array, donors: list[Donor]
     ) -> Array:
         return hashes
 
-    def reusable(self, job: Job, sources: Sources, hashes: Array, outline: Outline) -> RowPlaces:
+    def reusable(self, job: Job, sources: Scan, hashes: Array, outline: Outline) -> RowPlaces:
         own, old, new = self.tree.contents, outline.existing.contents, outline.contents
         donors = [_without_stale_rows(one, own, sources, old, new) for one in outline.donors]
         if not outline.steps:  # Its rows can be copied as they are.
-            donors = with_source(donors, self.tree, sources.places, sources.ids)
+            donors = with_source(donors, self.tree, sources.store_rows, sources.ids)
         # What a store holds has been accepted already.
-        return find_rows(sources.ids, own.index["source"][sources.places], donors, lenient=True)
+        return find_rows(sources.ids, own.index["source"][sources.store_rows], donors, lenient=True)
 
     def batches(
         self, job: Job, dispatcher: Dispatcher, work: Work, needs: Array, row_bytes: int
     ) -> Generator[Results, None, None]:
-        return refitted_batches(job, self.tree, dispatcher.sources.places, work.requests, needs)
+        return refitted_batches(job, self.tree, dispatcher.sources.store_rows, work.requests, needs)
 
     def changes(
         self, contents: Contents, settings: VerifySettings, encoding: str | None, progress: Progress
@@ -119,7 +119,7 @@ class StoreSource(Source):
         return changes + added([name for name in others if name not in skipped], contents)
 
 
-def record_of(source: Contents, sources: Sources, old: Contents | None) -> dict[int, Array]:
+def record_of(source: Contents, sources: Scan, old: Contents | None) -> dict[int, Array]:
     """The entry of `made_from` for rows that are made anew from `source`, in an update of `old`.
 
     An output without that entry stays so while nothing suggests other pixels in the source.
@@ -134,7 +134,7 @@ def record_of(source: Contents, sources: Sources, old: Contents | None) -> dict[
 
 
 def _without_stale_rows(
-    donor: Donor, source: Contents, sources: Sources, old: Contents | None, new: Contents
+    donor: Donor, source: Contents, sources: Scan, old: Contents | None, new: Contents
 ) -> Donor:
     """The donor, less the rows that it made from other payloads than `source` has now."""
     tokens, steps = sources.tokens[:, 0], len(source.steps)

@@ -21,17 +21,17 @@ from pipeprep.tables.catalog import Catalog
 ClassesOfRow = Callable[[int], set[str]]
 
 
-def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, supply: RowPlaces) -> None:
+def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, row_places: RowPlaces) -> None:
     """`contents` has the rows that were not skipped. Raises DataError."""
-    sources, kept = plan.sources, np.flatnonzero(supply.present)
+    sources, kept = plan.sources, np.flatnonzero(row_places.present)
     old = None if plan.job.settings.overwrite else planned.existing.contents
     is_new = np.ones(len(kept), bool)
-    if old and supply.donors and not supply.donors[0].draft:
-        is_new = supply.donor_of[kept] != 0
+    if old and row_places.donors and not row_places.donors[0].draft:
+        is_new = row_places.donor_of[kept] != 0
     # Those that the existing output lacks already are no loss to it.
     faults = {fault.name: fault for fault in contents.skipped}
     before = {fault.name for fault in old.skipped} if old else set()
-    ids = {row: sources.images.id_of(row) for row in np.flatnonzero(~supply.present).tolist()}
+    ids = {row: sources.images.id_of(row) for row in np.flatnonzero(~row_places.present).tolist()}
     skipped = {row: faults[name] for row, name in ids.items() if name not in before}
 
     if plan.source.holds_originals:  # A store's rows have been judged, perhaps beside others.

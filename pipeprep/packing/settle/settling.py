@@ -37,7 +37,7 @@ class Settled:
     plan: OutputPlan
     rows: Array  # the planned rows that it holds
     contents: Contents  # with each payload placed as its donor has it
-    supply: RowPlaces
+    row_places: RowPlaces
     layout: Layout
     decoded: int
 
@@ -51,7 +51,7 @@ class Settled:
         return old is not None and same_to_a_reader(new, old)
 
     def image(self, row: int) -> Array:
-        donor = self.supply.donors[self.supply.donor_of[self.rows[row]]]
+        donor = self.row_places.donors[self.row_places.donor_of[self.rows[row]]]
         (pixels,) = read_images(donor.part_path, self.contents.schema[0], self.contents.rows[[row]])
         return pixels
 
@@ -63,7 +63,7 @@ def settle(plan: Plan, written: Written) -> list[Settled]:
         for planned, own in zip(plan.outputs, written.outputs, strict=True)
     ]
     for one in outputs:
-        check_rows(plan, one.plan, one.contents, one.supply)
+        check_rows(plan, one.plan, one.contents, one.row_places)
     final_folds = {
         provisional: _final_folds(plan, provisional, outputs)
         for provisional in dict.fromkeys(planned.folds for planned in plan.outputs)
@@ -100,9 +100,9 @@ def _refuse_faults(plan: Plan, written: Written) -> None:
 
 
 def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes: Array) -> Settled:
-    contents, images, supply = planned.contents, plan.sources.images, own.supply
-    rows = np.flatnonzero(supply.present)
-    index = supply.index(rows, len(contents.schema))
+    contents, images, row_places = planned.contents, plan.sources.images, own.row_places
+    rows = np.flatnonzero(row_places.present)
+    index = row_places.index(rows, len(contents.schema))
     contents = replace(
         contents,
         labels=contents.labels.take(rows) if own.faults else contents.labels,
@@ -110,23 +110,23 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
         source_bytes=int(plan.sources.sizes[rows].sum()),
         skipped=contents.skipped
         + [Fault(images.id_of(row), own.faults[row]) for row in sorted(own.faults)],
-        libraries=_libraries(planned, supply, index),
+        libraries=_libraries(planned, row_places, index),
         left_out=np.union1d(contents.left_out, hashes[list(own.faults), 0]),
     )
     if own.faults and not plan.job.settings.overwrite:
         guards.refuse_lost_rows(planned.existing, contents.labels)
     if planned.folds and planned.wants_signatures:
-        has_only_old_rows = planned.is_whole and not supply.donor_of[rows].any()
+        has_only_old_rows = planned.is_whole and not row_places.donor_of[rows].any()
         needed = planned.folds.has_new(rows) or not has_only_old_rows
-        signatures = gather_signatures(planned.existing, contents, supply, needed)
+        signatures = gather_signatures(planned.existing, contents, row_places, needed)
         contents = replace(contents, signatures=signatures)
-    return Settled(planned, rows, contents, supply, planned.layout, own.decoded)
+    return Settled(planned, rows, contents, row_places, planned.layout, own.decoded)
 
 
-def _libraries(planned: OutputPlan, supply: RowPlaces, index: Array) -> dict[str, str]:
+def _libraries(planned: OutputPlan, row_places: RowPlaces, index: Array) -> dict[str, str]:
     """Every version that made any of the rows, so that --overwrite knows to make old rows again."""
     today, old = versions_for(conversions.union(index["conversions"])), planned.existing.contents
-    keeps_old_rows = (supply.donor_of == 0).any() and not supply.donors[0].draft
+    keeps_old_rows = (row_places.donor_of == 0).any() and not row_places.donors[0].draft
     if not (old and keeps_old_rows):
         return today
     # Where the old rows do not name a decoder's library, they owe nothing to it.
@@ -161,7 +161,7 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
             look_alikes.append(
                 largest.rows[near_duplicates(largest.contents.signatures, largest.image)]
             )
-        if not spec.stratify and (found := rarest_classes(largest.contents, largest.supply)):
+        if not spec.stratify and (found := rarest_classes(largest.contents, largest.row_places)):
             classes = np.full((len(found), len(made)), -1)
             classes[:, largest.rows] = found
             strata = divided_by(strata, list(classes[:, rows]))

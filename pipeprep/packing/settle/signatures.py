@@ -24,7 +24,7 @@ def signature_journal(folder: Path) -> Journal:
 
 
 def gather_signatures(
-    existing: Existing, contents: Contents, supply: RowPlaces, needed: bool
+    existing: Existing, contents: Contents, row_places: RowPlaces, needed: bool
 ) -> Array | None:
     """From the journals and the old store. Any others come from the stored pixels, if `needed`."""
     workspace, old = existing.output.workspace, existing.contents
@@ -42,8 +42,8 @@ def gather_signatures(
         lacking[found] = False
     if lacking.any() and not needed:
         return None
-    for number, donor in enumerate(supply.donors):
-        theirs = lacking & (supply.donor_of[supply.present] == number)
+    for number, donor in enumerate(row_places.donors):
+        theirs = lacking & (row_places.donor_of[row_places.present] == number)
         entries = contents.rows[theirs]
         signatures[theirs] = signatures_from_payloads(donor.part_path, contents.schema[0], entries)
     return signatures

@@ -16,17 +16,17 @@ from pipeprep.store.contents import Contents
 from pipeprep.store.payloads import read_values
 
 
-def rarest_classes(contents: Contents, supply: RowPlaces) -> list[Array]:
+def rarest_classes(contents: Contents, row_places: RowPlaces) -> list[Array]:
     """For each field that holds classes, the rarest one in each row, or -1."""
     numbers = [k for k, field in enumerate(contents.schema) if kind_of(field).has_classes]
-    return [_rarest(number, contents, supply) for number in numbers]
+    return [_rarest(number, contents, row_places) for number in numbers]
 
 
-def _rarest(number: int, contents: Contents, supply: RowPlaces) -> Array:
+def _rarest(number: int, contents: Contents, row_places: RowPlaces) -> Array:
     field, entries = contents.schema[number], contents.index[:, number]
-    donor_of = supply.donor_of[supply.present]
+    donor_of = row_places.donor_of[row_places.present]
     present = [np.zeros(0, np.int64)] * len(contents)
-    for place, donor in enumerate(supply.donors):
+    for place, donor in enumerate(row_places.donors):
         theirs = np.flatnonzero(donor_of == place)
         # The commit reports a damaged one.
         for position, values in read_values(donor.part_path, field, entries[theirs]):

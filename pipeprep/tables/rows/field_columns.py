@@ -14,7 +14,7 @@ from pipeprep.model.wording import printable
 from pipeprep.tables.merge import Table
 
 
-class FieldNeeds(NamedTuple):
+class FieldColumns(NamedTuple):
     """What a job's other fields mean for its table."""
 
     columns: tuple[str, ...] = ()  # those that they read

@@ -26,11 +26,11 @@ from pipeprep.packing.fields import field_inputs
 from pipeprep.packing.job import Job
 from pipeprep.packing.output.draft import row_entry
 from pipeprep.tables.catalog import Catalog, read_catalog
-from pipeprep.tables.rows.field_columns import FieldNeeds
+from pipeprep.tables.rows.field_columns import FieldColumns
 
 
 @dataclass(frozen=True)
-class Sources:
+class Scan:
     """Tokens and hashes have a line for each row, and a column for each catalog."""
 
     catalogs: tuple[Catalog, ...]  # that of the images, and then one for each of `kinds`
@@ -44,7 +44,7 @@ class Sources:
         return self.catalogs[0]
 
     @property
-    def places(self) -> Array:
+    def store_rows(self) -> Array:
         """Where the source is a store, each row's number in it."""
         return self.images.files[:, 0]
 
@@ -69,9 +69,9 @@ class Sources:
         # A store's fields all come from its one row.
         return [names.index(field.kind) if self.kinds else 0 for field in schema]
 
-    def excerpt(self, rows: Array) -> "Sources":
+    def excerpt(self, rows: Array) -> "Scan":
         """These rows alone, with no more than a cluster's worker needs to make them."""
-        return Sources(tuple(_excerpt(catalog, rows) for catalog in self.catalogs), self.kinds)
+        return Scan(tuple(_excerpt(catalog, rows) for catalog in self.catalogs), self.kinds)
 
     def journal_entries(self, schema: Schema, rows: Array, index: Array) -> Array:
         entries = np.zeros(len(rows), row_entry(len(schema)))
@@ -96,22 +96,22 @@ def _excerpt(catalog: Catalog, rows: Array) -> Catalog:
     return Catalog(listing, files, Labels(catalog.labels.ids[rows]))
 
 
-def scan(job: Job, listing: Listing) -> Sources:
+def scan(job: Job, listing: Listing) -> Scan:
     """The rows, from the source's files."""
     like = job.like.labels if job.like else None
     given = field_inputs(job, listing)
     kinds = fields.sources_for(given)
     channels, image_files = _channels(job, listing), images_among(listing, kinds)
     columns = tuple(name for kind in kinds for name in kind.columns)
-    needs = FieldNeeds(columns, any(kind.is_target for kind in kinds))
-    images = read_catalog(image_files, channels, job.table, like, needs)
+    for_fields = FieldColumns(columns, any(kind.is_target for kind in kinds))
+    images = read_catalog(image_files, channels, job.table, like, for_fields)
     images = in_order(job, images)
     others: list[Catalog] = []
     for kind in kinds:
         samples = group_samples(image_files, channels, subset=True)
         images, own = kind.find_files(given, samples, images)
         others = [one.take(locate(own.labels.ids, one.labels.ids)) for one in others] + [own]
-    return Sources((replace(images, field_rows=None), *others), kinds)
+    return Scan((replace(images, field_rows=None), *others), kinds)
 
 
 def images_among(listing: Listing, kinds: Sequence[FieldSource]) -> Listing:
