@@ -1,5 +1,6 @@
-"""Typer commands, generated from the one declaration of each option."""
+"""Typer commands made from the options' declarations. Each prints what one function reports."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +12,9 @@ from typer.core import TyperCommand, TyperGroup
 
 import pipeprep
 from pipeprep.cli import help as texts
-from pipeprep.cli.calling import call_and_print, print_as_json
 from pipeprep.config.option import Argument, Option
 from pipeprep.config.settings import COMMANDS
-from pipeprep.model.errors import UsageError
+from pipeprep.model.errors import PipeprepError, UsageError
 from pipeprep.model.wording import listed
 
 
@@ -121,3 +121,34 @@ def _hint(option: Option[Any, Any]) -> Any:
     else:
         declared = typer.Option(option.label)
     return Annotated[kind | None, declared]
+
+
+def call_and_print(name: str, arguments: list[Any], options: dict[str, Any], as_json: bool) -> int:
+    try:
+        report = _call(name, arguments, options)
+    except PipeprepError as error:
+        print(f"error: {error}", file=sys.stderr)
+        if as_json:
+            print_as_json(error)
+        return error.exit_status
+    except KeyboardInterrupt:
+        advice = "; run the same command to resume" if name in ("resize", "pack") else ""
+        print(f"\ninterrupted{advice}", file=sys.stderr)
+        return 130
+    print(json.dumps(report.to_dict()) if as_json else report)
+    return 0 if report.ok else 1
+
+
+def _call(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+    try:
+        return getattr(pipeprep, name)(*arguments, **options)
+    except OSError as error:
+        raise PipeprepError(str(error)) from None
+    except MemoryError:
+        raise PipeprepError("out of memory") from None
+
+
+def print_as_json(error: PipeprepError) -> None:
+    faults = [vars(fault) for fault in error.faults]
+    details = {"error": error.headline, "faults": faults, "advice": error.advice}
+    print(json.dumps({"ok": False} | details))

@@ -2,9 +2,13 @@
 
 import io
 import math
-from contextlib import suppress
+import os
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -17,14 +21,6 @@ from pipeprep.files.scan import list_images
 from pipeprep.files.tree import File
 from pipeprep.imaging import codecs
 from pipeprep.imaging.sample import Sample
-from pipeprep.inspect.timing import (
-    CAN_EVICT,
-    evict,
-    fits_in_memory,
-    rate_in,
-    rate_of,
-    repeated_rate,
-)
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError
 from pipeprep.model.recipe import Recipe
@@ -37,11 +33,14 @@ from pipeprep.reader.pixels.fetching import Fetcher
 from pipeprep.reader.views.store import Store, open
 from pipeprep.store.opening import is_store_name
 from pipeprep.system.executor import core_count
+from pipeprep.system.memory import physical_memory
 from pipeprep.system.progress import Progress
-from pipeprep.system.read_ahead import read_ahead
+from pipeprep.system.read_ahead import change_all, read_ahead
 
 _SAMPLE_BYTES = 256_000_000
 _MODEL_SIZE = 224
+_SECONDS = 1.0  # for each measurement
+CAN_EVICT = hasattr(os, "posix_fadvise")
 
 
 @dataclass(frozen=True)
@@ -226,3 +225,44 @@ def _report(
 
 def _waits_for_disk(size: int, disk: float, cached: float) -> bool:
     return not fits_in_memory(size) and disk < cached
+
+
+def fits_in_memory(size: int) -> bool:
+    """Whether the page cache can keep this much beside a training process."""
+    return size < 0.6 * physical_memory()
+
+
+def evict(paths: Iterable[Path]) -> None:
+    """Drop these files from the page cache, where the system allows it."""
+    if CAN_EVICT:
+        change_all(_evict_file, paths)
+
+
+def _evict_file(path: Path) -> None:
+    with suppress(OSError), path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def rate_of(action: Callable[[Any], int], items: Sequence[Any], threads: int) -> float:
+    """Images a second, over as many items as the time allows; `action` returns how many it did."""
+    return rate_in(prefetched(action, items, threads))
+
+
+def rate_in(counts: Generator[int, None, None]) -> float:
+    """What the counts add up to in a second, over as many as the time allows."""
+    started, done = time.perf_counter(), 0
+    with closing(counts):
+        for count in counts:
+            done += count
+            if time.perf_counter() - started > _SECONDS:
+                break
+        return done / (time.perf_counter() - started)
+
+
+def repeated_rate(epoch: Callable[[], int]) -> float:
+    """Images a second over several epochs; `epoch` returns how many it read."""
+    epoch()  # Fills the page cache, and checks each row's checksum once.
+    started, done = time.perf_counter(), 0
+    while time.perf_counter() - started < _SECONDS / 2:
+        done += epoch()
+    return done / (time.perf_counter() - started)

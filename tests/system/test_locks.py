@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import pipeprep
-from pipeprep.system import lease, workspace
+from pipeprep.system import workspace
 from tests.drawing import put
 from tests.helpers import packed
 from tests.servers import start, stop, wait_until
@@ -79,7 +79,7 @@ def test_writers_take_turns(kind):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a lease has to run out")
 def test_a_suspended_writer_blocks_and_a_dead_one_does_not(kind, monkeypatch):
-    monkeypatch.setattr(lease, "_DEAD_AFTER_S", -1)
+    monkeypatch.setattr(workspace, "_DEAD_AFTER_S", -1)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     holder = start([sys.executable, "-c", HOLDER, kind], **pipes)
     try:
@@ -96,9 +96,9 @@ def test_a_suspended_writer_blocks_and_a_dead_one_does_not(kind, monkeypatch):
 
 def test_another_machine_holds_its_lease_until_it_falls_silent(monkeypatch):
     now = [0]
-    monkeypatch.setattr(lease, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(workspace, "time", SimpleNamespace(monotonic=lambda: now[0]))
     theirs = put(WORK / "lease.elsewhere.12.34.abcd", "")
-    ours = lease.Lease(WORK)
+    ours = workspace.Lease(WORK)
     for now[0] in (0, 1000, 2000):
         os.utime(theirs, (now[0], now[0]))  # Their clock is decades out.
         assert not ours.take()
@@ -110,7 +110,7 @@ def test_another_machine_holds_its_lease_until_it_falls_silent(monkeypatch):
 
 
 def test_a_holder_keeps_its_lease_fresh(monkeypatch):
-    monkeypatch.setattr(lease, "_TOUCH_EVERY_S", 0.01)
+    monkeypatch.setattr(workspace, "_TOUCH_EVERY_S", 0.01)
     break_flock(monkeypatch)
     with workspace.locked(WORK, "work", refuse_to_wait):
         (file,) = WORK.glob("lease.*")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, InvalidStateError
@@ -17,7 +18,6 @@ from pipeprep.imaging.libraries import versions_for
 from pipeprep.imaging.registry import image_kind, optional_decoders
 from pipeprep.model import conversions
 from pipeprep.model.errors import BadImage, DataError, Fault, UsageError, require
-from pipeprep.packing.cluster.watch import reason_for_waiting, watched
 from pipeprep.packing.inputs.scan import read_sample, source_hash
 from pipeprep.system.executor import map_in_order
 from pipeprep.system.progress import Advance
@@ -31,6 +31,8 @@ _PROGRESS_TOPIC = "pipeprep-progress"
 _REPORTS_A_SECOND = 50  # from all workers together
 _WHAT_WORKERS_NEED = "Each needs the same pipeprep and libraries, and the source at the same path."
 _inspections_passed: set[str] = set()  # on a worker, by their names
+_LOOK_EVERY_S = 10.0
+_SILENT_S = 20.0
 
 
 @dataclass(frozen=True)
@@ -122,9 +124,8 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 def _threads_once_ready(client: Any, label: str) -> int:
     with _plain_errors(label):
         try:
-            client.run_on_scheduler(
-                reason_for_waiting
-            )  # It must import pipeprep to pass on a task.
+            # It must import pipeprep to pass on a task.
+            client.run_on_scheduler(reason_for_waiting)
             client.wait_for_workers(1, timeout=_FIRST_WORKER_S)
         except ImportError as error:
             raise UsageError(
@@ -234,3 +235,36 @@ def _run_if_fit(inspection: Inspection, function: Callable[[T], R], item: T) -> 
     if cause := inspection.objection():
         raise DataError(f"a worker that joined during the run {cause}", advice=_WHAT_WORKERS_NEED)
     return function(item)
+
+
+@contextmanager
+def watched(client: Any, notice: Callable[[str], None]) -> Iterator[None]:
+    """Dask rightly waits for new or silent workers, but that must not look like a hang."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        told = None
+        with suppress(Exception):  # The run itself reports a scheduler that has gone.
+            while not ended.wait(_LOOK_EVERY_S):
+                message = client.run_on_scheduler(reason_for_waiting, _SILENT_S)
+                if message and message != told:
+                    notice(message)
+                told = message
+
+    threading.Thread(target=watch, name="pipeprep-watch", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def reason_for_waiting(silent_s: float = _SILENT_S, dask_scheduler: Any = None) -> str | None:
+    """Run on the scheduler, which passes itself by that name."""
+    from distributed.metrics import time
+
+    if not dask_scheduler.workers:
+        return "The cluster has lost all its workers. Waiting for more; Ctrl-C keeps the work."
+    for address, worker in dask_scheduler.workers.items():
+        if time() - worker.last_seen > silent_s:
+            return f"Worker {address} is silent. Waiting until it answers or Dask drops it."
+    return None

@@ -20,15 +20,13 @@ from pipeprep.packing.cluster.connection import Cluster, TaskProgress
 from pipeprep.packing.cluster.pieces import cause_of, inbox_of, piece_writer, why_unwritable
 from pipeprep.packing.cluster.sent_work import SentWork
 from pipeprep.packing.inputs.scan import Scan
-from pipeprep.packing.output.draft import Draft
+from pipeprep.packing.output.draft import Draft, signature_journal
 from pipeprep.packing.output.write import Written, WrittenOutput, append_made, of_right_sizes
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.plan.reuse import Donor
-from pipeprep.packing.render.batches import task_batches
-from pipeprep.packing.render.dispatch import most_batch_rows
+from pipeprep.packing.render.dispatch import most_batch_rows, task_batches
 from pipeprep.packing.render.rendering import checked_against_resize, work_for
 from pipeprep.packing.render.worker import Work, run_batch
-from pipeprep.packing.settle.signatures import signature_journal
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import members_by_part
 

@@ -23,7 +23,7 @@ from pipeprep.packing.settle.settling import Settled
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import members_by_part
 from pipeprep.system import disk
-from pipeprep.system.permissions import copy_permissions
+from pipeprep.system.disk import copy_permissions
 
 # A worker takes several seconds to copy this much.
 _LARGE_SHARD_BYTES = 2_000_000_000

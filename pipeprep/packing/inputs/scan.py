@@ -13,8 +13,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep import fields
-from pipeprep.fields.source import FieldSource
+from pipeprep.fields.source import FieldSource, Inputs
 from pipeprep.files.listing import MISSING, Listing, group_samples, read_image
+from pipeprep.files.locations import open_tree
+from pipeprep.files.scan import list_images
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
 from pipeprep.model.arrays import Array, digests, locate
@@ -22,7 +24,6 @@ from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, Schema
-from pipeprep.packing.fields import field_inputs
 from pipeprep.packing.job import Job
 from pipeprep.packing.output.draft import row_entry
 from pipeprep.tables.catalog import Catalog, read_catalog
@@ -164,3 +165,21 @@ def combined_hash(hashes: Sequence[int]) -> int:
     if len(hashes) == 1:
         return hashes[0]
     return xxh3_64_intdigest(b"".join(value.to_bytes(8) for value in hashes))
+
+
+def field_inputs(job: Job, listing: Listing) -> Inputs:
+    def list_folder(location: str) -> Listing:
+        tree = open_tree(location, job.settings.text_encoding)
+        with job.progress.bar("scanning") as advance:
+            return list_images(tree, advance, job.outputs_within(tree))
+
+    return Inputs(
+        job.settings,
+        job.tree.label,
+        listing,
+        list_folder,
+        like=job.like.schema if job.like else (),
+        no_exif=job.settings.no_exif or any(step.no_exif for step in job.like_steps),
+        subset=job.table.subset,
+        keeps_file_names=not job.format.holds_table,
+    )

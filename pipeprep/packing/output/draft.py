@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model.arrays import Array, checksum, raw_bytes
 from pipeprep.model.schema import INDEX_ENTRY, PLACE
 from pipeprep.packing.job import Output
@@ -67,6 +68,15 @@ def row_entry(fields: int) -> np.dtype[np.void]:
     return np.dtype(
         [("id", "<u8"), ("tokens", "<u8", (fields,)), ("index", INDEX_ENTRY, (fields,))]
     )
+
+
+def signature_journal(folder: Path) -> Journal:
+    """That of an output's workspace, or of a cluster's piece.
+
+    Signatures are noted by their payload's checksum, so they hold wherever the payload is copied.
+    """
+    entry = np.dtype([("checksum", "<u8"), ("signature", "u1", (SIGNATURE_BYTES,))])
+    return Journal(folder / "signatures", entry)
 
 
 def _checks(words: Array) -> Array:

@@ -16,11 +16,15 @@ from pipeprep.model.errors import DataError
 from pipeprep.model.schema import Schema
 from pipeprep.model.wording import dimensions, printable
 from pipeprep.packing.inputs.scan import Scan
-from pipeprep.packing.output.draft import LARGEST_WRITE_BYTES, DraftWriter, Journal
+from pipeprep.packing.output.draft import (
+    LARGEST_WRITE_BYTES,
+    DraftWriter,
+    Journal,
+    signature_journal,
+)
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.reuse import Donor, RowPlaces
 from pipeprep.packing.render.worker import RenderedRows, Results
-from pipeprep.packing.settle.signatures import signature_journal
 from pipeprep.system import disk
 from pipeprep.system.read_ahead import Stopwatch
 

@@ -3,6 +3,9 @@
 A store's recipe is a *chain* of steps: one if it was packed from originals, and one more for each
 resized folder or other store that changed the pixels on the way.
 `--like` and `prepare` repeat the whole chain.
+
+--decode, --bands and --window say how the *original* files are read, so a later step must not
+repeat them. It has only to keep the planes apart, by taking every band of the resized files.
 """
 
 from collections.abc import Sequence
@@ -12,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep import fields
+from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.imaging import codecs
 from pipeprep.imaging.functions.fingerprint import (
     ROLES,
@@ -19,26 +23,30 @@ from pipeprep.imaging.functions.fingerprint import (
     check_given_again,
     with_record_of,
 )
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
+from pipeprep.model import conversions
 from pipeprep.model.errors import UsageError
 from pipeprep.model.geometry import Size, geometry_for
-from pipeprep.model.recipe import FREE_ASPECT_FITS, MOST_STEPS, Recipe, Steps, differences
+from pipeprep.model.recipe import (
+    ALL_BANDS,
+    FREE_ASPECT_FITS,
+    MOST_STEPS,
+    Recipe,
+    Steps,
+    differences,
+)
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import dimensions
 from pipeprep.packing.job import Job
-from pipeprep.packing.plan import reading_options
 from pipeprep.packing.plan.probe import Probe
-from pipeprep.packing.repack.steps import steps_to_run, unchanged_step
+from pipeprep.packing.repack.source import steps_to_run, unchanged_step
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Format
 from pipeprep.tables.catalog import Catalog
 
-_OPTION_FIELDS = set(vars(Recipe())) - {
-    "size",
-    "transform",
-    "transform_hash",
-    "from_rows",
-    *reading_options.FIELDS,
-}
+_READING_FIELDS = ("window", "bands", "all_bands", "decode", "decode_hash")
+_SET_APART = ("size", "transform", "transform_hash", "from_rows", *_READING_FIELDS)
+_OPTION_FIELDS = vars(Recipe()).keys() - _SET_APART
 _PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
 
 
@@ -137,7 +145,7 @@ def _last_step(
     given = {name: value for name in _OPTION_FIELDS if (value := getattr(settings, name))}
     if default_fit and not (like and base.size):
         given.setdefault("fit", default_fit)
-    given |= reading_options.given_fields(job, done + inherited[:-1], base, probe)
+    given |= _given_reading(job, done + inherited[:-1], base, probe)
     recipe = replace(base, **given)
     if settings.mode and recipe.planes not in (0, Recipe(mode=settings.mode).depth):
         raise UsageError("--bands, or several windows, set the channels; leave out --mode")
@@ -208,14 +216,14 @@ def _inherited(done: Steps, like: Steps, enlarge: bool, from_rows: bool) -> Step
         if not done:
             return (Recipe(),)
         passed_on = {name: getattr(done[-1], name) for name in _PASSED_ON}
-        return (Recipe(**passed_on, **reading_options.after(done[-1])),)
+        return (Recipe(**passed_on, **_reading_after(done[-1])),)
     rest = like[len(done) :]
     if rest and like[: len(done)] == done and (from_rows or not rest[0].from_rows):
         return rest
     for step in done:
         _check_leads_to(step, like, enlarge)
     if done:
-        like = reading_options.continued(like, done, from_rows)
+        like = _continued(like, done, from_rows)
     applied = {step.transform_hash for step in done}
     return tuple(
         replace(step, transform=None, transform_hash=None)
@@ -266,3 +274,72 @@ def _encoding(recipe: Recipe, chosen: bool, output_format: Format) -> str:
         return recipe.encoding
     # Planes are measurements, so they are compressed with loss only on request.
     return next((name for name in able if not (planes and name == "jpeg")), able[0])
+
+
+def _reading_of(step: Recipe) -> dict[str, Any]:
+    return {name: getattr(step, name) for name in _READING_FIELDS}
+
+
+def _reading_after(step: Recipe) -> dict[str, Any]:
+    """The fields of a step that reads the files which `step` has written."""
+    bands = tuple(range(1, step.depth + 1)) if step.planes and not step.channels else ()
+    return _reading_of(Recipe(bands=bands))
+
+
+def _continued(like: Steps, done: Steps, from_rows: bool) -> Steps:
+    """The steps of a --like store, for a source that has read the originals already."""
+    own = replace(like[0], **_reading_of(done[0]))
+    if own != like[0]:
+        raise UsageError(
+            "the source read its originals in another way than the --like store: "
+            + differences((own,), like[:1]),
+            advice="Pack from the originals.",
+        )
+    # A step that starts from a store's rows only carries these fields along.
+    fields = _reading_of(done[-1]) if from_rows else _reading_after(done[-1])
+    return (replace(like[0], **fields), *like[1:])
+
+
+def _given_reading(job: Job, earlier: Steps, base: Recipe, probe: Probe) -> dict[str, Any]:
+    """What this job's options change in its last step, `base`, which follows the `earlier` ones."""
+    settings, decoder = job.settings, job.decoder
+    first = earlier[0] if earlier else base
+    given: dict[str, Any] = {}
+    if decoder and not decoder.acts_like(Fingerprint.recorded((first,), "decode")):
+        # A decoder of some other format is never handed a file that it was not written for.
+        names = probe.images.listing.names
+        reads_images = any(split_suffix(name)[1] in IMAGE_SUFFIXES for name in names)
+        known = decoder.fingerprint() if reads_images else Fingerprint(decoder.name, decoder.code)
+        given |= known.fields("decode")
+    if settings.bands and settings.bands != (ALL_BANDS if first.all_bands else first.bands):
+        given |= {"bands": settings.bands, "all_bands": settings.bands == ALL_BANDS}
+    if settings.window and all(step.window != settings.window for step in (*earlier, base)):
+        given["window"] = settings.window
+    if earlier:
+        _refuse_after_resize(given, earlier, probe.images.listing.resized)
+    if given.get("all_bands"):
+        reader = replace(base, decode=decoder.name if decoder else None, window=(), bands=(1,))
+        count = probe.band_count(reader) or len(settings.window) or 1
+        given["bands"] = tuple(range(1, count + 1))
+    if "window" in given and not (settings.dtype or job.like):
+        given["dtype"] = Recipe.dtype
+    return given
+
+
+def _refuse_after_resize(
+    given: dict[str, Any], earlier: Steps, record: ResizeRecord | None
+) -> None:
+    """Only a window can come later, and only where the files still hold the original numbers."""
+    changed = conversions.WIDENED | conversions.DICOM | conversions.WINDOWED
+    keeps_numbers = (
+        record is not None
+        and all(step.dtype == "uint16" and not step.decode for step in earlier)
+        and not any(file.conversions & changed for file in record.files.values())
+    )
+    for name in ("decode", "bands", "window"):
+        if name in given and not (name == "window" and keeps_numbers):
+            raise UsageError(
+                f"--{name} says how to read the original files, and the source was made from "
+                "those in another way",
+                advice=f"Leave out --{name}, or give it to a run on the originals.",
+            )

@@ -1,15 +1,27 @@
-"""What is at an output's path before a build."""
+"""What is at an output's path, and what an update may not do to it without --overwrite."""
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pipeprep.model.errors import StoreError
+from pipeprep.model.arrays import Array, checksum, locate, texts
+from pipeprep.model.errors import Fault, StoreError
+from pipeprep.model.labels import FOLD, Labels
+from pipeprep.model.recipe import differences
+from pipeprep.model.schema import Field
 from pipeprep.model.sealed import NewerFormat
+from pipeprep.model.wording import counted, dimensions, listed, printable
 from pipeprep.packing.job import Output
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Stored
+from pipeprep.store.manifest import COLUMN_PREFIX, label_arrays
 from pipeprep.system.cache import HashCache, stamp
+from pipeprep.tables.folds.drawing import FoldSpec
+
+_OVERWRITE = "Add --overwrite to replace it, or choose another name."
+_OTHER_IMAGES = (
+    "It has no image in common with this job, so choose another name. --overwrite would delete it."
+)
 
 
 @dataclass(frozen=True)
@@ -76,3 +88,171 @@ def stamp_of(output: Output, contents: Contents | None) -> int | None:
         return stamp(output.format.files(output.path, contents))
     except OSError:
         return None
+
+
+def check_update(existing: Existing, new: Contents) -> None:
+    """Raises StoreError unless `new` keeps all that the existing output has."""
+    output, stored = existing.output, existing.stored
+    if not existing.present:
+        return
+    if output.format.was_extended(output.path):
+        raise StoreError(f"another program has added to {output.label}", advice=_OVERWRITE)
+    if not existing.has_intact("ids"):
+        _refuse_another_job(existing, new)
+    if stored is None:
+        return
+    old = stored.contents
+    lost = _lost_ids(existing, new.labels)
+    if len(lost) == len(old):  # Any other difference would be beside the point.
+        _refuse_losing(existing, lost)
+    if (old.steps, old.schema) != (new.steps, new.schema):
+        how = differences(old.steps, new.steps) or _field_differences(old, new)
+        raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
+    if old.labels.id_column and not new.labels.id_column:
+        raise StoreError(f"{output.label} would lose its table, from --labels", advice=_OVERWRITE)
+    _refuse_losing(existing, lost)
+    if problem := _lost_folds(old, new) or _changed_target(old, new) or _moved_one_hot(old, new):
+        raise StoreError(f"{output.label} would {problem}", advice=_OVERWRITE)
+    by_target = old.folds and not FoldSpec.from_json(old.folds).stratify
+    if by_target and old.labels.target is None and new.labels.target:
+        raise StoreError(
+            f"the folds of {output.label} were drawn without a target, so are not stratified",
+            advice="Add --overwrite to draw them afresh; no image is decoded again.",
+        )
+
+
+def refuse_lost_rows(existing: Existing, new: Labels) -> None:
+    _refuse_losing(existing, _lost_ids(existing, new))
+
+
+def _lost_ids(existing: Existing, new: Labels) -> Array:
+    """None are known where the existing ids are damaged."""
+    if not (existing.contents and existing.has_intact("ids")):
+        return new.ids[:0]
+    old_ids = existing.contents.labels.ids
+    lost: Array = old_ids[locate(old_ids, new.ids) < 0]
+    return lost
+
+
+def _refuse_losing(existing: Existing, lost: Array) -> None:
+    if existing.contents and len(lost):
+        noun = existing.output.format.row_noun
+        raise StoreError(
+            f"{existing.output.label} would lose {counted(len(lost), noun)}",
+            [Fault(name, "is not the id of any usable input now") for name in texts(lost)],
+            _OTHER_IMAGES if len(lost) == len(existing.contents) else _OVERWRITE,
+        )
+
+
+def refuse_redrawn_folds(existing: Existing, new: Contents) -> None:
+    """Damaged folds are repaired only by a draw that comes out as they were."""
+    are_damaged = existing.present and not existing.has_intact("ids", COLUMN_PREFIX + FOLD)
+    if (
+        new.folds
+        and are_damaged
+        and existing.output.format.identity(existing.output.path) != new.identity()
+    ):
+        raise StoreError(
+            f"the folds of {existing.output.label} are damaged, and a new draw would differ",
+            advice="Add --overwrite to draw them afresh. Models trained on the old folds will then "
+            "have seen part of each validation fold.",
+        )
+
+
+def _refuse_another_job(existing: Existing, new: Contents) -> None:
+    """A store that has lost its ids is replaced only by the job that made it."""
+    output, stored = existing.output, existing.stored
+    identity = output.format.identity(output.path)
+    if identity and identity.job == new.identity().job:
+        return
+    if stored and stored.manifest["arrays"]["ids"]["checksum"] == checksum(
+        label_arrays(new.labels)["ids"]
+    ):
+        return
+    advice = "Add --overwrite to build it again; any folds are then drawn afresh."
+    if identity:
+        advice = f"Its rows or options were not this job's, or it has been updated since. {advice}"
+    raise StoreError(
+        f"{output.label} is damaged, so pipeprep cannot tell what it would lose to this job",
+        advice=advice,
+    )
+
+
+def notes_on_update(existing: Existing, new: Contents) -> list[str]:
+    """What an update changes that the user may have built on."""
+    label, old, notes = existing.output.label, existing.contents, []
+    for name, before in old.labels.categories.items() if old else ():
+        added = new.labels.categories.get(name, before)[len(before) :]
+        is_feature = name not in _not_features(new)
+        if added and is_feature:
+            notes.append(
+                f"In {label}, the column {printable(name)} has new values ({listed(added, 4)}), so "
+                "as a one-hot feature it is wider. Pack any store made --like it again."
+            )
+    return notes
+
+
+def _not_features(contents: Contents) -> list[str]:
+    target = contents.labels.target
+    groups = FoldSpec.from_json(contents.folds).groups if contents.folds else ()
+    return [*(target.columns if target else ()), *groups]
+
+
+def _field_differences(old: Contents, new: Contents) -> str:
+    before, after = ({field.name: field for field in one.schema} for one in (old, new))
+    found = [f"it has {name}s, and this job has none" for name in before if name not in after]
+    found += [f"it has no {name}s" for name in after if name not in before]
+    for name in [name for name in before if name in after]:
+        first, second = _facts(before[name]), _facts(after[name])
+        found += [
+            f"{name}s with {fact} {first.get(fact, 'none')} against {second.get(fact, 'none')}"
+            for fact in first | second
+            if first.get(fact) != second.get(fact)
+        ]
+    return "; ".join(found)
+
+
+def _facts(field: Field) -> dict[str, str]:
+    size = dimensions(field.size) if field.size else "of their own"
+    options = {
+        name: listed(value, 70) if isinstance(value, list) else printable(str(value))
+        for name, value in field.options.items()
+    }
+    return {"size": size, "dtype": field.dtype, "encoding": field.encoding} | options
+
+
+def _lost_folds(old: Contents, new: Contents) -> str | None:
+    if old.folds and not _keeps_folds(old, new, spec := FoldSpec.from_json(old.folds)):
+        return f"lose its folds, from {spec}"
+    if old.labels.folds is not None and (new.labels.folds is None or (new.folds and not old.folds)):
+        return "lose its fold column"
+    return None
+
+
+def _keeps_folds(old: Contents, new: Contents, spec: FoldSpec) -> bool:
+    if not new.folds or replace(FoldSpec.from_json(new.folds), part=spec.part) != spec:
+        return False
+    if not spec.part or new.folds.get("part"):
+        return True
+    # The part has either grown to its whole source, or been divided anew.
+    folds = new.labels.columns[FOLD][locate(old.labels.ids, new.labels.ids)]
+    return bool((folds == old.labels.columns[FOLD]).all())
+
+
+def _changed_target(old: Contents, new: Contents) -> str | None:
+    before, after = old.labels.target, new.labels.target
+    if before is None:
+        return None
+    if after is None or after.meaning != before.meaning:
+        return f"change its target from {before} to {after or 'none'}"
+    old_classes, classes = before.classes or [], after.classes or []
+    if classes[: len(old_classes)] != old_classes:
+        return f"change its class numbers, from {listed(old_classes, 6)} to {listed(classes, 6)}"
+    return None
+
+
+def _moved_one_hot(old: Contents, new: Contents) -> str | None:
+    for name, before in old.labels.categories.items():
+        if new.labels.categories.get(name, before)[: len(before)] != before:
+            return f"change the one-hot positions of its column {printable(name)}"
+    return None

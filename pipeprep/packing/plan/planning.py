@@ -13,9 +13,13 @@ from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.inputs.source import Source
 from pipeprep.packing.job import Job, Output
 from pipeprep.packing.output.draft import Draft, DraftKey
-from pipeprep.packing.plan import guards
 from pipeprep.packing.plan.chain import Chain, fit_notes, plan_chains
-from pipeprep.packing.plan.existing import Existing, open_existing
+from pipeprep.packing.plan.existing import (
+    Existing,
+    check_update,
+    notes_on_update,
+    open_existing,
+)
 from pipeprep.packing.plan.probe import Probe
 from pipeprep.packing.plan.provisional import ProvisionalFolds, fold_notes, provisional_folds
 from pipeprep.packing.plan.reuse import Outline, RowPlaces, find_donors
@@ -102,8 +106,8 @@ def make_plan(job: Job, source: Source, sources: Scan, locked: bool) -> Plan:
         if provisional:
             contents = provisional.added_to(contents, provisional.folds)
         if not settings.overwrite:
-            guards.check_update(old, contents)
-            notes += guards.notes_on_update(old, contents)
+            check_update(old, contents)
+            notes += notes_on_update(old, contents)
         job.format.check_room(old.output.path, old.output.label, old.contents, contents)
         donors = find_donors(old, chain.todo, contents, settings.overwrite, locked)
         outlines.append(Outline(old, chain.todo, contents, donors))

@@ -1,19 +1,31 @@
 """Handing batches of rows to the workers that suit the job: threads, processes or a cluster."""
 
-from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, closing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeprep.model.arrays import Array
+from pipeprep.files.tree import File, Tree
+from pipeprep.model import limits
+from pipeprep.model.arrays import Array, split_by
+from pipeprep.model.errors import DataError, PipeprepError
 from pipeprep.packing.inputs.scan import Scan
-from pipeprep.packing.render.batches import BATCH_BYTES, BATCH_ROWS, task_batches
 from pipeprep.packing.render.worker import Results, Task, Work, run_batch
-from pipeprep.system.executor import Threads, core_count, map_in_order
+from pipeprep.system.executor import Executor, Threads, core_count, map_in_order
 from pipeprep.system.progress import Progress
+from pipeprep.system.read_ahead import SAMPLE, in_parallel, would_wait
+from pipeprep.system.streams import forgiving_streams
+from pipeprep.tables.catalog import Catalog
 
 if TYPE_CHECKING:
     from pipeprep.packing.cluster.connection import Cluster, Inspection
@@ -24,6 +36,13 @@ _REMOTE_BATCH_ROWS = 16
 
 # Gives a job's tasks in batches, from the most rows that a batch may have.
 _Batches = Callable[[int], Generator[list[Task], None, None]]
+# A batch is about this many bytes read and written: some 30 ms of work, and little memory.
+BATCH_BYTES = 5_000_000
+BATCH_ROWS = 256
+# A larger file is left to its worker, which reads it within a budget of memory.
+_LARGEST_READ_AHEAD = 32_000_000
+
+_RowFiles = list[File | None]
 
 
 @dataclass(frozen=True)
@@ -89,9 +108,7 @@ class Dispatcher:
         costs = self.sources.sizes[order] + row_bytes
         jobs = self._local_jobs(work, costs, row_bytes)
         if jobs > 1 and _suits_processes(work, costs, row_bytes, jobs):
-            from pipeprep.packing.render.processes import processes
-
-            with processes(jobs) as executor, closing(batches(4 * BATCH_ROWS)) as tasks:
+            with _processes(jobs) as executor, closing(batches(4 * BATCH_ROWS)) as tasks:
                 yield from map_in_order(partial(run_batch, work), tasks, executor, 2 * jobs + 2)
             return
         # One more keeps the cores busy while another waits for the GIL or the disk.
@@ -124,3 +141,106 @@ def _suits_processes(work: Work, costs: Array, row_bytes: int, jobs: int) -> boo
     queueing = costs.mean() < jobs * _SMALL_IMAGE_BYTES and 0 < row_bytes <= _PIPED_ROW_BYTES
     must_stay_here = work.transform or work.decoder or work.trees[0].remote
     return bool(queueing and len(costs) >= _ROWS_WORTH_PROCESSES and not must_stay_here)
+
+
+@contextmanager
+def _processes(count: int) -> Iterator[Executor]:
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    executor = ProcessPoolExecutor(count, initializer=_exit_with, initargs=(os.getpid(),))
+    in_main = threading.current_thread() is threading.main_thread()
+    # The children inherit this as they start, and so leave Ctrl-C to us from their first moment.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN) if in_main else None
+    try:
+        with forgiving_streams():  # loky flushes them as it starts the children.
+            executor.submit(int)
+    finally:
+        if handler is not None:
+            signal.signal(signal.SIGINT, handler)
+    try:
+        yield executor
+    except BrokenExecutor:
+        raise DataError(
+            "a worker process was killed, perhaps for lack of memory",
+            advice="The finished work is kept; run the same command again.",
+        ) from None
+
+
+def _exit_with(parent: int) -> None:
+    """Do not outlive a parent that is killed."""
+
+    def watch() -> None:
+        if sys.platform == "win32":  # A launcher stands between the two, and outlives the parent.
+            import _winapi
+
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+            _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def task_batches(
+    sources: Scan,
+    rows: Array,
+    needs: Array,
+    row_bytes: int,
+    most_rows: int,
+    for_other_machines: bool = False,
+) -> Generator[list[Task], None, None]:
+    """`needs` says which outputs want each planned row, and `row_bytes` what they get of it.
+
+    Files come with their content where a worker would have to wait for it.
+    """
+    costs = np.maximum(sources.sizes[rows] + row_bytes, BATCH_BYTES / most_rows)
+    batches = split_by(rows, np.cumsum(costs) // BATCH_BYTES)
+    with ExitStack() as stack:
+        streams = [
+            stack.enter_context(closing(_files_of(catalog, rows, batches, for_other_machines)))
+            for catalog in sources.catalogs
+        ]
+        for batch in batches:
+            files = zip(*(islice(stream, len(batch)) for stream in streams), strict=True)
+            wanted = needs[batch].tolist()
+            outputs = [[k for k, is_wanted in enumerate(row) if is_wanted] for row in wanted]
+            yield list(map(Task, batch.tolist(), files, sources.sizes[batch].tolist(), outputs))
+
+
+def _files_of(
+    catalog: Catalog, rows: Array, batches: list[Array], for_other_machines: bool
+) -> Generator[_RowFiles, None, None]:
+    tree, files = catalog.listing.tree, chain.from_iterable(map(catalog.files_of_rows, batches))
+    if tree.sequential:  # Workers would take turns out of order, and its stream cannot go back.
+        yield from map(partial(_with_contents, tree, limits.IMAGE_FILE_BYTES), files)
+    elif not for_other_machines and (tree.remote or _is_slow(catalog, rows)):
+        read = partial(_with_contents, tree, _LARGEST_READ_AHEAD)
+        yield from in_parallel(read, files, _size_of, tree.most_requests)
+    else:
+        yield from files
+
+
+def _is_slow(catalog: Catalog, rows: Array) -> bool:
+    def first_byte(file: File) -> None:
+        with suppress(OSError):  # It is reported when its row is made.
+            catalog.listing.tree.read(file, 1)
+
+    sample = catalog.files_of_rows(rows[:: 1 + len(rows) // SAMPLE])
+    return would_wait(first_byte, filter(None, chain.from_iterable(sample)))
+
+
+def _size_of(files: _RowFiles) -> int:
+    return sum(file.size for file in files if file and file.size <= _LARGEST_READ_AHEAD)
+
+
+def _with_contents(tree: Tree, largest: int, files: _RowFiles) -> _RowFiles:
+    def with_content(file: File) -> File:
+        try:
+            return file._replace(content=tree.read(file))
+        except (OSError, PipeprepError) as error:  # Its worker raises it, after the rows before.
+            return file._replace(content=error)
+
+    return [with_content(file) if file and file.size <= largest else file for file in files]

@@ -1,8 +1,8 @@
 """A build whose source is a store. It goes through the same five steps, with other inputs.
 
-- `source`: the store's answers to what a build asks of any `Source`.
+- `source`: the store's answers to what a build asks of any `Source`. Its chain of recipes gets a
+  step more only if the pixels are to change.
 - `labels`: the store's own table, target and folds, unless new ones are asked for.
-- `steps`: the store's chain of recipes, with a step more only if the pixels are to change.
 - `rows`: with no step to run, the store is one more donor, and nothing is decoded. Otherwise each
   row is decoded and fitted again.
 

@@ -16,13 +16,15 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.wording import counted, listed
 from pipeprep.packing.output.write import Written, WrittenOutput
-from pipeprep.packing.plan import guards
+from pipeprep.packing.plan.existing import (
+    refuse_lost_rows,
+    refuse_redrawn_folds,
+)
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.provisional import ProvisionalFolds
 from pipeprep.packing.plan.reuse import RowPlaces
+from pipeprep.packing.settle.folds import divided_by, gather_signatures, rarest_classes
 from pipeprep.packing.settle.row_checks import check_rows
-from pipeprep.packing.settle.signatures import gather_signatures
-from pipeprep.packing.settle.strata import divided_by, rarest_classes
 from pipeprep.store.contents import Contents
 from pipeprep.store.duplicates import blank_rows, near_duplicates, read_images
 from pipeprep.store.formats.contract import Layout
@@ -72,7 +74,7 @@ def settle(plan: Plan, written: Written) -> list[Settled]:
     outputs = [_with_folds(one, final_folds) for one in outputs]
     if not plan.job.settings.overwrite:
         for one in outputs:
-            guards.refuse_redrawn_folds(one.plan.existing, one.contents)
+            refuse_redrawn_folds(one.plan.existing, one.contents)
     return outputs
 
 
@@ -114,7 +116,7 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
         left_out=np.union1d(contents.left_out, hashes[list(own.faults), 0]),
     )
     if own.faults and not plan.job.settings.overwrite:
-        guards.refuse_lost_rows(planned.existing, contents.labels)
+        refuse_lost_rows(planned.existing, contents.labels)
     if planned.folds and planned.wants_signatures:
         has_only_old_rows = planned.is_whole and not row_places.donor_of[rows].any()
         needed = planned.folds.has_new(rows) or not has_only_old_rows

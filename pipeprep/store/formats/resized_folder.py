@@ -32,7 +32,7 @@ from pipeprep.model.wording import counted, listed
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import FOLDER_BIT, IN_PLACE, Format, Layout, Stored, part_name
 from pipeprep.system import disk
-from pipeprep.system.permissions import copy_permissions, permissions_kept
+from pipeprep.system.disk import copy_permissions, permissions_kept
 from pipeprep.system.progress import Advance
 from pipeprep.system.read_ahead import read_ahead
 

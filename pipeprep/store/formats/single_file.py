@@ -22,7 +22,7 @@ from pipeprep.store.contents import Contents, Identity
 from pipeprep.store.formats.contract import Layout, Stored
 from pipeprep.store.formats.packed import Located, PackedFormat
 from pipeprep.system import disk
-from pipeprep.system.permissions import permissions_kept
+from pipeprep.system.disk import permissions_kept
 
 COPY_BYTES = 1 << 22  # A stream is copied in pieces of this size, as a network disk waits for each.
 STAMPS_START = 128

@@ -11,7 +11,7 @@ import pytest
 from distributed import Client
 
 import pipeprep
-from pipeprep.packing.cluster import watch as cluster_watch
+from pipeprep.packing.cluster import connection
 from pipeprep.system.progress import Progress
 from tests.conftest import ROOT
 from tests.drawing import encoded, photo, put
@@ -196,8 +196,8 @@ def test_the_user_is_told_what_the_run_waits_for(cluster, clean, monkeypatch):
             workers.extend(add_workers(1))
 
     monkeypatch.setattr(Progress, "notice", act_on)
-    monkeypatch.setattr(cluster_watch, "_LOOK_EVERY_S", 0.1)
-    monkeypatch.setattr(cluster_watch, "_SILENT_S", 2)
+    monkeypatch.setattr(connection, "_LOOK_EVERY_S", 0.1)
+    monkeypatch.setattr(connection, "_SILENT_S", 2)
     stalled = signal_mid_shard(address, signal.SIGSTOP)
     pipeprep.pack("in", "out/s.tfrec", scheduler=address, **OPTIONS)
     assert stalled() and "is silent" in told[-2] and "lost all its workers" in told[-1]
