@@ -2,8 +2,8 @@
 
 Without a table, `class_folders` makes the labels. With one, `readers` turn each file into a sheet
 of text, `merge` makes the sheets one table, `join` finds each row's image, and `labelling` types
-the columns. For the target, `inference` decides what the cells are, unless one of the `doubts`
-stops it, and `targets` turns them into numbers.
+the columns. For the target, `inference` decides what the cells are, unless it has a doubt,
+and `numbers` turns them into numbers.
 """
 
 from dataclasses import dataclass, field, replace

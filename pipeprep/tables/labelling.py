@@ -4,22 +4,26 @@ from pipeprep.config.settings import TableSettings
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, is_text, text_array, without_padding
 from pipeprep.model.errors import DataError, UsageError
-from pipeprep.model.labels import Labels, Target, find_column
+from pipeprep.model.labels import FOLD, TARGET_NAMES, Labels, Target, find_column, named_column
 from pipeprep.model.multi_hot import MultiHot
-from pipeprep.model.wording import counted
+from pipeprep.model.wording import counted, listed
 from pipeprep.tables.cell_types import INTEGER
+from pipeprep.tables.column_roles import is_bookkeeping
 from pipeprep.tables.folds.groups import needed_columns
 from pipeprep.tables.merge import Table
+from pipeprep.tables.readers.contract import CellKind
 from pipeprep.tables.rows.options import with_targets_ready
-from pipeprep.tables.targets.inference import choose_columns
+from pipeprep.tables.targets.folder_roles import splits_among
 from pipeprep.tables.targets.numbers import encode_targets
+
+_MOST_SPLITS = 100  # This spares a column of a million numbers the search for names of splits.
 
 
 def table_labels(
     table: Table, ids: Array, rows: Array, settings: TableSettings, like: Labels | None
 ) -> Labels:
     like_target = like.target if like else None
-    names = choose_columns(table, settings, like_target)
+    names = _target_columns(table, settings, like_target)
     only_ids = like and not table.columns  # as a sample submission has
     asked = "multi-label" if settings.multi_label else settings.target_type
     if asked and not (names or only_ids):
@@ -58,6 +62,35 @@ def ids_as_labels(table: Table, ids: Array, rows: Array, settings: TableSettings
         needed = needed_columns(Labels(ids, cells), settings)
         columns |= {name: table.typed(name)[rows] for name in needed}
     return Labels(ids, columns, table.id_column)
+
+
+def _target_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
+    if settings.target:
+        given = [named_column(name, table.columns, "--target") for name in settings.target]
+        # The same columns in another order must still give the --like store's positions.
+        twins = [find_column(name, given) for name in like.columns] if like else []
+        in_order = list(filter(None, twins))
+        return in_order if len(in_order) == len(given) else given
+    if like:
+        inherited = [find_column(name, table.columns) for name in like.columns]
+        if all(inherited):
+            return list(filter(None, inherited))
+        if like.columns[0].casefold() not in TARGET_NAMES:
+            return []
+    named = [name for name in table.columns if name.casefold() in TARGET_NAMES]
+    if len(named) > 1:
+        raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
+    if named or like or not table.needs_target:
+        return named
+    not_targets = (FOLD, *map(str.casefold, settings.group_columns))
+    others = [name for name in table.columns if name.casefold() not in not_targets]
+    return others if len(others) == 1 and _may_be_a_target(table, others[0]) else []
+
+
+def _may_be_a_target(table: Table, name: str) -> bool:
+    cells = list(set(table.columns[name]) - {""})
+    are_splits = 0 < len(cells) <= _MOST_SPLITS and splits_among(cells) == cells
+    return not (table.kinds.get(name) is CellKind.NESTED or is_bookkeeping(name) or are_splits)
 
 
 def _column(table: Table, name: str, as_written: bool, like: Labels | None) -> Array:

@@ -13,7 +13,6 @@ from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.merge import Table
-from pipeprep.tables.targets.doubts import doubt_about_names
 from pipeprep.tables.targets.folder_roles import (
     is_split,
     leftovers_among,
@@ -22,6 +21,7 @@ from pipeprep.tables.targets.folder_roles import (
     split_in,
     splits_among,
 )
+from pipeprep.tables.targets.inference import doubt_about_names
 from pipeprep.tables.targets.numbers import encode_classes, encode_targets
 from pipeprep.tables.targets.paired_folders import (
     MOST_PAIRED_FOLDERS,

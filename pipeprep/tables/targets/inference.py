@@ -1,60 +1,56 @@
-"""Which column is the target, and its type, where the cells have only one reading."""
+"""A target's type where its cells have one reading, and the doubts where they have two.
+
+Each check looks at the distinct cells, and gives a `Doubt` or None. None of them changes a cell.
+"""
 
 import re
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import pairwise
 
-from pipeprep.config.settings import TableSettings
 from pipeprep.model import limits
 from pipeprep.model.arrays import is_text
-from pipeprep.model.errors import DataError, Fault, UsageError
-from pipeprep.model.labels import FOLD, TARGET_NAMES, Target, find_column, named_column
-from pipeprep.model.wording import listed
-from pipeprep.tables.cell_types import INTEGER, MISSING_NUMBERS
-from pipeprep.tables.column_roles import is_bookkeeping
+from pipeprep.model.errors import DataError, Fault
+from pipeprep.tables.cell_types import INTEGER, MISSING_NUMBERS, number_and_unit
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
-from pipeprep.tables.spelling import composed
-from pipeprep.tables.targets import doubts
-from pipeprep.tables.targets.doubts import Doubt
-from pipeprep.tables.targets.folder_roles import splits_among
-from pipeprep.tables.targets.list_cells import classes_in, holds_numbers, quoted_items, separator_of
+from pipeprep.tables.spelling import composed, is_missing_marker, means_unknown, plain, sharing
+from pipeprep.tables.targets.combinations import SPACES, combined_cells
+from pipeprep.tables.targets.list_cells import (
+    classes_in,
+    holds_numbers,
+    inside_brackets,
+    quoted_items,
+    separator_of,
+)
 
 _LISTED_INTEGERS = re.compile(r"[0-9]{1,18}(\s+[0-9]{1,18})*|[0-9]{1,18}(\s*\|\s*[0-9]{1,18})*")
 # A cell with a comma that must be one number: it has a sign, grouped thousands, a zero after the
 # comma, or the same digits on both sides. No list of classes has these.
 _ONE_NUMBER = re.compile(r".*[^0-9].*,.*|[0-9]+,0[0-9]+|([0-9]+),\1")
 _FEWEST_ROWS = 30  # In a smaller table, classes have no room to repeat.
-_MOST_SPLITS = 100  # This spares a column of a million numbers the search for names of splits.
+_ONE_CLASS = "--target-type class if each cell is one class, as written"
+_CLASSES = "--target-type multi-label (or --multi-label) if each cell lists classes"
+_VECTOR = "--target-type vector if each cell is a row of numbers to learn"
+_REAL = "--target-type real if each cell is a quantity"
+_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
+_MISTYPED_NUMBER = re.compile(r"[0-9OoIl]+|[`'][0-9]+|[0-9]+[.,`'?*]")
+_GRADE = re.compile(r"(?i)[0-9]+([+a-e]|-[0-9]+)|[<>≤≥]=? ?[0-9]+")  # 3+, 4a, 5-9, >10
+_YES = frozenset(["true", "yes", "y", "1", "1.0"])
+_NO = frozenset(["false", "no", "n", "0", "0.0"])
+_MOST_GRADES = 20
+_FEWEST_LETTERS = 10
+_MEASURES = re.compile(r"(?i).*[%$€£¥°].*|[mkµ]?g|[cmkµ]?m|ml|lbs?|y|yrs?|years?|months?|days?")
 
 
-def choose_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
-    if settings.target:
-        given = [named_column(name, table.columns, "--target") for name in settings.target]
-        # The same columns in another order must still give the --like store's positions.
-        twins = [find_column(name, given) for name in like.columns] if like else []
-        in_order = list(filter(None, twins))
-        return in_order if len(in_order) == len(given) else given
-    if like:
-        inherited = [find_column(name, table.columns) for name in like.columns]
-        if all(inherited):
-            return list(filter(None, inherited))
-        if like.columns[0].casefold() not in TARGET_NAMES:
-            return []
-    named = [name for name in table.columns if name.casefold() in TARGET_NAMES]
-    if len(named) > 1:
-        raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
-    if named or like or not table.needs_target:
-        return named
-    not_targets = (FOLD, *map(str.casefold, settings.group_columns))
-    others = [name for name in table.columns if name.casefold() not in not_targets]
-    return others if len(others) == 1 and _may_be_a_target(table, others[0]) else []
-
-
-def _may_be_a_target(table: Table, name: str) -> bool:
-    cells = list(set(table.columns[name]) - {""})
-    are_splits = 0 < len(cells) <= _MOST_SPLITS and splits_among(cells) == cells
-    return not (table.kinds.get(name) is CellKind.NESTED or is_bookkeeping(name) or are_splits)
+@dataclass(frozen=True)
+class Doubt:
+    problem: str
+    cells: list[str]  # the cells that show the problem
+    ways_out: tuple[str, ...] = (_ONE_CLASS,)
+    correction: str = "Correct them"  # what to do if none of the ways out is right
 
 
 def infer_type(table: Table, name: str) -> str:
@@ -80,26 +76,26 @@ def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | 
         return "vector", None
     if table.kinds.get(name) is CellKind.LIST:
         items = {cell: classes_in(cell, ",") for cell in cells}
-        return "multi-label", doubts.doubt_about_typed_lists(items) or _doubt_in_tags(cells)
+        return "multi-label", doubt_about_typed_lists(items) or _doubt_in_tags(cells)
     try:
         are_numbers = not is_text(table.typed(name))
     except DataError as error:  # 1,234: a thousand, or a fraction?
         error.advice += " If they are classes, add --target-type class or multi-label."
         raise
     if are_numbers and any(re.search("[.,eE]|inf", cell) for cell in cells):
-        return "real", doubts.doubt_about_reals(uses, _commas_are_decimal(table, name, cells))
+        return "real", doubt_about_reals(uses, _commas_are_decimal(table, name, cells))
     if are_numbers:
         return "class", None
     # -1 is how some tables say that a row has no runs.
     listing = [cell for cell in cells if cell != "-1"]
     if all(map(_LISTED_INTEGERS.fullmatch, listing)) and not all(map(str.isdigit, listing)):
         lists = {cell: list(map(int, cell.replace("|", " ").split())) for cell in listing}
-        doubt = doubts.doubt_about_number_lists(lists)
+        doubt = doubt_about_number_lists(lists)
         if doubt or len(listing) == len(cells):
             return "multi-label", doubt
     if _are_lists_of_names(cells):
         return "multi-label", _doubt_in_tags(cells)
-    return "class", doubts.doubt_about_text(uses)
+    return "class", doubt_about_text(uses)
 
 
 def _doubt_in_class_count(kind: str, uses: Counter[str]) -> Doubt | None:
@@ -116,13 +112,13 @@ def _doubt_in_class_count(kind: str, uses: Counter[str]) -> Doubt | None:
     for cell in cells:
         for name in classes_in(cell, separator) if separator else [cell]:
             classes[name] += uses[cell]
-    return doubts.doubt_about_class_count(classes, cells)
+    return doubt_about_class_count(classes, cells)
 
 
 def _doubt_in_tags(cells: list[str]) -> Doubt | None:
     separator = separator_of(cells)
     tags: Counter[str] = Counter(tag for cell in cells for tag in classes_in(cell, separator))
-    doubt = doubts.doubt_about_tags(tags)
+    doubt = doubt_about_tags(tags)
     if doubt is None:
         return None
     odd = set(doubt.cells)
@@ -160,3 +156,197 @@ def _rows_that_show(table: Table, name: str, cells: list[str]) -> list[Fault]:
     firsts = [found[0] for found in rows.values()]
     others = sorted(row for found in rows.values() for row in found[1:])
     return [table.fault(row, name) for row in firsts + others]
+
+
+def doubt_about_names(uses: Counter[str]) -> Doubt | None:
+    """For class names, from cells or folders, with the number of rows that each has."""
+    # Where `+` or `=` is a class, so are `-` and `?`.
+    symbols = {"-", "?"} if {"+", "=", "!"}.intersection(uses) else set()
+    if markers := [name for name in uses if is_missing_marker(name) and name not in symbols]:
+        return Doubt("a class, or a missing label?", markers, correction="Fill them in")
+    return _yes_and_no(uses) or _text_among_numbers(uses) or _spellings(uses, _ONE_CLASS)
+
+
+def _yes_and_no(names: Collection[str]) -> Doubt | None:
+    """`TRUE` beside `1`, where there is at most one class besides yes and no."""
+    answers = [name for name in names if name.lower() in _YES or name.lower() in _NO]
+    alike = sharing(answers, lambda name: name.lower() in _YES)
+    if alike and len(names) - len(answers) <= 1:
+        return Doubt("one class spelt in several ways?", alike)
+    return None
+
+
+def _spellings(names: Collection[str], way_out: str) -> Doubt | None:
+    alike = sharing(names, _bare_spelling)
+    # Where many letters come in both cases, the classes are an alphabet.
+    letters = {bare for bare in map(_bare_spelling, alike) if len(bare) == 1 and bare.isalpha()}
+    if len(letters) >= _FEWEST_LETTERS:
+        alike = [name for name in alike if _bare_spelling(name) not in letters]
+    return Doubt("one class spelt in several ways?", alike, (way_out,)) if alike else None
+
+
+def doubt_about_tags(uses: Counter[str]) -> Doubt | None:
+    return _spellings(uses, "--target-type multi-label to take each class as written")
+
+
+def _bare_spelling(name: str) -> str:
+    """Without case, spacing and stray punctuation. Signs stay: A+ is not A-, nor 1-2 twelve."""
+    text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=\w)", "", plain(name).strip(" .,;:!?'\"`*_"))
+    return (text.lstrip("0") or "0") if text.isdigit() else text or name
+
+
+def _text_among_numbers(uses: Counter[str]) -> Doubt | None:
+    """One stray word would make text of every number, and so renumber the classes."""
+    words = [cell for cell in uses if not all(map(_NUMBER.fullmatch, cell.split()))]
+    numbers = uses.keys() - set(words)
+    if not words or not numbers:
+        return None
+    total = uses.total()
+    mistyped = list(filter(_MISTYPED_NUMBER.fullmatch, words))
+    rare = 10 * sum(uses[word] for word in words) < total
+    if len(numbers) < len(words) and not rare and mistyped != words:
+        return None
+
+    def is_common(word: str) -> bool:
+        enough = total / 100 if _GRADE.fullmatch(word) else total / len(uses) / 2
+        return uses[word] >= max(2, enough)
+
+    # Beside a short scale, a common word is a class that someone chose: `3+`, `ungradable`.
+    is_scale = len(numbers) <= _MOST_GRADES and all(cell.lstrip("-").isdigit() for cell in numbers)
+    if is_scale and any(
+        is_common(word) and not _MISTYPED_NUMBER.fullmatch(word) and not means_unknown(word)
+        for word in words
+    ):
+        words = [word for word in mistyped if not is_common(word)]
+    return Doubt("text in a target that is otherwise numbers", words) if words else None
+
+
+def doubt_about_text(uses: Counter[str]) -> Doubt | None:
+    """For a column that is not numbers, before each of its cells is taken for a class."""
+    cells = [cell for cell in uses if not is_missing_marker(cell)]
+    return _lists(cells) or _quantities(cells) or doubt_about_names(uses) or _combinations(cells)
+
+
+def _quantities(cells: list[str]) -> Doubt | None:
+    parts = [found for found in map(number_and_unit, cells) if found]
+    if not parts or 2 * len(parts) <= len(cells):
+        return None
+    units = {unit for _, unit in parts} - {""}
+    fractions = any(re.search("[.,][0-9]", number) for number, _ in parts)
+    if any(map(_MEASURES.fullmatch, units)) or (fractions and len(units) == 1):
+        real = _REAL + (" (35% is 0.35)" if "%" in units else "")
+        with_units = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
+        return Doubt("numbers with a unit", with_units, (real, _ONE_CLASS))
+    if fractions and not units and len(parts) == len(cells):
+        return Doubt("numbers, or codes?", cells, (_REAL, _ONE_CLASS))
+    return None
+
+
+def _lists(cells: list[str]) -> Doubt | None:
+    numeric = list(filter(holds_numbers, cells))
+    several = [cell for cell in numeric if inside_brackets(cell) or re.search(r"[\s,;|]", cell)]
+    if several and 2 * len(numeric) > len(cells):
+        return Doubt("several numbers in a cell", several, (_VECTOR, _CLASSES, _ONE_CLASS))
+    bracketed = [cell for cell in cells if inside_brackets(cell) is not None]
+    if any(map(quoted_items, bracketed)) or 2 * len(bracketed) > len(cells):
+        return Doubt("lists in brackets", bracketed, (_CLASSES, _ONE_CLASS))
+    return None
+
+
+def _combinations(cells: list[str]) -> Doubt | None:
+    if found := combined_cells(cells, r"\s*[,;+/&]\s*"):
+        if not any(re.search("[,;]", cell) for cell in found):
+            # --multi-label does not split at these marks, since `C++` and `b/w` are single tags.
+            correction = "If a cell lists several classes, put | between them"
+            return Doubt("one class, or several?", found, correction=correction)
+    else:
+        found = combined_cells(cells, SPACES)
+    return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS)) if found else None
+
+
+def doubt_about_class_count(uses: Counter[str], cells: list[str]) -> Doubt | None:
+    """Classes repeat. What hardly ever does is more likely a quantity, a caption or a name."""
+    if 4 * len(uses) <= 3 * uses.total():
+        return None
+    if {name.lstrip("0") or "0" for name in uses} == set(map(str, range(len(uses)))):
+        return None
+    return Doubt(
+        f"it has nearly a class for each row, {len(uses):,} in all",
+        cells,
+        (_REAL, _ONE_CLASS) if all(map(_NUMBER.fullmatch, cells)) else (_ONE_CLASS, _CLASSES),
+        "Name another --target, add --no-target",
+    )
+
+
+def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt | None:
+    if not commas_are_decimal:
+        pairs = [cell for cell in cells if re.fullmatch(r"[0-9]+,(0|[1-9][0-9]*)", cell)]
+        if pairs:
+            return Doubt("one number, or two classes?", pairs, (_REAL, _CLASSES, _VECTOR))
+    # 2 and 2.0 are how two programs write one number, but none writes both 250.1 and 250.10.
+    padded = [
+        cell for cell in cells if cell.endswith("0") and re.fullmatch(r"[0-9]+\.[0-9]+", cell)
+    ]
+    twins = {cell.rstrip("0") for cell in padded}.intersection(cells)
+    short = [cell for cell in twins if not cell.endswith(".")]
+    if codes := sharing([*sorted(short), *padded], Decimal):
+        return Doubt("equal as numbers, but different as codes", codes, (_REAL, _ONE_CLASS))
+    return None
+
+
+def doubt_about_number_lists(lists: dict[str, list[int]]) -> Doubt | None:
+    """For cells such as `16 0`, before they are taken for lists of classes."""
+    several = [cell for cell, numbers in lists.items() if len(numbers) > 1]
+    lengths = set(map(len, lists.values()))
+    largest = max(map(max, lists.values()))
+    if all(re.fullmatch(r"[1-9][0-9]{0,2}( [0-9]{3})+", cell) for cell in several):
+        return Doubt("one number or a list of classes?", several, (_REAL, _CLASSES))
+    if _have_a_class_in_common(list(lists.values())):
+        return None
+    if all(length % 2 == 0 for length in lengths) and (
+        largest >= 100 or (max(lengths) > 2 and all(map(_are_runs, lists.values())))
+    ):
+        correction = "If they are masks, use --rle. Or name another --target, add --no-target"
+        return Doubt(
+            "run-length masks, places or classes?", several, (_CLASSES, _VECTOR), correction
+        )
+    if repeats := [cell for cell in several if len(set(lists[cell])) < len(lists[cell])]:
+        return Doubt("a list of classes would not repeat one", repeats, (_VECTOR, _CLASSES))
+    # A few short lists may be equally long by chance.
+    if len(lengths) == 1 and (not 1 < largest < 100 or len(lists) > 4 or max(lengths) > 3):
+        return Doubt("every cell has as many numbers", several, (_VECTOR, _CLASSES))
+    return None
+
+
+def _have_a_class_in_common(lists: list[list[int]]) -> bool:
+    """Whether they are sorted sets that share a number, as neither runs nor vectors would be."""
+    return (
+        len(lists) > 4
+        and any(numbers[0] == 0 for numbers in lists)
+        and all(numbers == sorted(set(numbers)) for numbers in lists)
+        and bool(set.intersection(*map(set, lists)) - {0})
+    )
+
+
+def doubt_about_typed_lists(lists: dict[str, list[str]]) -> Doubt | None:
+    """Lists are classes, unless they are equally long and could be a one-hot or a box."""
+    lengths = set(map(len, lists.values()))
+    items = {item for found in lists.values() for item in found}
+    if len(lengths) > 1 or max(lengths) < 2 or not all(map(holds_numbers, lists)):
+        return None
+    repeats = any(len(set(found)) < len(found) for found in lists.values())
+    if (
+        repeats
+        or items <= {"0", "1"}
+        or not all(item.isdigit() and len(item) < 3 for item in items)
+    ):
+        return Doubt("every cell has as many numbers", list(lists), (_VECTOR, _CLASSES))
+    return None
+
+
+def _are_runs(numbers: list[int]) -> bool:
+    """Pairs of start and length, each ending before the next starts."""
+    runs = list(zip(numbers[::2], numbers[1::2], strict=True))
+    return all(length > 0 for _, length in runs) and all(
+        start + length <= following for (start, length), (following, _) in pairwise(runs)
+    )

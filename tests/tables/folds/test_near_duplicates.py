@@ -10,8 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 import pipeprep
 from pipeprep.imaging.signature import SIGNATURE_BYTES, signatures
 from pipeprep.tables.folds.groups import joined
-from pipeprep.tables.folds.near_duplicates import near_pairs
-from pipeprep.tables.folds.neighbours import nearest
+from pipeprep.tables.folds.near_duplicates import near_pairs, nearest
 from tests.drawing import color_of, encoded, noise, photo
 
 
