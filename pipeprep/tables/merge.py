@@ -50,9 +50,7 @@ class Table:
     # For each column, how it is written in each of the sheets.
     marks: dict[str, list[DecimalMarks]] = field(default_factory=dict)
     needs_target: bool = True  # if so, a lone column beside the ids is taken for the target
-    kinds: dict[str, CellKind] = field(
-        default_factory=dict
-    )  # for the columns where all files agree
+    kinds: dict[str, CellKind] = field(default_factory=dict)  # where all files agree
 
     def where(self, row: int) -> str:
         """The file and line of a row."""
@@ -103,24 +101,22 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
     marks = {one: DecimalMarks.of(files, id_columns, one) for one in {f.delimiter for f in files}}
     if widened := _side_by_side(sheets, id_columns):
         sheets, id_columns = [widened], id_columns[:1]
-    table = Table(id_columns[0], [], {}, sheets=sheets)
+    columns: dict[str, list[str]] = {}
+    rows = 0
     for sheet, id_column in zip(sheets, id_columns, strict=True):
-        before = len(table.ids)
-        table.ids += sheet.columns[id_column]
         for name, cells in sheet.columns.items():
             if name == id_column:
-                name = table.id_column
+                name = id_columns[0]
             elif name == sheet.row_numbers:
                 continue
-            elif find_column(name, [table.id_column]):
+            elif find_column(name, id_columns[:1]):
                 raise DataError(f"{sheet.label} has ids in {id_column!r} and a column {name!r} too")
-            else:
-                name = find_column(name, table.columns) or name
-                table.columns.setdefault(name, [""] * before).extend(cells)
-            if name not in table.order:
-                table.order.append(name)
-        for cells in table.columns.values():
-            cells.extend([""] * (len(table.ids) - len(cells)))
+            columns.setdefault(find_column(name, columns) or name, [""] * rows).extend(cells)
+        rows += len(sheet.lines)
+        for cells in columns.values():
+            cells.extend([""] * (rows - len(cells)))
+    order = list(columns)
+    table = Table(id_columns[0], columns.pop(id_columns[0]), columns, order, sheets)
     for name in table.columns:
         twins = ((sheet, find_column(name, sheet.kinds)) for sheet in sheets)
         kind, *others = {sheet.kinds[twin] if twin else None for sheet, twin in twins}

@@ -10,15 +10,15 @@ from shlex import quote
 import numpy as np
 
 from pipeprep.config.label_options import FoldOptions
-from pipeprep.model.arrays import Array, blanks, is_text, readable, texts
+from pipeprep.model.arrays import Array, is_text, readable, texts
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels, find_column
 from pipeprep.model.wording import printable
 from pipeprep.tables.column_roles import holds_patients
-from pipeprep.tables.spelling import means_unknown, plain
+from pipeprep.tables.spelling import means_unknown, plain, sharing
 
 _PADDED_NUMBER = re.compile(r"\+?([^0-9]*)0*([0-9]+)(?:\.0+)?")
-_NEGATIVE = re.compile(r"-[0-9.]+")
+_NEGATIVE = re.compile(r"-\.*[0-9][0-9.]*")
 _NO_ID = re.compile(r"-(1|9+)(\.0)?")
 _SAMPLED_ROWS = 2_000
 
@@ -65,14 +65,18 @@ def refuse_ungrouped_patients(labels: Labels, options: FoldOptions) -> None:
     if not (found := ungrouped_patients(labels, options)):
         return
     name, rows = next(iter(found.items()))
-    cells = zip(texts(labels.ids[rows]), readable(labels.columns[name][rows]).tolist(), strict=True)
     grouped = " ".join(f"--group {printable(quote(name))}" for name in found)
     raise DataError(
         f"{len(rows):,} rows share their {printable(name)} with another, and --folds would put "
         "them in both training and validation",
-        [Fault(row, f"has {cell!r}") for row, cell in cells],
+        cell_faults(labels, name, rows.tolist()),
         f"Add {grouped} to keep them in one fold, or --group none to divide them anyway.",
     )
+
+
+def cell_faults(labels: Labels, name: str, rows: list[int]) -> list[Fault]:
+    cells = zip(texts(labels.ids[rows]), readable(labels.columns[name][rows]).tolist(), strict=True)
+    return [Fault(row, f"has {cell!r}") for row, cell in cells]
 
 
 def needed_columns(labels: Labels, options: FoldOptions) -> list[str]:
@@ -115,13 +119,9 @@ def _are_missing(values: Array) -> Array:
     if is_text(values):
         cells = texts(values)
         missing = np.array(list(map(means_unknown, cells)), bool)
-        negative = {
-            at: cell
-            for at, cell in enumerate(cells)
-            if not missing[at] and _NEGATIVE.fullmatch(cell)
-        }
+        negative = {at: cell for at, cell in enumerate(cells) if _NEGATIVE.fullmatch(cell)}
     else:
-        missing = blanks(values).copy()
+        missing = np.isnan(values)
         negative = {at: str(values[at]) for at in np.flatnonzero(values < 0).tolist()}
     if all(map(_NO_ID.fullmatch, negative.values())):
         missing[list(negative)] = True
@@ -136,21 +136,13 @@ def _bare_id(cell: str) -> str:
 
 
 def _refuse_two_spellings(labels: Labels, group: str, first_rows: Array) -> None:
-    first_of: dict[str, int] = {}
-    clashes = []
-    values = texts(labels.columns[group][first_rows])
-    for row, value in zip(first_rows.tolist(), values, strict=True):
-        first = first_of.setdefault(_bare_id(value), row)
-        if first != row:
-            clashes += [first, row]
-    if not clashes:
+    row_of = dict(zip(texts(labels.columns[group][first_rows]), first_rows.tolist(), strict=True))
+    if not (clashes := sharing(row_of, _bare_id)):
         return
-    rows = list(dict.fromkeys(clashes))
-    cells = zip(texts(labels.ids[rows]), texts(labels.columns[group][rows]), strict=True)
     raise DataError(
         f"--group {printable(group)} has values that differ only in letter case, spacing, "
         "Unicode form or padding zeros",
-        [Fault(name, f"has {value!r}") for name, value in cells],
+        cell_faults(labels, group, [row_of[value] for value in clashes]),
         "If they are one group, spell them alike. If they are different groups, as case-sensitive "
         "ids can be, add a column that numbers the groups and give that to --group (in pandas: "
         f"df.groupby({group!r}).ngroup()).",

@@ -13,6 +13,7 @@ import numpy as np
 
 from pipeprep.imaging.signature import SIDE, THUMBNAIL_BYTES
 from pipeprep.model.arrays import Array
+from pipeprep.tables.folds.groups import equal_pairs
 
 _GAP = 3
 # The most versions of one picture. Identical rows count once, however many they are.
@@ -44,12 +45,8 @@ def near_pairs(signatures: Array) -> Array:
     """
     if len(signatures) < 2:
         return np.empty((0, 2), np.int64)
-    _, first_rows, image_of_row = np.unique(
-        _hashes(signatures), return_index=True, return_inverse=True
-    )
-    thumbnails = signatures[:, :THUMBNAIL_BYTES]
-    repeats = np.flatnonzero(first_rows[image_of_row] != np.arange(len(signatures)))
-    equal = np.column_stack([first_rows[image_of_row[repeats]], repeats])
+    hashes, thumbnails = _hashes(signatures), signatures[:, :THUMBNAIL_BYTES]
+    equal, first_rows = equal_pairs(hashes), np.unique(hashes, return_index=True)[1]
     apart, distances = _standing_apart(thumbnails[first_rows])
     pairs = np.concatenate([equal, np.sort(first_rows[apart], axis=1)])
     distances = np.concatenate([np.zeros(len(equal), np.int64), distances])

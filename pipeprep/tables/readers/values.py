@@ -14,6 +14,9 @@ from pipeprep.model.errors import DataError
 from pipeprep.tables.readers.contract import CellKind, Sheet
 
 _SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
+_INTEGERS, _REALS = (int, np.integer), (int, np.integer, float, np.floating)
+_SCALARS = {CellKind.TEXT: (str,), CellKind.INTEGER: _INTEGERS, CellKind.REAL: _REALS}
+_ITEMS = {CellKind.LIST: (str, *_INTEGERS), CellKind.VECTOR: _REALS}
 
 
 def typed_sheet(
@@ -74,22 +77,16 @@ def _for_json(value: Any) -> Any:
 def _kind_of(values: list[Any], types: set[type]) -> CellKind | None:
     if not types or bool in types:
         return None
-    if _all_are(types, str):
-        return CellKind.TEXT
-    if _all_are(types, (int, np.integer)):
-        return CellKind.INTEGER
-    if _all_are(types, (int, float, np.integer, np.floating)):
-        return CellKind.REAL
+    for kind, wanted in _SCALARS.items():
+        if _all_are(types, wanted):
+            return kind
     if any(issubclass(one, dict) for one in types):
         return CellKind.NESTED
     if not _all_are(types, _SEQUENCES):
         return None
     items = {type(item) for value in values if value is not None for item in value}
-    if _all_are(items, (str, int, np.integer)) and bool not in items:
-        return CellKind.LIST
-    if _all_are(items, (int, float, np.integer, np.floating)) and bool not in items:
-        return CellKind.VECTOR
-    return CellKind.NESTED
+    fitting = (kind for kind, wanted in _ITEMS.items() if _all_are(items, wanted))
+    return CellKind.NESTED if bool in items else next(fitting, CellKind.NESTED)
 
 
 def _all_are(types: set[type], wanted: type | tuple[type, ...]) -> bool:

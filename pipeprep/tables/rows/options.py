@@ -81,13 +81,10 @@ def column_of(condition: str) -> str:
 
 def narrowed(first: Sequence[str], then: Sequence[str]) -> list[str]:
     """One list of conditions for the rows that `then` chose among those of `first`."""
-
-    def is_equality(condition: str) -> bool:
-        return bool(CONDITION_PARTS.findall(condition)[0][1] != "!=")
-
+    equalities = {one for one in (*first, *then) if CONDITION_PARTS.findall(one)[0][1] != "!="}
     # Two `=` on one column would be alternatives, so the later one replaces the earlier.
-    replaced = {column_of(one) for one in then if is_equality(one)}
-    kept = [one for one in first if not (is_equality(one) and column_of(one) in replaced)]
+    replaced = set(map(column_of, equalities.intersection(then)))
+    kept = [one for one in first if not (one in equalities and column_of(one) in replaced)]
     return [*kept, *then]
 
 

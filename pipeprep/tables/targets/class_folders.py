@@ -22,7 +22,7 @@ from pipeprep.tables.targets.folder_roles import (
     splits_among,
 )
 from pipeprep.tables.targets.inference import doubt_about_names
-from pipeprep.tables.targets.numbers import encode_classes, encode_targets
+from pipeprep.tables.targets.numbers import TargetColumn, encode_targets
 from pipeprep.tables.targets.paired_folders import (
     MOST_PAIRED_FOLDERS,
     Files,
@@ -70,7 +70,7 @@ def folder_labels(
     if like and like.kind != "class" and not as_written:
         target, targets = encode_targets(table, ["label"], rows, None, like)
     else:
-        target, targets = encode_classes(table, "label", rows, as_written, like)
+        target, targets = TargetColumn(table, "label", rows).classes(as_written, like)
     return Labels(text_array(ids), {"label": text_array(folders)}, None, target, targets)
 
 

@@ -6,9 +6,9 @@ Each check looks at the distinct cells, and gives a `Doubt` or None. None of the
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
-from itertools import pairwise
+from math import inf
 
 from pipeprep.model import limits
 from pipeprep.model.arrays import is_text
@@ -35,6 +35,8 @@ _ONE_CLASS = "--target-type class if each cell is one class, as written"
 _CLASSES = "--target-type multi-label (or --multi-label) if each cell lists classes"
 _VECTOR = "--target-type vector if each cell is a row of numbers to learn"
 _REAL = "--target-type real if each cell is a quantity"
+_TAGS_AS_WRITTEN = "--target-type multi-label to take each class as written"
+_SPELLINGS = "one class spelt in several ways?"
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 _MISTYPED_NUMBER = re.compile(r"[0-9OoIl]+|[`'][0-9]+|[0-9]+[.,`'?*]")
 _GRADE = re.compile(r"(?i)[0-9]+([+a-e]|-[0-9]+)|[<>≤≥]=? ?[0-9]+")  # 3+, 4a, 5-9, >10
@@ -60,7 +62,7 @@ def infer_type(table: Table, name: str) -> str:
         uses[composed(cell)] += count
     del uses[""]
     kind, doubt = _reading(table, name, uses)
-    doubt = doubt or _doubt_in_class_count(kind, uses)
+    doubt = doubt or _class_count(kind, uses)
     if doubt is None:
         return kind
     raise DataError(
@@ -95,10 +97,13 @@ def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | 
             return "multi-label", doubt
     if _are_lists_of_names(cells):
         return "multi-label", _doubt_in_tags(cells)
-    return "class", doubt_about_text(uses)
+    text = [cell for cell in cells if not is_missing_marker(cell)]
+    doubt = _lists(text) or _quantities(text) or doubt_about_names(uses) or _combinations(text)
+    return "class", doubt
 
 
-def _doubt_in_class_count(kind: str, uses: Counter[str]) -> Doubt | None:
+def _class_count(kind: str, uses: Counter[str]) -> Doubt | None:
+    """Classes repeat. What hardly ever does is more likely a quantity, a caption or a name."""
     cells = [cell for cell in uses if cell not in MISSING_NUMBERS]
     rows = sum(uses[cell] for cell in cells)
     if kind not in ("class", "multi-label") or rows < _FEWEST_ROWS:
@@ -112,31 +117,31 @@ def _doubt_in_class_count(kind: str, uses: Counter[str]) -> Doubt | None:
     for cell in cells:
         for name in classes_in(cell, separator) if separator else [cell]:
             classes[name] += uses[cell]
-    return doubt_about_class_count(classes, cells)
+    numbers = {name.lstrip("0") or "0" for name in classes}
+    if 4 * len(classes) <= 3 * classes.total() or numbers == set(map(str, range(len(classes)))):
+        return None
+    return Doubt(
+        f"it has nearly a class for each row, {len(classes):,} in all",
+        cells,
+        (_REAL, _ONE_CLASS) if all(map(_NUMBER.fullmatch, cells)) else (_ONE_CLASS, _CLASSES),
+        "Name another --target, add --no-target",
+    )
 
 
 def _doubt_in_tags(cells: list[str]) -> Doubt | None:
     separator = separator_of(cells)
-    tags: Counter[str] = Counter(tag for cell in cells for tag in classes_in(cell, separator))
-    doubt = doubt_about_tags(tags)
-    if doubt is None:
-        return None
-    odd = set(doubt.cells)
-    showing = [cell for cell in cells if odd.intersection(classes_in(cell, separator))]
-    return replace(doubt, cells=showing)
+    tags = {cell: classes_in(cell, separator) for cell in cells}
+    odd = set(_spelt_alike({tag for found in tags.values() for tag in found}))
+    showing = [cell for cell in cells if odd.intersection(tags[cell])]
+    return Doubt(_SPELLINGS, showing, (_TAGS_AS_WRITTEN,)) if odd else None
 
 
 def _are_lists_of_names(cells: list[str]) -> bool:
     if any("|" in cell for cell in cells):
         # `0.1|0.9` is more likely a vector.
         return not all(map(holds_numbers, cells))
-    lengths = []
-    for cell in cells:
-        items = quoted_items(cell)
-        if items is None:
-            return False
-        lengths.append(len(items))
-    return max(lengths, default=0) > 1
+    lists = list(map(quoted_items, cells))
+    return None not in lists and any(len(items or ()) > 1 for items in lists)
 
 
 def _commas_are_decimal(table: Table, name: str, cells: list[str]) -> bool:
@@ -164,29 +169,26 @@ def doubt_about_names(uses: Counter[str]) -> Doubt | None:
     symbols = {"-", "?"} if {"+", "=", "!"}.intersection(uses) else set()
     if markers := [name for name in uses if is_missing_marker(name) and name not in symbols]:
         return Doubt("a class, or a missing label?", markers, correction="Fill them in")
-    return _yes_and_no(uses) or _text_among_numbers(uses) or _spellings(uses, _ONE_CLASS)
+    if answers := _yes_and_no(uses):
+        return Doubt(_SPELLINGS, answers)
+    alike = _spelt_alike(uses)
+    return _text_among_numbers(uses) or (Doubt(_SPELLINGS, alike) if alike else None)
 
 
-def _yes_and_no(names: Collection[str]) -> Doubt | None:
+def _yes_and_no(names: Collection[str]) -> list[str]:
     """`TRUE` beside `1`, where there is at most one class besides yes and no."""
     answers = [name for name in names if name.lower() in _YES or name.lower() in _NO]
     alike = sharing(answers, lambda name: name.lower() in _YES)
-    if alike and len(names) - len(answers) <= 1:
-        return Doubt("one class spelt in several ways?", alike)
-    return None
+    return alike if len(names) - len(answers) <= 1 else []
 
 
-def _spellings(names: Collection[str], way_out: str) -> Doubt | None:
+def _spelt_alike(names: Collection[str]) -> list[str]:
     alike = sharing(names, _bare_spelling)
     # Where many letters come in both cases, the classes are an alphabet.
     letters = {bare for bare in map(_bare_spelling, alike) if len(bare) == 1 and bare.isalpha()}
     if len(letters) >= _FEWEST_LETTERS:
         alike = [name for name in alike if _bare_spelling(name) not in letters]
-    return Doubt("one class spelt in several ways?", alike, (way_out,)) if alike else None
-
-
-def doubt_about_tags(uses: Counter[str]) -> Doubt | None:
-    return _spellings(uses, "--target-type multi-label to take each class as written")
+    return alike
 
 
 def _bare_spelling(name: str) -> str:
@@ -219,12 +221,6 @@ def _text_among_numbers(uses: Counter[str]) -> Doubt | None:
     ):
         words = [word for word in mistyped if not is_common(word)]
     return Doubt("text in a target that is otherwise numbers", words) if words else None
-
-
-def doubt_about_text(uses: Counter[str]) -> Doubt | None:
-    """For a column that is not numbers, before each of its cells is taken for a class."""
-    cells = [cell for cell in uses if not is_missing_marker(cell)]
-    return _lists(cells) or _quantities(cells) or doubt_about_names(uses) or _combinations(cells)
 
 
 def _quantities(cells: list[str]) -> Doubt | None:
@@ -262,20 +258,6 @@ def _combinations(cells: list[str]) -> Doubt | None:
     else:
         found = combined_cells(cells, SPACES)
     return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS)) if found else None
-
-
-def doubt_about_class_count(uses: Counter[str], cells: list[str]) -> Doubt | None:
-    """Classes repeat. What hardly ever does is more likely a quantity, a caption or a name."""
-    if 4 * len(uses) <= 3 * uses.total():
-        return None
-    if {name.lstrip("0") or "0" for name in uses} == set(map(str, range(len(uses)))):
-        return None
-    return Doubt(
-        f"it has nearly a class for each row, {len(uses):,} in all",
-        cells,
-        (_REAL, _ONE_CLASS) if all(map(_NUMBER.fullmatch, cells)) else (_ONE_CLASS, _CLASSES),
-        "Name another --target, add --no-target",
-    )
 
 
 def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt | None:
@@ -335,18 +317,13 @@ def doubt_about_typed_lists(lists: dict[str, list[str]]) -> Doubt | None:
     if len(lengths) > 1 or max(lengths) < 2 or not all(map(holds_numbers, lists)):
         return None
     repeats = any(len(set(found)) < len(found) for found in lists.values())
-    if (
-        repeats
-        or items <= {"0", "1"}
-        or not all(item.isdigit() and len(item) < 3 for item in items)
-    ):
+    are_small = all(item.isdigit() and len(item) < 3 for item in items)
+    if repeats or items <= {"0", "1"} or not are_small:
         return Doubt("every cell has as many numbers", list(lists), (_VECTOR, _CLASSES))
     return None
 
 
 def _are_runs(numbers: list[int]) -> bool:
     """Pairs of start and length, each ending before the next starts."""
-    runs = list(zip(numbers[::2], numbers[1::2], strict=True))
-    return all(length > 0 for _, length in runs) and all(
-        start + length <= following for (start, length), (following, _) in pairwise(runs)
-    )
+    runs = zip(numbers[::2], numbers[1::2], [*numbers[2::2], inf], strict=True)
+    return all(start < start + length <= following for start, length, following in runs)
