@@ -1,9 +1,8 @@
 """The catalog: each row that a job will write, with its files and its labels.
 
 Without a table, `class_folders` makes the labels. With one, `readers` turn each file into a sheet
-of text, `merge` makes the sheets one table, `join` finds each row's image, and `labelling` types
-the columns. For the target, `inference` decides what the cells are, unless it has a doubt,
-and `numbers` turns them into numbers.
+of text, `merge` makes the sheets one table, `matching` finds each row's image, and `labelling`
+types the columns. `inference` decides what the target's cells are, and `numbers` encodes them.
 """
 
 from dataclasses import dataclass, field, replace
@@ -31,8 +30,7 @@ from pipeprep.tables.merge import merge
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldColumns, FieldRows, without_columns
-from pipeprep.tables.rows.join import choose_id_columns, join
-from pipeprep.tables.rows.matching import Matcher
+from pipeprep.tables.rows.matching import Matcher, choose_id_columns, join
 from pipeprep.tables.rows.options import chosen_rows
 from pipeprep.tables.targets.class_folders import folder_labels
 

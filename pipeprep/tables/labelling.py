@@ -7,12 +7,12 @@ from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import FOLD, TARGET_NAMES, Labels, Target, find_column, named_column
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted, listed
-from pipeprep.tables.cell_types import INTEGER
 from pipeprep.tables.column_roles import is_bookkeeping
 from pipeprep.tables.folds.groups import needed_columns
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
 from pipeprep.tables.rows.options import with_targets_ready
+from pipeprep.tables.spelling import INTEGER
 from pipeprep.tables.targets.folder_roles import splits_among
 from pipeprep.tables.targets.numbers import encode_targets
 

@@ -7,14 +7,14 @@ from typing import Self
 from pipeprep.model.arrays import Array, is_text, text_array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import find_column
-from pipeprep.tables.cell_types import (
+from pipeprep.tables.readers.contract import CellKind, Sheet
+from pipeprep.tables.spelling import (
     has_decimal_comma,
     has_decimal_point,
     numbers_from,
     typed,
     with_decimal_points,
 )
-from pipeprep.tables.readers.contract import CellKind, Sheet
 
 
 @dataclass(frozen=True)

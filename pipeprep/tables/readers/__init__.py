@@ -12,8 +12,9 @@ from pipeprep.files.locations import read_file
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import byte_size, printable
-from pipeprep.tables.readers import dataframe, delimited, json_lines, parquet, path_list, workbook
+from pipeprep.tables.readers import delimited, json_lines, parquet, path_list, workbook
 from pipeprep.tables.readers.contract import Reader, Sheet, TableFile
+from pipeprep.tables.readers.values import frame_sheet
 
 # The first to claim a file reads it. Delimited text has no mark of its own, so it comes last.
 READERS: tuple[Reader, ...] = (parquet, workbook, json_lines, path_list, delimited)
@@ -27,7 +28,7 @@ def read_sheet(
     if isinstance(location, Frame):
         if names:
             raise UsageError("--names is for a table with no header; rename a DataFrame's columns")
-        return dataframe.read(location.value)
+        return frame_sheet(location.value)
     label, worksheet = urls.redacted(location), None
     if os.path.isdir(location):
         raise UsageError(

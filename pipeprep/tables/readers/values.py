@@ -1,4 +1,4 @@
-"""Columns of typed values as the text of a clean CSV, with the kind that their type settles."""
+"""Typed values, as in a DataFrame, into the text of a clean CSV and the kind of each column."""
 
 import json
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ import numpy as np
 
 from pipeprep.model.arrays import utf8
 from pipeprep.model.errors import DataError
-from pipeprep.tables.readers.contract import CellKind, Sheet
+from pipeprep.model.labels import TARGET_NAMES
+from pipeprep.tables.readers.contract import CellKind, Sheet, check_size
 
 _SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
 _INTEGERS, _REALS = (int, np.integer), (int, np.integer, float, np.floating)
 _SCALARS = {CellKind.TEXT: (str,), CellKind.INTEGER: _INTEGERS, CellKind.REAL: _REALS}
 _ITEMS = {CellKind.LIST: (str, *_INTEGERS), CellKind.VECTOR: _REALS}
+_FRAME = "the DataFrame"
 
 
 def typed_sheet(
@@ -91,3 +93,31 @@ def _kind_of(values: list[Any], types: set[type]) -> CellKind | None:
 
 def _all_are(types: set[type], wanted: type | tuple[type, ...]) -> bool:
     return all(issubclass(one, wanted) for one in types)
+
+
+def frame_sheet(frame: Any) -> Sheet:
+    """Its index is among the columns, unless it only numbers the rows."""
+    check_size(_FRAME, *frame.shape)
+    header, columns = [], []
+    # If every column is a target, only the index can hold the ids.
+    only_targets = all(str(name).casefold() in TARGET_NAMES for name in frame.columns)
+    for level, name in enumerate(frame.index.names):
+        index = frame.index.get_level_series_values(level)
+        numbers_rows = name is None and index.dtype.kind in "iu" and not only_targets
+        if not numbers_rows and name not in frame.columns:
+            header.append("" if name is None else str(name))
+            columns.append(_series_values(index))
+    for name, series in frame.items():
+        header.append(str(name))
+        columns.append(_series_values(series))
+    return typed_sheet(_FRAME, header, columns, range(len(frame)), "row")
+
+
+def _series_values(series: Any) -> list[Any]:
+    values: list[Any] = series.astype(object).tolist()
+    if str(series.dtype).lower() in ("float16", "float32"):
+        # Widened to a Python float, 0.1 would become 0.10000000149.
+        values = list(series.to_numpy(str(series.dtype).lower(), na_value=np.nan))
+    for row in np.flatnonzero(series.isna()).tolist():
+        values[row] = None
+    return values

@@ -11,10 +11,10 @@ from pipeprep.model.arrays import Array, is_text
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import find_column, named_column
 from pipeprep.model.wording import listed, printable
-from pipeprep.tables.cell_types import MISSING_NUMBERS
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind, Sheet
 from pipeprep.tables.readers.values import cell_text
+from pipeprep.tables.spelling import MISSING_NUMBERS
 
 
 def with_ids(sheet: Sheet, given: str) -> tuple[Sheet, str]:

@@ -13,13 +13,22 @@ from math import inf
 from pipeprep.model import limits
 from pipeprep.model.arrays import is_text
 from pipeprep.model.errors import DataError, Fault
-from pipeprep.tables.cell_types import INTEGER, MISSING_NUMBERS, number_and_unit
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
-from pipeprep.tables.spelling import composed, is_missing_marker, means_unknown, plain, sharing
-from pipeprep.tables.targets.combinations import SPACES, combined_cells
+from pipeprep.tables.spelling import (
+    INTEGER,
+    MISSING_NUMBERS,
+    composed,
+    is_missing_marker,
+    means_unknown,
+    number_and_unit,
+    plain,
+    sharing,
+)
 from pipeprep.tables.targets.list_cells import (
+    SPACES,
     classes_in,
+    combined_cells,
     holds_numbers,
     inside_brackets,
     quoted_items,

@@ -17,10 +17,16 @@ from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import Target
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted, listed, printable
-from pipeprep.tables.cell_types import INTEGER, MISSING_NUMBERS, number_and_unit, typed
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import CellKind
-from pipeprep.tables.spelling import composed, is_missing_marker
+from pipeprep.tables.spelling import (
+    INTEGER,
+    MISSING_NUMBERS,
+    composed,
+    is_missing_marker,
+    number_and_unit,
+    typed,
+)
 from pipeprep.tables.targets.inference import infer_type
 from pipeprep.tables.targets.list_cells import classes_in, numbers_in, separator_of
 
