@@ -41,7 +41,10 @@ def read_sheet(
     if data.startswith(b"\x1f\x8b"):
         data = _decompressed(data, label)
     file = TableFile(label, data, text_encoding, names, worksheet)
-    return next(reader for reader in READERS if reader.claims(file)).read(file)
+    reader = next(reader for reader in READERS if reader.claims(file))
+    if names and reader in (parquet, json_lines):
+        raise UsageError(f"--names is for a table with no header, and {label} has one")
+    return reader.read(file)
 
 
 def _decompressed(data: bytes, label: str) -> bytes:

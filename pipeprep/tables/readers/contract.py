@@ -17,7 +17,7 @@ from pathlib import PurePath
 from typing import Protocol, Self
 
 from pipeprep.model import limits
-from pipeprep.model.errors import DataError, Fault, UsageError
+from pipeprep.model.errors import DataError, Fault
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
 
@@ -38,10 +38,6 @@ class TableFile:
     text_encoding: str | None = None
     names: tuple[str, ...] = ()  # of its columns, if it has no header
     worksheet: str | None = None
-
-    def refuse_names(self) -> None:
-        if self.names:
-            raise UsageError(f"--names is for a table with no header, and {self.label} has one")
 
     @cached_property
     def text(self) -> str:

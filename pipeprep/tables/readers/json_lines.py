@@ -17,8 +17,7 @@ def claims(file: TableFile) -> bool:
 
 
 def read(file: TableFile) -> Sheet:
-    file.refuse_names()
-    rows, lines = [], []
+    rows = {}
     for number, line in filled_lines(file.text):
         try:
             row = json.loads(line)
@@ -27,9 +26,8 @@ def read(file: TableFile) -> Sheet:
             raise DataError(f"{file.label}, line {number}: {cause}", advice=_ADVICE) from None
         if not isinstance(row, dict):
             raise DataError(f"{file.label}, line {number} is not a JSON object", advice=_ADVICE)
-        rows.append(row)
-        lines.append(number)
-    header = list(dict.fromkeys(name for row in rows for name in row))
+        rows[number] = row
+    header = list(dict.fromkeys(name for row in rows.values() for name in row))
     check_size(file.label, len(rows), len(header))
-    columns = [[row.get(name) for row in rows] for name in header]
-    return typed_sheet(file.label, header, columns, lines, "line")
+    columns = [[row.get(name) for row in rows.values()] for name in header]
+    return typed_sheet(file.label, header, columns, list(rows), "line")

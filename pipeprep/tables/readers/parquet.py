@@ -16,7 +16,6 @@ def claims(file: TableFile) -> bool:
 
 
 def read(file: TableFile) -> Sheet:
-    file.refuse_names()
     arrow = require("pyarrow", "tables", f"reading {file.label}")
     parquet = require("pyarrow.parquet", "tables", f"reading {file.label}")
     try:

@@ -102,7 +102,7 @@ def frame_sheet(frame: Any) -> Sheet:
     # If every column is a target, only the index can hold the ids.
     only_targets = all(str(name).casefold() in TARGET_NAMES for name in frame.columns)
     for level, name in enumerate(frame.index.names):
-        index = frame.index.get_level_series_values(level)
+        index = frame.index.get_level_values(level)
         numbers_rows = name is None and index.dtype.kind in "iu" and not only_targets
         if not numbers_rows and name not in frame.columns:
             header.append("" if name is None else str(name))

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, is_text
@@ -43,9 +44,9 @@ def encode_targets(
         raise UsageError(f"the --like store's target is {like}, but here it is {listed(names)}")
     columns = [TargetColumn(table, name, rows) for name in names]
     for column in columns:
-        is_nested = table.kinds.get(column.name) is CellKind.NESTED
-        advice = "Flatten it, name another column with --target, or add --no-target."
-        column.refuse([is_nested] * len(rows), "records or nested lists for a target", advice)
+        if table.kinds.get(column.name) is CellKind.NESTED:
+            advice = "Flatten it, name another column with --target, or add --no-target."
+            column.refuse([True] * len(rows), "records or nested lists for a target", advice)
     if len(names) > 1 and asked in ("class", "multi-label"):
         raise UsageError(f"a {asked} target takes one --target column, whose cells name classes")
     if len(names) > 1:
@@ -137,11 +138,12 @@ class TargetColumn:
         values = self.table.typed(self.name)
         return self._float32(self._quantities() if is_text(values) else values[self.rows])
 
-    def refuse(self, is_wrong: Array | list[bool], problem: str, advice: str) -> None:
-        if faults := [self.table.fault(row, self.name) for row in self.rows[is_wrong].tolist()]:
-            raise DataError(f"{counted(len(faults), 'row')} with {problem}", faults, advice)
+    def refuse(self, is_wrong: ArrayLike, problem: str, advice: str) -> None:
+        if rows := self.rows[np.flatnonzero(is_wrong)].tolist():
+            faults = [self.table.fault(row, self.name) for row in rows]
+            raise DataError(f"{counted(len(rows), 'row')} with {problem}", faults, advice)
 
-    def _refuse_blanks(self, is_blank: Array | list[bool]) -> None:
+    def _refuse_blanks(self, is_blank: ArrayLike) -> None:
         advice = (
             f"Fill in {printable(self.name)}, give blanks a value with --fill-target, or leave the "
             f"rows out with --where '{printable(self.name)}!='."
