@@ -125,8 +125,10 @@ def _hint(option: Option[Any, Any]) -> Any:
 
 def call_and_print(name: str, arguments: list[Any], options: dict[str, Any], as_json: bool) -> int:
     try:
-        report = _call(name, arguments, options)
-    except PipeprepError as error:
+        report = getattr(pipeprep, name)(*arguments, **options)
+    except (PipeprepError, OSError, MemoryError) as raised:
+        cause = "out of memory" if isinstance(raised, MemoryError) else str(raised)
+        error = raised if isinstance(raised, PipeprepError) else PipeprepError(cause)
         print(f"error: {error}", file=sys.stderr)
         if as_json:
             print_as_json(error)
@@ -137,15 +139,6 @@ def call_and_print(name: str, arguments: list[Any], options: dict[str, Any], as_
         return 130
     print(json.dumps(report.to_dict()) if as_json else report)
     return 0 if report.ok else 1
-
-
-def _call(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
-    try:
-        return getattr(pipeprep, name)(*arguments, **options)
-    except OSError as error:
-        raise PipeprepError(str(error)) from None
-    except MemoryError:
-        raise PipeprepError("out of memory") from None
 
 
 def print_as_json(error: PipeprepError) -> None:

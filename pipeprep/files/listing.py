@@ -22,7 +22,6 @@ from pipeprep.imaging.registry import (
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault
-from pipeprep.model.recipe import Steps
 from pipeprep.model.wording import byte_size, counted, printable
 
 MISSING = -1  # in place of an index into a listing
@@ -39,7 +38,7 @@ class Listing:
     sizes: "array[int]" = field(default_factory=lambda: array("q"))
     tokens: "array[int]" = field(default_factory=lambda: array("Q"))
     places: list[Any] = field(default_factory=list)
-    resized: ResizeRecord | None = None  # if `pipeprep resize` wrote this tree
+    resized: ResizeRecord = field(default_factory=ResizeRecord)
     any_kind: bool = False  # whether the user's decoder is to say what is an image
 
     @classmethod
@@ -60,25 +59,6 @@ class Listing:
             sizes=array("q", np.asarray(self.sizes)[indices].tobytes()),
             tokens=array("Q", np.asarray(self.tokens)[indices].tobytes()),
             places=[self.places[index] for index in indices],
-        )
-
-    def excerpt(self, indices: list[int]) -> "Listing":
-        """For a cluster's worker, which needs no record of the other files."""
-        part = self.take(indices)
-        if record := self.resized:
-            own = {name: record.files[name] for name in part.names if name in record.files}
-            part.resized = replace(record, files=own, skipped=[], left_out=[])
-        return part
-
-    @property
-    def steps_done(self) -> Steps:
-        """What `pipeprep resize` has done to these files, if anything."""
-        return self.resized.steps if self.resized else ()
-
-    def has_moved_files(self) -> bool:
-        """Whether any is not where `pipeprep resize` wrote it."""
-        return self.resized is not None and not all(
-            map(self.resized.files.__contains__, self.names)
         )
 
     def add(self, file: File, token: int) -> None:

@@ -67,7 +67,7 @@ class Paths(Tree):
     def _absolute(self, name: str) -> str:
         return os.path.join(self._working_folder, os.path.expanduser(to_system(name)))
 
-    def _resize_record(self) -> ResizeRecord | None:
+    def _resize_record(self) -> ResizeRecord:
         """One record for the files that lie in resized folders, under the names given here."""
 
         @cache
@@ -84,7 +84,7 @@ class Paths(Tree):
             prefix, record = found
             return f"{prefix}{from_system(own)}/", record
 
-        first, files = None, {}
+        first, files = ResizeRecord(), {}
         for name in self._names:
             folder, own = os.path.split(os.path.normpath(self._absolute(name)))
             if found := nearest(folder):
@@ -94,4 +94,4 @@ class Paths(Tree):
                 first = first or record
                 if record.steps != first.steps:
                     raise DataError("the paths lie in folders resized with different recipes")
-        return replace(first, files=files) if first and files else None
+        return replace(first, files=files) if files else ResizeRecord()

@@ -42,14 +42,28 @@ class ResizedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class ResizeRecord:
-    steps: Steps
-    schema: Schema
-    inside_source: bool  # so a later scan of that source must pass over this folder
+    """It is empty, and false, for files that `resize` did not write."""
+
+    steps: Steps = ()
+    schema: Schema = ()
+    inside_source: bool = False  # so a later scan of that source must pass over this folder
     libraries: dict[str, str] = field(default_factory=dict)
     files: dict[str, ResizedFile] = field(default_factory=dict)
     skipped: list[Fault] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)  # about how its inputs were found
     left_out: list[int] = field(default_factory=list)  # digests of what --subset passed over
+
+    def __bool__(self) -> bool:
+        return bool(self.steps)
+
+    def excerpt(self, names: list[str]) -> Self:
+        """For a cluster's worker, which needs no record of the other files."""
+        own = {name: self.files[name] for name in names if name in self.files}
+        return replace(self, files=own, skipped=[], left_out=[])
+
+    def lacks_any(self, names: list[str]) -> bool:
+        """Whether any is not where `pipeprep resize` wrote it."""
+        return bool(self) and not all(map(self.files.__contains__, names))
 
     @cached_property
     def by_checksum(self) -> dict[int, ResizedFile]:
@@ -103,12 +117,12 @@ def unfinished(folder: str) -> StoreError:
 
 def read_records(
     tree: Tree, files: list[File], images: Iterable[File]
-) -> tuple[ResizeRecord | None, tuple[str, ...]]:
+) -> tuple[ResizeRecord, tuple[str, ...]]:
     """Returns the records as one, with names relative to the tree, and the folders to pass over.
 
     `files` are the records and unfinished marks found in the tree and above it.
     """
-    merged, passed_over = None, []
+    merged, passed_over = ResizeRecord(), []
     sources = _ImagesAround(tree, images)
     for file in files:
         folder, _, name = file.name.rpartition("/")
@@ -131,7 +145,7 @@ def read_records(
             continue
         if merged and merged.steps != record.steps:
             raise DataError(f"{tree.label} holds folders that were resized with different recipes")
-        merged = replace(record, files=ours | (merged.files if merged else {}))
+        merged = replace(record, files=ours | merged.files)
     return merged, tuple(passed_over)
 
 

@@ -4,11 +4,10 @@ import io
 import math
 import os
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -95,7 +94,9 @@ def _bench_store(store: Store, label: str, threads: int, batch_size: int) -> Ben
     sample = store.subset(shuffled[: max(batch_size, _SAMPLE_BYTES // row_bytes)])
     disk, in_order = _from_disk(store, shuffled), _from_disk(store, np.arange(len(store)))
     cached = _from_memory(sample, batch_size, threads)
-    if _waits_for_disk(size, disk, cached):
+    fits, speed, limit = fits_in_memory(size), cached, "decode" if decodes else "memory"
+    if not fits and disk < cached:
+        speed, limit = disk, "disk"
         if in_order > 2 * disk:
             advice = f'Give the reader shuffle="blocks": about {in_order:,.0f} images/s.'
         elif store.recipe.encoding == "raw":
@@ -119,9 +120,10 @@ def _bench_store(store: Store, label: str, threads: int, batch_size: int) -> Ben
             )
     else:
         advice = "None needed: batches are copied straight from memory."
-    work = "decode" if decodes else "memory"
-    report = _report(label, len(store), threads, size, (disk, cached), work, advice)
-    return replace(report, masks=store.masks is not None)
+    count, masks = len(store), store.masks is not None
+    return BenchReport(
+        label, count, threads, speed, count / speed, limit, disk, cached, fits, advice, masks
+    )
 
 
 def _from_disk(store: Store, order: Array) -> float:
@@ -165,9 +167,9 @@ def _bench_folder(listing: Listing, threads: int) -> BenchReport:
         return 1
 
     evict(map(Path, filter(None, map(tree.path_on_disk, files))))
-    disk = rate_of(read, files[::2], threads)
+    disk = rate_in(prefetched(read, files[::2], threads))
     # A network disk makes every epoch wait, since it is asked to open even a cached file.
-    again = threads * rate_of(read, list(contents) or files, 0)
+    again = threads * rate_in(prefetched(read, list(contents) or files, 0))
     disk_for_pack = rate_in(read_ahead(read, files[1::2] or files, lambda file: file.size))
     recipe, images = Recipe(size=(_MODEL_SIZE, _MODEL_SIZE)), []
 
@@ -183,10 +185,10 @@ def _bench_folder(listing: Listing, threads: int) -> BenchReport:
             ImageOps.fit(image, (_MODEL_SIZE, _MODEL_SIZE), Image.Resampling.BILINEAR)
         return 1
 
-    packing = rate_of(as_pack_does, list(contents.values()), threads)
+    packing = rate_in(prefetched(as_pack_does, list(contents.values()), threads))
     if not images:
         raise DataError(f"there are no readable images in {tree.label}")
-    decoding = rate_of(as_imagefolder_does, images, threads)
+    decoding = rate_in(prefetched(as_imagefolder_does, images, threads))
     cached, work = 1 / (1 / decoding + 1 / again), "decode" if decoding < again else "disk"
     stored = count * codecs.typical_bytes(recipe, (_MODEL_SIZE, _MODEL_SIZE, 3))
     command = f"pipeprep pack {printable(tree.label)} train.h5 --size {_MODEL_SIZE}"
@@ -195,36 +197,11 @@ def _bench_folder(listing: Listing, threads: int) -> BenchReport:
         command, result = f"{command} --encoding jpeg", "a store of small JPEGs"
     seconds = count / min(disk_for_pack, packing)
     advice = f"Decode once: `{command}` takes about {duration(seconds)} and makes {result}."
-    return _report(tree.label, count, threads, sum(listing.sizes), (disk, cached), work, advice)
-
-
-def _report(
-    label: str,
-    count: int,
-    threads: int,
-    size: int,
-    rates: tuple[float, float],
-    work: str,
-    advice: str,
-) -> BenchReport:
-    disk, cached = rates
-    speed, limit = (disk, "disk") if _waits_for_disk(size, disk, cached) else (cached, work)
+    fits = fits_in_memory(sum(listing.sizes))
+    speed, limit = (cached, work) if fits or cached <= disk else (disk, "disk")
     return BenchReport(
-        label,
-        count,
-        threads,
-        speed,
-        count / speed,
-        limit,
-        disk,
-        cached,
-        fits_in_memory(size),
-        advice,
+        tree.label, count, threads, speed, count / speed, limit, disk, cached, fits, advice
     )
-
-
-def _waits_for_disk(size: int, disk: float, cached: float) -> bool:
-    return not fits_in_memory(size) and disk < cached
 
 
 def fits_in_memory(size: int) -> bool:
@@ -234,18 +211,13 @@ def fits_in_memory(size: int) -> bool:
 
 def evict(paths: Iterable[Path]) -> None:
     """Drop these files from the page cache, where the system allows it."""
+
+    def evict_one(path: Path) -> None:
+        with suppress(OSError), path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     if CAN_EVICT:
-        change_all(_evict_file, paths)
-
-
-def _evict_file(path: Path) -> None:
-    with suppress(OSError), path.open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def rate_of(action: Callable[[Any], int], items: Sequence[Any], threads: int) -> float:
-    """Images a second, over as many items as the time allows; `action` returns how many it did."""
-    return rate_in(prefetched(action, items, threads))
+        change_all(evict_one, paths)
 
 
 def rate_in(counts: Generator[int, None, None]) -> float:

@@ -141,10 +141,7 @@ def overview(store: Store, label: str) -> Overview:
         recipe=[step.to_json() for step in contents.steps],
         target=str(labels.target) if labels.target else None,
         class_counts=_class_counts(labels),
-        columns=[
-            {"name": name, "type": _column_type(cells), "blanks": int(blanks(cells).sum())}
-            for name, cells in labels.columns.items()
-        ],
+        columns=[_described(name, cells) for name, cells in labels.columns.items()],
         folds=dict(zip(map(str, readable(fold_names).tolist()), fold_sizes.tolist(), strict=True)),
         fold_group=", ".join(groups) or None,
         mean=mean.tolist(),
@@ -181,16 +178,14 @@ def _with_signatures(stored: Stored) -> Stored:
     return stored
 
 
+def _described(name: str, cells: Array) -> dict[str, Any]:
+    kind = "text" if is_text(cells) else "integer" if cells.dtype.kind == "i" else "real"
+    return {"name": name, "type": kind, "blanks": int(blanks(cells).sum())}
+
+
 def _type_and_blanks(column: dict[str, Any]) -> str:
-    if column["blanks"]:
-        return f"{column['type']}, {counted(column['blanks'], 'blank')}"
-    return str(column["type"])
-
-
-def _column_type(cells: Array) -> str:
-    if is_text(cells):
-        return "text"
-    return "integer" if cells.dtype.kind == "i" else "real"
+    missing = f", {counted(column['blanks'], 'blank')}" if column["blanks"] else ""
+    return f"{column['type']}{missing}"
 
 
 def as_html(store: Store) -> str:

@@ -100,10 +100,7 @@ def verify(settings: VerifySettings) -> VerifyReport:
         if result.faults:
             HashCache(Path(os.path.realpath(location))).distrust_output()
         checked.append(result)
-    if len(whole) < 2:
-        return VerifyReport(checked, [], [], time.perf_counter() - started)
-
-    notes, shared, serious = compare(whole)
+    notes, shared, serious = compare(whole) if len(whole) > 1 else ([], [], [])
     failures = serious if settings.strict else []
     notes = [note for note in notes if note not in failures]
     return VerifyReport(checked, notes, shared, time.perf_counter() - started, failures)
@@ -196,21 +193,15 @@ def compare(stores: dict[str, Stored]) -> tuple[list[str], list[dict[str, Any]],
                 examples = listed((a if a == b else f"{a} = {b}" for a, b in twins), 3)
                 notes.append(f"{pair} share {counted(len(twins), noun)}: {examples}")
                 failures.append(notes[-1])
-        if lists := _differing_classes(first.labels, second.labels):
+        ours, theirs = first.labels.target, second.labels.target
+        if ours and theirs and ours.classes != theirs.classes:
+            lists = " against ".join(listed(one.classes or ["none"], 6) for one in (ours, theirs))
             notes.append(f"{pair} have different class lists: {lists}")
             failures.append(notes[-1])
         notes += [f"{pair} {text}" for text in _feature_differences(first.labels, second.labels)]
         if first.steps != second.steps:
             notes.append(f"{pair} have different recipes: {differences(first.steps, second.steps)}")
     return notes, shared, failures
-
-
-def _differing_classes(first: Labels, second: Labels) -> str | None:
-    if not (first.target and second.target) or first.target.classes == second.target.classes:
-        return None
-    return " against ".join(
-        listed(target.classes or ["none"], 6) for target in (first.target, second.target)
-    )
 
 
 def _feature_differences(first: Labels, second: Labels) -> Iterator[str]:

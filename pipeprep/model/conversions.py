@@ -44,12 +44,6 @@ _WORDS = {
 }
 
 
-def acceptable(bits: Array, lenient: bool) -> Array:
-    """Whether a run may reuse each row. Damaged sources are reused only with --lenient."""
-    is_fine: Array = (bits & DAMAGED == 0) | lenient
-    return is_fine
-
-
 def of_series(description: bytes) -> int:
     return zlib.crc32(description) >> SERIES_SHIFT << SERIES_SHIFT
 

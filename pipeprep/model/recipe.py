@@ -109,6 +109,10 @@ class Recipe:
             recipe = replace(recipe, quality=Recipe.quality)
         return replace(recipe, mode=Recipe.mode) if self.planes else recipe
 
+    def repeated_on_rows(self) -> Self:
+        """A step that would leave a store's rows as they are, for a job's options to alter."""
+        return replace(self, transform=None, transform_hash=None, from_rows=True)
+
     def to_json(self) -> dict[str, Any]:
         """The members after `transform_hash` are left out at their defaults.
 
@@ -117,7 +121,7 @@ class Recipe:
         names = list(vars(self))
         later = names[names.index("transform_hash") + 1 :]
         return {
-            name: _as_lists(value)
+            name: list(value) if isinstance(value, tuple) else value
             for name, value in vars(self).items()
             if name not in later or value != getattr(Recipe, name)
         }
@@ -126,9 +130,11 @@ class Recipe:
     def chain_from_json(cls, steps: list[dict[str, Any]]) -> tuple[Self, ...]:
         if not 0 < len(steps) <= MOST_STEPS:
             raise ValueError(f"{len(steps)} steps")
-        return tuple(
-            cls(**{name: _as_tuples(value) for name, value in step.items()}) for step in steps
-        )
+        as_fields: list[dict[str, Any]] = [
+            {name: tuple(one) if isinstance(one, list) else one for name, one in step.items()}
+            for step in steps
+        ]
+        return tuple(cls(**step) for step in as_fields)
 
 
 def parse_window(text: str) -> str:
@@ -139,14 +145,6 @@ def parse_window(text: str) -> str:
     if not (math.isfinite(center) and 0 < width < math.inf):
         raise ValueError(text)
     return f"{center:.12g}:{width:.12g}"
-
-
-def _as_lists(value: Any) -> Any:
-    return list(map(_as_lists, value)) if isinstance(value, tuple) else value
-
-
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 Steps = tuple[Recipe, ...]

@@ -8,7 +8,5 @@
 
 `run` calls them in turn. Rows that exist already come from *donors*: the old output, and the drafts
 of interrupted runs. Resuming, updating and repairing are all just that (`reuse`).
-
-A cluster that shares the output's disk does the second and third steps itself (`delegate`), in
-*pieces* of a draft (`pieces`), and the commit then makes shards of those (`join_shards`).
+A `cluster` that shares the output's disk does the second and third steps itself.
 """

@@ -12,7 +12,6 @@ from pipeprep.imaging.functions.transform import Transform, load_transform
 from pipeprep.imaging.functions.user_decoder import UserDecoder, load_decoder
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe, Steps
-from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Format
 from pipeprep.store.like import read_like
@@ -44,7 +43,6 @@ class Job:
     decoder: UserDecoder | None
     progress: Progress
     shards: int | None
-    source_store: StoreRows | None = None
 
     @property
     def format(self) -> Format:

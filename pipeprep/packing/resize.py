@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from pipeprep.config.settings import ResizeSettings
-from pipeprep.files.listing import Listing
 from pipeprep.files.locations import open_tree
 from pipeprep.model.errors import UsageError
+from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.inputs.source import Source
 from pipeprep.packing.job import Job, make_job
 from pipeprep.packing.run import run
@@ -36,9 +36,9 @@ def resize(settings: ResizeSettings) -> BuildReport:
 class _UntouchedSource(Source):
     """The output is written file by file, so a link into it would change the source."""
 
-    def listing_for(self, job: Job) -> Listing:
-        listing, label = super().listing_for(job), self.tree.label
+    def scan(self, job: Job) -> Scan:
+        sources, label = super().scan(job), self.tree.label
         for output in job.outputs:
             if self.tree.links_into(output.path):
                 raise UsageError(f"{label} has links into {output.label}; choose another output")
-        return listing
+        return sources

@@ -18,7 +18,6 @@ from pipeprep.packing.output.write import Written, check_space, write
 from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.planning import make_plan
 from pipeprep.packing.plan.remade_rows import with_checked_donors
-from pipeprep.packing.render.rendering import render
 from pipeprep.packing.settle.settling import settle
 from pipeprep.packing.summary import BuildReport, announce, summarize
 from pipeprep.system import disk, workspace
@@ -45,8 +44,9 @@ class Locks:
                     taking.callback(_remove_if_empty, output.path)
                 notice = self._job.progress.notice
                 taking.enter_context(workspace.locked(output.workspace, output.label, notice))
-                output.format.recover(output.path)
-                for draft in Draft.all_in(output.workspace):  # A killed run's workers may live on.
+                drafts = Draft.all_in(output.workspace)
+                output.format.recover(output.path, [draft.parts for draft in drafts])
+                for draft in drafts:  # A killed run's workers may live on.
                     draft.close_inbox()
             self._stack.enter_context(taking.pop_all())
         self.held = True
@@ -93,7 +93,7 @@ def _steps(job: Job, source: Source, sources: Scan, locks: Locks, started: float
             from pipeprep.packing.cluster.delegate import write_on_workers
 
             written = write_on_workers(plan)
-    with closing(render(plan, written.needs())) as batches:
+    with closing(plan.render(written.needs())) as batches:
         written = write(plan, written, batches, before_changing)
     settled = settle(plan, written)
     if not all(output.up_to_date for output in settled):

@@ -16,7 +16,7 @@ from pipeprep.model.wording import byte_size, counted, dimensions, duration, lis
 from pipeprep.packing.output.commit import Outcome
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.settle.settling import Settled
-from pipeprep.store.duplicates import duplicate_count, swamped_fold_notes
+from pipeprep.store.duplicates import swamped_fold_notes
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,7 @@ def _summary(settled: Settled, status: str) -> OutputSummary:
     fold_sizes = (
         [] if labels.folds is None else np.unique(labels.folds, return_counts=True)[1].tolist()
     )
+    is_repeat = np.diff(np.sort(contents.rows["checksum"])) == 0
     return OutputSummary(
         path=output.label,
         status=status,
@@ -155,7 +156,7 @@ def _summary(settled: Settled, status: str) -> OutputSummary:
         target=str(labels.target) if labels.target else None,
         id_column=labels.id_column,
         folds=fold_sizes,
-        duplicates=duplicate_count(contents.rows) if output.format.holds_table else 0,
+        duplicates=int(is_repeat.sum()) if output.format.holds_table else 0,
         fields={field.name: _in_words(field) for field in contents.schema if field.kind != IMAGE},
         side=recipe.size[0] if recipe.size and recipe.fit in FREE_ASPECT_FITS else None,
     )

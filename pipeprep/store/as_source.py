@@ -53,7 +53,7 @@ class StoreRows(Tree):
             yield File(name, sizes[row], row), tokens[row]
 
     def read(self, file: File, most: int | None = None) -> bytes:
-        (payload,) = read_payloads(self.stored.parts.__getitem__, self.contents.rows[[file.place]])
+        (payload,) = read_payloads(self.stored.part_path, self.contents.rows[[file.place]])
         if payload is None:
             raise OSError(errno.EIO, "it is damaged")
         return payload[:most]

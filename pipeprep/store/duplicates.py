@@ -8,11 +8,9 @@ signatures bring together are then compared by their stored pixels.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
-from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.detail import details_agree, fine_thumbnail, is_blank, is_mostly_blank
 from pipeprep.imaging.signature import SIGNATURE_BYTES, THUMBNAIL_BYTES, SignatureCollector
 from pipeprep.model.arrays import Array, locate, split_by, texts
@@ -22,8 +20,9 @@ from pipeprep.model.schema import Field
 from pipeprep.model.wording import listed
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Stored
-from pipeprep.store.payloads import read_payloads, runs_of
+from pipeprep.store.payloads import read_payloads, runs_of, values_of
 from pipeprep.system.executor import Threads, core_count, map_in_order
+from pipeprep.system.open_files import PathOf
 from pipeprep.tables.folds.drawing import UNASSIGNED
 from pipeprep.tables.folds.groups import equal_pairs, joined
 from pipeprep.tables.folds.near_duplicates import near_pairs
@@ -41,11 +40,6 @@ class Duplicates:
     labels: list[str]
     conflicting: bool  # whether their targets differ
     identical: bool  # False if some are only nearly the same
-
-
-def duplicate_count(rows: Array) -> int:
-    """How many rows are identical to an earlier one."""
-    return int(np.count_nonzero(np.diff(np.sort(rows["checksum"])) == 0))
 
 
 def blank_rows(checksums: Array, image_of: ImageOf, kept: Array, fold_count: int) -> Array:
@@ -116,16 +110,15 @@ def duplicate_sets(
     sets = joined(np.arange(len(labels)), pairs)
     repeated = np.flatnonzero(np.bincount(sets)[sets] > 1)
     repeated = repeated[np.argsort(sets[repeated], kind="stable")]
-    found = []
-    for rows in split_by(repeated, sets[repeated]):
-        found.append(
-            Duplicates(
-                texts(labels.ids[rows]),
-                [labels.name_of_target(row) for row in rows],
-                conflicting=_targets_differ(labels, rows),
-                identical=bool((checksums[rows] == checksums[rows[0]]).all()),
-            )
+    found = [
+        Duplicates(
+            texts(labels.ids[rows]),
+            [labels.name_of_target(row) for row in rows],
+            conflicting=_targets_differ(labels, rows),
+            identical=bool((checksums[rows] == checksums[rows[0]]).all()),
         )
+        for rows in split_by(repeated, sets[repeated])
+    ]
     return sorted(found, key=lambda one: (not one.conflicting, one.ids))
 
 
@@ -143,9 +136,7 @@ def shared_images(
 
     def image_of(row: int) -> Array:
         one, place = (stores[0], row) if row < len(first) else (stores[1], row - len(first))
-        (pixels,) = read_images(
-            one.parts.__getitem__, one.contents.schema[0], one.contents.rows[[place]]
-        )
+        (pixels,) = read_images(one.part_path, one.contents.schema[0], one.contents.rows[[place]])
         return pixels
 
     by_source, by_bytes = (
@@ -169,26 +160,18 @@ def signatures_of(stored: Stored, rows: Array | slice = slice(None)) -> Array:
     if contents.signatures is not None:
         kept: Array = contents.signatures[rows]
         return kept
-    return signatures_from_payloads(
-        stored.parts.__getitem__, contents.schema[0], contents.rows[rows]
-    )
+    return signatures_from_payloads(stored.part_path, contents.schema[0], contents.rows[rows])
 
 
-def read_images(
-    part_path: Callable[[int], str | Path], image: Field, entries: Array
-) -> Iterator[Array]:
+def read_images(part_path: PathOf, image: Field, entries: Array) -> Iterator[Array]:
     sizes = entries[["height", "width"]].tolist()
     for payload, size in zip(read_payloads(part_path, entries), sizes, strict=True):
         if payload is None:
             raise StoreError("a stored image is damaged", advice="`pipeprep verify` names it.")
-        pixels = np.empty((*size, image.depth), image.dtype)
-        decode_into(pixels, payload, image.encoding)
-        yield pixels
+        yield values_of(image, payload, size)
 
 
-def signatures_from_payloads(
-    part_path: Callable[[int], str | Path], image: Field, entries: Array
-) -> Array:
+def signatures_from_payloads(part_path: PathOf, image: Field, entries: Array) -> Array:
     def of_run(run: Array) -> Array:
         collector = SignatureCollector()
         for pixels in read_images(part_path, image, entries[run]):

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.imaging.codecs import decode_unfiltered_into
+from pipeprep.imaging.codecs import decode_into, decode_unfiltered_into
 from pipeprep.model.arrays import Array, split_by
 from pipeprep.model.errors import StoreError
 from pipeprep.model.geometry import Size
-from pipeprep.model.schema import Field
+from pipeprep.model.schema import IMAGE, Field
 from pipeprep.system.memory import reuse_large_blocks
 from pipeprep.system.open_files import OpenFiles, PathOf
 from pipeprep.system.progress import Advance
@@ -134,9 +134,9 @@ def read_rows(part_path: PathOf, index: Array) -> Generator[list[bytes] | None, 
 
 
 def values_of(field: Field, payload: bytes, size: Size) -> Array:
-    """Of a field other than the image."""
     values = np.empty((*size, field.depth), field.dtype)
-    decode_unfiltered_into(values, payload, field.encoding)
+    decode = decode_into if field.kind == IMAGE else decode_unfiltered_into
+    decode(values, payload, field.encoding)
     return values
 
 

@@ -85,34 +85,26 @@ def sync_many(folder: Path, paths: Iterable[str]) -> None:
 
 def rename(source: Path | str, target: Path | str) -> None:
     """`os.replace`, which waits a few seconds if a program has either of the two open."""
-    if not _once_free(lambda: os.replace(source, target)):
-        raise _held_open(target if os.path.exists(target) else source)
+    _once_free(lambda: os.replace(source, target), target, source)
 
 
 def remove(path: Path) -> None:
     """Delete a file or a whole folder if it is there, waiting as `rename` does."""
-    if not _once_free(
-        lambda: shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    ):
-        raise _held_open(path)
+    _once_free(lambda: shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True), path)
 
 
-def _once_free(change: Callable[[], None]) -> bool:
+def _once_free(change: Callable[[], None], *paths: Path | str) -> None:
     """Windows changes no file that is open. A virus scanner lets go within seconds, so wait."""
     for pause in _HELD_PAUSES_S:
         try:
-            change()
-            return True
+            return change()
         except OSError as error:
             if getattr(error, "winerror", None) not in _HELD_OPEN:
                 raise
         time.sleep(pause)
-    return False
-
-
-def _held_open(path: Path | str) -> StoreError:
-    return StoreError(
-        f"cannot change {printable(os.fspath(path))}: a program has it open, or it is read-only",
+    held = os.fspath(next(filter(os.path.exists, paths), paths[-1]))
+    raise StoreError(
+        f"cannot change {printable(held)}: a program has it open, or it is read-only",
         advice="Close it there (in Python, `store.close()`), and run the same command again. "
         "Any finished work is kept.",
     )
@@ -120,9 +112,10 @@ def _held_open(path: Path | str) -> StoreError:
 
 def publish(staged: Path, path: Path) -> None:
     """Put a finished file or folder in its place, so that a crash leaves the old one or the new."""
-    sync(staged)
-    rename(staged, path)
-    sync(path.parent)
+    with permissions_kept(path, staged):
+        sync(staged)
+        rename(staged, path)
+        sync(path.parent)
 
 
 class Background:

@@ -32,16 +32,12 @@ class Executor(Protocol):
     def shutdown(self) -> None: ...
 
 
-def _one(_: object) -> int:
-    return 1
-
-
 def map_in_order(
     function: Callable[[T], R],
     items: Iterable[T],
     executor: Executor,
     ahead: int,
-    weight_of: Callable[[T], int] = _one,
+    weight_of: Callable[[T], int] = lambda _: 1,
 ) -> Generator[R, None, None]:
     """Results in order, with at most `ahead` tasks beyond the one that the consumer waits for.
 

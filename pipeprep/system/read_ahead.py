@@ -29,14 +29,10 @@ _SLOW_SECONDS = 0.0002
 _LEAST_SLOW, _LEAST_SECONDS = 3, 0.035
 
 
-def _no_bytes(_: object) -> int:
-    return 0
-
-
 def read_ahead(
     request: Callable[[T], R],
     items: Iterable[T],
-    size_of: Callable[[T], int] = _no_bytes,
+    size_of: Callable[[T], int] = lambda _: 0,
     threads: int | None = None,
 ) -> Generator[R, None, None]:
     """The results in order. They are made on this thread, and `in_parallel` once they wait."""
@@ -66,7 +62,7 @@ def would_wait(request: Callable[[T], object], items: Iterable[T]) -> bool:
 def in_parallel(
     request: Callable[[T], R],
     items: Iterable[T],
-    size_of: Callable[[T], int] = _no_bytes,
+    size_of: Callable[[T], int] = lambda _: 0,
     threads: int | None = None,
 ) -> Generator[R, None, None]:
     """The results in order, made on threads ahead of their use. `size_of` gives an item's bytes.

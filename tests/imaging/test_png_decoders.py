@@ -124,7 +124,7 @@ def test_a_long_job_decodes_in_child_processes_to_the_same_store(monkeypatch, op
     monkeypatch.setattr(isolation.Isolated, "__init__", counted)
     pipeprep.pack("in", "short/{size}.h5", skip_bad=True, **options)
     assert not opened
-    monkeypatch.setattr("pipeprep.packing.render.rendering._LONG_JOB_BYTES", 0)
+    monkeypatch.setattr("pipeprep.packing.plan.planning._LONG_JOB_BYTES", 0)
     pipeprep.pack("in", "long/{size}.h5", skip_bad=True, **options)
     assert len(opened) == 11 and len(pipeprep.open("long/64.h5")) == 9
     assert Path("long/64.h5").read_bytes() == Path("short/64.h5").read_bytes()

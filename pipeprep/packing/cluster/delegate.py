@@ -20,12 +20,12 @@ from pipeprep.packing.cluster.connection import Cluster, TaskProgress
 from pipeprep.packing.cluster.pieces import cause_of, inbox_of, piece_writer, why_unwritable
 from pipeprep.packing.cluster.sent_work import SentWork
 from pipeprep.packing.inputs.scan import Scan
+from pipeprep.packing.inputs.source import checked_against_resize
 from pipeprep.packing.output.draft import Draft, signature_journal
 from pipeprep.packing.output.write import Written, WrittenOutput, append_made, of_right_sizes
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.plan.reuse import Donor
 from pipeprep.packing.render.dispatch import most_batch_rows, task_batches
-from pipeprep.packing.render.rendering import checked_against_resize, work_for
 from pipeprep.packing.render.worker import Work, run_batch
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import members_by_part
@@ -64,7 +64,7 @@ def write_on_workers(plan: Plan) -> Written:
     """The outputs must be locked."""
     written = Written.nothing(plan)
     needs = written.needs()
-    work = work_for(plan, needs)
+    work = plan.work(needs)
     if reason := _why_source_stays_here(plan):
         _say_why_not(plan, reason)
         return written
@@ -90,7 +90,7 @@ def _why_source_stays_here(plan: Plan) -> str | None:
     listing = plan.sources.images.listing
     if listing.tree.sequential:
         return "a compressed tar can only be read from its start"
-    if listing.has_moved_files():
+    if listing.resized.lacks_any(listing.names):
         return "some files are not where `pipeprep resize` wrote them"
     return None
 

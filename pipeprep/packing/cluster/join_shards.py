@@ -23,7 +23,6 @@ from pipeprep.packing.settle.settling import Settled
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.payloads import members_by_part
 from pipeprep.system import disk
-from pipeprep.system.disk import copy_permissions
 
 # A worker takes several seconds to copy this much.
 _LARGE_SHARD_BYTES = 2_000_000_000
@@ -72,10 +71,8 @@ def joined_shards(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
 def _exact_file(settled: Settled, shard: _Shard) -> str | Path | None:
     """A file that is the shard already, and that nothing writes to any more."""
     donor_of = settled.row_places.donor_of[settled.rows[shard.members]]
-    donor, index = (
-        settled.row_places.donors[donor_of[0]],
-        settled.contents.index[shard.members].ravel(),
-    )
+    donor = settled.row_places.donors[donor_of[0]]
+    index = settled.contents.index[shard.members].ravel()
     part = int(index["part"][0])
     ends = index["offset"] + index["length"] + index["trail"]
     starts = index["offset"] - index["lead"]
@@ -164,7 +161,7 @@ def _draft_of_files(settled: Settled, entries: Array, files: dict[int, str | Pat
     journal.append(entries)
     disk.sync(journal.path)
     for number, file in files.items():
-        copy_permissions(journal.path, file)  # As this process would set them, not a worker.
+        disk.copy_permissions(journal.path, file)  # As we would set them, not a worker.
         disk.sync(file)
         disk.rename(file, draft.part_path(number))
     return draft

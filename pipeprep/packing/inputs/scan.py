@@ -92,12 +92,13 @@ class Scan:
 def _excerpt(catalog: Catalog, rows: Array) -> Catalog:
     files = catalog.files[rows]
     present = files != MISSING
-    listing = catalog.listing.excerpt(files[present].tolist())
+    listing = catalog.listing.take(files[present].tolist())
+    listing.resized = listing.resized.excerpt(listing.names)
     files[present] = np.arange(len(listing.names))
     return Catalog(listing, files, Labels(catalog.labels.ids[rows]))
 
 
-def scan(job: Job, listing: Listing) -> Scan:
+def scan_files(job: Job, listing: Listing) -> Scan:
     """The rows, from the source's files."""
     like = job.like.labels if job.like else None
     given = field_inputs(job, listing)
@@ -131,7 +132,7 @@ def in_order(job: Job, images: Catalog) -> Catalog:
 
 def _channels(job: Job, listing: Listing) -> tuple[str, ...]:
     """As given, or else as in the --like store or the resized folder."""
-    inherited = job.like_steps or listing.steps_done or (Recipe(),)
+    inherited = job.like_steps or listing.resized.steps or (Recipe(),)
     channels = job.settings.channels or inherited[-1].channels
     if job.like and channels != inherited[-1].channels:
         raise UsageError("--channels differs from the --like store's")

@@ -5,7 +5,9 @@ are, needs a subclass here.
 """
 
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -14,23 +16,25 @@ from pipeprep.config.settings import VerifySettings
 from pipeprep.files.listing import Listing, default_ids, group_samples
 from pipeprep.files.locations import open_tree
 from pipeprep.files.paths import Paths
+from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.files.scan import list_images
 from pipeprep.files.tree import Tree
 from pipeprep.model.arrays import Array, locate, text_array, texts
 from pipeprep.model.errors import Fault
+from pipeprep.model.geometry import Size
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Steps
-from pipeprep.packing.inputs.scan import Scan, images_among, scan
+from pipeprep.packing.inputs.scan import Scan, combined_hash, images_among, scan_files
 from pipeprep.packing.job import Job
 from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.probe import Probe
-from pipeprep.packing.plan.reuse import Donor, Outline, RowPlaces, find_rows
+from pipeprep.packing.plan.reuse import Outline, RowPlaces, find_rows
 from pipeprep.packing.render.dispatch import Dispatcher
-from pipeprep.packing.render.worker import Results, Work
+from pipeprep.packing.render.worker import RenderedRows, Results, Work
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out
-from pipeprep.tables.rows.matching import NO_FILE, Matcher
+from pipeprep.tables.rows.matching import Matcher
 
 
 class Source:
@@ -46,11 +50,8 @@ class Source:
         return job
 
     def scan(self, job: Job) -> Scan:
-        return scan(job, self.listing_for(job))
-
-    def listing_for(self, job: Job) -> Listing:
         any_kind = bool(job.decoder) or any(step.decode for step in job.like_steps)
-        return self.listing(job.progress, any_kind, job.outputs_within(self.tree))
+        return scan_files(job, self.listing(job.progress, any_kind, job.outputs_within(self.tree)))
 
     def listing(self, progress: Progress, any_kind: bool, exclude: tuple[str, ...] = ()) -> Listing:
         with progress.bar("scanning") as advance:
@@ -64,6 +65,17 @@ class Source:
                 hashes = sources.with_noted_hashes(hashes, old.cache.tokens, old.cache.hashes)
         return hashes
 
+    def history(self, sources: Scan) -> tuple[Steps, set[Size]]:
+        """The steps that its images have been through, and the sizes that those gave them."""
+        record = sources.images.listing.resized
+        return record.steps, {(file.height, file.width) for file in record.files.values()}
+
+    def default_fit(self, job: Job, sources: Scan) -> str | None:
+        return fields.default_fit(kind.name for kind in sources.kinds)
+
+    def steps_to_run(self, job: Job, wanted: Steps) -> Steps:
+        return wanted
+
     def common_size(self, probe: Probe, steps: Steps) -> tuple[int, int]:
         return probe.common_size(steps)
 
@@ -72,19 +84,6 @@ class Source:
     ) -> Contents:
         """`new`, which is to replace `old`, with all that the source knows besides its images."""
         return new
-
-    def hashes_to_compare(
-        self, job: Job, dispatcher: Dispatcher, hashes: Array, donors: list[Donor]
-    ) -> Array:
-        """`hashes`, completed for every row that a donor offers."""
-        sources, offered = dispatcher.sources, np.zeros(len(hashes), bool)
-        for donor in donors:
-            offered |= locate(sources.ids, donor.ids) >= 0
-            if donor.entries is not None and not job.settings.overwrite:
-                hashes = sources.with_noted_hashes(
-                    hashes, donor.entries["tokens"], donor.index["source"]
-                )
-        return dispatcher.hashed(hashes, offered)
 
     def reusable(self, job: Job, sources: Scan, hashes: Array, outline: Outline) -> RowPlaces:
         """The rows that need not be made."""
@@ -95,7 +94,10 @@ class Source:
         self, job: Job, dispatcher: Dispatcher, work: Work, needs: Array, row_bytes: int
     ) -> Generator[Results, None, None]:
         """Make the other rows. `needs` says which outputs want each."""
-        return dispatcher.batches(work, np.asarray(needs.any(axis=1)), needs, row_bytes, "resizing")
+        rows = np.asarray(needs.any(axis=1))
+        with closing(dispatcher.batches(work, rows, needs, row_bytes, "resizing")) as batches:
+            for batch in batches:
+                yield checked_against_resize(batch, dispatcher.sources.images)
 
     def changes(
         self, contents: Contents, settings: VerifySettings, encoding: str | None, progress: Progress
@@ -119,8 +121,7 @@ class Source:
             found = Matcher(samples, self.tree).match(ids)
         else:
             names = samples.names if self.tree.is_list else default_ids(samples)
-            sample_of = {name: sample for sample, name in enumerate(names)}
-            found = np.array([sample_of.get(name, NO_FILE) for name in ids])
+            found = locate(text_array(ids), text_array(names))
         present = np.flatnonzero(found >= 0)
         catalog = Catalog(listing, samples.files[found[present]], Labels(text_array(ids)[present]))
         hashes = np.zeros(len(ids), np.uint64)
@@ -159,3 +160,36 @@ def changed_or_removed(ids: list[str], differs: Array, found: Array) -> list[Fau
 def added(names: list[str], contents: Contents) -> list[Fault]:
     new = not_left_out(names, contents.left_out, LEFT_OUT_FILE)
     return [Fault(name, "was added to the source") for name in new]
+
+
+def checked_against_resize(batch: Results, images: Catalog) -> Results:
+    """The batch as it is, unless its images come from a resized folder."""
+    if record := images.listing.resized:
+        return batch._replace(made=[_as_resized(one, images, record) for one in batch.made])
+    return batch
+
+
+def _as_resized(made: RenderedRows, images: Catalog, record: ResizeRecord) -> RenderedRows:
+    """Hold rows to the record of the resized folder that they come from.
+
+    Its checksums see damage that no decoder can, and it knows the size of the originals.
+    """
+    faults, sizes = dict(made.faults), []
+    hashes, files_of_rows = made.index["source"][:, 0].tolist(), images.files_of_rows(made.rows)
+    for row, source, files in zip(made.rows.tolist(), hashes, files_of_rows, strict=True):
+        recorded = [record.files[file.name] for file in files if file and file.name in record.files]
+        if len(recorded) == len(files):
+            if source != combined_hash([file.checksum for file in recorded]):
+                faults[row] = "changed since `pipeprep resize` wrote it"
+        elif source in record.by_checksum:  # Moving a file into a class folder is fine.
+            recorded = [record.by_checksum[source]]
+        else:
+            faults[row] = "did not go through `pipeprep resize` as the others did"
+        if row not in faults:
+            sizes.append((recorded[0].source_height, recorded[0].source_width))
+    kept = ~np.isin(made.rows, list(faults))
+    index = made.index[kept]
+    index["source_height"], index["source_width"] = np.reshape(sizes, (-1, 2)).T[:, :, None]
+    payloads = list(compress(made.payloads, np.repeat(kept, index.shape[1])))
+    signatures = None if made.signatures is None else made.signatures[kept]
+    return RenderedRows(made.rows[kept], index, payloads, signatures, faults)

@@ -12,7 +12,6 @@ from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.output.draft import (
     DamagedDonor,
     Draft,
-    DraftWriter,
     copy_rows,
 )
 from pipeprep.packing.plan.existing import stamp_of
@@ -89,8 +88,7 @@ def _draft_in_order(sources: Scan, settled: Settled) -> tuple[Draft, Array]:
     if ready := _rows_in_position(settled):
         writer = row_places.donors[-1].writer_after(ready, settled.layout)
     else:
-        draft = settled.plan.begin_draft(settled.layout)
-        writer = DraftWriter.of_new(draft, settled.layout, index.shape[1])
+        writer = settled.plan.new_writer(settled.layout)
     with closing(writer):
         rest = rows[ready:]
         entries = sources.journal_entries(settled.contents.schema, rest, index[ready:])

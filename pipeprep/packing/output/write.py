@@ -6,7 +6,7 @@ A fresh build leaves the draft exactly as the output will be. Anything else is p
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -121,24 +121,17 @@ def append_made(
 
 def of_right_sizes(sources: Scan, schemas: list[Schema], batch: Results) -> Results:
     """The batch as it is. Raises DataError if an image has another size than its output."""
-    for schema, made in zip(schemas, batch.made, strict=True):
-        _refuse_other_sizes(sources, schema[0].size, made)
+    for (image, *_), made in zip(schemas, batch.made, strict=True):
+        sizes = made.index[:, 0][["height", "width"]].tolist() if image.size else []
+        for row, size in enumerate(sizes):
+            if size != image.size:
+                raise DataError(
+                    "the images are not all of one size: "
+                    f"{printable(sources.images.name_of(made.rows[row]))} is "
+                    f"{dimensions(size)}, not {dimensions(image.shape[:2])}",
+                    advice="Give --size.",
+                )
     return batch
-
-
-def _refuse_other_sizes(sources: Scan, size: tuple[int, int] | None, made: RenderedRows) -> None:
-    if size is None:
-        return
-    images = made.index[:, 0]
-    odd = np.flatnonzero((images["height"] != size[0]) | (images["width"] != size[1]))
-    if len(odd):
-        found = images[["height", "width"]][odd[0]].tolist()
-        name = sources.images.name_of(made.rows[odd[0]])
-        raise DataError(
-            f"the images are not all of one size: {printable(name)} is "
-            f"{dimensions(found)}, not {dimensions(size)}",
-            advice="Give --size.",
-        )
 
 
 def check_space(plan: Plan) -> None:
@@ -179,30 +172,23 @@ class _OutputWriter:
 
     def _open(self) -> DraftWriter:
         """Go on in the newest draft if it has the same layout; otherwise begin one."""
-        planned, output, donors = (
-            self._planned,
-            self._planned.output,
-            self._so_far.row_places.donors,
-        )
-        output.format.begin(output.path, planned.contents)
+        planned, donors = self._planned, self._so_far.row_places.donors
+        planned.output.format.begin(planned.output.path, planned.contents)
         self._signatures.keep_first(len(self._signatures.read()))
         if donors and donors[-1].can_go_on_under(planned.layout):
             # Damaged rows at its end are cut off, so that their new copies take the same places.
             kept = len(np.trim_zeros(donors[-1].intact, "b"))
             writer = donors[-1].writer_after(kept, planned.layout)
         else:
-            draft = planned.begin_draft(planned.layout)
-            writer = DraftWriter.of_new(draft, planned.layout, len(planned.contents.schema))
+            writer = planned.new_writer(planned.layout)
         self._stack.callback(writer.close)
         return writer
 
     def finish(self) -> WrittenOutput:
-        row_places, decoded = self._so_far.row_places, self._so_far.decoded
         if self._writer is None:
-            return WrittenOutput(row_places, self.faults, decoded)
+            return replace(self._so_far, faults=self.faults)
         self._writer.sync()
         rows = np.concatenate(self._rows)
         draft = Donor.of_draft(self._writer.draft, self._writer.entries())
-        return WrittenOutput(
-            row_places.with_new_rows(draft, rows), self.faults, decoded + len(rows)
-        )
+        row_places = self._so_far.row_places.with_new_rows(draft, rows)
+        return WrittenOutput(row_places, self.faults, self._so_far.decoded + len(rows))

@@ -12,9 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from pipeprep import fields
 from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.imaging import codecs
 from pipeprep.imaging.functions.fingerprint import (
@@ -37,12 +34,11 @@ from pipeprep.model.recipe import (
 )
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import dimensions
+from pipeprep.packing.inputs.scan import Scan
+from pipeprep.packing.inputs.source import Source
 from pipeprep.packing.job import Job
 from pipeprep.packing.plan.probe import Probe
-from pipeprep.packing.repack.source import steps_to_run, unchanged_step
-from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Format
-from pipeprep.tables.catalog import Catalog
 
 _READING_FIELDS = ("window", "bands", "all_bands", "decode", "decode_hash")
 _SET_APART = ("size", "transform", "transform_hash", "from_rows", *_READING_FIELDS)
@@ -64,34 +60,20 @@ class Chain:
         return self.steps[-1]
 
 
-def plan_chains(job: Job, images: Catalog, probe: Probe, default_fit: str | None) -> list[Chain]:
+def plan_chains(job: Job, source: Source, sources: Scan, probe: Probe) -> list[Chain]:
     """A chain for each size."""
-    record = images.listing.resized
-    store = job.source_store.contents if job.source_store else None
-    source = store if store is not None else record
-    done = source.steps if source is not None else ()
+    done, source_sizes = source.history(sources)
     job = _like_in_terms_of(done, job)
-    if store and job.like_steps in ((), done):
-        inherited: Steps = (unchanged_step(store),)
-    else:
-        inherited = _inherited(done, job.like_steps, job.settings.enlarge, store is not None)
+    inherited = _inherited(done, job.like_steps, job.settings.enlarge, not source.holds_originals)
     check_given_again(inherited, "transform", job.transform, "--transform again")
     if not done:
         check_given_again(inherited, "decode", job.decoder, "--decode again")
-    if store and not job.like_steps and _would_crop(store, job.settings.size):
-        default_fit = fields.default_fit(field.kind for field in store.schema)
-    recipe = _last_step(job, done, inherited, probe, default_fit)
+    recipe = _last_step(job, done, inherited, probe, source.default_fit(job, sources))
     sizes: Sequence[Size | None] = job.settings.size or [recipe.size]
     if recipe.fit in FREE_ASPECT_FITS and None in sizes:
         raise UsageError(f"--fit {recipe.fit} needs --size, the length of that side")
     todos = [(*inherited[:-1], replace(recipe, size=size).canonical()) for size in sizes]
-    source_sizes: set[Size] = set()
-    if store:
-        todos = [steps_to_run(store, todo, job.format.encodings) for todo in todos]
-        source_sizes = set(store.rows[["height", "width"]].tolist())
-    elif record:
-        source_sizes = {(file.height, file.width) for file in record.files.values()}
-    chains = [Chain(done, todo) for todo in todos]
+    chains = [Chain(done, source.steps_to_run(job, todo)) for todo in todos]
     for old in () if job.settings.overwrite else probe.existing:
         chains = [_as_update_of(old.steps, chain, job) for chain in chains]
     if max(len(chain.steps) for chain in chains) > MOST_STEPS:
@@ -127,14 +109,6 @@ def _as_update_of(old: Steps, chain: Chain, job: Job) -> Chain:
         if recorded.code in ("", given.code) and given.acts_like(recorded):
             chain = replace(chain, todo=with_record_of(old, chain.todo, role))
     return chain
-
-
-def _would_crop(store: Contents, sizes: Sequence[Size]) -> bool:
-    """Whether the fit that a source store passes on would cut pixels away."""
-    if store.recipe.fit != "crop":
-        return False
-    heights, widths = (store.rows[side].astype(np.int64) for side in ("height", "width"))
-    return any((heights * width != widths * height).any() for height, width in sizes)
 
 
 def _last_step(
@@ -177,7 +151,7 @@ def _inherits_encoding(job: Job, recipe: Recipe) -> bool:
     if recipe.encoding not in job.format.encodings:
         return False
     still_holds = codecs.holds(recipe.encoding, recipe.dtype, recipe.depth, False)
-    return bool(job.like_steps or (job.source_store and still_holds))
+    return bool(job.like_steps or (recipe.from_rows and still_holds))
 
 
 def fit_notes(fit: str | None, done: Steps) -> list[str]:
@@ -212,6 +186,8 @@ def _refuse_enlarging(chain: Chain, source_sizes: set[Size]) -> None:
 
 def _inherited(done: Steps, like: Steps, enlarge: bool, from_rows: bool) -> Steps:
     """The steps to run, before this job's own options have their say."""
+    if from_rows and like in ((), done):
+        return (done[-1].repeated_on_rows(),)
     if not like:
         if not done:
             return (Recipe(),)
@@ -326,13 +302,11 @@ def _given_reading(job: Job, earlier: Steps, base: Recipe, probe: Probe) -> dict
     return given
 
 
-def _refuse_after_resize(
-    given: dict[str, Any], earlier: Steps, record: ResizeRecord | None
-) -> None:
+def _refuse_after_resize(given: dict[str, Any], earlier: Steps, record: ResizeRecord) -> None:
     """Only a window can come later, and only where the files still hold the original numbers."""
     changed = conversions.WIDENED | conversions.DICOM | conversions.WINDOWED
     keeps_numbers = (
-        record is not None
+        record
         and all(step.dtype == "uint16" and not step.decode for step in earlier)
         and not any(file.conversions & changed for file in record.files.values())
     )

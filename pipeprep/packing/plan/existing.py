@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pipeprep.model.arrays import Array, checksum, locate, texts
+from pipeprep.model.arrays import checksum, locate, texts
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import differences
@@ -76,8 +76,7 @@ def open_existing(output: Output, overwrite: bool) -> Existing:
     try:
         stored = output.format.read(output.path)
     except StoreError as error:
-        # A folder's record is all that tells pipeprep's files from the user's.
-        if output.format.in_place or (isinstance(error, NewerFormat) and not overwrite):
+        if isinstance(error, NewerFormat) and not overwrite:
             raise
         return Existing(output, True, None, stamp_of(output, None), cache)
     return Existing(output, True, stored, stamp_of(output, stored.contents), cache)
@@ -102,15 +101,14 @@ def check_update(existing: Existing, new: Contents) -> None:
     if stored is None:
         return
     old = stored.contents
-    lost = _lost_ids(existing, new.labels)
-    if len(lost) == len(old):  # Any other difference would be beside the point.
-        _refuse_losing(existing, lost)
+    # If every row would go, any other difference is beside the point.
+    refuse_lost_rows(existing, new.labels, at_least=len(old))
     if (old.steps, old.schema) != (new.steps, new.schema):
         how = differences(old.steps, new.steps) or _field_differences(old, new)
         raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
     if old.labels.id_column and not new.labels.id_column:
         raise StoreError(f"{output.label} would lose its table, from --labels", advice=_OVERWRITE)
-    _refuse_losing(existing, lost)
+    refuse_lost_rows(existing, new.labels)
     if problem := _lost_folds(old, new) or _changed_target(old, new) or _moved_one_hot(old, new):
         raise StoreError(f"{output.label} would {problem}", advice=_OVERWRITE)
     by_target = old.folds and not FoldSpec.from_json(old.folds).stratify
@@ -121,26 +119,16 @@ def check_update(existing: Existing, new: Contents) -> None:
         )
 
 
-def refuse_lost_rows(existing: Existing, new: Labels) -> None:
-    _refuse_losing(existing, _lost_ids(existing, new))
-
-
-def _lost_ids(existing: Existing, new: Labels) -> Array:
+def refuse_lost_rows(existing: Existing, new: Labels, at_least: int = 1) -> None:
     """None are known where the existing ids are damaged."""
     if not (existing.contents and existing.has_intact("ids")):
-        return new.ids[:0]
-    old_ids = existing.contents.labels.ids
-    lost: Array = old_ids[locate(old_ids, new.ids) < 0]
-    return lost
-
-
-def _refuse_losing(existing: Existing, lost: Array) -> None:
-    if existing.contents and len(lost):
-        noun = existing.output.format.row_noun
+        return
+    output, old_ids = existing.output, existing.contents.labels.ids
+    if len(lost := old_ids[locate(old_ids, new.ids) < 0]) >= at_least:
         raise StoreError(
-            f"{existing.output.label} would lose {counted(len(lost), noun)}",
+            f"{output.label} would lose {counted(len(lost), output.format.row_noun)}",
             [Fault(name, "is not the id of any usable input now") for name in texts(lost)],
-            _OTHER_IMAGES if len(lost) == len(existing.contents) else _OVERWRITE,
+            _OTHER_IMAGES if len(lost) == len(old_ids) else _OVERWRITE,
         )
 
 
@@ -180,22 +168,17 @@ def _refuse_another_job(existing: Existing, new: Contents) -> None:
 
 def notes_on_update(existing: Existing, new: Contents) -> list[str]:
     """What an update changes that the user may have built on."""
-    label, old, notes = existing.output.label, existing.contents, []
+    label, old, target, notes = existing.output.label, existing.contents, new.labels.target, []
+    groups = FoldSpec.from_json(new.folds).groups if new.folds else ()
     for name, before in old.labels.categories.items() if old else ():
         added = new.labels.categories.get(name, before)[len(before) :]
-        is_feature = name not in _not_features(new)
+        is_feature = name not in groups and not (target and name in target.columns)
         if added and is_feature:
             notes.append(
                 f"In {label}, the column {printable(name)} has new values ({listed(added, 4)}), so "
                 "as a one-hot feature it is wider. Pack any store made --like it again."
             )
     return notes
-
-
-def _not_features(contents: Contents) -> list[str]:
-    target = contents.labels.target
-    groups = FoldSpec.from_json(contents.folds).groups if contents.folds else ()
-    return [*(target.columns if target else ()), *groups]
 
 
 def _field_differences(old: Contents, new: Contents) -> str:

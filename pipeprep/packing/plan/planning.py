@@ -1,18 +1,19 @@
 """Step 1: everything that can be decided before an image is decoded, as one frozen value."""
 
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeprep import fields
 from pipeprep.imaging.libraries import library_versions
-from pipeprep.model.arrays import Array
+from pipeprep.model.arrays import Array, locate
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field
 from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.inputs.source import Source
 from pipeprep.packing.job import Job, Output
-from pipeprep.packing.output.draft import Draft, DraftKey
+from pipeprep.packing.output.draft import Draft, DraftKey, DraftWriter
 from pipeprep.packing.plan.chain import Chain, fit_notes, plan_chains
 from pipeprep.packing.plan.existing import (
     Existing,
@@ -24,8 +25,11 @@ from pipeprep.packing.plan.probe import Probe
 from pipeprep.packing.plan.provisional import ProvisionalFolds, fold_notes, provisional_folds
 from pipeprep.packing.plan.reuse import Outline, RowPlaces, find_donors
 from pipeprep.packing.render.dispatch import Dispatcher
+from pipeprep.packing.render.worker import Request, Results, Work
 from pipeprep.store.contents import Contents, empty_index
 from pipeprep.store.formats.contract import Layout
+
+_LONG_JOB_BYTES = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,9 @@ class OutputPlan:
 
     def begin_draft(self, layout: Layout) -> Draft:
         return Draft.begin(self.output, self.draft_key, layout)
+
+    def new_writer(self, layout: Layout) -> DraftWriter:
+        return DraftWriter.of_new(self.begin_draft(layout), layout, len(self.contents.schema))
 
     @property
     def is_whole(self) -> bool:
@@ -86,6 +93,27 @@ class Plan:
         """What a typical row comes to in all the outputs together."""
         return sum(output.contents.typical_row_bytes for output in self.outputs)
 
+    def work(self, needs: Array) -> Work:
+        """`needs` says which outputs want each planned row."""
+        job = self.job
+        return replace(
+            self.dispatcher.plain_work,
+            requests=[
+                Request(one.steps, one.contents.schema, one.wants_signatures)
+                for one in self.outputs
+            ],
+            transform=job.transform,
+            decoder=job.decoder,
+            lenient=job.settings.lenient,
+            skips_bad=job.settings.skip_bad,
+            is_long=bool(self.sources.sizes[needs.any(axis=1)].sum() >= _LONG_JOB_BYTES),
+        )
+
+    def render(self, needs: Array) -> Generator[Results, None, None]:
+        """Step 2: those rows, made by the workers and handed over in order."""
+        work = self.work(needs)
+        return self.source.batches(self.job, self.dispatcher, work, needs, self.row_bytes)
+
 
 def make_plan(job: Job, source: Source, sources: Scan, locked: bool) -> Plan:
     """Drafts are looked at only if the outputs are `locked`."""
@@ -94,8 +122,7 @@ def make_plan(job: Job, source: Source, sources: Scan, locked: bool) -> Plan:
     hashes = source.known_hashes(job, sources, existing)
     old_contents = [old.contents for old in existing if old.contents]
     probe = Probe(images, hashes[:, 0], old_contents, job.decoder)
-    default_fit = fields.default_fit(kind.name for kind in sources.kinds)
-    chains = plan_chains(job, images, probe, default_fit)
+    chains = plan_chains(job, source, sources, probe)
     folds = provisional_folds(job, images.labels, existing)
     notes = [*images.notes, *fold_notes(job, images.labels, folds)]
     notes += fit_notes(settings.fit, chains[0].done)
@@ -105,16 +132,22 @@ def make_plan(job: Job, source: Source, sources: Scan, locked: bool) -> Plan:
         contents = _contents(job, source, sources, old, chain, probe)
         if provisional:
             contents = provisional.added_to(contents, provisional.folds)
+        job.format.check_room(old.output.path, old.output.label, contents)
         if not settings.overwrite:
             check_update(old, contents)
             notes += notes_on_update(old, contents)
-        job.format.check_room(old.output.path, old.output.label, old.contents, contents)
         donors = find_donors(old, chain.todo, contents, settings.overwrite, locked)
         outlines.append(Outline(old, chain.todo, contents, donors))
 
     dispatcher = Dispatcher(sources, job.progress, settings.jobs, settings.scheduler)
-    donors = [donor for outline in outlines for donor in outline.donors]
-    hashes = source.hashes_to_compare(job, dispatcher, hashes, donors)
+    offered = np.zeros(len(sources), bool)  # Only these rows have to be hashed now.
+    for donor in (donor for outline in outlines for donor in outline.donors):
+        offered |= locate(sources.ids, donor.ids) >= 0
+        if donor.entries is not None and not settings.overwrite:
+            hashes = sources.with_noted_hashes(
+                hashes, donor.entries["tokens"], donor.index["source"]
+            )
+    hashes = dispatcher.hashed(hashes, offered)
     outputs = []
     for one, provisional in zip(outlines, folds, strict=True):
         reused, layout = source.reusable(job, sources, hashes, one), job.format.layout(one.contents)

@@ -3,20 +3,17 @@
 import io
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.functions.fingerprint import TOLERANCE, level_of
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.schema import IMAGE, Field
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.reuse import Donor
-from pipeprep.packing.render.rendering import render
-from pipeprep.store.payloads import read_rows
+from pipeprep.store.payloads import read_rows, values_of
 
 _ROWS, _REPEATS = 8, 16
 # Two resizing libraries round differently, and a lossy encoding adds to that.
@@ -62,11 +59,11 @@ def _changed(plan: Plan, number: int, donor: Donor, rows: Array) -> list[str]:
     output = plan.outputs[number]
     schema, old = output.contents.schema, output.existing.contents
     places = output.row_places.position[rows]
+    index, source = donor.index[places], None if donor.draft else output.existing.stored
+    found = source.read_rows(places) if source else read_rows(donor.part_path, index)
     stored = {
         row: list(map(_values, schema, entries, payloads))
-        for row, entries, payloads in zip(
-            rows.tolist(), donor.index[places], _stored(output, donor, places), strict=True
-        )
+        for row, entries, payloads in zip(rows.tolist(), index, found, strict=True)
         if payloads
     }
     tolerance = np.array([TOLERANCE if field.kind == IMAGE else 0 for field in schema])
@@ -83,22 +80,12 @@ def _changed(plan: Plan, number: int, donor: Donor, rows: Array) -> list[str]:
     return texts(output.contents.labels.ids[[row for row in stored if row not in alike]])
 
 
-def _stored(output: OutputPlan, donor: Donor, places: Array) -> list[list[bytes] | None]:
-    old = output.existing.stored
-    if donor.draft or not old or old.parts:
-        return list(read_rows(donor.part_path, donor.index[places]))
-    # A resized folder has a file for each payload.
-    files = list(output.output.format.files(old.path, old.contents))
-    cells = np.arange(donor.index.size).reshape(donor.index.shape)[places].tolist()
-    return [[Path(files[cell]).read_bytes() for cell in row] for row in cells]
-
-
 def _remade(plan: Plan, number: int, rows: Array) -> dict[int, _Row]:
     """A row that cannot be made now is missing."""
     needs = np.zeros((len(plan.sources), len(plan.outputs)), bool)
     needs[rows, number] = True
     schema, found = plan.outputs[number].contents.schema, {}
-    with closing(render(plan, needs)) as batches:
+    with closing(plan.render(needs)) as batches:
         for batch in batches:
             made = batch.made[number]
             payloads = iter(made.payloads)
@@ -110,9 +97,7 @@ def _remade(plan: Plan, number: int, rows: Array) -> dict[int, _Row]:
 def _values(field: Field, entry: Array, payload: bytes) -> Array:
     if field.encoding == "webp":
         return np.asarray(Image.open(io.BytesIO(payload)).convert("RGBA"))
-    values = np.empty((int(entry["height"]), int(entry["width"]), field.depth), field.dtype)
-    decode_into(values, payload, field.encoding)
-    return values
+    return values_of(field, payload, (int(entry["height"]), int(entry["width"])))
 
 
 def _gaps(first: _Row, second: _Row) -> Array:

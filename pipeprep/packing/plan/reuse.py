@@ -129,13 +129,12 @@ def find_donors(
     if old and _can_give(existing, old.contents, steps, planned, overwrite):
         intact = np.ones(len(old.contents), bool)
         if not existing.is_trusted:
-            intact = _intact_rows(output.format.damaged(old))
+            intact = np.asarray(~old.damaged().any(axis=1))
         is_whole = bool(intact.all()) and not output.format.structure_faults(old)
         ids = digests(old.contents.labels.ids.tolist())
-        donors.append(Donor(ids, old.contents.index, intact, old.parts.__getitem__, is_whole))
+        donors.append(Donor(ids, old.contents.index, intact, old.part_path, is_whole))
     for draft in Draft.all_in(output.workspace) if locked else ():
         if draft.key == DraftKey.of(planned):
-            output.format.reopen(draft.parts, output.path)
             donor = _checked_draft(draft, len(planned.schema))
             if donor.intact.any():
                 donors.append(donor)
@@ -149,11 +148,9 @@ def _checked_draft(draft: Draft, fields: int) -> Donor:
         donor = Donor.of_pieces(draft, pieces, fields)
     else:
         donor = Donor.of_draft(draft, draft.journal(fields).read())
-    return replace(donor, intact=_intact_rows(damaged_payloads(donor.part_path, donor.index)))
-
-
-def _intact_rows(damaged_fields: Array) -> Array:
-    return np.asarray(~damaged_fields.any(axis=1))
+    return replace(
+        donor, intact=np.asarray(~damaged_payloads(donor.part_path, donor.index).any(axis=1))
+    )
 
 
 def _can_give(
@@ -164,21 +161,19 @@ def _can_give(
     # --overwrite gives what a fresh build would, and a transform's hash cannot see all that the
     # transform depends on.
     if overwrite and (
-        _has_other_libraries(old) or any(step.transform or step.decode for step in steps)
+        old.libraries != versions_for(conversions.union(old.index["conversions"]))
+        or any(step.transform or step.decode for step in steps)
     ):
         return False
     return existing.has_intact("ids", "rows", "signatures")
-
-
-def _has_other_libraries(old: Contents) -> bool:
-    return old.libraries != versions_for(conversions.union(old.index["conversions"]))
 
 
 def find_rows(ids: Array, hashes: Array, donors: Sequence[Donor], lenient: bool) -> RowPlaces:
     """`hashes` has a column for each field. Of several donors with a row, the last gives it."""
     donor_of, position = np.full((2, len(ids)), _NOWHERE)
     for number, donor in enumerate(donors):
-        usable = donor.intact & conversions.acceptable(donor.index["conversions"][:, 0], lenient)
+        is_sound = donor.index["conversions"][:, 0] & conversions.DAMAGED == 0
+        usable = donor.intact & (is_sound | lenient)
         found = locate(ids, donor.ids)
         rows = np.flatnonzero(found >= 0)
         same_sources = (donor.index["source"][found[rows]] == hashes[rows]).all(axis=1)

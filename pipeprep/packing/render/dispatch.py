@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING
@@ -28,7 +28,7 @@ from pipeprep.system.streams import forgiving_streams
 from pipeprep.tables.catalog import Catalog
 
 if TYPE_CHECKING:
-    from pipeprep.packing.cluster.connection import Cluster, Inspection
+    from pipeprep.packing.cluster.connection import Cluster
 
 _IN_FLIGHT_BYTES = 2_000_000_000
 _SMALL_IMAGE_BYTES, _PIPED_ROW_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 64_000, 20_000
@@ -51,8 +51,6 @@ class Dispatcher:
     progress: Progress
     jobs: int | None = None
     scheduler: str | None = None
-    # Making one takes a look at every name.
-    _inspections: dict[bool, "Inspection"] = field(default_factory=dict)
 
     @property
     def plain_work(self) -> Work:
@@ -91,9 +89,8 @@ class Dispatcher:
         from pipeprep.packing.cluster.connection import Inspection, connected
 
         reads_bands = any(request.steps[0].bands for request in work.requests)
-        if reads_bands not in self._inspections:
-            self._inspections[reads_bands] = Inspection.of(self.sources.images, reads_bands)
-        return connected(str(self.scheduler), self._inspections[reads_bands], self.progress.notice)
+        inspection = Inspection.of(self.sources.images, reads_bands)
+        return connected(str(self.scheduler), inspection, self.progress.notice)
 
     def _on_cluster(self, work: Work, batches: _Batches) -> Generator[Results, None, None]:
         from pipeprep.packing.cluster.sent_work import SentWork, run_sent_batch

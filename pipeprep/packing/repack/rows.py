@@ -36,7 +36,7 @@ def with_source(donors: list[Donor], source: StoreRows, places: Array, ids: Arra
 
     A row that another donor has already is not read. Drafts stay last, so a copy can resume.
     """
-    index, parts = source.contents.index[places], source.stored.parts.__getitem__
+    index, parts = source.contents.index[places], source.stored.part_path
     offered = np.ones(len(index), bool)
     for donor in donors:
         found = locate(ids, donor.ids)
@@ -63,7 +63,7 @@ def refitted_batches(
     sizes = pixels * sum(field.pixel_bytes for field in source.contents.schema)
     count = core_count(job.settings.jobs)
 
-    stored = read_rows(source.stored.parts.__getitem__, source.contents.index[places[rows]])
+    stored = read_rows(source.stored.part_path, source.contents.index[places[rows]])
     tasks = (
         _Task(rows[run], list(islice(stored, len(run))), int(sizes[run].sum()))
         for run in runs_of(sizes)

@@ -19,7 +19,8 @@ from pipeprep.fields import kind_of
 from pipeprep.fields.kind import FieldKind
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault, UsageError
-from pipeprep.model.recipe import Recipe, Steps
+from pipeprep.model.geometry import Size
+from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import listed
 from pipeprep.packing.inputs.scan import Scan, in_order
@@ -57,7 +58,7 @@ class StoreSource(Source):
         fields.refuse_options(job.settings)
         if job.settings.scheduler:
             raise UsageError("--scheduler is for image files; a store is read on this machine")
-        return replace(job, table=fold_options(job.table, self.tree), source_store=self.tree)
+        return replace(job, table=fold_options(job.table, self.tree))
 
     def scan(self, job: Job) -> Scan:
         rows = stored_catalog(self.tree, job.table, job.like.labels if job.like else None)
@@ -65,6 +66,53 @@ class StoreSource(Source):
 
     def known_hashes(self, job: Job, sources: Scan, existing: Sequence[Existing]) -> Array:
         return self.tree.contents.index["source"][sources.store_rows, :1]
+
+    def history(self, sources: Scan) -> tuple[Steps, set[Size]]:
+        return self.tree.contents.steps, set(self.tree.contents.rows[["height", "width"]].tolist())
+
+    def default_fit(self, job: Job, sources: Scan) -> str | None:
+        """Only where the fit that the store passes on would cut pixels away."""
+        own, sizes = self.tree.contents, job.settings.size
+        if job.like_steps or own.recipe.fit != "crop":
+            return None
+        heights, widths = (own.rows[side].astype(np.int64) for side in ("height", "width"))
+        would_crop = any((heights * width != widths * height).any() for height, width in sizes)
+        return fields.default_fit(field.kind for field in own.schema) if would_crop else None
+
+    def steps_to_run(self, job: Job, wanted: Steps) -> Steps:
+        """`wanted` as it applies to the rows; no steps at all if they can be copied."""
+        source, encodings = self.tree.contents, job.format.encodings
+        before, first = source.recipe, replace(wanted[0], from_rows=True)
+        for name, value in vars(first).items():
+            if name not in _CAN_CHANGE.split() and value != getattr(before, name):
+                raise UsageError(
+                    f"{flag(name)} is not as the source store was made, "
+                    "and cannot be changed in it",
+                    advice="Pack from the originals.",
+                )
+        if before.dtype.startswith("float") and (
+            first.mode != before.mode or not first.dtype.startswith("float")
+        ):
+            raise UsageError(
+                f"the source store holds {before.dtype}, whose range of values is not known",
+                advice="Pack from the originals to change --mode, or to store whole numbers.",
+            )
+        unchanged = before.repeated_on_rows()
+        # At the same size no filter has anything to do.
+        same = replace(unchanged, filter=first.filter, exact=first.exact)
+        sizeless = replace(first, size=None).canonical()
+        keeps_own_size = first.size == source.schema[0].size and sizeless == unchanged
+        changes_nothing = len(wanted) == 1 and (first == same or keeps_own_size)
+        others = other_fields(source, source.schema[0], encodings)
+        fits_output = all(field.encoding in encodings for field in others)
+        if changes_nothing and fits_output and others == source.schema[1:]:
+            return ()
+        if unknown := [field.name for field in others if kind_of(field) is FieldKind]:
+            raise UsageError(
+                f"the source store's field {listed(unknown)} can be copied, but not made again",
+                advice="Keep its size and encoding, or pack from the originals.",
+            )
+        return tuple(replace(step, from_rows=True) for step in wanted)
 
     def common_size(self, probe: Probe, steps: Steps) -> tuple[int, int]:
         first = self.tree.contents.rows[0]
@@ -83,11 +131,6 @@ class StoreSource(Source):
             made_from=own.made_from | (record_of(own, sources, old) if todo else {}),
         )
         return carried_facts(new, own, sources.store_rows, job.table)
-
-    def hashes_to_compare(
-        self, job: Job, dispatcher: Dispatcher, hashes: Array, donors: list[Donor]
-    ) -> Array:
-        return hashes
 
     def reusable(self, job: Job, sources: Scan, hashes: Array, outline: Outline) -> RowPlaces:
         own, old, new = self.tree.contents, outline.existing.contents, outline.contents
@@ -119,7 +162,7 @@ class StoreSource(Source):
             differs |= index["checksum"] != contents.index["checksum"]
         elif (made_from := contents.made_from.get(len(theirs.steps))) is not None:
             differs[:, 0] |= ~np.isin(theirs.row_digests()[rows], made_from)
-        differs |= source.stored.format.damaged(source.stored)[source.places[rows]]
+        differs |= source.stored.damaged()[source.places[rows]]
         changes = changed_or_removed(ids, differs.any(axis=1) | (found < 0), found)
         skipped = {fault.name for fault in contents.skipped}
         others = [samples.names[k] for k in np.setdiff1d(np.arange(len(theirs)), found)]
@@ -152,45 +195,6 @@ def _without_stale_rows(
     else:
         return donor
     return replace(donor, intact=donor.intact & fresh)
-
-
-def unchanged_step(source: Contents) -> Recipe:
-    """A step that would leave the rows as they are, for the job's options to alter."""
-    return replace(source.recipe, transform=None, transform_hash=None, from_rows=True)
-
-
-def steps_to_run(source: Contents, wanted: Steps, encodings: Sequence[str]) -> Steps:
-    """`wanted` as it applies to the rows; no steps at all if they can be copied."""
-    before, first = source.recipe, replace(wanted[0], from_rows=True)
-    for name, value in vars(first).items():
-        if name not in _CAN_CHANGE.split() and value != getattr(before, name):
-            raise UsageError(
-                f"{flag(name)} is not as the source store was made, and cannot be changed in it",
-                advice="Pack from the originals.",
-            )
-    if before.dtype.startswith("float") and (
-        first.mode != before.mode or not first.dtype.startswith("float")
-    ):
-        raise UsageError(
-            f"the source store holds {before.dtype}, whose range of values is not known",
-            advice="Pack from the originals to change --mode, or to store whole numbers.",
-        )
-    # At the same size no filter has anything to do.
-    same = replace(unchanged_step(source), filter=first.filter, exact=first.exact)
-    own_size = (
-        replace(first, size=None).canonical() if first.size == source.schema[0].size else None
-    )
-    changes_nothing = len(wanted) == 1 and (first == same or own_size == unchanged_step(source))
-    others = other_fields(source, source.schema[0], encodings)
-    fits_output = all(field.encoding in encodings for field in others)
-    if changes_nothing and fits_output and others == source.schema[1:]:
-        return ()
-    if unknown := [field.name for field in others if kind_of(field) is FieldKind]:
-        raise UsageError(
-            f"the source store's field {listed(unknown)} can be copied, but not made again",
-            advice="Keep its size and encoding, or pack from the originals.",
-        )
-    return tuple(replace(step, from_rows=True) for step in wanted)
 
 
 def other_fields(source: Contents, image: Field, encodings: Sequence[str]) -> Schema:

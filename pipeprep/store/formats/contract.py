@@ -7,17 +7,20 @@ parts into the output, and `Format.read` gives that back as a `Stored`.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pipeprep.model.arrays import Array
+import numpy as np
+
+from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import Field, Schema
 from pipeprep.store.contents import Contents, Identity
+from pipeprep.store.payloads import damaged_payloads, read_rows
 from pipeprep.system.progress import Advance
 
 # The part number of a payload that is in the output already, for a format that updates in place.
@@ -70,8 +73,27 @@ class Stored:
     def size(self) -> int:
         return self.format.size(self.path, self.contents)
 
+    def part_path(self, number: int) -> Path:
+        return self.parts[number]
+
+    def read_rows(self, rows: Array) -> Iterator[list[bytes] | None]:
+        return read_rows(self.part_path, self.contents.index[rows])
+
+    def damaged(self, advance: Advance | None = None) -> Array:
+        """For each row and field, whether its payload is missing or differs from its checksum."""
+        return damaged_payloads(self.part_path, self.contents.index, advance)
+
     def faults(self, advance: Advance | None = None) -> list[Fault]:
-        return self.format.faults(self, advance)
+        """All that is wrong with it, from reading every byte."""
+        faults = self.format.structure_faults(self) + self.format.strays(self)
+        if "rows" not in self.damaged_arrays:
+            faults += map(self._fault_of, *np.nonzero(self.damaged(advance)))
+        return faults
+
+    def _fault_of(self, row: int, number: int) -> Fault:
+        (name,) = texts(self.contents.labels.ids[[row]])
+        cause = f"has a damaged {self.contents.schema[number].name}" if number else "is damaged"
+        return Fault(f"row {row}" if "ids" in self.damaged_arrays else name, cause)
 
 
 class Format(ABC):
@@ -102,9 +124,8 @@ class Format(ABC):
         Raises StoreError if something else is here, which must not be replaced.
         """
 
-    def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
-        """Raise StoreError if committing `new` would replace a file of the user's."""
-        self.holds_output(path, label)
+    def check_room(self, path: Path, label: str, new: Contents) -> None:  # noqa: B027
+        """Raise StoreError if committing `new` might replace a file of the user's."""
 
     @abstractmethod
     def layout(self, plan: Contents) -> Layout:
@@ -117,11 +138,8 @@ class Format(ABC):
     def commit(self, parts: Path, path: Path, contents: Contents) -> None:
         """Make the output from the synced files 0, 1 and so on in the folder `parts`."""
 
-    def recover(self, path: Path) -> None:  # noqa: B027
-        """Put the output right after an interrupted `commit`."""
-
-    def reopen(self, parts: Path, path: Path) -> None:  # noqa: B027
-        """Give the parts their numbers back after an interrupted `commit`."""
+    def recover(self, path: Path, drafts: Iterable[Path] = ()) -> None:  # noqa: B027
+        """Put the output, and these folders of parts, right after an interrupted `commit`."""
 
     @abstractmethod
     def read(self, path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
@@ -143,16 +161,12 @@ class Format(ABC):
         return sum(map(os.path.getsize, self.files(path, contents)))
 
     @abstractmethod
-    def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
-        """For each row and field, whether its payload is missing or differs from its checksum."""
-
-    @abstractmethod
     def structure_faults(self, stored: Stored) -> list[Fault]:
         """All that is wrong outside the payloads."""
 
-    @abstractmethod
-    def faults(self, stored: Stored, advance: Advance | None = None) -> list[Fault]:
-        """All that is wrong with it, from reading every byte."""
+    def strays(self, stored: Stored) -> list[Fault]:
+        """Files that are not the output's, and that a reader could take for part of it."""
+        return []
 
     def was_extended(self, path: Path) -> bool:
         """Whether another program has added data of its own, which an update would lose."""

@@ -10,14 +10,12 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from pipeprep.model import format_1
-from pipeprep.model.arrays import Array, raw_bytes, texts
-from pipeprep.model.errors import Fault, NoStore, StoreError
+from pipeprep.model.arrays import Array, raw_bytes
+from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.sealed import well_formed
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Format, Stored
 from pipeprep.store.manifest import COLUMN_PREFIX, check_bounds, contents_from, read_arrays
-from pipeprep.store.payloads import damaged_payloads
-from pipeprep.system.progress import Advance
 from pipeprep.system.read_ahead import read_ahead
 
 
@@ -51,8 +49,6 @@ class PackedFormat(Format):
         return path.exists()
 
     def read(self, path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
-        if not path.exists():
-            raise NoStore(f"{path} does not exist")
         try:
             manifest, array_file, base, parts = self.locate(path)
             with well_formed(str(path)):
@@ -73,27 +69,6 @@ class PackedFormat(Format):
 
     def files(self, path: Path, contents: Contents | None) -> Sequence[Path]:
         return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
-
-    def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
-        return damaged_payloads(stored.parts.__getitem__, stored.contents.index, advance)
-
-    def strays(self, stored: Stored) -> list[Fault]:
-        """Files that are not the store's, and that a reader could take for part of it."""
-        return []
-
-    def faults(self, stored: Stored, advance: Advance | None = None) -> list[Fault]:
-        faults = self.structure_faults(stored) + self.strays(stored)
-        if "rows" in stored.damaged_arrays:
-            return faults
-        rows, fields = np.nonzero(self.damaged(stored, advance))
-        names = texts(stored.contents.labels.ids[rows])
-        if "ids" in stored.damaged_arrays:
-            names = [f"row {row}" for row in rows]
-        causes = [f"has a damaged {field.name}" for field in stored.contents.schema]
-        causes[0] = "is damaged"
-        return faults + [
-            Fault(name, causes[number]) for name, number in zip(names, fields, strict=True)
-        ]
 
 
 def _part_faults(parts: list[tuple[Path, int]]) -> list[Fault]:

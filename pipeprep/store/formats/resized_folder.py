@@ -7,7 +7,7 @@ commit first writes down what it is about to do; `recover` then finishes an inte
 import json
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +32,6 @@ from pipeprep.model.wording import counted, listed
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import FOLDER_BIT, IN_PLACE, Format, Layout, Stored, part_name
 from pipeprep.system import disk
-from pipeprep.system.disk import copy_permissions, permissions_kept
 from pipeprep.system.progress import Advance
 from pipeprep.system.read_ahead import read_ahead
 
@@ -75,17 +74,14 @@ class ResizedFolder(Format):
             raise StoreError(f"{label} exists, and is not a folder")
         return (path / RECORD_NAME).exists()
 
-    def check_room(self, path: Path, label: str, old: Contents | None, new: Contents) -> None:
+    def check_room(self, path: Path, label: str, new: Contents) -> None:
         if len(new.schema) > 1:  # The field x of a.png would take the name of the image a_x.png.
             uses = Counter(map(str.casefold, _names(new)))
             if clashes := [name for name, count in uses.items() if count > 1]:
                 raise StoreError(
                     f"{label} would hold two files named {listed(clashes, 3)}; rename one"
                 )
-        lengths = {}
-        if old is not None:
-            lengths = dict(zip(_names(old), old.index["length"].ravel().tolist(), strict=True))
-        _refuse_users_files(label, _names(new), _survey(path, lengths)[1])
+        _refuse_users_files(label, _names(new), _survey(path)[1])
 
     def layout(self, plan: Contents) -> Layout:
         return _PartPerPayload(len(plan.schema))
@@ -110,7 +106,7 @@ class ResizedFolder(Format):
         self._publish(path, record.to_bytes(), workspace / _NEW_RECORD)
         self._carry_out(path, moves, record.files)
 
-    def recover(self, path: Path) -> None:
+    def recover(self, path: Path, drafts: Iterable[Path] = ()) -> None:
         workspace = self.workspace(path)
         if (workspace / _NEW_RECORD).exists():
             moves = json.loads((workspace / _MOVES).read_bytes())
@@ -124,8 +120,7 @@ class ResizedFolder(Format):
 
     def _carry_out(self, path: Path, moves: dict[str, str], recorded: Collection[str]) -> None:
         root, workspace = os.path.join(path, ""), os.path.join(self.workspace(path), "")
-        old_files = _read_record(path / RECORD_NAME).files if (path / RECORD_NAME).exists() else {}
-        ours, theirs = _survey(path, {name: file.length for name, file in old_files.items()})
+        ours, theirs = _survey(path)
         _refuse_users_files(str(path), moves, theirs)
         # Removals come first, since the disk may not tell a.jpg from A.jpg.
         for name in ours.difference(recorded):
@@ -137,11 +132,10 @@ class ResizedFolder(Format):
             os.makedirs(folder, exist_ok=True)
         for name, part in moves.items():
             if name in ours:
-                copy_permissions(root + to_system(name), workspace + part)
+                disk.copy_permissions(root + to_system(name), workspace + part)
             disk.rename(workspace + part, root + to_system(name))
         disk.sync_many(path, folders)
-        with permissions_kept(path / RECORD_NAME, Path(workspace, _NEW_RECORD)):
-            disk.publish(Path(workspace, _NEW_RECORD), path / RECORD_NAME)
+        disk.publish(Path(workspace, _NEW_RECORD), path / RECORD_NAME)
         disk.remove(path / UNFINISHED_NAME)
 
     def read(self, path: Path, leave_out: tuple[str, ...] = ()) -> Stored:
@@ -165,7 +159,7 @@ class ResizedFolder(Format):
             )
             if _names(contents) != list(record.files):
                 raise ValueError("its files are not named as resize names them")
-        return Stored(path, self, contents)
+        return _StoredFiles(path, self, contents)
 
     def as_recorded(self, contents: Contents) -> Contents:
         # Only a folder with further fields needs to say how its inputs were found.
@@ -180,33 +174,37 @@ class ResizedFolder(Format):
     def size(self, path: Path, contents: Contents) -> int:
         return int(contents.index["length"].sum())
 
-    def damaged(self, stored: Stored, advance: Advance | None = None) -> Array:
-        index = stored.contents.index
+    def structure_faults(self, stored: Stored) -> list[Fault]:
+        unfinished = (stored.path / UNFINISHED_NAME).exists()
+        return [Fault(UNFINISHED_NAME, "marks it as unfinished")] if unfinished else []
+
+    def strays(self, stored: Stored) -> list[Fault]:
+        others = set(list_images(Folder(str(stored.path))).names) - set(_names(stored.contents))
+        return [Fault(name, "was not written by resize") for name in sorted(others)]
+
+
+class _StoredFiles(Stored):
+    def read_rows(self, rows: Array) -> Iterator[list[bytes]]:
+        for row in rows:
+            yield [
+                (self.path / to_system(name)).read_bytes() for name in _names(self.contents, [row])
+            ]
+
+    def damaged(self, advance: Advance | None = None) -> Array:
+        index = self.contents.index
         found = np.zeros(index.size, np.uint64)
-        files = zip(self.files(stored.path, stored.contents), index["length"].flat, strict=True)
+        files = zip(
+            map(str, self.format.files(self.path, self.contents)), index["length"].flat, strict=True
+        )
         for number, checksum in enumerate(read_ahead(_checksum_of, files, lambda one: int(one[1]))):
             found[number] = checksum
             if advance and not number % index.shape[1]:
                 advance(1)
         return np.asarray(found.reshape(index.shape) != index["checksum"])
 
-    def structure_faults(self, stored: Stored) -> list[Fault]:
-        unfinished = (stored.path / UNFINISHED_NAME).exists()
-        return [Fault(UNFINISHED_NAME, "marks it as unfinished")] if unfinished else []
-
-    def faults(self, stored: Stored, advance: Advance | None = None) -> list[Fault]:
-        names, faults = _names(stored.contents), self.structure_faults(stored)
-        others = sorted(set(list_images(Folder(str(stored.path))).names).difference(names))
-        return (
-            faults
-            + [Fault(name, "was not written by resize") for name in others]
-            + [
-                Fault(
-                    name, "is damaged" if (stored.path / to_system(name)).exists() else "is missing"
-                )
-                for name in map(names.__getitem__, np.flatnonzero(self.damaged(stored, advance)))
-            ]
-        )
+    def _fault_of(self, row: int, number: int) -> Fault:
+        name = _names(self.contents, [row])[number]
+        return Fault(name, "is damaged" if (self.path / to_system(name)).exists() else "is missing")
 
 
 def _checksum_of(path_and_length: tuple[str, int]) -> int:
@@ -226,9 +224,9 @@ def _endings(schema: Schema, recipe: Recipe) -> list[str]:
     return endings
 
 
-def _names(contents: Contents) -> list[str]:
+def _names(contents: Contents, rows: list[int] | slice = slice(None)) -> list[str]:
     endings = _endings(contents.schema, contents.recipe)
-    return [name + ending for name in texts(contents.labels.ids) for ending in endings]
+    return [name + ending for name in texts(contents.labels.ids[rows]) for ending in endings]
 
 
 def _record(contents: Contents, files: dict[str, ResizedFile]) -> ResizeRecord:
@@ -256,8 +254,9 @@ def _read_record(path: Path) -> ResizeRecord:
         raise StoreError(error.headline, advice=advice) from None
 
 
-def _survey(folder: Path, lengths: dict[str, int]) -> tuple[set[str], set[str]]:
-    """The names of pipeprep's files and of the user's, given the lengths of those it recorded."""
+def _survey(folder: Path) -> tuple[set[str], set[str]]:
+    """The names of pipeprep's files and of the user's. Only the record tells them apart."""
+    recorded = _read_record(folder / RECORD_NAME).files if (folder / RECORD_NAME).exists() else {}
     ours: set[str] = set()
     theirs: set[str] = set()
     for parent, subfolders, files in os.walk(folder):
@@ -268,7 +267,7 @@ def _survey(folder: Path, lengths: dict[str, int]) -> tuple[set[str], set[str]]:
         theirs.update(from_system(prefix + name) for name in links)
         for file in files:
             name = from_system(prefix + file)
-            if name in lengths and _is_ours(f"{parent}/{file}", lengths[name]):
+            if name in recorded and _is_ours(f"{parent}/{file}", recorded[name].length):
                 ours.add(name)
             else:
                 theirs.add(name)

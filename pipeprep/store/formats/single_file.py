@@ -22,7 +22,6 @@ from pipeprep.store.contents import Contents, Identity
 from pipeprep.store.formats.contract import Layout, Stored
 from pipeprep.store.formats.packed import Located, PackedFormat
 from pipeprep.system import disk
-from pipeprep.system.disk import permissions_kept
 
 COPY_BYTES = 1 << 22  # A stream is copied in pieces of this size, as a network disk waits for each.
 STAMPS_START = 128
@@ -90,8 +89,7 @@ class SingleFile(PackedFormat):
             stamp = stamp._replace(frame=_frame_checksum(file, stamp, path))
             file.seek(STAMPS_START)
             file.write(2 * stamp.to_bytes())
-        with permissions_kept(path, staged):
-            disk.publish(staged, path)
+        disk.publish(staged, path)
 
     def identity(self, path: Path) -> Identity | None:
         with path.open("rb") as file:

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -26,7 +26,6 @@ from pipeprep.store.formats.tf_example import feature_entries, features_of, fram
 from pipeprep.store.manifest import arrays_of, label_arrays, manifest_of
 from pipeprep.store.payloads import members_by_part
 from pipeprep.system import disk
-from pipeprep.system.disk import copy_permissions, permissions_kept
 from pipeprep.system.read_ahead import change_all, read_ahead
 
 MANIFEST = "manifest.json"
@@ -50,7 +49,7 @@ class TFRecord(PackedFormat):
         _name_and_describe_shards(parts, path.stem, contents)
         if path.exists():
             _copy_permissions_within(path, parts)
-        with permissions_kept(path, parts):
+        with disk.permissions_kept(path, parts):
             if path.exists():
                 # One folder cannot replace another in a single step, so the old one moves aside.
                 disk.rename(path, self.workspace(path) / _REPLACED)
@@ -59,18 +58,10 @@ class TFRecord(PackedFormat):
             finally:
                 self.recover(path)
 
-    def reopen(self, parts: Path, path: Path) -> None:
-        for entry in [parts, *parts.rglob("*")]:  # They may have taken a read-only store's mode.
-            with suppress(OSError):
-                entry.chmod(entry.stat().st_mode | stat.S_IWUSR)
-        for shard in parts.glob("*.tfrec"):
-            number, _count = re.findall("[0-9]+", shard.name)[-2:]
-            disk.rename(shard, parts / str(int(number)))
-        for file in [*parts.glob("index/*"), parts / MANIFEST]:
-            file.unlink(missing_ok=True)
-
-    def recover(self, path: Path) -> None:
+    def recover(self, path: Path, drafts: Iterable[Path] = ()) -> None:
         """Put the old store back if the new one never arrived; otherwise retire it."""
+        for parts in drafts:
+            _reopen(parts)
         old = self.workspace(path) / _REPLACED
         if not old.exists():
             return
@@ -230,7 +221,7 @@ def _copy_permissions_within(old: Path, new: Path) -> None:
             [namesake], namesake.parent.glob(f"*{entry.suffix}") if entry.suffix else ()
         )
         if model := next(filter(Path.exists, candidates), None):
-            copy_permissions(model, entry)
+            disk.copy_permissions(model, entry)
 
 
 @dataclass
@@ -294,3 +285,15 @@ def _shard_of_rows(plan: Contents) -> Array:
         rows = np.flatnonzero(fold_of == fold)
         shard_of[rows] = fold * each + np.arange(len(rows)) * min(each, len(rows)) // len(rows)
     return shard_of
+
+
+def _reopen(parts: Path) -> None:
+    """Give the shards their numbers back."""
+    for entry in [parts, *parts.rglob("*")]:  # They may have taken a read-only store's mode.
+        with suppress(OSError):
+            entry.chmod(entry.stat().st_mode | stat.S_IWUSR)
+    for shard in parts.glob("*.tfrec"):
+        number, _count = re.findall("[0-9]+", shard.name)[-2:]
+        disk.rename(shard, parts / str(int(number)))
+    for file in [*parts.glob("index/*"), parts / MANIFEST]:
+        file.unlink(missing_ok=True)
