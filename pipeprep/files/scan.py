@@ -1,7 +1,7 @@
 """Finding the images among the files of a tree."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from pipeprep.files.listing import Listing
 from pipeprep.files.litter import (
@@ -26,6 +26,7 @@ from pipeprep.system.progress import Advance
 from pipeprep.system.read_ahead import read_ahead
 
 _RESIZE_MARKS = (UNFINISHED_NAME, RECORD_NAME)
+_Add = Callable[[File, int], None]
 _EXTENSION = re.compile(r"\.[0-9]*[A-Za-z]\w*$")
 _PARTIAL_SUFFIXES = (".part", ".partial", ".crdownload", ".download")
 _ERROR_PAGE = re.compile(rb"\s*([<{]|$)")  # HTML, XML, JSON or nothing at all
@@ -41,7 +42,7 @@ def list_images(
 
     With `any_kind`, every file that is not a table or text.
     """
-    listing, others = Listing(tree, any_kind=any_kind), _OtherFiles(tree, any_kind)
+    listing = Listing(tree, any_kind=any_kind)
     marks = []  # the files that `pipeprep resize` leaves in its output
     unknown = []  # those that must be told by their content
 
@@ -61,13 +62,7 @@ def list_images(
             add(file, token)
         elif _may_be_image(name, any_kind):
             unknown.append((file, token))
-    heads = read_ahead(others.head_of, [file for file, _ in unknown], threads=tree.most_requests)
-    for (file, token), head in zip(unknown, heads, strict=True):
-        if others.is_image(file, token, head):
-            add(file, token)
-    others.refuse_unreachable()
-    for file, token in others.failed_downloads(listing.names):
-        listing.add(file, token)
+    _add_by_content(listing, unknown, add)
     marks += [file for name in _RESIZE_MARKS for file in tree.above(name)]
     try:
         small = [file for file in marks if file.size <= limits.MANIFEST_BYTES]
@@ -90,60 +85,44 @@ def _may_be_image(name: str, any_kind: bool) -> bool:
     return not (is_text or is_backup(name) or is_gis_sidecar(name))
 
 
-class _OtherFiles:
-    """Sorts out the files whose names do not end as an image's does."""
+def _add_by_content(listing: Listing, unknown: list[tuple[File, int]], add: _Add) -> None:
+    """Sort out the files whose names do not end as an image's does."""
+    tree, unreachable, images_lack_extensions = listing.tree, [], False
+    doubtful = []  # no extension, and no image inside
 
-    def __init__(self, tree: Tree, any_kind: bool) -> None:
-        self._tree, self._any_kind = tree, any_kind
-        self._unreachable: list[Fault] = []
-        self._images_lack_extensions = False
-        self._doubtful: list[tuple[File, int, bytes]] = []  # no extension, and no image inside
-
-    def head_of(self, file: File) -> bytes | OSError:
+    def head_of(file: File) -> bytes | OSError:
         try:
-            return self._tree.read(file, HEAD_BYTES)
+            return tree.read(file, HEAD_BYTES)
         except OSError as error:
             return error
 
-    def is_image(self, file: File, token: int, head: bytes | OSError) -> bool:
+    heads = read_ahead(head_of, [file for file, _ in unknown], threads=tree.most_requests)
+    for (file, token), head in zip(unknown, heads, strict=True):
         name = file.name.rpartition("/")[2]
         if isinstance(head, Unreachable):
             if not is_litter_folder(name):
-                self._unreachable.append(Fault(file.name, str(head.strerror)))
-            return False
+                unreachable.append(Fault(file.name, str(head.strerror)))
+            continue
         if isinstance(head, OSError):
             if not file.size:  # a pipe, a socket or a device
-                return False
+                continue
             head = b""
-        if self._any_kind:
-            return True
-        has_extension = _EXTENSION.search(name)
-        if image_kind(head):
-            self._images_lack_extensions |= not has_extension
-            return True
-        if not has_extension:
-            self._doubtful.append((file, token, head))
-        return False
-
-    def refuse_unreachable(self) -> None:
-        """This stops even with --skip-bad: a missing class folder would renumber the others."""
-        if self._unreachable:
-            raise DataError(
-                f"{counted(len(self._unreachable), 'name')} in {self._tree.label} cannot be "
-                "reached, and may be a folder of images",
-                sorted(self._unreachable, key=lambda fault: fault.name),
-                "Mount the disk or repair the link; or remove it, if it holds no images.",
-            )
-
-    def failed_downloads(self, images: list[str]) -> Iterator[tuple[File, int]]:
-        """Files without an extension that should have been images, so that the job reports them.
-
-        A file needs two of three signs: its folder has images, other images lack an extension
-        too, and it holds an error page or nothing.
-        """
-        folders = {name.rpartition("/")[0] for name in images} if self._doubtful else set()
-        for file, token, head in self._doubtful:
-            among_images = file.name.rpartition("/")[0] in folders
-            signs = among_images, self._images_lack_extensions, bool(_ERROR_PAGE.match(head))
-            if sum(signs) >= 2:
-                yield file, token
+        if listing.any_kind or image_kind(head):
+            images_lack_extensions |= not _EXTENSION.search(name)
+            add(file, token)
+        elif not _EXTENSION.search(name):
+            doubtful.append((file, token, head))
+    if unreachable:  # Even with --skip-bad: a missing class folder would renumber the others.
+        raise DataError(
+            f"{counted(len(unreachable), 'name')} in {tree.label} cannot be reached, and may be a "
+            "folder of images",
+            sorted(unreachable, key=lambda fault: fault.name),
+            "Mount the disk or repair the link; or remove it, if it holds no images.",
+        )
+    # A failed download is listed, so that the job reports it. It needs two of three signs: its
+    # folder has images, other images lack an extension too, and it holds an error page or nothing.
+    folders = {name.rpartition("/")[0] for name in listing.names} if doubtful else set()
+    for file, token, head in doubtful:
+        among_images = file.name.rpartition("/")[0] in folders
+        if among_images + images_lack_extensions + bool(_ERROR_PAGE.match(head)) >= 2:
+            add(file, token)

@@ -41,12 +41,15 @@ class Job:
     like: Contents | None
     transform: Transform | None
     decoder: UserDecoder | None
-    progress: Progress
     shards: int | None
 
     @property
     def format(self) -> Format:
         return self.outputs[0].format
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.settings.quiet)
 
     @property
     def can_delegate(self) -> bool:
@@ -81,15 +84,6 @@ def make_job(
         for label in sized_paths(template, settings.size)
     )
     decoder = load_decoder(settings.decode)
-    return Job(
-        settings,
-        table,
-        tree,
-        template,
-        outputs,
-        read_like(settings.like) if settings.like else None,
-        load_transform(settings.transform),
-        decoder.for_processes() if decoder else None,
-        Progress(settings.quiet),
-        shards,
-    )
+    like = read_like(settings.like) if settings.like else None
+    functions = load_transform(settings.transform), decoder and decoder.for_processes()
+    return Job(settings, table, tree, template, outputs, like, *functions, shards)

@@ -37,8 +37,8 @@ class _UntouchedSource(Source):
     """The output is written file by file, so a link into it would change the source."""
 
     def scan(self, job: Job) -> Scan:
-        sources, label = super().scan(job), self.tree.label
+        scan, label = super().scan(job), self.tree.label
         for output in job.outputs:
             if self.tree.links_into(output.path):
                 raise UsageError(f"{label} has links into {output.label}; choose another output")
-        return sources
+        return scan

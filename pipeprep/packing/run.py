@@ -19,7 +19,7 @@ from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.planning import make_plan
 from pipeprep.packing.plan.remade_rows import with_checked_donors
 from pipeprep.packing.settle.settling import settle
-from pipeprep.packing.summary import BuildReport, announce, summarize
+from pipeprep.packing.summary import BuildReport, expected_size, summarize
 from pipeprep.system import disk, workspace
 
 
@@ -71,15 +71,15 @@ def run(job: Job, source: Source) -> BuildReport:
             # A folder that cannot be written is reported once there is something to write.
             with suppress(OSError):
                 locks.take()
-        sources = source.scan(job)
+        scan = source.scan(job)
         try:
-            return _steps(job, source, sources, locks, started)
+            return _steps(job, source, scan, locks, started)
         except PlanOutOfDate:  # The locks are ours now, so it cannot happen twice.
-            return _steps(job, source, sources, locks, started)
+            return _steps(job, source, scan, locks, started)
 
 
-def _steps(job: Job, source: Source, sources: Scan, locks: Locks, started: float) -> BuildReport:
-    plan = with_checked_donors(make_plan(job, source, sources, locks.held))
+def _steps(job: Job, source: Source, scan: Scan, locks: Locks, started: float) -> BuildReport:
+    plan = with_checked_donors(make_plan(job, source, scan, locks.held))
 
     def before_changing() -> None:
         locks.take(planned_on=[output.existing for output in plan.outputs])
@@ -88,7 +88,9 @@ def _steps(job: Job, source: Source, sources: Scan, locks: Locks, started: float
     if any(output.new_rows for output in plan.outputs):
         before_changing()
         check_space(plan)
-        announce(plan)
+        for output in plan.outputs:
+            if output.new_rows:
+                job.progress.notice(expected_size(plan, output))
         if job.can_delegate:
             from pipeprep.packing.cluster.delegate import write_on_workers
 

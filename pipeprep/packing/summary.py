@@ -87,14 +87,8 @@ class BuildReport(Report):
         )
 
 
-def announce(plan: Plan) -> None:
-    for planned in plan.outputs:
-        if planned.new_rows:
-            plan.job.progress.notice(_expected_size(plan, planned))
-
-
-def _expected_size(plan: Plan, planned: OutputPlan) -> str:
-    contents, output, source_bytes = planned.contents, planned.output, int(plan.sources.sizes.sum())
+def expected_size(plan: Plan, planned: OutputPlan) -> str:
+    contents, output, source_bytes = planned.contents, planned.output, int(plan.scan.sizes.sum())
     recipe, expected = contents.recipe, len(contents) * contents.typical_row_bytes
     if recipe.encoding == "jpeg" and recipe.size is None:  # JPEGs are copied.
         expected = min(expected, source_bytes)

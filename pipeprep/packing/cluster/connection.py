@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, InvalidStateError
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -148,9 +148,6 @@ class TaskProgress:
     pause: float  # seconds between reports
     task: int = 0
     due: float = 0
-
-    def for_task(self, number: int) -> Self:
-        return replace(self, task=number)
 
     def report(self, done: int, total: int) -> None:
         from distributed import get_worker

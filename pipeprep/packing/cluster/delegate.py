@@ -8,7 +8,7 @@ that the workers could not write are left for `render` and `write`.
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ class _Assignment:
     """All that a worker needs. Its rows are numbered from 0."""
 
     work: SentWork
-    sources: Scan
+    scan: Scan
     needs: Array
     row_bytes: int
     inboxes: list[Path]  # one for each output
@@ -87,7 +87,7 @@ def write_on_workers(plan: Plan) -> Written:
 
 
 def _why_source_stays_here(plan: Plan) -> str | None:
-    listing = plan.sources.images.listing
+    listing = plan.scan.images.listing
     if listing.tree.sequential:
         return "a compressed tar can only be read from its start"
     if listing.resized.lacks_any(listing.names):
@@ -112,12 +112,12 @@ def _deliveries(
         assignments = (
             _Assignment(
                 sent,
-                plan.sources.excerpt(rows),
+                plan.scan.excerpt(rows),
                 needs[rows],
                 plan.row_bytes,
                 inboxes,
                 [output.layout.excerpt(rows) for output in plan.outputs],
-                task_progress.for_task(number),
+                replace(task_progress, task=number),
             )
             for number, rows in enumerate(runs)
         )
@@ -159,10 +159,10 @@ def _try_to_write(assignment: _Assignment) -> _Delivery | OSError:
 
 
 def _write_pieces(assignment: _Assignment) -> _Delivery:
-    work, sources = assignment.work.received(), assignment.sources
-    hashes = np.zeros(sources.tokens.shape, np.uint64)
+    work, scan = assignment.work.received(), assignment.scan
+    hashes = np.zeros(scan.tokens.shape, np.uint64)
     schemas = [request.schema for request in work.requests]
-    rows, most_rows = np.arange(len(sources)), most_batch_rows(work)
+    rows, most_rows = np.arange(len(scan)), most_batch_rows(work)
     with ExitStack() as stack:
         writers = [
             stack.enter_context(piece_writer(inbox, layout, len(schema)))
@@ -171,16 +171,16 @@ def _write_pieces(assignment: _Assignment) -> _Delivery:
             )
         ]
         pieces = [_Piece(writer.draft.folder.name, [], {}) for writer in writers]
-        for tasks in task_batches(sources, rows, assignment.needs, assignment.row_bytes, most_rows):
-            batch = checked_against_resize(run_batch(work, tasks), sources.images)
-            hashes[batch.rows] = of_right_sizes(sources, schemas, batch).hashes
+        for tasks in task_batches(scan, rows, assignment.needs, assignment.row_bytes, most_rows):
+            batch = checked_against_resize(run_batch(work, tasks), scan.images)
+            hashes[batch.rows] = of_right_sizes(scan, schemas, batch).hashes
             for writer, schema, piece, made in zip(
                 writers, schemas, pieces, batch.made, strict=True
             ):
                 piece.faults.update(made.faults)
                 if len(made.rows):
                     signatures = signature_journal(writer.draft.folder)
-                    append_made(writer, signatures, sources, schema, made)
+                    append_made(writer, signatures, scan, schema, made)
                     piece.rows.extend(made.rows.tolist())
             assignment.task_progress.report(int(batch.rows[-1]) + 1, len(rows))
     return _Delivery(hashes, pieces)

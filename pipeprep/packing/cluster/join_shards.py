@@ -47,7 +47,7 @@ class _CopyOrder:
 def joined_shards(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
     """A synced draft that holds exactly the output's rows, and their index in it."""
     schema, rows = settled.contents.schema, settled.rows
-    entries = plan.sources.journal_entries(schema, rows, settled.contents.index)
+    entries = plan.scan.journal_entries(schema, rows, settled.contents.index)
     shard_of = settled.layout.parts(rows, 0)
     shards = [_Shard(*shard) for shard in members_by_part(shard_of[:, 0])]
     files = {shard.number: file for shard in shards if (file := _exact_file(settled, shard))}

@@ -57,21 +57,21 @@ class Source:
         with progress.bar("scanning") as advance:
             return list_images(self.tree, advance, exclude, any_kind)
 
-    def known_hashes(self, job: Job, sources: Scan, existing: Sequence[Existing]) -> Array:
+    def known_hashes(self, job: Job, scan: Scan, existing: Sequence[Existing]) -> Array:
         """Those that take no reading."""
-        hashes = np.zeros(sources.tokens.shape, np.uint64)
+        hashes = np.zeros(scan.tokens.shape, np.uint64)
         if not job.settings.overwrite:  # That is the way out where file times have misled us.
             for old in existing:
-                hashes = sources.with_noted_hashes(hashes, old.cache.tokens, old.cache.hashes)
+                hashes = scan.with_noted_hashes(hashes, old.cache.tokens, old.cache.hashes)
         return hashes
 
-    def history(self, sources: Scan) -> tuple[Steps, set[Size]]:
+    def history(self, scan: Scan) -> tuple[Steps, set[Size]]:
         """The steps that its images have been through, and the sizes that those gave them."""
-        record = sources.images.listing.resized
+        record = scan.images.listing.resized
         return record.steps, {(file.height, file.width) for file in record.files.values()}
 
-    def default_fit(self, job: Job, sources: Scan) -> str | None:
-        return fields.default_fit(kind.name for kind in sources.kinds)
+    def default_fit(self, job: Job, scan: Scan) -> str | None:
+        return fields.default_fit(kind.name for kind in scan.kinds)
 
     def steps_to_run(self, job: Job, wanted: Steps) -> Steps:
         return wanted
@@ -80,15 +80,15 @@ class Source:
         return probe.common_size(steps)
 
     def passed_on(
-        self, job: Job, sources: Scan, new: Contents, old: Contents | None, todo: Steps
+        self, job: Job, scan: Scan, new: Contents, old: Contents | None, todo: Steps
     ) -> Contents:
         """`new`, which is to replace `old`, with all that the source knows besides its images."""
         return new
 
-    def reusable(self, job: Job, sources: Scan, hashes: Array, outline: Outline) -> RowPlaces:
+    def reusable(self, job: Job, scan: Scan, hashes: Array, outline: Outline) -> RowPlaces:
         """The rows that need not be made."""
-        wanted = hashes[:, sources.columns_for(outline.contents.schema)]
-        return find_rows(sources.ids, wanted, outline.donors, job.settings.lenient)
+        wanted = hashes[:, scan.columns_for(outline.contents.schema)]
+        return find_rows(scan.ids, wanted, outline.donors, job.settings.lenient)
 
     def batches(
         self, job: Job, dispatcher: Dispatcher, work: Work, needs: Array, row_bytes: int
@@ -97,7 +97,7 @@ class Source:
         rows = np.asarray(needs.any(axis=1))
         with closing(dispatcher.batches(work, rows, needs, row_bytes, "resizing")) as batches:
             for batch in batches:
-                yield checked_against_resize(batch, dispatcher.sources.images)
+                yield checked_against_resize(batch, dispatcher.scan.images)
 
     def changes(
         self, contents: Contents, settings: VerifySettings, encoding: str | None, progress: Progress

@@ -36,7 +36,7 @@ def commit(plan: Plan, settled: Settled, hashes: Array, locked: bool) -> Outcome
         draft, index = _final_draft(plan, settled)
         output.format.commit(draft.parts, output.path, replace(settled.contents, index=index))
         status, stamp = _status(plan, settled), stamp_of(output, settled.contents)
-    existing.cache.save(stamp or 0, plan.sources.tokens.ravel(), hashes.ravel())
+    existing.cache.save(stamp or 0, plan.scan.tokens.ravel(), hashes.ravel())
     return Outcome(status, locked and _clear_workspace(plan, settled))
 
 
@@ -50,7 +50,7 @@ def _final_draft(plan: Plan, settled: Settled) -> tuple[Draft, Array]:
             from pipeprep.packing.cluster.join_shards import joined_shards
 
             return joined_shards(plan, settled)
-        return _draft_in_order(plan.sources, settled)
+        return _draft_in_order(plan.scan, settled)
     except DamagedDonor:  # A failing disk can change bytes and leave the file's times.
         settled.plan.existing.cache.distrust_output()
         advice = "Run this again to repair it."
@@ -82,7 +82,7 @@ def _clear_workspace(plan: Plan, settled: Settled) -> bool:
     return True
 
 
-def _draft_in_order(sources: Scan, settled: Settled) -> tuple[Draft, Array]:
+def _draft_in_order(scan: Scan, settled: Settled) -> tuple[Draft, Array]:
     """The synced draft, and the rows' index in it. Rows that are not in position are copied."""
     rows, index, row_places = settled.rows, settled.contents.index, settled.row_places
     if ready := _rows_in_position(settled):
@@ -91,7 +91,7 @@ def _draft_in_order(sources: Scan, settled: Settled) -> tuple[Draft, Array]:
         writer = settled.plan.new_writer(settled.layout)
     with closing(writer):
         rest = rows[ready:]
-        entries = sources.journal_entries(settled.contents.schema, rest, index[ready:])
+        entries = scan.journal_entries(settled.contents.schema, rest, index[ready:])
         paths = [donor.part_path for donor in row_places.donors]
         copy_rows(writer, rest, entries, row_places.donor_of[rest], paths)
         writer.sync()

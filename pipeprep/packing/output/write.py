@@ -61,11 +61,11 @@ def write(
     hashes = so_far.hashes.copy()
     with ExitStack() as stack:
         writers = [
-            _OutputWriter(plan.sources, planned, written, stack)
+            _OutputWriter(plan.scan, planned, written, stack)
             for planned, written in zip(plan.outputs, so_far.outputs, strict=True)
         ]
         schemas = [planned.contents.schema for planned in plan.outputs]
-        checked = (of_right_sizes(plan.sources, schemas, batch) for batch in batches)
+        checked = (of_right_sizes(plan.scan, schemas, batch) for batch in batches)
         for group in _in_groups(checked):
             for batch in group:
                 hashes[batch.rows] = batch.hashes
@@ -109,17 +109,17 @@ def _joined(pieces: list[RenderedRows]) -> RenderedRows:
 
 
 def append_made(
-    writer: DraftWriter, signatures: Journal, sources: Scan, schema: Schema, made: RenderedRows
+    writer: DraftWriter, signatures: Journal, scan: Scan, schema: Schema, made: RenderedRows
 ) -> None:
     """Journal and append a batch's new rows, on this machine or on a cluster's worker."""
     if made.signatures is not None:
         noted = np.zeros(len(made.rows), signatures.entry)
         noted["checksum"], noted["signature"] = made.index["checksum"][:, 0], made.signatures
         signatures.append(noted)
-    writer.append(made.rows, sources.journal_entries(schema, made.rows, made.index), made.payloads)
+    writer.append(made.rows, scan.journal_entries(schema, made.rows, made.index), made.payloads)
 
 
-def of_right_sizes(sources: Scan, schemas: list[Schema], batch: Results) -> Results:
+def of_right_sizes(scan: Scan, schemas: list[Schema], batch: Results) -> Results:
     """The batch as it is. Raises DataError if an image has another size than its output."""
     for (image, *_), made in zip(schemas, batch.made, strict=True):
         sizes = made.index[:, 0][["height", "width"]].tolist() if image.size else []
@@ -127,7 +127,7 @@ def of_right_sizes(sources: Scan, schemas: list[Schema], batch: Results) -> Resu
             if size != image.size:
                 raise DataError(
                     "the images are not all of one size: "
-                    f"{printable(sources.images.name_of(made.rows[row]))} is "
+                    f"{printable(scan.images.name_of(made.rows[row]))} is "
                     f"{dimensions(size)}, not {dimensions(image.shape[:2])}",
                     advice="Give --size.",
                 )
@@ -136,15 +136,13 @@ def of_right_sizes(sources: Scan, schemas: list[Schema], batch: Results) -> Resu
 
 def check_space(plan: Plan) -> None:
     """Refuse a job that certainly cannot fit."""
-    in_order = (
-        not plan.job.tree.sequential or (np.diff(plan.sources.images.reading_order()) > 0).all()
-    )
+    in_order = not plan.job.tree.sequential or (np.diff(plan.scan.images.reading_order()) > 0).all()
     needs = []
     for one in plan.outputs:
         rows = one.new_rows
         copied_later = not in_order or any(not donor.draft for donor in one.row_places.donors)
         if rows and copied_later and not one.output.format.in_place:
-            rows += len(plan.sources) - one.retried_rows
+            rows += len(plan.scan) - one.retried_rows
         image = one.contents.schema[0]
         is_exact = image.encoding == "raw" and image.size
         each = one.contents.typical_row_bytes if is_exact else _LEAST_ENCODED_BYTES
@@ -156,9 +154,9 @@ class _OutputWriter:
     """Opens an output's draft when its first new row arrives."""
 
     def __init__(
-        self, sources: Scan, planned: OutputPlan, so_far: WrittenOutput, stack: ExitStack
+        self, scan: Scan, planned: OutputPlan, so_far: WrittenOutput, stack: ExitStack
     ) -> None:
-        self._sources, self._planned, self._so_far, self._stack = sources, planned, so_far, stack
+        self._sources, self._planned, self._so_far, self._stack = scan, planned, so_far, stack
         self._writer: DraftWriter | None = None
         self._signatures = signature_journal(planned.output.workspace)
         self._rows: list[Array] = []

@@ -60,15 +60,15 @@ class Chain:
         return self.steps[-1]
 
 
-def plan_chains(job: Job, source: Source, sources: Scan, probe: Probe) -> list[Chain]:
+def plan_chains(job: Job, source: Source, scan: Scan, probe: Probe) -> list[Chain]:
     """A chain for each size."""
-    done, source_sizes = source.history(sources)
+    done, source_sizes = source.history(scan)
     job = _like_in_terms_of(done, job)
     inherited = _inherited(done, job.like_steps, job.settings.enlarge, not source.holds_originals)
     check_given_again(inherited, "transform", job.transform, "--transform again")
     if not done:
         check_given_again(inherited, "decode", job.decoder, "--decode again")
-    recipe = _last_step(job, done, inherited, probe, source.default_fit(job, sources))
+    recipe = _last_step(job, done, inherited, probe, source.default_fit(job, scan))
     sizes: Sequence[Size | None] = job.settings.size or [recipe.size]
     if recipe.fit in FREE_ASPECT_FITS and None in sizes:
         raise UsageError(f"--fit {recipe.fit} needs --size, the length of that side")

@@ -85,8 +85,8 @@ class Plan:
     notes: list[str]
 
     @property
-    def sources(self) -> Scan:
-        return self.dispatcher.sources
+    def scan(self) -> Scan:
+        return self.dispatcher.scan
 
     @property
     def row_bytes(self) -> int:
@@ -106,7 +106,7 @@ class Plan:
             decoder=job.decoder,
             lenient=job.settings.lenient,
             skips_bad=job.settings.skip_bad,
-            is_long=bool(self.sources.sizes[needs.any(axis=1)].sum() >= _LONG_JOB_BYTES),
+            is_long=bool(self.scan.sizes[needs.any(axis=1)].sum() >= _LONG_JOB_BYTES),
         )
 
     def render(self, needs: Array) -> Generator[Results, None, None]:
@@ -115,21 +115,21 @@ class Plan:
         return self.source.batches(self.job, self.dispatcher, work, needs, self.row_bytes)
 
 
-def make_plan(job: Job, source: Source, sources: Scan, locked: bool) -> Plan:
+def make_plan(job: Job, source: Source, scan: Scan, locked: bool) -> Plan:
     """Drafts are looked at only if the outputs are `locked`."""
-    settings, images = job.settings, sources.images
+    settings, images = job.settings, scan.images
     existing = [open_existing(output, settings.overwrite) for output in job.outputs]
-    hashes = source.known_hashes(job, sources, existing)
+    hashes = source.known_hashes(job, scan, existing)
     old_contents = [old.contents for old in existing if old.contents]
     probe = Probe(images, hashes[:, 0], old_contents, job.decoder)
-    chains = plan_chains(job, source, sources, probe)
+    chains = plan_chains(job, source, scan, probe)
     folds = provisional_folds(job, images.labels, existing)
     notes = [*images.notes, *fold_notes(job, images.labels, folds)]
     notes += fit_notes(settings.fit, chains[0].done)
 
     outlines = []
     for old, chain, provisional in zip(existing, chains, folds, strict=True):
-        contents = _contents(job, source, sources, old, chain, probe)
+        contents = _contents(job, source, scan, old, chain, probe)
         if provisional:
             contents = provisional.added_to(contents, provisional.folds)
         job.format.check_room(old.output.path, old.output.label, contents)
@@ -139,18 +139,16 @@ def make_plan(job: Job, source: Source, sources: Scan, locked: bool) -> Plan:
         donors = find_donors(old, chain.todo, contents, settings.overwrite, locked)
         outlines.append(Outline(old, chain.todo, contents, donors))
 
-    dispatcher = Dispatcher(sources, job.progress, settings.jobs, settings.scheduler)
-    offered = np.zeros(len(sources), bool)  # Only these rows have to be hashed now.
+    dispatcher = Dispatcher(scan, job.progress, settings.jobs, settings.scheduler)
+    offered = np.zeros(len(scan), bool)  # Only these rows have to be hashed now.
     for donor in (donor for outline in outlines for donor in outline.donors):
-        offered |= locate(sources.ids, donor.ids) >= 0
+        offered |= locate(scan.ids, donor.ids) >= 0
         if donor.entries is not None and not settings.overwrite:
-            hashes = sources.with_noted_hashes(
-                hashes, donor.entries["tokens"], donor.index["source"]
-            )
+            hashes = scan.with_noted_hashes(hashes, donor.entries["tokens"], donor.index["source"])
     hashes = dispatcher.hashed(hashes, offered)
     outputs = []
     for one, provisional in zip(outlines, folds, strict=True):
-        reused, layout = source.reusable(job, sources, hashes, one), job.format.layout(one.contents)
+        reused, layout = source.reusable(job, scan, hashes, one), job.format.layout(one.contents)
         outputs.append(
             OutputPlan(one.existing, one.steps, one.contents, provisional, layout, reused)
         )
@@ -158,9 +156,9 @@ def make_plan(job: Job, source: Source, sources: Scan, locked: bool) -> Plan:
 
 
 def _contents(
-    job: Job, source: Source, sources: Scan, old: Existing, chain: Chain, probe: Probe
+    job: Job, source: Source, scan: Scan, old: Existing, chain: Chain, probe: Probe
 ) -> Contents:
-    images, recipe = sources.images, chain.recipe
+    images, recipe = scan.images, chain.recipe
     size = (
         recipe.size
         or (job.like and job.like.schema[0].size)
@@ -170,10 +168,10 @@ def _contents(
     schema = job.format.image_fields(image, recipe)
     updated = None if job.settings.overwrite else old.contents
     kept = updated.schema if updated else ()
-    for kind in sources.kinds:
+    for kind in scan.kinds:
         before = next((field for field in kept if field.kind == kind.name), None)
         schema += (fields.stored_as(kind, image, job.format.encodings, before),)
-    found = {kind.name: kind.how_found() for kind in sources.kinds}
+    found = {kind.name: kind.how_found() for kind in scan.kinds}
     labels = images.labels
     if old.contents and not (job.settings.overwrite or job.like):
         labels = replace(labels, categories=labels.categories_after(old.contents.labels))
@@ -188,7 +186,7 @@ def _contents(
         inside_source=job.tree.name_of(old.output.path) is not None,
         libraries=library_versions(),
     )
-    contents = source.passed_on(job, sources, contents, updated, chain.todo)
+    contents = source.passed_on(job, scan, contents, updated, chain.todo)
     if job.transform and any(step.transform for step in chain.todo):
         fields.check_transform(job.transform, contents.schema)
     return contents

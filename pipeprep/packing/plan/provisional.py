@@ -53,14 +53,12 @@ def provisional_folds(
     if spec is None:
         return [None] * len(existing)
     none_kept = np.full(len(labels), UNASSIGNED)
-    kept = [
-        _folds_in(old.contents, spec, labels) if _keeps_folds(job, old) else none_kept
-        for old in existing
-    ]
     # A pool is the folds of sizes that agree. Sizes that were packed apart may not, and then each
     # keeps its own.
     pools, pool_of = [none_kept], []
-    for own in kept:
+    for old in existing:
+        keeps_folds = not job.settings.overwrite and old.has_intact("ids", COLUMN_PREFIX + FOLD)
+        own = _folds_in(old.contents, spec, labels) if keeps_folds else none_kept
         number = next((k for k, pool in enumerate(pools) if _agree(pool, own)), len(pools))
         if number == len(pools):
             pools.append(none_kept)
@@ -122,10 +120,6 @@ def _spec(job: Job, labels: Labels) -> FoldSpec | None:
                 raise DataError(f"{option} {printable(name)}: the column is blank in every row")
     refuse_unrepeated_strata(labels, spec)
     return spec
-
-
-def _keeps_folds(job: Job, old: Existing) -> bool:
-    return not job.settings.overwrite and old.has_intact("ids", COLUMN_PREFIX + FOLD)
 
 
 def _folds_in(old: Contents | None, spec: FoldSpec, labels: Labels) -> Array:

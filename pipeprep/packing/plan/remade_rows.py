@@ -82,7 +82,7 @@ def _changed(plan: Plan, number: int, donor: Donor, rows: Array) -> list[str]:
 
 def _remade(plan: Plan, number: int, rows: Array) -> dict[int, _Row]:
     """A row that cannot be made now is missing."""
-    needs = np.zeros((len(plan.sources), len(plan.outputs)), bool)
+    needs = np.zeros((len(plan.scan), len(plan.outputs)), bool)
     needs[rows, number] = True
     schema, found = plan.outputs[number].contents.schema, {}
     with closing(plan.render(needs)) as batches:

@@ -47,7 +47,7 @@ _RowFiles = list[File | None]
 
 @dataclass(frozen=True)
 class Dispatcher:
-    sources: Scan
+    scan: Scan
     progress: Progress
     jobs: int | None = None
     scheduler: str | None = None
@@ -55,8 +55,8 @@ class Dispatcher:
     @property
     def plain_work(self) -> Work:
         """Work that reads and hashes, and renders nothing."""
-        trees = [one.listing.tree for one in self.sources.catalogs]
-        return Work(trees, self.sources.kinds, any_kind=self.sources.images.listing.any_kind)
+        trees = [one.listing.tree for one in self.scan.catalogs]
+        return Work(trees, self.scan.kinds, any_kind=self.scan.images.listing.any_kind)
 
     def hashed(self, hashes: Array, rows: Array) -> Array:
         """`hashes`, with those of the chosen rows known. One that cannot be read stays 0."""
@@ -70,11 +70,11 @@ class Dispatcher:
         self, work: Work, rows: Array, needs: Array, row_bytes: int, activity: str
     ) -> Generator[Results, None, None]:
         """Run the chosen rows, in order. `needs` says which outputs want each of them."""
-        order = self.sources.images.reading_order()
+        order = self.scan.images.reading_order()
         order = order[rows[order]]
         if not len(order):
             return
-        batches = partial(task_batches, self.sources, order, needs, row_bytes)
+        batches = partial(task_batches, self.scan, order, needs, row_bytes)
         if self.scheduler:
             results = self._on_cluster(work, partial(batches, for_other_machines=True))
         else:
@@ -89,7 +89,7 @@ class Dispatcher:
         from pipeprep.packing.cluster.connection import Inspection, connected
 
         reads_bands = any(request.steps[0].bands for request in work.requests)
-        inspection = Inspection.of(self.sources.images, reads_bands)
+        inspection = Inspection.of(self.scan.images, reads_bands)
         return connected(str(self.scheduler), inspection, self.progress.notice)
 
     def _on_cluster(self, work: Work, batches: _Batches) -> Generator[Results, None, None]:
@@ -102,7 +102,7 @@ class Dispatcher:
     def _on_this_machine(
         self, work: Work, batches: _Batches, order: Array, row_bytes: int
     ) -> Generator[Results, None, None]:
-        costs = self.sources.sizes[order] + row_bytes
+        costs = self.scan.sizes[order] + row_bytes
         jobs = self._local_jobs(work, costs, row_bytes)
         if jobs > 1 and _suits_processes(work, costs, row_bytes, jobs):
             with _processes(jobs) as executor, closing(batches(4 * BATCH_ROWS)) as tasks:
@@ -182,7 +182,7 @@ def _exit_with(parent: int) -> None:
 
 
 def task_batches(
-    sources: Scan,
+    scan: Scan,
     rows: Array,
     needs: Array,
     row_bytes: int,
@@ -193,18 +193,18 @@ def task_batches(
 
     Files come with their content where a worker would have to wait for it.
     """
-    costs = np.maximum(sources.sizes[rows] + row_bytes, BATCH_BYTES / most_rows)
+    costs = np.maximum(scan.sizes[rows] + row_bytes, BATCH_BYTES / most_rows)
     batches = split_by(rows, np.cumsum(costs) // BATCH_BYTES)
     with ExitStack() as stack:
         streams = [
             stack.enter_context(closing(_files_of(catalog, rows, batches, for_other_machines)))
-            for catalog in sources.catalogs
+            for catalog in scan.catalogs
         ]
         for batch in batches:
             files = zip(*(islice(stream, len(batch)) for stream in streams), strict=True)
             wanted = needs[batch].tolist()
             outputs = [[k for k, is_wanted in enumerate(row) if is_wanted] for row in wanted]
-            yield list(map(Task, batch.tolist(), files, sources.sizes[batch].tolist(), outputs))
+            yield list(map(Task, batch.tolist(), files, scan.sizes[batch].tolist(), outputs))
 
 
 def _files_of(

@@ -7,8 +7,12 @@ that, an output records in `made_from` which of the source's rows it was made fr
 
 import os
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import compress, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +21,11 @@ from pipeprep.config.option import flag
 from pipeprep.config.settings import VerifySettings
 from pipeprep.fields import kind_of
 from pipeprep.fields.kind import FieldKind
-from pipeprep.model.arrays import Array, texts
-from pipeprep.model.errors import Fault, UsageError
-from pipeprep.model.geometry import Size
+from pipeprep.imaging.sample import continued
+from pipeprep.model import conversions
+from pipeprep.model.arrays import Array, locate, texts
+from pipeprep.model.errors import BadImage, Fault, UsageError
+from pipeprep.model.geometry import Size, geometry_for
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import listed
@@ -30,16 +36,19 @@ from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.probe import Probe
 from pipeprep.packing.plan.reuse import Donor, Outline, RowPlaces, find_rows
 from pipeprep.packing.render.dispatch import Dispatcher
-from pipeprep.packing.render.worker import Results, Work
+from pipeprep.packing.render.worker import PIXEL_MEMORY, Origins, Results, RowMaker, Work
 from pipeprep.packing.repack.labels import carried_facts, fold_options, stored_catalog
-from pipeprep.packing.repack.rows import refitted_batches, with_source
 from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents, empty_index
+from pipeprep.store.payloads import damaged_payloads, runs_of, values_of
+from pipeprep.system.executor import Threads, core_count, map_in_order
 from pipeprep.system.progress import Progress
 from pipeprep.tables.rows.matching import Matcher
 
 # Every other option says how a file becomes pixels, and the files are gone.
 _CAN_CHANGE = "size fit filter exact mode dtype encoding quality transform transform_hash from_rows"
+_DAMAGED = "is damaged in the source store"
+_MOST_BYTES_WAITING = 500_000_000
 
 
 class StoreSource(Source):
@@ -64,13 +73,13 @@ class StoreSource(Source):
         rows = stored_catalog(self.tree, job.table, job.like.labels if job.like else None)
         return Scan((in_order(job, rows),))
 
-    def known_hashes(self, job: Job, sources: Scan, existing: Sequence[Existing]) -> Array:
-        return self.tree.contents.index["source"][sources.store_rows, :1]
+    def known_hashes(self, job: Job, scan: Scan, existing: Sequence[Existing]) -> Array:
+        return self.tree.contents.index["source"][scan.store_rows, :1]
 
-    def history(self, sources: Scan) -> tuple[Steps, set[Size]]:
+    def history(self, scan: Scan) -> tuple[Steps, set[Size]]:
         return self.tree.contents.steps, set(self.tree.contents.rows[["height", "width"]].tolist())
 
-    def default_fit(self, job: Job, sources: Scan) -> str | None:
+    def default_fit(self, job: Job, scan: Scan) -> str | None:
         """Only where the fit that the store passes on would cut pixels away."""
         own, sizes = self.tree.contents, job.settings.size
         if job.like_steps or own.recipe.fit != "crop":
@@ -119,7 +128,7 @@ class StoreSource(Source):
         return int(first["height"]), int(first["width"])
 
     def passed_on(
-        self, job: Job, sources: Scan, new: Contents, old: Contents | None, todo: Steps
+        self, job: Job, scan: Scan, new: Contents, old: Contents | None, todo: Steps
     ) -> Contents:
         own = self.tree.contents
         schema = (new.schema[0], *other_fields(own, new.schema[0], job.format.encodings))
@@ -128,22 +137,56 @@ class StoreSource(Source):
             schema=schema,
             index=empty_index(len(new), schema),
             libraries=new.libraries if todo else own.libraries,
-            made_from=own.made_from | (record_of(own, sources, old) if todo else {}),
+            made_from=own.made_from | (record_of(own, scan, old) if todo else {}),
         )
-        return carried_facts(new, own, sources.store_rows, job.table)
+        return carried_facts(new, own, scan.store_rows, job.table)
 
-    def reusable(self, job: Job, sources: Scan, hashes: Array, outline: Outline) -> RowPlaces:
+    def reusable(self, job: Job, scan: Scan, hashes: Array, outline: Outline) -> RowPlaces:
         own, old, new = self.tree.contents, outline.existing.contents, outline.contents
-        donors = [_without_stale_rows(one, own, sources, old, new) for one in outline.donors]
+        donors = [_without_stale_rows(one, own, scan, old, new) for one in outline.donors]
         if not outline.steps:  # Its rows can be copied as they are.
-            donors = with_source(donors, self.tree, sources.store_rows, sources.ids)
+            donors = _with_source(donors, self.tree, scan.store_rows, scan.ids)
         # What a store holds has been accepted already.
-        return find_rows(sources.ids, own.index["source"][sources.store_rows], donors, lenient=True)
+        return find_rows(scan.ids, own.index["source"][scan.store_rows], donors, lenient=True)
 
     def batches(
         self, job: Job, dispatcher: Dispatcher, work: Work, needs: Array, row_bytes: int
     ) -> Generator[Results, None, None]:
-        return refitted_batches(job, self.tree, dispatcher.sources.store_rows, work.requests, needs)
+        rows = np.flatnonzero(needs.any(axis=1))
+        if not len(rows):
+            return
+        source, places = self.tree, dispatcher.scan.store_rows
+        entries = source.contents.rows[places[rows]]
+        pixels = entries["height"].astype(np.int64) * entries["width"]
+        for request in work.requests:
+            height, width = request.schema[0].size or (0, 0)
+            pixels = pixels + height * width
+        sizes = pixels * sum(field.pixel_bytes for field in source.contents.schema)
+        count = core_count(job.settings.jobs)
+        stored = source.stored.read_rows(source.places[places[rows]])
+        tasks = (
+            _Task(rows[run], list(islice(stored, len(run))), int(sizes[run].sum()))
+            for run in runs_of(sizes)
+        )
+        ahead = 2 * count + 2
+
+        def refit(task: _Task) -> Results:
+            # The payloads, their values, and what is made of them.
+            with PIXEL_MEMORY.reserve(3 * task.size):
+                makers = [RowMaker(one, job.transform) for one in work.requests]
+                return _batch(source, places, makers, needs, task)
+
+        def weight_of(task: _Task) -> int:
+            return 1 + task.size * ahead // _MOST_BYTES_WAITING
+
+        with (
+            job.progress.bar("resizing", len(rows)) as advance,
+            closing(stored),
+            closing(map_in_order(refit, tasks, Threads(count), ahead, weight_of)) as done,
+        ):
+            for batch in done:
+                yield batch
+                advance(len(batch.rows))
 
     def changes(
         self, contents: Contents, settings: VerifySettings, encoding: str | None, progress: Progress
@@ -169,7 +212,7 @@ class StoreSource(Source):
         return changes + added([name for name in others if name not in skipped], contents)
 
 
-def record_of(source: Contents, sources: Scan, old: Contents | None) -> dict[int, Array]:
+def record_of(source: Contents, scan: Scan, old: Contents | None) -> dict[int, Array]:
     """The entry of `made_from` for rows that are made anew from `source`, in an update of `old`.
 
     An output without that entry stays so while nothing suggests other pixels in the source.
@@ -180,18 +223,18 @@ def record_of(source: Contents, sources: Scan, old: Contents | None) -> dict[int
     is_trusted = old and old.libraries == source.libraries and not runs_user_code
     if old and is_trusted and steps not in old.made_from:
         return {}
-    return {steps: np.sort(sources.tokens[:, 0])}
+    return {steps: np.sort(scan.tokens[:, 0])}
 
 
 def _without_stale_rows(
-    donor: Donor, source: Contents, sources: Scan, old: Contents | None, new: Contents
+    donor: Donor, source: Contents, scan: Scan, old: Contents | None, new: Contents
 ) -> Donor:
     """The donor, less the rows that it made from other payloads than `source` has now."""
-    tokens, steps = sources.tokens[:, 0], len(source.steps)
+    tokens, steps = scan.tokens[:, 0], len(source.steps)
     if donor.entries is not None:
         fresh = np.isin(donor.entries["tokens"][:, 0], tokens)
     elif old and steps in new.made_from:
-        fresh = np.isin(donor.ids, sources.ids[np.isin(tokens, old.made_from.get(steps, ()))])
+        fresh = np.isin(donor.ids, scan.ids[np.isin(tokens, old.made_from.get(steps, ()))])
     else:
         return donor
     return replace(donor, intact=donor.intact & fresh)
@@ -200,3 +243,61 @@ def _without_stale_rows(
 def other_fields(source: Contents, image: Field, encodings: Sequence[str]) -> Schema:
     """The source's fields after its image, as they are to be stored beside this one."""
     return tuple(kind_of(field).repacked(field, image, encodings) for field in source.schema[1:])
+
+
+class _Task(NamedTuple):
+    rows: Array
+    payloads: list[list[bytes] | None]  # of each row in the source; None if it is damaged
+    size: int  # of their values, in bytes
+
+
+def _with_source(donors: list[Donor], source: StoreRows, places: Array, ids: Array) -> list[Donor]:
+    """The donors, and the source among them. `places` are the planned rows' in the source.
+
+    A row that another donor has already is not read. Drafts stay last, so a copy can resume.
+    """
+    index, parts = source.contents.index[places], source.stored.part_path
+    offered = np.ones(len(index), bool)
+    for donor in donors:
+        found = locate(ids, donor.ids)
+        same = (donor.index["checksum"][found] == index["checksum"]).all(axis=1)
+        same &= (donor.index["source"][found] == index["source"]).all(axis=1)
+        offered &= ~((found >= 0) & same & donor.intact[found])
+    offered[offered] = ~damaged_payloads(parts, index[offered]).any(axis=1)
+    first_draft = sum(not donor.draft for donor in donors)
+    return [*donors[:first_draft], Donor(ids, index, offered, parts), *donors[first_draft:]]
+
+
+def _batch(
+    source: StoreRows, places: Array, makers: list[RowMaker], needs: Array, task: _Task
+) -> Results:
+    index = source.contents.index[places[task.rows]]
+    for row, payloads, entries in zip(task.rows.tolist(), task.payloads, index, strict=True):
+        for maker in compress(makers, needs[row]):
+            try:
+                _add(maker, row, source.contents, payloads, entries)
+            except BadImage as error:
+                maker.faults[row] = str(error)
+    return Results(task.rows, index["source"][:, :1], [maker.made() for maker in makers])
+
+
+def _add(
+    maker: RowMaker, row: int, source: Contents, payloads: list[bytes] | None, entries: Array
+) -> None:
+    steps = maker.request.steps
+    if not steps or payloads is None:
+        raise BadImage(_DAMAGED)
+    size, *_ = sizes = entries[["height", "width"]].tolist()
+    bits = entries["conversions"].tolist()
+    bits[0] &= ~conversions.COPIED
+    original = entries[["source_height", "source_width"]][0].tolist()
+    try:
+        others = list(map(values_of, source.schema[1:], payloads[1:], sizes[1:]))
+        maker.add(
+            row,
+            partial(continued, payloads[0], size, (source.recipe, *steps)),
+            (others, geometry_for(size, 1, steps[0].size, steps[0].fit)) if others else None,
+            Origins(entries["source"].tolist(), bits, original),
+        )
+    except (ValueError, OSError):
+        raise BadImage(_DAMAGED) from None

@@ -23,7 +23,7 @@ ClassesOfRow = Callable[[int], set[str]]
 
 def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, row_places: RowPlaces) -> None:
     """`contents` has the rows that were not skipped. Raises DataError."""
-    sources, kept = plan.sources, np.flatnonzero(row_places.present)
+    scan, kept = plan.scan, np.flatnonzero(row_places.present)
     old = None if plan.job.settings.overwrite else planned.existing.contents
     is_new = np.ones(len(kept), bool)
     if old and row_places.donors and not row_places.donors[0].draft:
@@ -31,20 +31,20 @@ def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, row_places: 
     # Those that the existing output lacks already are no loss to it.
     faults = {fault.name: fault for fault in contents.skipped}
     before = {fault.name for fault in old.skipped} if old else set()
-    ids = {row: sources.images.id_of(row) for row in np.flatnonzero(~row_places.present).tolist()}
+    ids = {row: scan.images.id_of(row) for row in np.flatnonzero(~row_places.present).tolist()}
     skipped = {row: faults[name] for row, name in ids.items() if name not in before}
 
     if plan.source.holds_originals:  # A store's rows have been judged, perhaps beside others.
-        refuse_blank_series(sources.images, kept, contents.rows["conversions"], is_new)
+        refuse_blank_series(scan.images, kept, contents.rows["conversions"], is_new)
     # Counted from the end, since the image may take several fields.
-    for number, kind in enumerate(sources.kinds, -len(sources.kinds)):
-        own = sources.catalogs[number]
+    for number, kind in enumerate(scan.kinds, -len(scan.kinds)):
+        own = scan.catalogs[number]
         kind.check(TriedRows(own, kept, contents.index["conversions"][:, number], is_new, skipped))
         if skipped:
             classes_of = partial(kind.classes_of, own)
             _refuse_only_empty(kind.name, classes_of, kept, skipped)
             _refuse_lost_classes(kind.name, classes_of, kept, skipped)
-    if skipped and (targets_of := _target_classes(sources.images.labels)):
+    if skipped and (targets_of := _target_classes(scan.images.labels)):
         _refuse_lost_classes("target", targets_of, kept, skipped)
 
 

@@ -10,25 +10,36 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeprep.fields import kind_of
 from pipeprep.imaging.libraries import versions_for
+from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model import conversions
-from pipeprep.model.arrays import Array
+from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.labels import Labels
+from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted, listed
+from pipeprep.packing.output.draft import Draft, signature_journal
 from pipeprep.packing.output.write import Written, WrittenOutput
 from pipeprep.packing.plan.existing import (
+    Existing,
     refuse_lost_rows,
     refuse_redrawn_folds,
 )
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.provisional import ProvisionalFolds
 from pipeprep.packing.plan.reuse import RowPlaces
-from pipeprep.packing.settle.folds import divided_by, gather_signatures, rarest_classes
 from pipeprep.packing.settle.row_checks import check_rows
 from pipeprep.store.contents import Contents
-from pipeprep.store.duplicates import blank_rows, near_duplicates, read_images
+from pipeprep.store.duplicates import (
+    blank_rows,
+    near_duplicates,
+    read_images,
+    signatures_from_payloads,
+)
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.manifest import same_to_a_reader
+from pipeprep.store.payloads import read_values
 from pipeprep.tables.folds.drawing import UNASSIGNED, draw_folds, settle_folds
 from pipeprep.tables.folds.groups import equal_pairs
 from pipeprep.tables.folds.strata import strata_of
@@ -80,7 +91,7 @@ def settle(plan: Plan, written: Written) -> list[Settled]:
 
 def _refuse_faults(plan: Plan, written: Written) -> None:
     """Raise, naming every bad image, unless they are to be skipped and good ones remain."""
-    settings, total = plan.job.settings, len(plan.sources)
+    settings, total = plan.job.settings, len(plan.scan)
     causes = {row: cause for output in written.outputs for row, cause in output.faults.items()}
     good = total - len(causes)
     if not causes or (good and settings.skip_bad):
@@ -94,7 +105,7 @@ def _refuse_faults(plan: Plan, written: Written) -> None:
     raise DataError(
         f"{len(causes):,} of {counted(total, 'image')} cannot be used; "
         f"{listed(output.label for output in plan.job.outputs)} {plan.job.format.unfinished}",
-        [Fault(plan.sources.images.name_of(row), causes[row]) for row in sorted(causes)],
+        [Fault(plan.scan.images.name_of(row), causes[row]) for row in sorted(causes)],
         advice if good else "",
         # If none is good, the cause is nearly always one missing option, so a few examples do.
         shown=None if good else 10,
@@ -102,14 +113,14 @@ def _refuse_faults(plan: Plan, written: Written) -> None:
 
 
 def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes: Array) -> Settled:
-    contents, images, row_places = planned.contents, plan.sources.images, own.row_places
+    contents, images, row_places = planned.contents, plan.scan.images, own.row_places
     rows = np.flatnonzero(row_places.present)
     index = row_places.index(rows, len(contents.schema))
     contents = replace(
         contents,
         labels=contents.labels.take(rows) if own.faults else contents.labels,
         index=index,
-        source_bytes=int(plan.sources.sizes[rows].sum()),
+        source_bytes=int(plan.scan.sizes[rows].sum()),
         skipped=contents.skipped
         + [Fault(images.id_of(row), own.faults[row]) for row in sorted(own.faults)],
         libraries=_libraries(planned, row_places, index),
@@ -120,7 +131,7 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
     if planned.folds and planned.wants_signatures:
         has_only_old_rows = planned.is_whole and not row_places.donor_of[rows].any()
         needed = planned.folds.has_new(rows) or not has_only_old_rows
-        signatures = gather_signatures(planned.existing, contents, row_places, needed)
+        signatures = _gather_signatures(planned.existing, contents, row_places, needed)
         contents = replace(contents, signatures=signatures)
     return Settled(planned, rows, contents, row_places, planned.layout, own.decoded)
 
@@ -143,11 +154,11 @@ def _libraries(planned: OutputPlan, row_places: RowPlaces, index: Array) -> dict
 def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Settled]) -> Array:
     """A fold for every planned row, even a skipped one."""
     outputs = [one for one in outputs if one.plan.folds is provisional]
-    made = np.zeros(len(plan.sources), bool)
+    made = np.zeros(len(plan.scan), bool)
     for one in outputs:
         made[one.rows] = True
     rows, position = np.flatnonzero(made), np.cumsum(made) - 1
-    labels = plan.sources.images.labels if made.all() else plan.sources.images.labels.take(rows)
+    labels = plan.scan.images.labels if made.all() else plan.scan.images.labels.take(rows)
     spec, groups, kept = provisional.spec, provisional.groups[rows], provisional.kept[rows]
     drawn, strata = provisional.folds[rows], strata_of(labels, spec)
     copies, look_alikes, blank = [], [], made.copy()
@@ -163,10 +174,10 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
             look_alikes.append(
                 largest.rows[near_duplicates(largest.contents.signatures, largest.image)]
             )
-        if not spec.stratify and (found := rarest_classes(largest.contents, largest.row_places)):
+        if not spec.stratify and (found := _rarest_classes(largest.contents, largest.row_places)):
             classes = np.full((len(found), len(made)), -1)
             classes[:, largest.rows] = found
-            strata = divided_by(strata, list(classes[:, rows]))
+            strata = _divided_by(strata, list(classes[:, rows]))
             drawn = draw_folds(labels.ids, strata, groups, spec, kept)
     links = np.concatenate(copies), np.concatenate(look_alikes)
     pairs = [position[one[~blank[one].any(axis=1)]] for one in links]
@@ -174,7 +185,7 @@ def _final_folds(plan: Plan, provisional: ProvisionalFolds, outputs: Sequence[Se
     if not made.all():
         # A skipped row keeps a place in the shards of its fold. So that fold must not depend on
         # which sizes an interrupted run had finished.
-        planned, none_kept = plan.sources.images.labels, np.full(len(made), UNASSIGNED)
+        planned, none_kept = plan.scan.images.labels, np.full(len(made), UNASSIGNED)
         folds = draw_folds(
             planned.ids, strata_of(planned, spec), provisional.groups, spec, none_kept
         )
@@ -191,3 +202,56 @@ def _with_folds(settled: Settled, final_folds: dict[ProvisionalFolds, Array]) ->
     layout = planned.output.format.layout(provisional.added_to(planned.contents, folds))
     contents = provisional.added_to(settled.contents, folds[settled.rows])
     return replace(settled, contents=contents, layout=layout)
+
+
+def _gather_signatures(
+    existing: Existing, contents: Contents, row_places: RowPlaces, needed: bool
+) -> Array | None:
+    """From the journals and the old store. Any others come from the stored pixels, if `needed`."""
+    workspace, old = existing.output.workspace, existing.contents
+    pieces = [piece.folder for draft in Draft.all_in(workspace) for piece in draft.pieces()]
+    noted = np.concatenate([signature_journal(folder).read() for folder in (workspace, *pieces)])
+    known = [(noted["checksum"], noted["signature"])]
+    if old and old.signatures is not None and existing.has_intact("rows", "signatures"):
+        known.insert(0, (old.rows["checksum"], old.signatures))
+    signatures = np.zeros((len(contents), SIGNATURE_BYTES), np.uint8)
+    lacking = np.ones(len(contents), bool)
+    for checksums, values in known:
+        places = locate(contents.rows["checksum"], checksums)
+        found = places >= 0
+        signatures[found] = values[places[found]]
+        lacking[found] = False
+    if lacking.any() and not needed:
+        return None
+    for number, donor in enumerate(row_places.donors):
+        theirs = lacking & (row_places.donor_of[row_places.present] == number)
+        entries = contents.rows[theirs]
+        signatures[theirs] = signatures_from_payloads(donor.part_path, contents.schema[0], entries)
+    return signatures
+
+
+def _rarest_classes(contents: Contents, row_places: RowPlaces) -> list[Array]:
+    """For each field that holds classes, the rarest one in each row, or -1."""
+    numbers = [k for k, field in enumerate(contents.schema) if kind_of(field).has_classes]
+    return [_rarest(number, contents, row_places) for number in numbers]
+
+
+def _rarest(number: int, contents: Contents, row_places: RowPlaces) -> Array:
+    field, entries = contents.schema[number], contents.index[:, number]
+    donor_of = row_places.donor_of[row_places.present]
+    present = [np.zeros(0, np.int64)] * len(contents)
+    for place, donor in enumerate(row_places.donors):
+        theirs = np.flatnonzero(donor_of == place)
+        # The commit reports a damaged one.
+        for position, values in read_values(donor.part_path, field, entries[theirs]):
+            present[theirs[position]] = kind_of(field).classes_in(field, values)
+    indices = np.concatenate(present)
+    sets = MultiHot(indices, np.cumsum([0, *map(len, present)]), int(indices.max(initial=0)) + 1)
+    return np.asarray(Labels(contents.labels.ids, targets=sets).class_of_rows())
+
+
+def _divided_by(strata: Array, classes: Sequence[Array]) -> Array:
+    """The strata, with those of the first column divided further by these classes."""
+    lines = np.column_stack([strata[:, 0], *classes])
+    finer = np.unique(lines, axis=0, return_inverse=True)[1].ravel()
+    return np.column_stack([finer, strata[:, 1:]])

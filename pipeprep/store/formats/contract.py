@@ -7,7 +7,7 @@ parts into the output, and `Format.read` gives that back as a `Stored`.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -76,7 +76,7 @@ class Stored:
     def part_path(self, number: int) -> Path:
         return self.parts[number]
 
-    def read_rows(self, rows: Array) -> Iterator[list[bytes] | None]:
+    def read_rows(self, rows: Array) -> Generator[list[bytes] | None, None, None]:
         return read_rows(self.part_path, self.contents.index[rows])
 
     def damaged(self, advance: Advance | None = None) -> Array:

@@ -7,7 +7,7 @@ commit first writes down what it is about to do; `recover` then finishes an inte
 import json
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -184,7 +184,7 @@ class ResizedFolder(Format):
 
 
 class _StoredFiles(Stored):
-    def read_rows(self, rows: Array) -> Iterator[list[bytes]]:
+    def read_rows(self, rows: Array) -> Generator[list[bytes] | None, None, None]:
         for row in rows:
             yield [
                 (self.path / to_system(name)).read_bytes() for name in _names(self.contents, [row])
