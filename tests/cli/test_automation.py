@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import pipeprep
-from pipeprep.store.formats.packed import PackedFormat
+from pipeprep.store.formats.contract import Stored
 from tests.conftest import ROOT
 from tests.drawing import number_in, put
 from tests.helpers import PIPEPREP, bytes_of, cli, damage_row, packed
@@ -36,7 +36,7 @@ def test_an_output_that_is_up_to_date_stops_make(dataset, output):
 def test_touching_costs_no_reading_and_disturbs_no_reader(dataset, path, monkeypatch):
     store = packed(dataset.images, path, **dataset.options)
     with monkeypatch.context() as patch:
-        patch.delattr(PackedFormat, "damaged")
+        patch.delattr(Stored, "damaged")
         for _ in range(3):
             report = pipeprep.pack(dataset.images, path, **dataset.options)
             assert report.outputs[0].status == "up to date"
