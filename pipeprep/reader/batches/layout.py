@@ -8,20 +8,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pipeprep.fields import kind_of, kinds
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import listed
+from pipeprep.reader.batches.arguments import check_columns
 from pipeprep.reader.views.store import Store, fields_in_batches
+from pipeprep.reader.views.table import Fill, feature_matrix
 
 Keys = Mapping[str, str] | Sequence[str] | None
-Parts = dict[str, Any]  # A part that the store lacks is None, or absent.
+Parts = dict[str, Any]  # A part that the store lacks is absent.
 TARGET, FEATURES, ROW = "target", "features", "row"
 
 
 class Layout:
-    def __init__(self, store: Store, keys: Keys, has_features: bool) -> None:
+    def __init__(self, store: Store, keys: Keys, columns: Any = None, fill: Fill = None) -> None:
+        self.store, columns = store, check_columns(columns, fill)
+        self._features = feature_matrix(store.labels, columns, fill) if columns else None
         names = fields_in_batches(store) if store.pixels.field.name == IMAGE else []
-        self.keys = _checked_keys(keys, names, has_features)  # empty for tuples
+        self.keys = _checked_keys(keys, names, bool(columns))  # empty for tuples
         # Those that follow the image. One that the keys do not name is left unread.
         self.fields = {
             name: store.pixels.other_field(name).field
@@ -29,6 +34,12 @@ class Layout:
             if not self.keys or name in self.keys
         }
         self.with_items = [name for name, field in self.fields.items() if kind_of(field).has_items]
+
+    def labels(self, rows: Array) -> dict[str, Array]:
+        """The parts that are not fields, for these rows of the view."""
+        columns = {FEATURES: self._features, TARGET: self.store.labels.targets}
+        parts = {name: values[rows] for name, values in columns.items() if values is not None}
+        return parts | {ROW: rows % len(self.store)} if ROW in self.keys else parts
 
     def check_function(self, name: str, function: Any, *arguments: str) -> None:
         names = list(self.fields)
@@ -61,19 +72,16 @@ class Layout:
         return (result["image"], *(result[name] for name in given)) if given else result["image"]
 
     def transformed(
-        self, transform: Callable[..., Any], parts: Parts, views: int, then: Callable[[Any], Any]
+        self, transform: Any, parts: Parts, views: int, then: Callable[[Any], Any]
     ) -> Parts:
-        """The transform gets the views of all samples as one batch. `then` gets its images."""
-        given = {name: parts[name] for name in (IMAGE, *self.fields)}
-        if views:
-            given = {name: _without_view_axis(values) for name, values in given.items()}
-        changed = self.result_parts("transform", transform(given.pop(IMAGE), **given))
-        changed[IMAGE] = then(changed[IMAGE])
-        if views:
-            count = len(parts[IMAGE])
-            for name, values in changed.items():
-                changed[name] = _in_views(values, count, views, name in self.with_items)
-        return parts | changed
+        """Views get their axis after the transform, if there is one. `then` gets its images."""
+        fields, count = {name: parts[name] for name in self.fields}, len(parts[IMAGE])
+        if transform is not None:
+            parts = parts | self.result_parts("transform", transform(parts[IMAGE], **fields))
+            parts[IMAGE] = then(parts[IMAGE])
+        for name in (IMAGE, *fields) if views else ():
+            parts[name] = _in_views(parts[name], count, views, name in self.with_items)
+        return parts
 
     def arranged(self, parts: Parts, as_whole: Callable[[Any], Any]) -> Any:
         """A dict under the keys, or else `(inputs, targets)`, in which the targets may be None.
@@ -86,9 +94,7 @@ class Layout:
             parts = parts | fields
             targets = fields if len(fields) > 1 else next(iter(fields.values()))
         if self.keys:  # A part that the store lacks is left out, so that they serve a test store.
-            return {
-                key: parts[part] for part, key in self.keys.items() if parts.get(part) is not None
-            }
+            return {key: parts[part] for part, key in self.keys.items() if part in parts}
         features = parts.get(FEATURES)
         return parts[IMAGE] if features is None else (parts[IMAGE], features), targets
 
@@ -97,10 +103,12 @@ class Layout:
             return [self._collated(name, one, as_whole) for one in values]
         return kind_of(self.fields[name]).collated(self.fields[name], values, as_whole)
 
-    def as_sample(self, parts: Parts, as_whole: Callable[[Any], Any]) -> Any:
-        """As `arranged`, but without targets it is the inputs alone."""
-        sample = self.arranged(parts, as_whole)
-        return sample if self.keys or sample[1] is not None else sample[0]
+    def samples(self, parts: Parts, as_whole: Callable[[Any], Any]) -> list[Any]:
+        """Each row as `arranged`, but without targets it is the inputs alone."""
+        batch = self.arranged(parts, as_whole)
+        return _unbatched(
+            batch if self.keys or batch[1] is not None else batch[0], len(parts[IMAGE])
+        )
 
 
 def is_albumentations(transform: Any) -> bool:
@@ -124,16 +132,20 @@ def _checked_keys(keys: Any, fields: list[str], has_features: bool) -> dict[str,
     return dict(keys)
 
 
-def _without_view_axis(values: Any) -> Any:
-    if isinstance(values, list):
-        return [view for sample in values for view in sample]
-    return values.reshape(-1, *values.shape[2:])
+def _unbatched(batch: Any, count: int) -> list[Any]:
+    """The samples of a tuple or dict of sequences."""
+    if isinstance(batch, dict):
+        parts = {key: _unbatched(part, count) for key, part in batch.items()}
+        return [{key: part[index] for key, part in parts.items()} for index in range(count)]
+    if isinstance(batch, tuple):
+        return list(zip(*(_unbatched(part, count) for part in batch), strict=True))
+    return list(batch)
 
 
 def _in_views(values: Any, count: int, views: int, has_items: bool) -> Any:
-    if has_items and isinstance(values, list) and len(values) == count * views:
+    if has_items and isinstance(values, list) and len(values) == count:
         return [values[start : start + views] for start in range(0, len(values), views)]
     shape = tuple(getattr(values, "shape", ()))
-    if shape[:1] != (count * views,):
+    if shape[:1] != (count,):
         raise UsageError("with views, transform must return one array, with every image in it")
-    return values.reshape(count, views, *shape[1:])
+    return values.reshape(count // views, views, *shape[1:])

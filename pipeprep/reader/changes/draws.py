@@ -63,6 +63,13 @@ class Draw(NamedTuple):
     jitter: Jitter | None
 
 
+class Batch(NamedTuple):
+    """All that decides a batch."""
+
+    rows: Array  # in the view
+    draw: Draw | None
+
+
 def part_of(value: Any, samples: slice) -> Any:
     """Some samples of a Draw, or of one of its parts."""
     if isinstance(value, tuple):

@@ -13,28 +13,23 @@ from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import printable
 from pipeprep.reader.batches.layout import Layout, is_albumentations
-from pipeprep.reader.views.store import Store
 
 SampleFunction = Callable[..., Any]  # of (image, rng), and of each other field by its name
 
 
 class Each:
-    def __init__(self, function: Any, store: Store, layout: Layout) -> None:
+    def __init__(self, function: Any, layout: Layout) -> None:
         if not callable(function):
             raise UsageError(f"each is one function of (image, rng), not {function!r}")
         self._function: SampleFunction = function
         if is_albumentations(function):
             self._function = _Albumentations(function, layout)
         layout.check_function("each=", self._function, "image", "rng")
-        self._store, self._layout = store, layout
+        self._layout = layout
 
     def apply(self, parts: dict[str, Array], keys: Array, rows: Array) -> None:
         """Replace each (H, W, C) image of a batch, and its fields, with what the function gives."""
         images, layout = parts[IMAGE], self._layout
-        if images.ndim == 5:  # A sample's views share its key.
-            for view in range(images.shape[1]):
-                self.apply({name: part[:, view] for name, part in parts.items()}, keys, rows)
-            return
         for index, (key, row) in enumerate(zip(keys.tolist(), rows.tolist(), strict=True)):
             fields = {name: parts[name][index] for name in layout.fields}
             result = self._call(row, images[index], np.random.default_rng(key), **fields)
@@ -69,7 +64,7 @@ class Each:
         )
 
     def _name(self, row: int) -> str:
-        return printable(texts(self._store.labels.ids[row : row + 1])[0])
+        return printable(texts(self._layout.store.labels.ids[row : row + 1])[0])
 
 
 class _Albumentations:

@@ -11,12 +11,14 @@ import numpy as np
 
 from pipeprep.fields import kind_of
 from pipeprep.model.arrays import Array
-from pipeprep.reader.changes.draws import Draw, Framing, forward_matrices
+from pipeprep.reader.changes.cpu import read_and_turn
+from pipeprep.reader.changes.draws import Batch, Framing, Resampling, forward_matrices
 from pipeprep.reader.changes.opencv import apply_into, opencv
 from pipeprep.reader.changes.stages import Stages
 from pipeprep.reader.changes.turning import turn_each, views_into
-from pipeprep.reader.pixels.buffers import BatchBuffers
-from pipeprep.reader.pixels.cached import CachedPixels
+from pipeprep.reader.pixels.buffers import Buffers
+from pipeprep.reader.pixels.source import PixelSource
+from pipeprep.reader.pixels.stored import StoredPixels
 from pipeprep.reader.views.store import Store
 
 # A centre that lies on the edge between two pixels takes the later one, however it was rounded.
@@ -25,41 +27,33 @@ ITEM_PADDING = -1
 
 
 class FieldStages:
-    def __init__(
-        self, store: Store, name: str, stages: Stages, batch_size: int, cached: bool
-    ) -> None:
-        self._store, self._stages = store, stages
-        self.pixels = store.pixels.other_field(name)
-        if cached:
-            self.pixels = CachedPixels(self.pixels, store.rows)
-        self._field, self._kind = self.pixels.field, kind_of(self.pixels.field)
-        self._shape = (*stages.shape[:-1], self._field.depth)
-        self._buffers = BatchBuffers(batch_size * math.prod(self._shape))
+    def __init__(self, store: Store, pixels: PixelSource, stages: Stages, most: int) -> None:
+        """A batch has at `most` so many pictures."""
+        self._store, self.pixels, self._stages = store, pixels, stages
+        self._field, self._kind = pixels.field, kind_of(pixels.field)
+        self._shape = (*stages.size, self._field.depth)
+        self._buffers = Buffers(most * math.prod(self._shape))
         self._border_value = 0
         if stages.augment.warps:
             opencv()
             if stages.augment.border == "constant":
-                schemas = (stored.contents.schema for stored in store.all_stored)
-                fields = [field for schema in schemas for field in schema if field.name == name]
+                fields = [StoredPixels(files, self._field.name).field for files in pixels.files]
                 self._border_value = self._kind.border_value(fields, store.name)
 
-    def read(self, rows: Array, draw: Draw | None) -> Array:
-        """The field of these rows of the view, in the stored type.
-
-        Items come as an array of objects, with a (K, D) array for each sample or view.
-        """
-        rows, framing = self._store.rows[rows], draw.framing if draw else None
+    def read(self, batch: Batch) -> Array:
+        """The field of each picture, in the stored type. Items are objects, each a (K, D) array."""
+        rows, framing = self._store.rows[batch.rows], batch.draw.framing if batch.draw else None
         if self._kind.has_items:
             return self._items(rows, framing)
         views, dtype = self._stages.views, self.pixels.dtype
-        out = self._buffers.take((len(rows), *self._shape), dtype)
-        rasters = np.empty((len(rows), *self._shape[1:]), dtype) if views else out
-        if framing:
-            self._frame_into(rasters, rows, framing)
+        out = self._buffers.take((len(rows) * self._stages.pictures, *self._shape), dtype)
+        rasters = np.empty((len(rows), *self._shape), dtype) if views else out
+        if framing and framing.resampling:
+            self._resample_into(rasters, rows, framing.turns, framing.resampling)
         else:
-            self.pixels.read_into(rasters, rows)
+            read_and_turn(rasters, self.pixels, rows, framing)
         if views:
-            views_into(out, rasters)
+            views_into(out, rasters, views)
         shaped: Array = self._kind.shaped(self._field, out)
         return shaped
 
@@ -70,10 +64,10 @@ class FieldStages:
             out = self._buffers.take(values.shape, dtype)
             out[:] = values
             return out
-        most = max(1, *map(len, values.flat))  # Many operations refuse an empty axis.
-        out = np.full((*values.shape, most, self._field.depth), ITEM_PADDING, dtype)
-        for place, items in np.ndenumerate(values):
-            out[place][: len(items)] = items
+        most = max(1, *map(len, values))  # Many operations refuse an empty axis.
+        out = np.full((len(values), most, self._field.depth), ITEM_PADDING, dtype)
+        for place, items in enumerate(values):
+            out[place, : len(items)] = items
         return out
 
     def _items(self, rows: Array, framing: Framing | None) -> Array:
@@ -87,14 +81,9 @@ class FieldStages:
                 out[index, view] = (
                     kind.moved(self._field, items, matrix, size) if is_moved else items
                 )
-        return out if views else out[:, 0]
+        return out.ravel()
 
-    def _frame_into(self, out: Array, rows: Array, framing: Framing) -> None:
-        turns, resampling = framing
-        if resampling is None:
-            self.pixels.read_into(out, rows)
-            turn_each(out, turns)
-            return
+    def _resample_into(self, out: Array, rows: Array, turns: Array, resampling: Resampling) -> None:
         boxes, warped, matrices, _, _ = resampling
         sizes = self.pixels.sizes(rows)
         lines = _under_centres(boxes[:, 1::2], sizes[:, :1], out.shape[1])

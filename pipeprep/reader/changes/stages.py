@@ -2,9 +2,10 @@
 
 In order: the framing (`size` and the geometry of `augment`), the jitter (its colour, blur and
 holes), the fixed `views`, and `each`. `Stages` checks those arguments, draws each sample's values,
-and applies them on the processor. `torch_stages` applies the same values on a device.
+and applies them on the processor. `pytorch/stages.py` applies the same values on a device.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,35 +17,33 @@ from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import listed
 from pipeprep.reader.batches.arguments import check_size
 from pipeprep.reader.batches.layout import Layout
-from pipeprep.reader.changes.augment import Augment, Augmentation
-from pipeprep.reader.changes.draws import Draw, Framing, draw_framing, draw_jitter, draw_turns
+from pipeprep.reader.changes.augment import Augment
+from pipeprep.reader.changes.cpu import frame_into, jitter_each
+from pipeprep.reader.changes.draws import (
+    Batch,
+    Draw,
+    Framing,
+    draw_framing,
+    draw_jitter,
+    draw_turns,
+)
 from pipeprep.reader.changes.each import Each
-from pipeprep.reader.changes.framing import frame_into
-from pipeprep.reader.changes.jitter import jitter_each
 from pipeprep.reader.changes.opencv import opencv
 from pipeprep.reader.changes.turning import views_into
 from pipeprep.reader.pixels.planes import planes_of
 from pipeprep.reader.pixels.source import PixelSource
-from pipeprep.reader.views.store import Store
 
 # The views are the first so many turns: as it is, mirrored, upside down, both, and those swapped.
 _VIEW_COUNTS = {"hflip": 2, "flips": 4, "d4": 8}
 
 
 class Stages:
-    def __init__(
-        self,
-        store: Store,
-        layout: Layout,
-        size: Any,
-        augment: Augmentation,
-        views: str | None,
-        each: Any,
-    ) -> None:
-        self._store = store
-        self.size = height, width = check_size(size, store.pixels.field.size)
-        self.augment = augment = Augment.of(augment)
-        self.each = None if each is None else Each(each, store, layout)
+    def __init__(self, layout: Layout, options: Mapping[str, Any]) -> None:
+        self._store = store = layout.store
+        self.size = height, width = check_size(options.get("size"), store.pixels.field.size)
+        self.augment = augment = Augment.of(options.get("augment"))
+        each, views = options.get("each"), options.get("views")
+        self.each = None if each is None else Each(each, layout)
         if views is not None and (not isinstance(views, str) or views not in _VIEW_COUNTS):
             raise UsageError(f"views is one of {listed(_VIEW_COUNTS)}, not {views!r}")
         self.views = _VIEW_COUNTS[views] if views else 0
@@ -77,7 +76,7 @@ class Stages:
                 advice=f'Read the store itself, with keys=["{name}"].',
             )
         self.image_shape = (height, width, depth)
-        self.shape = (self.views, *self.image_shape) if self.views else self.image_shape
+        self.pictures = self.views or 1  # of a sample. They follow one another in a batch.
 
     def check_libraries(self) -> None:
         """For the processor; a device needs none."""
@@ -95,23 +94,16 @@ class Stages:
             keys, framing, draw_jitter(augment, keys, self.size) if augment.jitters else None
         )
 
-    def run(
-        self,
-        out: Array,
-        source: PixelSource,
-        rows: Array,
-        draw: Draw | None,
-        fields: dict[str, Array],
-    ) -> None:
-        """Fill `out`, which has a sample of `self.shape` for each row. `each` gets `fields`."""
+    def run(self, out: Array, source: PixelSource, batch: Batch, fields: dict[str, Array]) -> None:
+        """Fill `out` with the batch's pictures. `each` gets `fields`."""
+        rows, draw = batch
         images = np.empty((len(rows), *self.image_shape), out.dtype) if self.views else out
-        if draw and draw.framing:
-            frame_into(images, source, self._store.rows[rows], draw.framing, self.augment)
-        else:
-            source.read_into(images, self._store.rows[rows])
+        framing = draw.framing if draw else None
+        frame_into(images, source, self._store.rows[rows], framing, self.augment)
         if draw and draw.jitter:
             jitter_each(images, draw.jitter, self.is_color)
         if self.views:
-            views_into(out, images)
-        if draw and self.each:
-            self.each.apply({IMAGE: out} | fields, draw.keys, rows)
+            views_into(out, images, self.views)
+        if draw and self.each:  # A sample's views share its key.
+            keys, rows = draw.keys.repeat(self.pictures), rows.repeat(self.pictures)
+            self.each.apply({IMAGE: out} | fields, keys, rows)

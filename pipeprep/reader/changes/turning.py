@@ -4,21 +4,16 @@ OpenCV turns large samples, if it is installed. The rest is NumPy, whose own loo
 few channels of a pixel.
 """
 
-import math
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.reader.changes.draws import FLIP_COLUMNS, FLIP_ROWS, SWAP_AXES
 from pipeprep.reader.changes.opencv import has_opencv, opencv
-from pipeprep.reader.pixels.buffers import Buffers
 
 # Samples that turn alike are gathered this much at a time, to stay in the processor's cache.
 _GATHERED_BYTES = 800_000
-_LEAST_REUSED_BYTES = 128_000
-_SCRATCH = Buffers(_GATHERED_BYTES)
 # Smaller samples are quicker to turn together than with a call for each.
 _LEAST_OPENCV_BYTES = 40_000
 _OPENCV_FLIPS = {FLIP_ROWS: 0, FLIP_COLUMNS: 1, FLIP_ROWS | FLIP_COLUMNS: -1}
@@ -35,8 +30,7 @@ def turn_each(images: Array, turns: Array) -> None:
         alike = (turns == turn).nonzero()[0]
         for start in range(0, len(alike), step):
             chosen = alike[start : start + step]
-            some = _scratch((len(chosen), *images.shape[1:]), images.dtype)
-            images[chosen] = _turned(images.take(chosen, axis=0, out=some, mode="clip"), turn)
+            images[chosen] = _turned(images.take(chosen, axis=0), turn)
 
 
 def turn_into(out: Array, image: Array, turn: int) -> None:
@@ -44,27 +38,22 @@ def turn_into(out: Array, image: Array, turn: int) -> None:
 
     Both are (H, W, C) of one type, and they may be the same array.
     """
-    height, width, _ = image.shape
     if not turn:
         out[:] = image
     elif _suits_opencv(image):
         _turn_with_opencv(out, image, turn)
-    elif turn == FLIP_COLUMNS and _is_three_bytes(image) and width % 8 == 0:
-        image = np.ascontiguousarray(image)
-        _reverse_bytes(out.reshape(height, -1), image.reshape(height, -1))
-        _swap_red_and_blue(out.reshape(-1))
     else:
         out[:] = _turned(image[None], turn)[0]
 
 
-def views_into(out: Array, images: Array) -> None:
-    """Fill the (B, V, H, W, C) `out` with the first V turns of each image."""
-    for turn in range(out.shape[1]):
+def views_into(out: Array, images: Array, count: int) -> None:
+    """Fill `out` with the first so many turns of each image, one image after another."""
+    for turn in range(count):
         if turn and _suits_opencv(images[0]):
-            for view, image in zip(out[:, turn], images, strict=True):
+            for view, image in zip(out[turn::count], images, strict=True):
                 _turn_with_opencv(view, image, turn)
         else:
-            out[:, turn] = _turned(images, turn)
+            out[turn::count] = _turned(images, turn)
 
 
 def _suits_opencv(image: Array) -> bool:
@@ -94,27 +83,19 @@ def _turned(images: Array, turn: int) -> Array:
 
 def _reversed(images: Array) -> Array:
     """A copy of `images[::-1, ::-1, ::-1]`."""
-    if not _is_three_bytes(images) or images.size % 8:
+    if images.shape[3] != 3 or images.itemsize != 1 or images.size % 8:
         return _copied(images[::-1, ::-1, ::-1])
-    values = _scratch((images.size,), images.dtype)
-    _reverse_bytes(values, images.reshape(-1))
+    values = np.empty(images.size, images.dtype)
+    # NumPy uses SIMD to take words from the end in the other byte order.
+    values.view("<u8")[:] = images.reshape(-1).view(">u8")[::-1]
     _swap_red_and_blue(values)
     return values.reshape(images.shape)
-
-
-def _is_three_bytes(pixels: Array) -> bool:
-    return bool(pixels.shape[-1] == 3 and pixels.itemsize == 1)
-
-
-def _reverse_bytes(out: Array, values: Array) -> None:
-    """Along the last axis. NumPy uses SIMD to take words from the end in the other byte order."""
-    out.view("<u8")[:] = values.view(">u8")[..., ::-1]
 
 
 def _swap_red_and_blue(values: Array) -> None:
     """An XOR swap of the first and last of every three bytes, which also runs on SIMD."""
     firsts, lasts = values[:-2], values[2:]
-    difference = np.bitwise_xor(firsts, lasts, out=_scratch(firsts.shape, firsts.dtype))
+    difference = firsts ^ lasts
     difference &= _every_third_byte(len(firsts).bit_length())[: len(firsts)]
     firsts ^= difference
     lasts ^= difference
@@ -128,7 +109,7 @@ def _every_third_byte(bits: int) -> Array:
 
 def _copied(view: Array) -> Array:
     """A contiguous copy, made by whole pixels or else by whole channels."""
-    copy = _scratch(view.shape, view.dtype)
+    copy = np.empty(view.shape, view.dtype)
     pixel_bytes = view.shape[3] * view.itemsize
     if pixel_bytes in (1, 2, 4, 8):
         copy.view(f"u{pixel_bytes}")[:] = view.view(f"u{pixel_bytes}")
@@ -136,11 +117,3 @@ def _copied(view: Array) -> Array:
         for channel in range(view.shape[3]):
             copy[..., channel] = view[..., channel]
     return copy
-
-
-def _scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """The allocator may give a large array fresh pages each time, which cost more than a flip."""
-    size = math.prod(shape) * dtype.itemsize
-    if _LEAST_REUSED_BYTES < size <= _GATHERED_BYTES:
-        return _SCRATCH.take(shape, dtype)
-    return np.empty(shape, dtype)

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep.model.arrays import Array
-from pipeprep.reader.pixels.mapped import MappedFiles
-from pipeprep.reader.pixels.source import LeastDetail, PixelSource, RowPixels
-from pipeprep.store.formats.contract import Stored
+from pipeprep.reader.pixels.source import LeastDetail, Origin, PixelSource, RowPixels
 
 
 class CachedPixels(PixelSource):
@@ -18,11 +16,9 @@ class CachedPixels(PixelSource):
     decodes = False
 
     def __init__(self, source: PixelSource, rows: Array) -> None:
-        super().__init__(source.files, source.field)
-        self._source = source
+        super().__init__(source.files, source.field, source.count, source.total_bytes)
+        self._source, self.row_bytes = source, source.row_bytes
         self.other_fields: dict[str, PixelSource] = {}  # those that are in memory too
-        self.count, self.row_bytes = source.count, source.row_bytes
-        self.payload_bytes, self.total_bytes = source.payload_bytes, source.total_bytes
         self.rows = np.unique(rows)
         self.check_fits(len(self.rows))
         # The rows lie end to end, each from its place in `_starts`.
@@ -40,8 +36,12 @@ class CachedPixels(PixelSource):
             return self
         return self.other_fields.get(name) or self._source.other_field(name)
 
-    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
-        return self._source.origins(rows)
+    def origins(self, rows: Array, unread: bool = False) -> list[Origin]:
+        if not unread:
+            return self._source.origins(rows)
+        (absent,) = (~self._filled[np.searchsorted(self.rows, rows)]).nonzero()
+        found = self._source.origins(rows[absent], unread)
+        return [(files, absent[places], numbers) for files, places, numbers in found]
 
     @cached_property
     def _matrix(self) -> Array:
@@ -52,38 +52,27 @@ class CachedPixels(PixelSource):
         values = self._values[self._starts[slot] : self._starts[slot + 1]]
         return values.reshape(*self._sizes[slot].tolist(), self.field.depth)
 
-    def entries(self, rows: Array) -> Array:
-        return self._source.entries(rows)
-
-    def read_into(self, out: Array, rows: Array) -> None:
-        slots = np.searchsorted(self.rows, rows)
-        absent = ~self._filled[slots]
-        if absent.all():
-            self._source.read_into(out, rows)
-            self._matrix[slots], self._filled[slots] = out, True
-            return
-        if absent.any():
-            self._keep(slots[absent])
-        np.take(self._matrix, slots, axis=0, out=out, mode="clip")
+    def read_into(self, out: Array | list[Array], rows: Array) -> None:
+        slots = self.keep(rows)
+        if isinstance(out, list):
+            for one, slot in zip(out, slots.tolist(), strict=True):
+                one[:] = self._row(slot)
+        else:
+            np.take(self._matrix, slots, axis=0, out=out, mode="clip")
 
     def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
+        return (RowPixels(self._row(slot)) for slot in self.keep(rows).tolist())
+
+    def keep(self, rows: Array) -> Array:
+        """Bring these rows into memory, and give their slots there."""
         slots = np.searchsorted(self.rows, rows)
-        self._keep(slots[~self._filled[slots]])
-        return (RowPixels(self._row(slot)) for slot in slots.tolist())
-
-    def _keep(self, slots: Array) -> None:
-        for slot, row in zip(slots, self._source.one_by_one(self.rows[slots]), strict=True):
-            self._row(slot)[:] = row.pixels
-        self._filled[slots] = True
-
-    def fill(self, start: int, stop: int) -> None:
-        if self.field.size is None:
-            self._keep(np.arange(start, min(stop, len(self.rows))))
-        else:
-            self._source.read_into(self._matrix[start:stop], self.rows[start:stop])
-            self._filled[start:stop] = True
-
-    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
-        (absent,) = (~self._filled[np.searchsorted(self.rows, rows)]).nonzero()
-        found = self._source.on_disk(rows[absent])
-        return [(files, absent[places], cells) for files, places, cells in found]
+        if len(absent := slots[~self._filled[slots]]):
+            # Another thread may be using the same rows, so none is decoded in its place.
+            read = self._source.read(self.rows[absent])
+            if isinstance(read, list):
+                for slot, pixels in zip(absent.tolist(), read, strict=True):
+                    self._row(slot)[:] = pixels
+            else:
+                self._matrix[absent] = read
+            self._filled[absent] = True
+        return slots

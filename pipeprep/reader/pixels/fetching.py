@@ -62,14 +62,19 @@ class Fetcher:
             # A row's ends may have come into memory with its neighbours, so try its middle.
             middles = (
                 (files, part, (start + end - 1) // 2)
-                for source in self._sources
-                for files, _, cells in source.on_disk(sample)
+                for files, _, cells in self._on_disk(sample)
                 for part, start, end in files.extents(cells).tolist()
             )
             self._answer = would_wait(lambda middle: MappedFiles.touch(*middle), middles)
             self._answer_ends = started + _ANSWER_LIFE * (time.perf_counter() - started)
             self._answer_rows = len(rows)
         return self._answer
+
+    def _on_disk(self, rows: Array) -> Iterator[tuple[MappedFiles, Array, Array]]:
+        for source in self._sources:
+            for files, places, numbers in source.origins(rows, unread=True):
+                if len(numbers):
+                    yield files, places, files.cells(source.field.name, numbers)
 
     def fetch(self, rows: Array) -> None:
         """Return when all these rows are in memory."""
@@ -110,8 +115,7 @@ class Fetcher:
         for first in range(0, len(rows), step):
             of_each_store = (
                 _requests_to(files, cells, first + places, region, is_large)
-                for source in self._sources
-                for files, places, cells in source.on_disk(rows[first : first + step])
+                for files, places, cells in self._on_disk(rows[first : first + step])
             )
             yield from heapq.merge(*of_each_store, key=lambda request: request.due)
 

@@ -8,13 +8,10 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, UsageError
-from pipeprep.model.schema import INDEX_ENTRY, Field
+from pipeprep.model.schema import Field
 from pipeprep.model.wording import dimensions
-from pipeprep.reader.pixels.mapped import MappedFiles
 from pipeprep.reader.pixels.planes import ChannelOptions, are_at_odds
-from pipeprep.reader.pixels.source import LeastDetail, PixelSource, RowPixels
-from pipeprep.reader.pixels.stored import SMALL_ROW_BYTES
-from pipeprep.store.formats.contract import Stored
+from pipeprep.reader.pixels.source import LeastDetail, Origin, PixelSource, RowPixels
 
 
 def join_pixels(views: Sequence[tuple[PixelSource, Array]]) -> tuple[PixelSource, Array]:
@@ -35,14 +32,12 @@ def join_pixels(views: Sequence[tuple[PixelSource, Array]]) -> tuple[PixelSource
 class JoinedPixels(PixelSource):
     def __init__(self, sources: list[PixelSource]) -> None:
         files = dict.fromkeys(one for source in sources for one in source.files)
-        super().__init__(tuple(files), _common_field(sources))
-        self._sources = sources
         counts = [source.count for source in sources]
-        self._starts, self.count = np.cumsum([0, *counts]), sum(counts)
+        size = sum(source.total_bytes for source in sources)
+        super().__init__(files, _common_field(sources), sum(counts), size)
+        self._sources, self._starts = sources, np.cumsum([0, *counts])
         self.decodes = any(source.decodes for source in sources)
         self.row_bytes = sum(source.row_bytes * source.count for source in sources) // self.count
-        self.total_bytes = sum(source.total_bytes for source in sources)
-        self.payload_bytes = self.total_bytes / self.count
 
     def __reduce__(self) -> tuple[Any, ...]:
         return JoinedPixels, (self._sources,)
@@ -59,30 +54,15 @@ class JoinedPixels(PixelSource):
     def other_field(self, name: str) -> PixelSource:
         return JoinedPixels([source.other_field(name) for source in self._sources])
 
-    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
+    def origins(self, rows: Array, unread: bool = False) -> list[Origin]:
         return [
-            (stored, places[among], numbers)
+            (files, places[among], numbers)
             for source, places, inside in self.shares(rows)
-            for stored, among, numbers in source.origins(inside)
+            for files, among, numbers in source.origins(inside, unread)
         ]
 
-    def entries(self, rows: Array) -> Array:
-        found = np.empty(len(rows), INDEX_ENTRY)
+    def read_into(self, out: Array | list[Array], rows: Array) -> None:
         for source, places, inside in self.shares(rows):
-            found[places] = source.entries(inside)
-        return found
-
-    def read_into(self, out: Array, rows: Array) -> None:
-        shares = sorted(self.shares(rows), key=lambda share: len(share[1]))
-        source, places, inside = shares[-1]
-        is_quick = not source.decodes and self.row_bytes < SMALL_ROW_BYTES
-        if len(shares) == 1 or (is_quick and 2 * len(places) >= len(rows)):
-            # The largest share fills the whole batch in one call, with any row where others go.
-            padded = np.full(len(rows), inside[0])
-            padded[places] = inside
-            source.read_into(out, padded)
-            shares.pop()
-        for source, places, inside in shares:
             source.read_to_places(out, places, inside)
 
     def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
@@ -90,13 +70,6 @@ class JoinedPixels(PixelSource):
         for source, places, inside in self.shares(rows):
             readers[places] = source.one_by_one(inside, needs and needs.of(places))
         return map(next, readers)
-
-    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
-        return [
-            (files, places[among], numbers)
-            for source, places, inside in self.shares(rows)
-            for files, among, numbers in source.on_disk(inside)
-        ]
 
 
 def _common_field(sources: list[PixelSource]) -> Field:

@@ -44,7 +44,8 @@ class MappedFiles:
     def __init__(self, stored: Stored) -> None:
         self.stored, self._closed = stored, False
         self._paths = [os.fspath(path) for path in stored.parts]
-        self._rows = stored.contents.index.ravel()
+        self.entries = stored.contents.index.ravel()
+        self.fields = [field.name for field in stored.contents.schema]
         self.checksums = Checksums(stored)
         self._maps: dict[int, mmap.mmap] = {}
         self._open = OpenFiles(self._paths.__getitem__)
@@ -52,7 +53,7 @@ class MappedFiles:
         for part in range(min(len(self._paths), _MOST_KEPT_OPEN)):
             if not self._keep_open(part):
                 break
-        self.is_mapped = bool(np.isin(self._rows["part"], list(self._maps)).all())
+        self.is_mapped = bool(np.isin(self.entries["part"], list(self._maps)).all())
         self.held: dict[int, bytes] = {}  # rows that were read ahead, and are not checked yet
         self._bytes = {part: np.frombuffer(one, np.uint8) for part, one in self._maps.items()}
         self._matrix = self._as_matrix()
@@ -60,6 +61,11 @@ class MappedFiles:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self.stored.path, self.stored.manifest["checksum"])
+
+    def cells(self, field: str, rows: Array) -> Array:
+        """Where one field of these rows of the store is in the flat index."""
+        count = len(self.fields)
+        return rows if count == 1 else rows * count + self.fields.index(field)
 
     def _keep_open(self, part: int) -> bool:
         """False if the process is short of descriptors, and the file is one of many."""
@@ -79,9 +85,9 @@ class MappedFiles:
 
     def _as_matrix(self) -> Array | None:
         """All the rows as one array, where they are of one length and lie end to end."""
-        offsets, lengths = self._rows["offset"], self._rows["length"]
+        offsets, lengths = self.entries["offset"], self.entries["length"]
         length, start = int(lengths[0]), int(offsets[0])
-        if not self.is_mapped or self._rows["part"].any() or (lengths != length).any():
+        if not self.is_mapped or self.entries["part"].any() or (lengths != length).any():
             return None
         if (np.diff(offsets) != length).any():
             return None
@@ -146,7 +152,7 @@ class MappedFiles:
         return parts
 
     def _places(self, rows: Array) -> list[tuple[int, int, int]]:
-        columns = (self._rows[name][rows].tolist() for name in ("part", "offset", "length"))
+        columns = (self.entries[name][rows].tolist() for name in ("part", "offset", "length"))
         return list(zip(*columns, strict=True))
 
     def _read_without_map(self, rows: Array) -> dict[int, bytes]:
@@ -199,7 +205,7 @@ class MappedFiles:
                 end = len(maps[part])
                 if len(rows) == 1:
                     row = rows.item()
-                    end = self._rows["offset"].item(row) + self._rows["length"].item(row)
+                    end = self.entries["offset"].item(row) + self.entries["length"].item(row)
                 self.read(part, end - 1, 1)
 
     def _changed(self) -> StoreError:
@@ -213,8 +219,8 @@ class MappedFiles:
 
     def extents(self, rows: Array) -> Array:
         """(N, 3): each row's part, and where it starts and ends there."""
-        parts, offsets = self._rows["part"][rows], self._rows["offset"][rows]
-        ends = offsets + self._rows["length"][rows]
+        parts, offsets = self.entries["part"][rows], self.entries["offset"][rows]
+        ends = offsets + self.entries["length"][rows]
         return np.column_stack([parts, offsets, ends]).astype(np.int64)
 
     def touch(self, part: int, offset: int) -> None:

@@ -2,23 +2,26 @@
 
 Stores and feeds reach rows only through a `PixelSource`: `StoredPixels` decodes them from a store's
 files, `CachedPixels` keeps them in memory, and `JoinedPixels` puts several sources end to end. Rows
-of one shape can be read straight into a batch (`read_into`), and any rows one at a time
-(`one_by_one`).
+can be read straight into a batch (`read_into`), or one at a time (`one_by_one`).
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError
-from pipeprep.model.schema import Field
+from pipeprep.model.schema import INDEX_ENTRY, Field
 from pipeprep.model.wording import byte_size
 from pipeprep.reader.pixels.mapped import MappedFiles
-from pipeprep.store.formats.contract import Stored
 from pipeprep.system.memory import physical_memory
+
+# A store that holds some of the wanted rows, their places among those, and its own numbers for them.
+Origin = tuple[MappedFiles, Array, Array]
+# Copying a row of less than this a second time is quicker than a step of Python for it.
+_SMALL_ROW_BYTES = 16_000
 
 
 class LeastDetail(NamedTuple):
@@ -42,44 +45,44 @@ class PixelSource(ABC):
     """Every method is safe from any thread. `rows` are always those of the whole store."""
 
     decodes: bool  # whether reading a row is more than a copy
-    count: int  # of the rows of the whole store
     row_bytes: int  # of a decoded row; the mean, where rows have their own shapes
-    payload_bytes: float  # the mean length of a row on disk
-    total_bytes: int  # of all the rows on disk
 
-    def __init__(self, files: tuple[MappedFiles, ...], field: Field) -> None:
-        self.files, self.field = files, field
-        self.shape, self.dtype = field.shape, np.dtype(field.dtype)
+    def __init__(self, files: Iterable[MappedFiles], field: Field, count: int, size: int) -> None:
+        """The whole store has `count` rows, which take `size` bytes on disk."""
+        self.files, self.field, self.dtype = tuple(files), field, np.dtype(field.dtype)
+        self.count, self.total_bytes, self.payload_bytes = count, size, size / count
 
     @abstractmethod
     def other_field(self, name: str) -> "PixelSource":
         """Another field of the same rows."""
 
     @abstractmethod
-    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
-        """Each store that holds some of these rows, their places in `rows`, and its own numbers."""
+    def origins(self, rows: Array, unread: bool = False) -> list[Origin]:
+        """Where these rows are stored. With `unread`, only those that are not kept in memory."""
 
     @abstractmethod
-    def entries(self, rows: Array) -> Array:
-        """The index entry of each row."""
-
-    @abstractmethod
-    def read_into(self, out: Array, rows: Array) -> None:
-        """Fill the contiguous (B, H, W, C) `out` with these rows, which are all of that shape."""
+    def read_into(self, out: Array | list[Array], rows: Array) -> None:
+        """Fill a contiguous (B, H, W, C) array with these rows, or an array for each of them."""
 
     @abstractmethod
     def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
         """Each row in turn. With `needs` it may come shrunk."""
 
-    @abstractmethod
-    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
-        """Those not kept in memory: each store's files, their places in `rows`, and its numbers."""
+    def entries(self, rows: Array) -> Array:
+        """The index entry of each row."""
+        found = np.empty(len(rows), INDEX_ENTRY)
+        for files, places, numbers in self.origins(rows):
+            found[places] = files.entries[files.cells(self.field.name, numbers)]
+        return found
 
-    def read_to_places(self, out: Array, places: Array, rows: Array) -> None:
-        """As `read_into`, but filling only `out[places]`."""
-        images = np.empty((len(rows), *out.shape[1:]), self.dtype)
-        self.read_into(images, rows)
-        out[places] = images
+    def read_to_places(self, out: Array | list[Array], places: Array, rows: Array) -> None:
+        """As `read_into`, but filling only `out[places]`. The places rise."""
+        if len(places) == len(out):
+            self.read_into(out, rows)
+        elif isinstance(out, list) or self.row_bytes >= _SMALL_ROW_BYTES:
+            self.read_into([out[place] for place in places.tolist()], rows)
+        else:
+            out[places] = self.read(rows)
 
     def sizes(self, rows: Array) -> Array:
         """(B, 2): the height and width of each row."""
@@ -90,9 +93,12 @@ class PixelSource(ABC):
 
     def read(self, rows: Array) -> Array | list[Array]:
         """New arrays: one (B, H, W, C), or a list where rows have their own shapes."""
-        if self.field.size is None:
-            return [row.pixels.copy() for row in self.one_by_one(rows)]
-        images = np.empty((len(rows), *self.field.size, self.field.depth), self.dtype)
+        images: Array | list[Array]
+        depth = self.field.depth
+        if self.field.size:
+            images = np.empty((len(rows), *self.field.size, depth), self.dtype)
+        else:
+            images = [np.empty((*size, depth), self.dtype) for size in self.sizes(rows).tolist()]
         if len(rows):
             self.read_into(images, rows)
         return images

@@ -11,15 +11,11 @@ from pipeprep.imaging.codecs import decode_jpeg_into, empty_for_jpeg
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import MissingExtra, StoreError, UsageError
 from pipeprep.model.wording import listed
-from pipeprep.reader.pixels.buffers import Buffers
 from pipeprep.reader.pixels.mapped import MappedFiles
-from pipeprep.reader.pixels.source import LeastDetail, PixelSource, RowPixels
-from pipeprep.store.formats.contract import Stored
+from pipeprep.reader.pixels.source import LeastDetail, Origin, PixelSource, RowPixels
 
-# Raw rows are copied this much at a time, so that each is still in the processor's cache when used.
+# Rows are read this much at a time, so that each is still in the processor's cache when used.
 _RUN_BYTES = 2_000_000
-# Copying a row of less than this a second time is quicker than a step of Python for it.
-SMALL_ROW_BYTES = 16_000
 # Below this side, a JPEG's scales round to the same sizes, and one cannot be asked for.
 _LEAST_SHRUNK_SIDE = 8
 _SHRINKS = np.array([1, 2, 4, 8])
@@ -34,21 +30,15 @@ _SMOOTHING_STEP = 1.3
 
 class StoredPixels(PixelSource):
     def __init__(self, files: MappedFiles, name: str) -> None:
-        contents = files.stored.contents
-        names = [field.name for field in contents.schema]
-        if name not in names:
-            raise UsageError(f"there is no field {name!r}, only {listed(names)}")
-        self._number, self._fields = names.index(name), len(names)
-        super().__init__((files,), contents.schema[self._number])
-        self._files, self.count = files, len(contents)
-        self._entries = entries = contents.index[:, self._number]
-        self.decodes = self.field.encoding != "raw"
+        if name not in files.fields:
+            raise UsageError(f"there is no field {name!r}, only {listed(files.fields)}")
+        contents, number = files.stored.contents, files.fields.index(name)
+        size = int(contents.index[:, number]["length"].sum())
+        super().__init__([files], contents.schema[number], len(contents), size)
+        self._files, self.decodes = files, self.field.encoding != "raw"
         self._decode_payload = kind_of(self.field).decode_payload
-        sizes = self.sizes(np.arange(1 if self.field.size else len(entries)))
+        sizes = self.sizes(np.arange(1 if self.field.size else self.count))
         self.row_bytes = max(1, int(sizes.prod(axis=1).mean() * self.field.pixel_bytes))
-        self.total_bytes = int(entries["length"].sum())
-        self.payload_bytes = self.total_bytes / len(entries)
-        self._runs = Buffers(max(_RUN_BYTES, self.row_bytes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredPixels, (self._files, self.field.name)
@@ -56,66 +46,31 @@ class StoredPixels(PixelSource):
     def other_field(self, name: str) -> PixelSource:
         return StoredPixels(self._files, name)
 
-    def origins(self, rows: Array) -> list[tuple[Stored, Array, Array]]:
-        return [(self._files.stored, np.arange(len(rows)), rows)]
+    def origins(self, rows: Array, unread: bool = False) -> list[Origin]:
+        return [(self._files, np.arange(len(rows)), rows)]
 
-    def _cells(self, rows: Array) -> Array:
-        return rows if self._fields == 1 else rows * self._fields + self._number
-
-    def entries(self, rows: Array) -> Array:
-        found: Array = self._entries[rows]
-        return found
-
-    def read_into(self, out: Array, rows: Array) -> None:
-        cells = self._cells(rows)
-        if not self.decodes:
-            self._files.copy_into(out.reshape(len(cells), -1).view(np.uint8), cells)
-            return
-        for index, payload in enumerate(self._files.payloads(cells)):
-            self._decode(out[index], payload, cells[index])
-
-    def read_to_places(self, out: Array, places: Array, rows: Array) -> None:
-        cells = self._cells(rows)
+    def read_into(self, out: Array | list[Array], rows: Array) -> None:
+        cells = self._files.cells(self.field.name, rows)
         if self.decodes:
-            for place, payload, cell in zip(
-                places.tolist(), self._files.payloads(cells), cells.tolist(), strict=True
-            ):
-                self._decode(out[place], payload, cell)
-        elif self.row_bytes < SMALL_ROW_BYTES:
-            super().read_to_places(out, places, rows)
+            for index, payload in enumerate(self._files.payloads(cells)):
+                self._decode(out[index], payload, cells[index])
+        elif isinstance(out, list):
+            self._files.copy_into([one.reshape(-1).view(np.uint8) for one in out], cells)
         else:
-            lines = out.reshape(len(out), -1).view(np.uint8)
-            self._files.copy_into([lines[place] for place in places.tolist()], cells)
+            self._files.copy_into(out.reshape(len(cells), -1).view(np.uint8), cells)
 
     def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
-        step = max(1, _RUN_BYTES // max(1, int(self.payload_bytes)))
+        needs = needs if self.field.encoding == "jpeg" else None
+        step = max(1, int(_RUN_BYTES / (self.payload_bytes if needs else self.row_bytes)))
         for start in range(0, len(rows), step):
             run = slice(start, start + step)
-            if needs and self.field.encoding == "jpeg":
+            if needs:
                 yield from self._needed_of_jpegs(rows[run], needs.of(run))
             else:
-                yield from map(RowPixels, self._whole(rows[run]))
-
-    def _whole(self, rows: Array) -> Iterator[Array]:
-        cells, depth = self._cells(rows), self.field.depth
-        if self.decodes:
-            for cell, payload, size in zip(
-                cells, self._files.payloads(cells), self.sizes(rows).tolist(), strict=True
-            ):
-                pixels = np.empty((*size, depth), self.dtype)
-                self._decode(pixels, payload, cell)
-                yield pixels
-        elif self.field.size:
-            run = self._runs.take((len(rows), *self.field.size, depth), self.dtype)
-            self.read_into(run, rows)
-            yield from run
-        else:
-            images = [np.empty((*size, depth), self.dtype) for size in self.sizes(rows).tolist()]
-            self._files.copy_into([one.reshape(-1).view(np.uint8) for one in images], cells)
-            yield from images
+                yield from map(RowPixels, self.read(rows[run]))
 
     def _needed_of_jpegs(self, rows: Array, needs: LeastDetail) -> Iterator[RowPixels]:
-        cells, (heights, widths) = self._cells(rows), self.sizes(rows).T
+        cells, (heights, widths) = self._files.cells(self.field.name, rows), self.sizes(rows).T
         least_steps = _SHRINKING_STEPS if needs.exact else _RANDOM_CROP_SHRINKING_STEPS
         shrinks = _SHRINKS[np.searchsorted(least_steps, needs.steps + 1e-9)]
         shrinks[np.maximum(heights, widths) < _LEAST_SHRUNK_SIDE] = 1
@@ -141,6 +96,3 @@ class StoredPixels(PixelSource):
 
     def _undecodable(self, cell: int, error: Exception) -> StoreError:
         return self._files.checksums.damaged(cell, f"cannot be decoded ({error})")
-
-    def on_disk(self, rows: Array) -> list[tuple[MappedFiles, Array, Array]]:
-        return [(self._files, np.arange(len(rows)), self._cells(rows))] if len(rows) else []

@@ -18,9 +18,9 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError, UsageError
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import byte_size, counted
-from pipeprep.reader.batches.feed import Batch, Feed
-from pipeprep.reader.batches.layout import FEATURES, ROW, TARGET, Parts
-from pipeprep.reader.batches.passes import Pass
+from pipeprep.reader.batches.feed import Feed, Pass
+from pipeprep.reader.batches.layout import Parts
+from pipeprep.reader.changes.draws import Batch
 from pipeprep.reader.pytorch.ops import (
     WHOLE_DTYPE,
     TensorScaler,
@@ -82,10 +82,10 @@ class TensorBatches:
     def fetch(self, batch: Batch) -> tuple[Tensors, Any, dict[str, Any]]:
         """On a reader thread: the tensors, on CUDA the event of their arrival, and item counts."""
         feed = self.feed
-        arrays = feed.labels(batch)
+        arrays = feed.layout.labels(batch.rows)
         if self._stages_on_device and batch.draw:
             arrays |= device_arrays(batch.draw, feed.stages)
-        tensors = {name: torch.from_numpy(a) for name, a in arrays.items() if a is not None}
+        tensors = {name: torch.from_numpy(a) for name, a in arrays.items()}
         others, counts = feed.other_fields(batch), {}
         if self._resident is not None:
             tensors["rows"] = torch.from_numpy(batch.rows)
@@ -95,7 +95,7 @@ class TensorBatches:
             tensors[IMAGE] = self._to_send(batch, others)
         for name, values in others.items():
             if name in feed.layout.with_items:  # They travel as one padded tensor.
-                counts[name] = np.vectorize(len, [int])(values).tolist()
+                counts[name] = list(map(len, values))
             if self._on_cpu or name in counts:
                 values = feed.field_stages[name].for_loss(values, WHOLE_DTYPE)
             tensors[name] = torch.from_numpy(signed(values))
@@ -123,31 +123,22 @@ class TensorBatches:
         feed, layout = self.feed, self.feed.layout
         parts: Parts = tensors if self._on_cpu else tensors | {IMAGE: self._finished(tensors)}
         for name, field in layout.fields.items():
-            values = for_loss(field, parts[name])
-            parts[name] = _unpadded(values, counts[name]) if name in counts else values
-        count = len(parts[IMAGE]) if self._collate else 0
-        if feed.transform is not None:
-            then = self._scaler.with_mean_and_std
-            parts = layout.transformed(feed.transform, parts, feed.stages.views, then)
+            parts[name] = for_loss(field, parts[name])
+        for name, own in counts.items():
+            parts[name] = [items[:count] for items, count in zip(parts[name], own, strict=True)]
+        count = len(parts[IMAGE]) // feed.stages.pictures
+        then = self._scaler.with_mean_and_std
+        parts = layout.transformed(feed.transform, parts, feed.stages.views, then)
         if self._collate is None:
             batch = layout.arranged(parts, torch.Tensor.long)
         else:
-            batch = self._collate([self._sample(parts, index) for index in range(count)])
+            for name in {IMAGE, *layout.fields} - set(layout.with_items):
+                # A transform may have made a structure of tensors of it.
+                parts[name] = [map_tensors(itemgetter(k), parts[name]) for k in range(count)]
+            batch = self._collate(layout.samples(parts, torch.Tensor.long))
         if self._pinning and self._on_cpu and self._calls_user:
             batch = map_tensors(lambda t: t.pin_memory() if t.is_cpu else t, batch)
         return batch
-
-    def _sample(self, parts: Parts, index: int) -> Any:
-        """As a Dataset gives it. A transform may have made a structure of tensors of a part."""
-        layout, pick = self.feed.layout, itemgetter(index)
-        sample = {
-            name: pick(part)
-            if torch.is_tensor(part) or name in layout.with_items
-            else map_tensors(pick, part)
-            for name, part in parts.items()
-            if name in (IMAGE, TARGET, FEATURES, ROW, *layout.fields)
-        }
-        return layout.as_sample(sample, torch.Tensor.long)
 
     def _finished_here(self, batch: Batch, others: dict[str, Array]) -> torch.Tensor:
         """In NumPy, as for Keras, so that the pixels are the very same."""
@@ -173,15 +164,11 @@ class TensorBatches:
 
     def _to_send(self, batch: Batch, others: dict[str, Array]) -> torch.Tensor:
         feed, pinned = self.feed, self._pinning is not None
-        shape = feed.stages.image_shape if self._stages_on_device else feed.stages.shape
+        count = len(batch.rows) * (1 if self._stages_on_device else feed.stages.pictures)
         # torch's pinned allocator reuses a block only once its copy has finished.
         with torch.cuda.device(self.device) if pinned else nullcontext():
-            images = torch.empty(
-                (len(batch.rows), *shape),
-                dtype=self._scaler.carrier,
-                device="cpu",
-                pin_memory=pinned,
-            )
+            shape, dtype = (count, *feed.stages.image_shape), self._scaler.carrier
+            images = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
         out = images.numpy().view(feed.store.dtype)
         if self._stages_on_device:
             feed.pixels.read_into(out, feed.store.rows[batch.rows])
@@ -225,11 +212,6 @@ class TensorBatches:
         for index, images in enumerate(batches):
             resident[index * rows : (index + 1) * rows] = torch.from_numpy(signed(images))
         return resident
-
-
-def _unpadded(padded: torch.Tensor, counts: Any) -> Any:
-    """A list with the items of each sample, or with views a list of lists."""
-    return padded[:counts] if isinstance(counts, int) else list(map(_unpadded, padded, counts))
 
 
 @cache

@@ -13,22 +13,14 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import dimensions
-from pipeprep.reader.batches.arguments import check_columns, check_transform
+from pipeprep.reader.batches.arguments import check_transform
 from pipeprep.reader.batches.feed import as_store
-from pipeprep.reader.batches.layout import (
-    FEATURES,
-    ROW,
-    TARGET,
-    Keys,
-    Layout,
-    Parts,
-    is_albumentations,
-)
+from pipeprep.reader.batches.layout import ROW, Keys, Layout, Parts, is_albumentations
 from pipeprep.reader.batches.scaling import Normalize, Scaling, check_transformed
 from pipeprep.reader.pixels.planes import planes_of
 from pipeprep.reader.pytorch.ops import TensorScaler, for_loss, signed, torch
 from pipeprep.reader.views.store import Store
-from pipeprep.reader.views.table import Fill, feature_matrix
+from pipeprep.reader.views.table import Fill
 
 
 class Dataset(torch.utils.data.Dataset[Any]):
@@ -64,9 +56,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         if is_albumentations(transform) and image != "numpy":
             raise UsageError('albumentations works on arrays: add image="numpy"')
         self._form = image
-        names = check_columns(columns, fill)
-        self._features = feature_matrix(self.store.labels, names, fill) if names else None
-        self._layout = layout = Layout(self.store, keys, bool(names))
+        self._layout = layout = Layout(self.store, keys, columns, fill)
         self._fields = {name: self.store.field(name) for name in layout.fields}
         _check_form(image, self.store, normalize)
         # Asked for now, so that a field that a PIL image cannot hold is refused now.
@@ -102,14 +92,11 @@ class Dataset(torch.utils.data.Dataset[Any]):
         rows, layout = np.asarray(indices), self._layout
         parts: Parts = {IMAGE: self._images(rows)}
         parts |= {name: self._field(name, rows) for name in layout.fields}
-        for name, values in (FEATURES, self._features), (TARGET, self.store.labels.targets):
-            if values is not None:
-                parts[name] = torch.from_numpy(values[rows])
-        if ROW in layout.keys:
-            parts[ROW] = (rows % len(self)).tolist()
+        for name, values in layout.labels(rows).items():
+            parts[name] = values.tolist() if name == ROW else torch.from_numpy(values)
         if self.transform is not None:
             self._transform_each(self.transform, parts)
-        return _unbatched(layout.as_sample(parts, _as_whole), len(rows))
+        return layout.samples(parts, _as_whole)
 
     def _transform_each(self, transform: Callable[..., Any], parts: Parts) -> None:
         self._seed_worker(transform)
@@ -160,16 +147,6 @@ class Dataset(torch.utils.data.Dataset[Any]):
 def _stacks(read: Array | list[Array]) -> list[Array]:
     """Rows of their own shapes each make a batch of one."""
     return [row[None] for row in read] if isinstance(read, list) else [read]
-
-
-def _unbatched(batch: Any, count: int) -> list[Any]:
-    """The samples of a tuple or dict of sequences."""
-    if isinstance(batch, dict):
-        parts = {key: _unbatched(part, count) for key, part in batch.items()}
-        return [{key: part[index] for key, part in parts.items()} for index in range(count)]
-    if isinstance(batch, tuple):
-        return list(zip(*(_unbatched(part, count) for part in batch), strict=True))
-    return list(batch)
 
 
 def _as_whole(values: Any) -> Any:

@@ -9,8 +9,8 @@ from pipeprep.model.arrays import checksum
 from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.batches.arguments import check_whole
+from pipeprep.reader.batches.feed import Pass
 from pipeprep.reader.batches.order import SEED_OF_RANKS, Order, Position
-from pipeprep.reader.batches.passes import Pass
 from pipeprep.reader.pytorch.batches import TensorBatches
 from pipeprep.reader.pytorch.ops import torch
 

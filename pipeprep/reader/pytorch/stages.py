@@ -125,6 +125,7 @@ def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor
         _cut(images, drawn["holes"])
     if stages.views:
         images = torch.stack([_turned(images, turn) for turn in range(stages.views)], 1)
+        images = images.flatten(0, 1)
     return images
 
 

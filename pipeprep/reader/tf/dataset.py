@@ -12,7 +12,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError, require
 from pipeprep.model.schema import IMAGE
 from pipeprep.reader.batches.arguments import check_flag, check_size, check_whole
-from pipeprep.reader.batches.feed import Batch, FeedOptions, as_store
+from pipeprep.reader.batches.feed import FeedOptions, as_store
 from pipeprep.reader.batches.layout import FEATURES, ROW, Keys, Layout, Parts
 from pipeprep.reader.batches.order import SEED_OF_RANKS, Shuffle
 from pipeprep.reader.batches.scaling import Normalize, Scaling
@@ -80,9 +80,6 @@ def tf_dataset(
     pass_of = feed.recent_passes()
     layout, epochs = feed.layout, count(feed.first_epoch)
 
-    def wanted(batch: Batch) -> Parts:
-        return {name: part for name, part in feed.parts(batch).items() if part is not None}
-
     def spec_of(name: str, part: Any) -> Any:
         shape = [batch_size if drop_last else None, *part.shape[1:]]
         if name in layout.with_items:
@@ -91,12 +88,12 @@ def tf_dataset(
 
     structure = {
         name: tf.nest.map_structure(partial(spec_of, name), part)
-        for name, part in wanted(pass_of(feed.first_epoch).fetched(0)).items()
+        for name, part in feed.parts(pass_of(feed.first_epoch).fetched(0)).items()
     }
     specs = tf.nest.flatten(structure)
 
     def read(epoch: Any, index: Any) -> Any:
-        return tf.nest.flatten(wanted(pass_of(int(epoch)).fetched_in_order(int(index))))
+        return tf.nest.flatten(feed.parts(pass_of(int(epoch)).fetched_in_order(int(index))))
 
     def tensors(epoch: Any, index: Any) -> Any:
         parts = tf.numpy_function(
@@ -158,7 +155,7 @@ def tfrecord_dataset(
         seed = _drawn_seed(tf) if shuffle else 0
     seed = check_whole("seed", seed, 0) + epoch * 1_000_003
     size = check_size(size, view.pixels.field.size)
-    layout = Layout(view, keys, has_features=False)
+    layout = Layout(view, keys)
     if ROW in layout.keys:
         raise UsageError('tfrecord_dataset has no "row" for keys to name; use tf_dataset')
     factors = Scaling.of(normalize, view, transformed=False).before

@@ -14,9 +14,8 @@ from typing import Any, Unpack
 
 from pipeprep.config.option import Location
 from pipeprep.model.errors import require
-from pipeprep.reader.batches.feed import FeedOptions
+from pipeprep.reader.batches.feed import FeedOptions, Pass
 from pipeprep.reader.batches.order import Shuffle
-from pipeprep.reader.batches.passes import Pass
 from pipeprep.reader.batches.prefetch import interruptible
 from pipeprep.reader.batches.scaling import Normalize
 from pipeprep.reader.tf.named_pair import for_fit

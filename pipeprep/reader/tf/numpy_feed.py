@@ -11,10 +11,10 @@ import numpy as np
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.schema import IMAGE
-from pipeprep.reader.batches.feed import Batch, Feed, FeedOptions
+from pipeprep.reader.batches.feed import Feed, FeedOptions, Pass
 from pipeprep.reader.batches.layout import FEATURES, Layout, Parts
-from pipeprep.reader.batches.passes import Pass
 from pipeprep.reader.batches.scaling import Scaler, check_transformed
+from pipeprep.reader.changes.draws import Batch
 
 _PASSES_KEPT = 4
 WHOLE_DTYPE = "int32"  # of class numbers; every back end has it, and so do TPUs
@@ -43,15 +43,13 @@ class NumpyFeed(Feed):
         return for_keras(self.layout, self.parts(batch), _as_whole)
 
     def parts(self, batch: Batch) -> Parts:
-        parts, others = self.labels(batch), self.other_fields(batch)
+        parts, others = self.layout.labels(batch.rows), self.other_fields(batch)
         images, after = self.images(batch, others), self.scaling.after
         if self.scaling.before or self.dtype != images.dtype:
             images = self.floats(images, np.dtype(np.float32) if after else self.dtype)
         parts[IMAGE] = images
         for name, values in others.items():
             parts[name] = self.field_stages[name].for_loss(values, WHOLE_DTYPE)
-        if self.transform is None:
-            return parts
         views = self.stages.views
         return self.layout.transformed(self.transform, parts, views, self._with_mean_and_std)
 
@@ -90,7 +88,7 @@ def for_keras(layout: Layout, parts: Parts, as_whole: Callable[[Any], Any]) -> A
     if layout.keys or batch[1] is not None:
         return batch
     # Without the outer tuple, Keras would take the features for targets.
-    return batch[0] if parts.get(FEATURES) is None else batch[:1]
+    return batch[:1] if FEATURES in parts else batch[0]
 
 
 def _as_whole(values: Array) -> Array:

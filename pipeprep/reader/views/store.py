@@ -175,7 +175,7 @@ class Store:
     @property
     def image_shape(self) -> tuple[int | None, int | None, int]:
         """(H, W, C), as in `shape`."""
-        return self.pixels.shape
+        return self.pixels.field.shape
 
     @cached_property
     def source_sizes(self) -> Array:
@@ -201,8 +201,8 @@ class Store:
     def rows_checksum(self) -> str:
         """Tells this view from one of other rows. It does not change with `load` or a pickle."""
         numbers, owners = np.empty((2, len(self)), np.int64)
-        for stored, places, rows in self.pixels.origins(self.rows):
-            numbers[places], owners[places] = rows, int(stored.manifest["checksum"][:15], 16)
+        for files, places, rows in self.pixels.origins(self.rows):
+            numbers[places], owners[places] = rows, int(files.stored.manifest["checksum"][:15], 16)
         return checksum(numbers + owners if (owners != owners[:1]).any() else numbers)
 
     def stats(self) -> tuple[Array, Array]:
@@ -219,8 +219,7 @@ class Store:
     def _stats(self) -> tuple[Array, Array]:
         if not len(self):
             raise UsageError("an empty view has no mean")
-        rows, read = self.rows, self.pixels.read
-        sums = self._in_blocks(lambda start, stop: channel_sums(read(rows[start:stop])), rows)
+        sums = self._in_blocks(lambda rows: channel_sums(self.pixels.read(rows)), self.rows)
         count = int(self.pixels.sizes(self.rows).prod(axis=1).sum())
         return mean_and_std(sums, count, full_scale(self.dtype))
 
@@ -234,23 +233,20 @@ class Store:
             transform: The transform that the store was packed with, if any.
             decode: The --decode function that it was packed with, if any.
         """
-        from pipeprep.reader.views.prepare import (
-            prepare,  # Reading alone has no need of the decoders.
-        )
+        from pipeprep.reader.views.prepare import prepare  # Reading alone needs no decoders.
 
         return prepare(self.all_stored, self.pixels.field, image, transform, decode)
 
     def _cached(self) -> CachedPixels:
         cached = CachedPixels(self.pixels, self.rows)
-        self._in_blocks(cached.fill, cached.rows)
+        self._in_blocks(cached.keep, cached.rows)
         return cached
 
-    def _in_blocks(self, action: Callable[[int, int], Any], rows: Array) -> list[Any]:
-        """`action` gets each block's start and stop among `rows`."""
+    def _in_blocks(self, action: Callable[[Array], Any], rows: Array) -> list[Any]:
         step = max(1, _BLOCK_BYTES // self.pixels.row_bytes)
         threads = default_threads() if len(rows) > step else 0
         with closing(self._fetcher.in_turn(rows, range(0, len(rows), step))) as starts:
-            return list(prefetched(lambda start: action(start, start + step), starts, threads))
+            return list(prefetched(lambda at: action(rows[at : at + step]), starts, threads))
 
     def _through(self, pixels: PixelSource) -> "Store":
         return Store(pixels, self.rows, self._html, self._own_labels, self.relabelled)
@@ -365,8 +361,8 @@ class Store:
 
     def _geometries(self, row: Array) -> list[Geometry]:
         """What each step of packing did to the upright original of one row of `pixels`."""
-        ((stored, _, (own_row,)),) = self.pixels.origins(row[None])
-        size = stored.contents.rows[["source_height", "source_width"]][own_row].tolist()
+        ((files, _, (own_row,)),) = self.pixels.origins(row[None])
+        size = files.stored.contents.rows[["source_height", "source_width"]][own_row].tolist()
         if not all(size):
             raise StoreError(
                 "this row was packed or resized by a version that did not record its original's "
@@ -374,7 +370,7 @@ class Store:
                 advice="Pack the originals again, under a new name.",
             )
         geometries = []
-        for step in stored.contents.steps:
+        for step in files.stored.contents.steps:
             geometries.append(geometry_for(size, 1, step.size, step.fit))
             size = geometries[-1].canvas_size
         return geometries

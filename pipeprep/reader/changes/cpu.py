@@ -1,6 +1,7 @@
-"""A `Framing`, applied on the processor: each row is cropped, turned and warped into its batch."""
+"""A draw, applied to images on the processor: first the `Framing`, and then the `Jitter`."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from pipeprep.imaging.resample import resample_planes
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Box
 from pipeprep.reader.changes.augment import Augment
-from pipeprep.reader.changes.draws import LEAST_ROUNDED_SIDE, Framing
+from pipeprep.reader.changes.draws import LEAST_ROUNDED_SIDE, LUMA, Framing, Jitter
 from pipeprep.reader.changes.opencv import apply_into, has_opencv, opencv
 from pipeprep.reader.changes.turning import turn_each, turn_into
 from pipeprep.reader.pixels.source import LeastDetail, PixelSource
@@ -16,22 +17,25 @@ from pipeprep.reader.pixels.source import LeastDetail, PixelSource
 _LARGE_SAMPLE_BYTES = 100_000
 
 
+def read_and_turn(out: Array, source: PixelSource, rows: Array, framing: Framing | None) -> None:
+    """For rows that need no resampling, which is the same for every field."""
+    source.read_into(out, rows)
+    if framing:
+        turn_each(out, framing.turns)
+
+
 def frame_into(
-    out: Array, source: PixelSource, rows: Array, framing: Framing, augment: Augment
+    out: Array, source: PixelSource, rows: Array, framing: Framing | None, augment: Augment
 ) -> None:
     """Fill the (B, H, W, C) `out` with these rows of the source."""
-    turns, resampling = framing
-    if resampling is None:
-        source.read_into(out, rows)
-        turn_each(out, turns)
+    if not (framing and framing.resampling):
+        read_and_turn(out, source, rows, framing)
         return
-    boxes, warped, matrices, steps, warp_sizes = resampling
-    needs, sizes = (
-        LeastDetail(steps.min(axis=1), exact=not augment.crop),
-        source.sizes(rows).tolist(),
-    )
+    boxes, warped, matrices, steps, warp_sizes = framing.resampling
+    needs = LeastDetail(steps.min(axis=1), exact=not augment.crop)
+    sizes = source.sizes(rows).tolist()
     # A large sample is turned on its way into the batch, and small ones together afterwards.
-    turns = np.where(warped, 0, turns)
+    turns = np.where(warped, 0, framing.turns)
     turns_now = turns if out[:1].nbytes >= _LARGE_SAMPLE_BYTES else np.zeros_like(turns)
     for index, (pixels, shrink) in enumerate(source.one_by_one(rows, needs)):
         height, width = sizes[index][0] / shrink, sizes[index][1] / shrink
@@ -97,3 +101,43 @@ def _warp_into(out: Array, pixels: Array, matrix: list[list[float]], border: str
         cv2.warpAffine(source, np.array(lines), (width, height), result, flags)
 
     apply_into(out, pixels, warp)
+
+
+def jitter_each(images: Array, jitter: Jitter, is_color: bool) -> None:
+    """With `is_color` the channels are red, green, blue and perhaps alpha; otherwise planes."""
+    gains, lifts, mixes, sigmas, holes = jitter
+    recolored = (gains != 1) | (lifts != 0) | (mixes != np.eye(3)).any(axis=(1, 2))
+    for index, image in enumerate(images):
+        if recolored[index]:
+            mix = mixes[index] if is_color else None
+            apply_into(image, image, partial(_recolor, gains[index], lifts[index], mix))
+        if sigmas[index]:
+            apply_into(image, image, partial(_blur, sigmas[index]))
+        for top, bottom, left, right in holes[index].tolist():
+            image[top:bottom, left:right] = 0
+
+
+def _recolor(gain: float, lift: float, mix: Array | None, source: Array, result: Array) -> None:
+    cv2, depth = opencv(), source.shape[2]
+    means = np.array(cv2.mean(source) if lift else (0, 0, 0, 0))
+    matrix = np.eye(depth, depth + 1)
+    if mix is None:
+        matrix *= gain
+        matrix[:, depth] = lift * means[:depth]
+    else:
+        matrix[:3, :3] = gain * mix
+        matrix[:3, depth] = lift * (LUMA @ means[:3])
+    if source.dtype.kind == "f":
+        # Whole numbers stop at black and white. Floats do too, unless they were beyond already.
+        least, most = min(0, source.min()), max(1, source.max())
+        cv2.transform(source, matrix, result)
+        result.clip(least, most, out=result)
+    else:
+        cv2.transform(source, matrix, result)
+
+
+def _blur(sigma: float, source: Array, result: Array) -> None:
+    cv2 = opencv()
+    # This is faster than GaussianBlur on large images, but is not meant to work in place.
+    bell = cv2.getGaussianKernel(2 * round(3 * sigma) + 1, sigma, cv2.CV_32F)
+    cv2.sepFilter2D(source.copy(), -1, bell, bell, result, borderType=cv2.BORDER_REFLECT)
