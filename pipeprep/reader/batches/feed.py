@@ -217,7 +217,7 @@ class Feed:
 
 
 class Pass:
-    """An epoch, or the rest of one. Passes share nothing that changes, so several can run at once."""
+    """An epoch, or the rest of one. Passes share nothing that changes, so they can overlap."""
 
     def __init__(self, feed: Feed, order: Order, start: Position) -> None:
         self._feed, self._order, self.start = feed, order, start

@@ -18,7 +18,7 @@ from pipeprep.model.wording import byte_size
 from pipeprep.reader.pixels.mapped import MappedFiles
 from pipeprep.system.memory import physical_memory
 
-# A store that holds some of the wanted rows, their places among those, and its own numbers for them.
+# A store with some of the wanted rows, their places among those, and its own numbers for them.
 Origin = tuple[MappedFiles, Array, Array]
 # Copying a row of less than this a second time is quicker than a step of Python for it.
 _SMALL_ROW_BYTES = 16_000

@@ -94,4 +94,7 @@ class TensorScaler:
         scale, shift = (factor.to(getattr(result, "device", "cpu")) for factor in self._after)
         floating = isinstance(result, torch.Tensor) and result.is_floating_point()
         check_transformed(result, floating, -3, len(scale))
+        if result.stride(-3) == 1:  # The channels lie last in memory, so go by whole lines again.
+            scale, shift = (v.view(1, 1, -1).repeat(1, result.shape[-1], 1) for v in (scale, shift))
+            scale, shift = scale.movedim(-1, 0), shift.movedim(-1, 0)
         return (result * scale).add_(shift).to(self._dtype)
