@@ -25,9 +25,9 @@ from pipeprep.model.errors import BadImage, DataError
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.report import Report, entry
 from pipeprep.model.wording import byte_size, counted, duration, printable
-from pipeprep.reader.batches.feed import Batch, Feed
-from pipeprep.reader.batches.passes import Pass
+from pipeprep.reader.batches.feed import Feed, Pass
 from pipeprep.reader.batches.prefetch import prefetched
+from pipeprep.reader.changes.draws import Batch
 from pipeprep.reader.pixels.fetching import Fetcher
 from pipeprep.reader.views.store import Store, open
 from pipeprep.store.opening import is_store_name

@@ -165,7 +165,7 @@ def _field_overviews(store: Store) -> dict[str, FieldOverview | None]:
 
 def _signatures(store: Store) -> Array:
     origins = store.pixels.origins(store.rows)
-    found = [signatures_of(_with_signatures(stored), rows) for stored, _, rows in origins]
+    found = [signatures_of(_with_signatures(files.stored), rows) for files, _, rows in origins]
     return np.concatenate(found)[np.concatenate([places for _, places, _ in origins]).argsort()]
 
 

@@ -71,7 +71,7 @@ class PixelSource(ABC):
     def entries(self, rows: Array) -> Array:
         """The index entry of each row."""
         found = np.empty(len(rows), INDEX_ENTRY)
-        for files, places, numbers in self.origins(rows):
+        for files, places, numbers in self.origins(np.asarray(rows)):
             found[places] = files.entries[files.cells(self.field.name, numbers)]
         return found
 
