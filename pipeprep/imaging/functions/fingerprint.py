@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -126,7 +126,7 @@ def sketch_of(run: Callable[[], Any], runs: int, unchanged: Array | None = None)
         try:
             with _seeded(), np.errstate(all="ignore"):
                 result = np.asarray(run())
-                sketches.append(_sketch(result))
+                sketches.append(_sketch(result.tobytes(), result.dtype))
         except (Exception, SystemExit):
             return UNKNOWN
         if _distance(sketches[0], sketches[-1]) > TOLERANCE:
@@ -167,8 +167,10 @@ def _probe(depth: int, dtype: str) -> Array:
     return np.asarray(values * scale).astype(dtype)
 
 
-def _sketch(values: Array) -> str:
-    numbers = np.nan_to_num(values.astype(np.float64).ravel(), posinf=0, neginf=0)
+@lru_cache(4)  # `prepare` runs the function on the probe for every image.
+def _sketch(data: bytes, dtype: np.dtype[Any]) -> str:
+    values = np.frombuffer(data, dtype)
+    numbers = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
     sums = np.bincount(_noise(len(numbers)) % (2 * _SUMS), numbers, 2 * _SUMS)
     signed = (sums[:_SUMS] - sums[_SUMS:]) / np.sqrt(len(numbers))
     return np.array([level_of(values), *signed], "<f4").tobytes().hex()

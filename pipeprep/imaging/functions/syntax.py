@@ -6,7 +6,7 @@ import inspect
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -31,7 +31,7 @@ def code_digest(function: Any, module: str) -> str:
         elif callable(value) and id(value) not in seen:
             seen.add(id(value))
             if isinstance(value, FunctionType) and value.__module__ == module:
-                codes.append(_text(value.__code__))
+                codes.append(_text(value.__code__, id(value.__code__)))
                 assigned |= _names(value.__code__, "STORE_GLOBAL", "STORE_DEREF")
             pending += _parts(value, module)
     kept = [str(value) for name, value in constants if name not in assigned]
@@ -68,12 +68,14 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
+@lru_cache
 def _names(code: CodeType, *operations: str) -> set[str]:
     instructions = (one for inner in _nested(code) for one in dis.get_instructions(inner))
     return {one.argval for one in instructions if one.opname in operations}
 
 
-def _text(code: CodeType) -> str:
+@lru_cache  # By identity too, as equal code can come from sources that differ in their defaults.
+def _text(code: CodeType, identity: int) -> str:
     """Its syntax tree, or else its bytecode. A lambda's source comes with the rest of its line."""
     if code.co_name != "<lambda>":
         with suppress(OSError, SyntaxError):
