@@ -5,6 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from pipeprep.fields.kind import FieldKind
+from pipeprep.imaging.functions.transform import Function, Transform, load_function
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.schema import IMAGE, Field, Schema
@@ -12,7 +13,6 @@ from pipeprep.model.schema import IMAGE, Field, Schema
 if TYPE_CHECKING:  # Reading a store loads none of these.
     from pipeprep.config.settings import BuildSettings, VerifySettings
     from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
-    from pipeprep.imaging.functions.transform import Transform
     from pipeprep.store.contents import Contents
     from pipeprep.tables.merge import Table
     from pipeprep.tables.rows.field_columns import FieldRows
@@ -61,7 +61,12 @@ def stored_as(
     return field
 
 
-def check_transform(transform: "Transform", schema: Schema) -> None:
+def load_transform(given: str | Function | None) -> Transform | None:
+    probes = {kind.name: kind.probe for kind in kinds()}
+    return None if given is None else Transform(*load_function(given, "--transform"), probes)
+
+
+def check_transform(transform: Transform, schema: Schema) -> None:
     """It must take every field, or it could move the image and leave one behind."""
     if others := [field for field in schema if field.kind != IMAGE]:
         names = [field.name for field in others]

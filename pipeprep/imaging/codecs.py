@@ -28,9 +28,6 @@ def holds(encoding: str, dtype: str, depth: int, planes: bool) -> bool:
 
 def encode(pixels: Array, encoding: str, quality: int, unfiltered: bool = False) -> bytes:
     if encoding == "raw":
-        owner = pixels.base
-        if isinstance(owner, bytes) and len(owner) == pixels.nbytes and pixels.flags.c_contiguous:
-            return owner
         return pixels.tobytes()
     if encoding == "png":
         return _encode_png(_for_png(pixels), unfiltered)

@@ -1,7 +1,6 @@
 """Embedded colour profiles to sRGB."""
 
 import io
-from enum import Enum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from pipeprep.imaging.pixels import Pixels, as_array, as_image, has_alpha, is_deep
+from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import require
 
@@ -16,15 +16,9 @@ if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
 
 
-class Effect(Enum):
-    NONE = auto()
-    CHANGES = auto()
-    UNUSABLE = auto()
-
-
 @lru_cache(maxsize=64)
-def effect(profile: bytes, space: str) -> Effect:
-    """What this profile does to an image in `space` (L, RGB or CMYK).
+def effect(profile: bytes, space: str) -> int:
+    """What this profile does to an image in `space` (L, RGB or CMYK), as a bit of `conversions`.
 
     The many spellings of sRGB are told by what they do, since their names and bytes vary.
     """
@@ -33,14 +27,14 @@ def effect(profile: bytes, space: str) -> Effect:
     try:
         _transform(profile, space)
     except (ImageCms.PyCMSError, OSError, ValueError):
-        return Effect.UNUSABLE
+        return conversions.PROFILE_IGNORED
     if space == "CMYK":
-        return Effect.CHANGES
+        return conversions.PROFILED
     levels = np.arange(0, 256, 15, dtype=np.uint8)
     axes = np.meshgrid(*[levels] * len(space))
     probe = np.stack(axes, axis=-1).reshape(len(levels), -1, len(space))
     shift = as_array(image_to_srgb(as_image(probe), profile)).astype(int) - probe
-    return Effect.NONE if np.abs(shift).max() <= 2 else Effect.CHANGES
+    return 0 if np.abs(shift).max() <= 2 else conversions.PROFILED
 
 
 def to_srgb(pixels: Pixels, profile: bytes) -> Pixels:

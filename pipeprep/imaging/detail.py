@@ -1,13 +1,9 @@
 """What an image shows beyond its signature. It is looked at only where images seem to be copies."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from PIL import Image
 
 from pipeprep.model.arrays import Array
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 # Detail is compared in 8 x 8 blocks. A block has 4 to 10 cells a side, as the image's size allows.
 _BLOCKS = 8
@@ -48,9 +44,7 @@ def _is_close(pixels: Array, reference: Array) -> Array:
     return close
 
 
-def fine_thumbnail(pixels: Array) -> "Image":
-    from PIL import Image
-
+def fine_thumbnail(pixels: Array) -> Image.Image:
     green = pixels[:, :, min(1, pixels.shape[2] - 1)]
     if pixels.dtype != np.uint8:
         green = np.nan_to_num(green.astype(np.float32), posinf=0, neginf=0)
@@ -59,7 +53,7 @@ def fine_thumbnail(pixels: Array) -> "Image":
     return Image.fromarray(green).resize((_BLOCKS * cells + 1,) * 2)
 
 
-def details_agree(*thumbnails: "Image") -> bool:
+def details_agree(*thumbnails: Image.Image) -> bool:
     """Blur, noise or a logo give one copy more detail. Only two pictures each have their own."""
     size = min(one.size for one in thumbnails)
     first, second = (_detail(one.resize(size)) for one in thumbnails)
@@ -77,7 +71,7 @@ def details_agree(*thumbnails: "Image") -> bool:
     return not (may_be_forms and worst > _MOST_IN_WORST)
 
 
-def _detail(thumbnail: "Image") -> Array:
+def _detail(thumbnail: Image.Image) -> Array:
     """A thumbnail less what neighbouring lines and columns share, as a line for each block.
 
     Margins, bars and the spacing of lines of text leave no trace in it.

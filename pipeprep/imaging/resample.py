@@ -1,6 +1,7 @@
 """The one resize call: SIMD wherever this installation has it."""
 
 import threading
+from collections.abc import Callable
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -41,7 +42,7 @@ def resample(pixels: Pixels, box: Box, size: Size, filter_name: str, exact: bool
     if one_to_one and not left % 1 and not top % 1:
         return as_array(pixels)[int(top) : int(bottom), int(left) : int(right)]
     if RESIZER == "cykooz.resizer" and not exact:
-        return _cykooz().picture(pixels, box, size, filter_name)
+        return _with_cykooz(pixels, size, _options(box, filter_name, use_alpha=True))
     return _with_pillow(pixels, box, size, filter_name)
 
 
@@ -59,10 +60,14 @@ def resample_planes(pixels: Array, box: Box, size: Size) -> Array:
     if pixels.dtype == np.float16:
         pixels = pixels.astype(np.float32)
     if RESIZER == "cykooz.resizer" and depth <= 4:
-        return _cykooz().planes(pixels, box, size)
+        return _with_cykooz(pixels, size, _options(box, "bilinear", use_alpha=False))
     if depth == 1 or (depth == 3 and pixels.dtype == np.uint8):
         return _with_pillow(pixels, box, size, "bilinear")
-    return np.dstack([resample_planes(plane, box, size) for plane in np.dsplit(pixels, depth)])
+    return by_plane(lambda plane: resample_planes(plane, box, size), pixels)
+
+
+def by_plane(resized: Callable[[Array], Array], pixels: Array) -> Array:
+    return np.dstack([resized(plane) for plane in np.dsplit(pixels, pixels.shape[2])])
 
 
 def _with_pillow(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Array:
@@ -73,60 +78,34 @@ def _with_pillow(pixels: Pixels, box: Box, size: Size, filter_name: str) -> Arra
     if not is_deep(pixels):
         return resized(pixels)
     # Pillow has no mode for several 16-bit channels.
-    weighted = has_alpha(pixels) and filter_name != "nearest"
-    array = premultiplied(as_array(pixels)) if weighted else as_array(pixels)
-    stacked = np.dstack([resized(plane) for plane in np.dsplit(array, array.shape[2])])
-    return unpremultiplied(stacked) if weighted else stacked
+    if has_alpha(pixels) and filter_name != "nearest":
+        return unpremultiplied(by_plane(resized, premultiplied(as_array(pixels))))
+    return by_plane(resized, as_array(pixels))
 
 
-class _Cykooz:
-    """One thread's resizer."""
-
-    def __init__(self) -> None:
-        self._resizer = cykooz.Resizer()
-        self._bilinear = cykooz.ResizeOptions(_algorithm("bilinear"), use_alpha=False)
-
-    def picture(self, pixels: Pixels, box: Box, size: Size, filter_name: str) -> Array:
-        options = _options(box, filter_name)
-        if isinstance(pixels, Image.Image) and pixels.mode in ("L", "RGB") and not pixels.readonly:
-            image = Image.new(pixels.mode, size[::-1])
-            self._resizer.resize_pil(pixels, image, options)
-            return as_array(image)
-        return self._resized(as_array(pixels), size, options)
-
-    def planes(self, pixels: Array, box: Box, size: Size) -> Array:
-        self._bilinear.crop_box = _crop_box(box)
-        return self._resized(pixels, size, self._bilinear)
-
-    def _resized(self, pixels: Array, size: Size, options: Any) -> Array:
-        height, width, depth = pixels.shape
-        kind = _pixel_type(pixels.itemsize, depth)
-        source = cykooz.ImageData(width, height, kind, pixels.tobytes())
-        result = cykooz.ImageData(size[1], size[0], kind)
-        self._resizer.resize(source, result, options)
-        return np.ndarray((*size, depth), pixels.dtype, result.get_buffer())
-
-
-def _cykooz() -> _Cykooz:
-    if not hasattr(_per_thread, "cykooz"):
-        _per_thread.cykooz = _Cykooz()
-    own: _Cykooz = _per_thread.cykooz
-    return own
+def _with_cykooz(pixels: Pixels, size: Size, options: Any) -> Array:
+    if not hasattr(_per_thread, "resizer"):
+        _per_thread.resizer = cykooz.Resizer()
+    if isinstance(pixels, Image.Image) and pixels.mode in ("L", "RGB") and not pixels.readonly:
+        image = Image.new(pixels.mode, size[::-1])
+        _per_thread.resizer.resize_pil(pixels, image, options)
+        return as_array(image)
+    array = as_array(pixels)
+    height, width, depth = array.shape
+    kind = _pixel_type(array.itemsize, depth)
+    source = cykooz.ImageData(width, height, kind, array.tobytes())
+    result = cykooz.ImageData(size[1], size[0], kind)
+    _per_thread.resizer.resize(source, result, options)
+    return np.ndarray((*size, depth), array.dtype, result.get_buffer())
 
 
 @lru_cache(maxsize=256)
-def _options(box: Box, filter_name: str) -> Any:
-    return cykooz.ResizeOptions(_algorithm(filter_name), use_alpha=True, crop_box=_crop_box(box))
-
-
-def _algorithm(filter_name: str) -> Any:
-    return cykooz.ResizeAlg.convolution(cykooz.FilterType[_CYKOOZ_FILTERS[filter_name]])
-
-
-def _crop_box(box: Box) -> Any:
+def _options(box: Box, filter_name: str, use_alpha: bool) -> Any:
+    algorithm = cykooz.ResizeAlg.convolution(cykooz.FilterType[_CYKOOZ_FILTERS[filter_name]])
     # Multiples of 2^-16 add up exactly, so rounding cannot push the box past the image's edge.
     left, top, right, bottom = [round(edge * 65536) / 65536 for edge in box]
-    return cykooz.CropBox(left, top, right - left, bottom - top)
+    crop_box = cykooz.CropBox(left, top, right - left, bottom - top)
+    return cykooz.ResizeOptions(algorithm, use_alpha=use_alpha, crop_box=crop_box)
 
 
 @lru_cache

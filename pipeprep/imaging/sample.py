@@ -7,18 +7,19 @@ step starts from those bytes, as it would from the files of a resized folder.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from pipeprep.imaging import bit_depth, codecs, pixels
+from pipeprep.imaging.functions.isolation import Isolated
 from pipeprep.imaging.functions.transform import Function
 from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.registry import is_faster_isolated, needs_isolation
-from pipeprep.imaging.resample import resample
-from pipeprep.imaging.source import Bands, Source
+from pipeprep.imaging.resample import by_plane, resample
+from pipeprep.imaging.source import CHANGE_OF_DEPTH, Source
 from pipeprep.imaging.tint import has_one_tint
 from pipeprep.imaging.wanted import wanted_by
 from pipeprep.model import conversions
@@ -37,6 +38,12 @@ class Rendered(NamedTuple):
     conversions: int
     geometries: tuple[Geometry, ...]  # one for each step
     pixels: Callable[[], Array]  # gives the (H, W, C) values, for a signature
+
+    def after(self, earlier: "Rendered") -> "Rendered":
+        return self._replace(
+            conversions=(earlier.conversions | self.conversions) & ~conversions.COPIED,
+            geometries=earlier.geometries + self.geometries,
+        )
 
 
 class Sample:
@@ -59,44 +66,28 @@ class Sample:
         else:
             isolated = any(needs_isolation(data, wanted_by(recipe)) for data in files)
             isolated |= one_of_many and is_faster_isolated(files[0])
-        opener = _InChild if isolated else _opened
-        self._source = opener(files, recipe, lenient, decoder)
-
-    def is_deep(self) -> bool:
-        """Whether the files have more than 8 bits a value."""
-        return self._source.is_deep()
-
-    def band_count(self) -> int:
-        return self._source.band_count()
+        opener: Callable[..., Any] = _opened
+        if isolated:  # Only the fitted image comes back from the child.
+            opener = partial(Isolated, _opened, user_code=decoder.run if decoder else "")
+        self.source: Source | _Stack = opener(files, recipe, lenient, decoder)
 
     def working_bytes(self, recipe: Recipe) -> int:
-        return self._source.working_bytes(recipe)
+        return self.source.working_bytes(recipe)
 
     def geometry(self, recipe: Recipe) -> Geometry:
-        return self._source.geometry(recipe)
-
-    def shape(self, recipe: Recipe) -> Shape:
-        return (*self._source.geometry(recipe).canvas_size, recipe.depth)
+        return self.source.geometry(recipe)
 
     def render(self, steps: Steps, transform: Function | None, as_files: bool = False) -> Rendered:
         if steps[-1].from_rows:
             row = self.render(steps[:-1], transform)
-            last = continued(row.payloads[0], row.shape[:2], steps[-2:], transform)
-            return last._replace(
-                conversions=(row.conversions | last.conversions) & ~conversions.COPIED,
-                geometries=row.geometries + last.geometries,
-            )
+            return continued(row.payloads[0], row.shape[:2], steps[-2:], transform).after(row)
         first = self._step(steps[0], transform, as_files or len(steps) > 1)
         if len(steps) == 1:
             return first
-        rest = Sample(first.payloads, steps[1]).render(steps[1:], transform, as_files)
-        return rest._replace(
-            conversions=(first.conversions | rest.conversions) & ~conversions.COPIED,
-            geometries=first.geometries + rest.geometries,
-        )
+        return Sample(first.payloads, steps[1]).render(steps[1:], transform, as_files).after(first)
 
     def _step(self, recipe: Recipe, transform: Function | None, as_files: bool) -> Rendered:
-        source = self._source
+        source = self.source
         geometry = source.geometry(recipe)
         shape = (*geometry.canvas_size, recipe.depth)
         if isinstance(source, Source) and (payload := source.copied(recipe, geometry)):
@@ -113,9 +104,11 @@ def continued(payload: bytes, size: Size, steps: Steps, transform: Function | No
     """A store's row, which the first of `steps` made, through the others."""
     geometries, done = [], 0
     for before, recipe in pairwise(steps):
-        image, geometry, bits = refitted(
-            row_values(payload, size, before), before, recipe, transform
-        )
+        values = np.empty((*size, before.depth), before.dtype)
+        codecs.decode_into(values, payload, before.encoding)
+        image, geometry, bits = _refitted(values, before, recipe)
+        if recipe.transform and transform:
+            image = transform(image)
         payload, size = codecs.encode(image, recipe.encoding, recipe.quality), geometry.canvas_size
         geometries.append(geometry)
         done |= bits
@@ -167,13 +160,11 @@ class _Stack:
 
     def made(self, recipe: Recipe) -> tuple[Array, int]:
         # The files may differ in size, so each goes by a geometry of its own.
-        arrays = per_channel(lambda plane: plane.fitted(recipe), self._planes, recipe.channels)
+        made = per_channel(lambda plane: plane.made(recipe), self._planes, recipe.channels)
+        arrays, done = zip(*made, strict=True)
         if len({array.shape for array in arrays}) > 1:
             raise BadImage("its channels differ in size")
-        done = 0
-        for plane in self._planes:
-            done |= plane.conversions
-        return np.dstack(arrays), done
+        return np.dstack(arrays), conversions.union(np.array(done))
 
 
 def _opened(
@@ -181,34 +172,7 @@ def _opened(
 ) -> Source | _Stack:
     if recipe.channels:
         return _Stack(files, recipe, lenient, decoder)
-    return (Bands if recipe.planes else Source)(files[0], recipe, lenient, decoder)
-
-
-class _InChild:
-    """A `Source` or `_Stack` in a child process, from which only the fitted image comes back."""
-
-    def __init__(
-        self, files: Sequence[bytes], recipe: Recipe, lenient: bool, decoder: UserDecoder | None
-    ) -> None:
-        from pipeprep.imaging.functions.isolation import Isolated
-
-        user_code = decoder.run if decoder else ""
-        self._call = Isolated(_opened, files, recipe, lenient, decoder, user_code=user_code).call
-
-    def is_deep(self) -> bool:
-        return bool(self._call("is_deep"))
-
-    def band_count(self) -> int:
-        return int(self._call("band_count"))
-
-    def working_bytes(self, recipe: Recipe) -> int:
-        return int(self._call("working_bytes", recipe))
-
-    def geometry(self, recipe: Recipe) -> Geometry:
-        return cast(Geometry, self._call("geometry", recipe))
-
-    def made(self, recipe: Recipe) -> tuple[Array, int]:
-        return cast(tuple[Array, int], self._call("made", recipe))
+    return Source(files[0], recipe, lenient, decoder)
 
 
 def per_channel(action: Callable[[T], R], items: Sequence[T], channels: Sequence[str]) -> list[R]:
@@ -222,23 +186,12 @@ def per_channel(action: Callable[[T], R], items: Sequence[T], channels: Sequence
     return results
 
 
-def row_values(payload: bytes, size: Size, recipe: Recipe) -> Array:
-    values = np.empty((*size, recipe.depth), recipe.dtype)
-    codecs.decode_into(values, payload, recipe.encoding)
-    return values
-
-
-def refitted(
-    values: Array, before: Recipe, recipe: Recipe, transform: Function | None
-) -> tuple[Array, Geometry, int]:
+def _refitted(values: Array, before: Recipe, recipe: Recipe) -> tuple[Array, Geometry, int]:
     """The new row, its geometry, and the conversions that it took. `before` made the values."""
-    geometry, done = geometry_for(values.shape[:2], 1, recipe.size, recipe.fit), 0
-    if (before.dtype, recipe.dtype) == ("uint16", "uint8"):
-        if peak := bit_depth.faint_peak(values):
-            raise bit_depth.crushed(peak)
-        done |= conversions.NARROWED
-    elif (before.dtype, recipe.dtype) == ("uint8", "uint16"):
-        done |= conversions.WIDENED
+    geometry = geometry_for(values.shape[:2], 1, recipe.size, recipe.fit)
+    done = CHANGE_OF_DEPTH.get((before.dtype, recipe.dtype), 0)
+    if done == conversions.NARROWED and (peak := bit_depth.faint_peak(values)):
+        raise bit_depth.crushed(peak)
     if before.mode == "rgba" and recipe.mode != "rgba":
         if not pixels.is_opaque(values):
             done |= conversions.FLATTENED
@@ -250,19 +203,17 @@ def refitted(
     if before.dtype.startswith("float"):
         values = values.astype(recipe.dtype)
     values = pixels.to_depth(pixels.to_dtype(values, recipe.dtype), recipe.depth)
-    row = pixels.padded(values, geometry)
-    return transform(row) if recipe.transform and transform else row, geometry, done
+    return pixels.padded(values, geometry), geometry, done
 
 
 def _scaled(values: Array, geometry: Geometry, recipe: Recipe) -> Array:
-    box, size, depth = geometry.box, geometry.scaled_size, values.shape[2]
+    box, size = geometry.box, geometry.scaled_size
+    scale = partial(resample, box=box, size=size, filter_name=recipe.filter)
     if values.dtype.kind == "f":
-        kernel = Image.Resampling[recipe.filter.upper()]
-        images = (Image.fromarray(values[..., k].astype(np.float32)) for k in range(depth))
-        planes = [np.asarray(image.resize(size[::-1], kernel, box)) for image in images]
+        scaled = by_plane(partial(scale, exact=True), values.astype(np.float32))
         # The kernels overshoot at edges, and floats have no end to stop at.
-        return np.dstack(planes).clip(values.min(), values.max())
-    if recipe.mode == "rgba" or depth in (1, 3):
-        return resample(values, box, size, recipe.filter, recipe.exact)
+        return scaled.clip(values.min(), values.max())
+    if recipe.mode == "rgba" or values.shape[2] in (1, 3):
+        return scale(values, exact=recipe.exact)
     # These are measurements, so the last is not transparency.
-    return np.dstack([_scaled(plane, geometry, recipe) for plane in np.dsplit(values, depth)])
+    return by_plane(partial(scale, exact=recipe.exact), values)

@@ -1,6 +1,6 @@
 """One image file, brought to the geometry, colours and type that a recipe asks for."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.orientation import upright
 from pipeprep.imaging.pixels import Pixels, as_array, depth_of
 from pipeprep.imaging.registry import open_picture
-from pipeprep.imaging.resample import resample
+from pipeprep.imaging.resample import by_plane, resample
 from pipeprep.imaging.wanted import Wanted, wanted_by
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
@@ -20,6 +20,11 @@ from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL, Box, Geometry, Size, as_decoded, geometry_for
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.wording import counted
+
+CHANGE_OF_DEPTH = {
+    ("uint16", "uint8"): conversions.NARROWED,
+    ("uint8", "uint16"): conversions.WIDENED,
+}
 
 
 class _Plan(NamedTuple):
@@ -50,6 +55,8 @@ class Source:
         self, data: bytes, recipe: Recipe, lenient: bool, decoder: UserDecoder | None = None
     ) -> None:
         self._recipe, self._wanted = recipe, wanted_by(recipe)
+        # Bands are measurements: each is resized alone, and none is transparency.
+        self._has_bands = bool(recipe.planes and not recipe.channels)
         is_view = self._wanted is Wanted.VIEW
         keep_depth = recipe.dtype != "uint8" or not is_view
         picture: Picture
@@ -76,11 +83,8 @@ class Source:
         self._conversions = conversions.ORIENTED if self._orientation != 1 else 0
         self._scales: dict[int, Pixels] = {}
 
-    @property
-    def conversions(self) -> int:
-        return self._conversions | self._picture.conversions
-
     def is_deep(self) -> bool:
+        """Whether the file has more than 8 bits a value."""
         return self._picture.deep
 
     def band_count(self) -> int:
@@ -107,34 +111,29 @@ class Source:
             picture.prove_decodable()
         return np.atleast_3d(np.asarray(picture.glimpse))
 
-    def fitted(self, recipe: Recipe) -> Array:
+    def made(self, recipe: Recipe) -> tuple[Array, int]:
+        """The fitted image, and the conversions that it took."""
         geometry, eighths, box, size = self._plan(recipe)
         if eighths not in self._scales:
             self._scales[eighths] = self._decoded(eighths)
-        small = self._resampled(self._scales[eighths], box, size, recipe)
+        decoded = self._scales[eighths]
+        scale = partial(resample, box=box, size=size, filter_name=recipe.filter, exact=recipe.exact)
+        small = by_plane(scale, as_array(decoded)) if self._has_bands else scale(decoded)
         if not recipe.exact:
             small = as_array(self._as_viewed(small))
         if small.dtype != recipe.dtype:
-            if recipe.dtype == "uint8":
-                self._conversions |= conversions.NARROWED
-            elif recipe.dtype == "uint16":
-                self._conversions |= conversions.WIDENED
+            self._conversions |= CHANGE_OF_DEPTH.get((small.dtype.name, recipe.dtype), 0)
             small = pixels.to_dtype(small, recipe.dtype)
         small = pixels.to_depth(small, self._depth())
-        return pixels.padded(small, geometry)
-
-    def made(self, recipe: Recipe) -> tuple[Array, int]:
-        """The fitted image, and the conversions that it took."""
-        return self.fitted(recipe), self.conversions
-
-    def _resampled(self, decoded: Pixels, box: Box, size: Size, recipe: Recipe) -> Array:
-        return resample(decoded, box, size, recipe.filter, recipe.exact)
+        return pixels.padded(small, geometry), self._conversions | self._picture.conversions
 
     def _plan(self, recipe: Recipe) -> _Plan:
         return _planned(self._stored, recipe.size, recipe.fit, self._recipe.exact)
 
     def _decoded(self, eighths: int) -> Pixels:
         picture, exact = self._picture, self._recipe.exact
+        if self._has_bands:
+            return self._as_viewed(self._from_values()) if exact else self._from_values()
         # A profile needs the colours, so grey has to wait for it.
         gray = self._recipe.mode == "gray" and not picture.profile
         if self._wanted is Wanted.VIEW:
@@ -195,17 +194,3 @@ class Source:
         if self._picture.profile:
             image = to_srgb(image, self._picture.profile)
         return pixels.to_gray(image) if self._recipe.mode == "gray" else image
-
-
-class Bands(Source):
-    """A file whose channels are measurements: each is resized alone, and none is transparency."""
-
-    def _decoded(self, eighths: int) -> Pixels:
-        planes = self._from_values()
-        return self._as_viewed(planes) if self._recipe.exact else planes
-
-    def _resampled(self, decoded: Pixels, box: Box, size: Size, recipe: Recipe) -> Array:
-        planes, resampled = as_array(decoded), super()._resampled
-        return np.dstack(
-            [resampled(plane, box, size, recipe) for plane in np.dsplit(planes, planes.shape[2])]
-        )

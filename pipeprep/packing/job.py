@@ -6,9 +6,10 @@ from pathlib import Path
 
 from pipeprep.config.resolve import sized_paths
 from pipeprep.config.settings import BuildSettings, TableSettings
+from pipeprep.fields import load_transform
 from pipeprep.files import urls
 from pipeprep.files.tree import Tree
-from pipeprep.imaging.functions.transform import Transform, load_transform
+from pipeprep.imaging.functions.transform import Transform
 from pipeprep.imaging.functions.user_decoder import UserDecoder, load_decoder
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import Recipe, Steps

@@ -1,27 +1,32 @@
-"""Which source of masks a job's options ask for."""
+"""The options for masks, with the files that they name, and the source that they ask for."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pipeprep.config.option import flag
+from pipeprep.config.pixel_options import pairs_in
 from pipeprep.config.settings import BuildSettings
-from pipeprep.fields.mask.color_list import Pairs, read_colors, read_pairs
 from pipeprep.fields.mask.from_files import MaskFiles
 from pipeprep.fields.mask.from_resized import ResizedMasks, has_values_as_drawn
 from pipeprep.fields.mask.from_runs import RunLengths
 from pipeprep.fields.mask.pairing import MaskFolder
-from pipeprep.fields.mask.rules import MaskRules, mask_field
+from pipeprep.fields.mask.rules import MaskRules, Pairs, mask_field
 from pipeprep.fields.mask.source import MaskSource
 from pipeprep.fields.source import Inputs
 from pipeprep.files import urls
-from pipeprep.files.locations import location_from, relative_location
-from pipeprep.model.errors import UsageError
+from pipeprep.files.locations import location_from, read_file, relative_location
+from pipeprep.model import limits
+from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.schema import Field
+from pipeprep.model.wording import printable
+from pipeprep.tables.readers.contract import TableFile
 
 _FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors", "mask_map")
 _FOR_RUNS = ("rle", "rle_order", "rle_class")
 _FOR_BOTH = ("mask_pad", "mask_frame")
+_COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\s,]+(.*))?")
 
 
 def masks_for(given: Inputs) -> MaskSource | None:
@@ -37,7 +42,7 @@ def masks_for(given: Inputs) -> MaskSource | None:
             "with --no-exif the images are not turned, so upright masks would not lie on them",
             advice="Leave out --no-exif, or --mask-frame upright.",
         )
-    pairs = read_pairs(settings.mask_map, settings.text_encoding)
+    pairs = _read_pairs(settings.mask_map, settings.text_encoding)
     rules = _rules(settings, pairs)
     made = mask_field(listing.resized.schema) if listing.resized else None
     if made and (not settings.masks or relative_location(settings.masks, source) == "."):
@@ -71,11 +76,10 @@ def masks_for(given: Inputs) -> MaskSource | None:
 
 
 def refuse_options(settings: BuildSettings) -> None:
-    for name, value in vars(settings).items():
-        if name in _FOR_FILES + _FOR_RUNS + _FOR_BOTH and value not in (None, ()):
-            raise UsageError(
-                f"{flag(name)} needs the original images; a source store's masks come as they are"
-            )
+    if given := _given(settings, _FOR_FILES + _FOR_RUNS + _FOR_BOTH):
+        raise UsageError(
+            f"{given[0]} needs the original images; a source store's masks come as they are"
+        )
 
 
 def recorded_masks(
@@ -99,7 +103,7 @@ def _given(settings: BuildSettings, names: Sequence[str]) -> list[str]:
 def _rules(settings: BuildSettings, pairs: Pairs) -> MaskRules:
     colors = classes = None
     if settings.mask_colors:
-        colors, classes = read_colors(settings.mask_colors, settings.text_encoding)
+        colors, classes = _read_colors(settings.mask_colors, settings.text_encoding)
     return MaskRules(
         mask_threshold=settings.mask_threshold,
         mask_colors=colors,
@@ -130,3 +134,55 @@ def _of_resized_folder(given: Inputs, made: Field, asked: MaskRules, pairs: Pair
         raise UsageError(f"the masks in {given.source} were resized without --rle-class")
     runs = (settings.rle, settings.rle_class) if settings.rle else None
     return ResizedMasks(given.source, made, rules, pairs, runs)
+
+
+def _read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int]], list[str]]:
+    """The colours and the names of a --mask-colors file."""
+    label = printable(urls.redacted(location))
+    names: dict[tuple[int, ...], str] = {}
+    for number, line in _lines(location, label, text_encoding):
+        found = _COLOR_LINE.fullmatch(line.strip())
+        color = tuple(map(int, found.groups()[:3])) if found else ()
+        if not found or max(color) > 255 or color in names:
+            raise DataError(
+                f"{label}, line {number}: {line[:60]!r} is not a new colour",
+                advice="Write each class once, as `R G B name`, with numbers from 0 to 255.",
+            )
+        names[color] = found[4] or ""
+    if not 0 < len(names) <= 65536:
+        raise DataError(f"{label} has {len(names):,} colours; --mask-colors takes 1 to 65,536")
+    return list(map(list, names)), list(names.values())
+
+
+def _read_pairs(given: Sequence[str], text_encoding: str | None) -> Pairs:
+    """Those of --mask-map. Each of its values is some pairs, or a file of them."""
+    pairs = (pair for one in given for pair in pairs_in(one) or _pairs_of_file(one, text_encoding))
+    found: dict[int, int] = {}
+    for old, new in pairs:
+        if not 0 <= new <= 65535:
+            raise UsageError(f"--mask-map {old}={new}: a new value must be from 0 to 65535")
+        if found.setdefault(old, new) != new:
+            raise UsageError(f"--mask-map has both {old}={found[old]} and {old}={new}")
+    return tuple(sorted(found.items()))
+
+
+def _pairs_of_file(location: str, text_encoding: str | None) -> list[tuple[int, int]]:
+    label, pairs = printable(urls.redacted(location)), []
+    for number, line in _lines(location, label, text_encoding):
+        if (found := pairs_in(line.partition("#")[0])) is None:
+            raise DataError(
+                f"{label}, line {number}: {line[:60]!r} is not a pair of whole numbers",
+                advice="Write each as OLD=NEW, as in 255=1. A comment begins with #.",
+            )
+        pairs += found
+    if not pairs:
+        raise DataError(f"{label} has no pairs; write them as in 255=1")
+    return pairs
+
+
+def _lines(location: str, label: str, text_encoding: str | None) -> Iterator[tuple[int, str]]:
+    """With their numbers, less blank ones and comments."""
+    data = read_file(location, limits.TABLE_FILE_BYTES, text_encoding)
+    for number, line in enumerate(TableFile(label, data, text_encoding).text.splitlines(), 1):
+        if line.strip() and not line.startswith("#"):
+            yield number, line

@@ -11,12 +11,10 @@ import numpy as np
 
 from pipeprep.config.option import flag
 from pipeprep.fields.mask import findings
-from pipeprep.fields.mask.color_list import Pairs
-from pipeprep.fields.mask.headers import check_palettes, read_headers
-from pipeprep.fields.mask.looks import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
+from pipeprep.fields.mask.findings import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
+from pipeprep.fields.mask.headers import check_palettes, may_hide_soft_edges, read_headers
 from pipeprep.fields.mask.pairing import MaskFolder, spare_masks, unmatched
-from pipeprep.fields.mask.palettes import may_hide_soft_edges
-from pipeprep.fields.mask.rules import MaskRules, mask_field
+from pipeprep.fields.mask.rules import MaskRules, Pairs, mask_field
 from pipeprep.fields.mask.source import MaskSource
 from pipeprep.fields.mask.values import (
     classes_of_colors,

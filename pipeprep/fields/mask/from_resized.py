@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeprep.fields.mask.color_list import Pairs
+from pipeprep.fields.mask.findings import looks_in
 from pipeprep.fields.mask.from_files import MaskFiles, of_size
 from pipeprep.fields.mask.from_runs import run_files
-from pipeprep.fields.mask.looks import looks_in
 from pipeprep.fields.mask.pairing import MaskFolder
-from pipeprep.fields.mask.rules import MASK, MaskRules
+from pipeprep.fields.mask.rules import MASK, MaskRules, Pairs
 from pipeprep.fields.mask.values import read_mask, replaced
 from pipeprep.fields.source import FieldValues, Inputs, TriedRows
 from pipeprep.files.listing import Samples

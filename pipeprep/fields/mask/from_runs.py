@@ -54,8 +54,7 @@ class RunLengths(MaskSource):
         if given.keeps_file_names:  # They are the source's, and not a table's ids.
             names = text_array(default_ids(samples))[samples_of_rows(samples, images)]
             images = replace(images, labels=Labels(names))
-        own = Catalog(files, np.arange(len(images))[:, None], images.labels)
-        return images, own
+        return images, Catalog(files, np.arange(len(images))[:, None], images.labels)
 
     def how_found(self) -> dict[str, Any]:
         return {"rle": self._runs, "rle_class": self._classes}

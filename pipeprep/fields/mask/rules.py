@@ -10,6 +10,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.schema import Field, Schema
 
 MASK = "mask"
+Pairs = tuple[tuple[int, int], ...]  # of --mask-map: each an old value and a new one
 
 
 @dataclass(frozen=True)

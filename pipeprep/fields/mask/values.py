@@ -5,18 +5,17 @@ scaled. A mask's values are class numbers, so none of that may happen to them.
 """
 
 import io
-import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from PIL import Image
 
-from pipeprep.fields.mask.palettes import as_palette, is_gray, palette_bytes
 from pipeprep.imaging import orientation
-from pipeprep.imaging.decoders.picture import ENDS_EARLY
+from pipeprep.imaging.decoders.picture import Picture
+from pipeprep.imaging.decoders.png import Png
 from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
-from pipeprep.imaging.png_chunks import read_chunks, stored_deflate
+from pipeprep.imaging.png_chunks import read_chunks
 from pipeprep.imaging.registry import image_kind, open_picture
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions
@@ -24,20 +23,18 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, PipeprepError
 from pipeprep.model.geometry import FULL, Size
 from pipeprep.model.wording import dimensions, listed
-from pipeprep.system.accelerated import inflater
 
 if TYPE_CHECKING:
-    from pipeprep.imaging.decoders.picture import Picture
     from pipeprep.imaging.decoders.tiff.reader import Tiff
 
+Palette = tuple[bytes, ...]  # the red, green and blue of each index
 _READ_BY_PILLOW = ("PNG", "GIF", "BMP", "TIFF")
 _SEVERAL_FRAMES = "it has several pages or frames; save it as one, with a number for a class"
 _BITMAPS = (b"P1", b"P4")
 _TIFF_JPEG, _TIFF_WEBP = (6, 7), 50001  # values of its tag for the compression
+_TIFF_PALETTE = 320  # a tag of 16-bit levels: all the reds, then the greens, then the blues
 _PNG_BITS = 24  # the place of the bit depth in a PNG file
 _PLAIN_PNG = (b"\x08\0", b"\x08\x03")  # 8 bits, and then grey or a palette
-_GRAY, _PALETTE = 0, 3
-_NONE, _SUB, _UP, _PAETH = 0, 1, 2, 4
 
 
 def is_deep(data: bytes) -> bool:
@@ -54,6 +51,35 @@ def working_bytes_per_pixel(data: bytes) -> int:
     """Roughly, for reading a file and changing its values."""
     is_plain_png = image_kind(data) == "PNG" and data.startswith(_PLAIN_PNG, _PNG_BITS)
     return 6 if is_plain_png or image_kind(data) == "GIF" else 16
+
+
+def palette_bytes(data: bytes) -> bytes:
+    """Empty for a file without a palette. No pixel is decoded."""
+    kind = image_kind(data)
+    try:
+        if kind == "PNG":
+            return bytes(read_chunks(data)[b"PLTE"][0])
+        if kind == "TIFF":
+            tags = cast("Tiff", open_picture(data, wanted=Wanted.CLASSES)).tags
+            levels = np.reshape(tags[_TIFF_PALETTE], (3, -1)).T // 256
+            return levels.astype(np.uint8).tobytes()
+        image = Image.open(io.BytesIO(data), formats=[str(kind)])
+    except Exception:  # It has none, or it is damaged, which is reported when its row is made.
+        return b""
+    if image.mode != "P" or not image.palette:
+        return b""
+    layout, entries = image.palette.getdata()
+    holder = Image.new("P", (1, 1))
+    holder.putpalette(entries, layout)
+    return bytes(holder.getpalette() or ())
+
+
+def as_palette(entries: bytes) -> Palette:
+    return tuple(entries[start : start + 3] for start in range(0, len(entries), 3))
+
+
+def is_gray(palette: Palette) -> bool:
+    return all(color.count(color[0]) == len(color) for color in palette)
 
 
 def read_mask(
@@ -123,8 +149,8 @@ def _pixels(data: bytes, as_levels: bool, colors: bool, size: Size | None) -> tu
         raise wrong_size((picture.height, picture.width), size)
     if picture.kind == "TIFF" and cast("Tiff", picture).has_more_frames:
         raise BadImage(_SEVERAL_FRAMES)
-    if picture.kind == "PNG":
-        plain = plain_values(data, palette_too=not (as_levels or colors))
+    if isinstance(picture, Png):
+        plain = picture.plain_values(palette_too=not (as_levels or colors))
         if plain is not None:
             return plain, picture.orientation
     if not as_levels and _is_lossy(picture):
@@ -140,9 +166,11 @@ def _pixels(data: bytes, as_levels: bool, colors: bool, size: Size | None) -> tu
         if palette and as_shown:
             numbers = np.frombuffer(palette, np.uint8).reshape(-1, 3)[numbers[..., 0]]
         return numbers, picture.orientation
-    image = None
+    image: Image.Image | None = None
     if picture.kind in _READ_BY_PILLOW:
-        image = _only_frame(Image.open(io.BytesIO(data), formats=[picture.kind]))
+        image = Image.open(io.BytesIO(data), formats=[picture.kind])
+        if picture.kind != "TIFF" and getattr(image, "is_animated", False):
+            raise BadImage(_SEVERAL_FRAMES)
     if image is None or len(image.getbands()) > 1:
         return as_array(picture.decode(FULL, gray=False)), picture.orientation
     if image.mode in ("P", "1") and as_shown:
@@ -155,11 +183,11 @@ def _pixels(data: bytes, as_levels: bool, colors: bool, size: Size | None) -> tu
     return values, picture.orientation
 
 
-def _opened(data: bytes) -> "Picture":
+def _opened(data: bytes) -> Picture:
     return open_picture(data, use_profile=False, keep_depth=True, wanted=Wanted.CLASSES)
 
 
-def _own_numbers(picture: "Picture", as_levels: bool) -> Array:
+def _own_numbers(picture: Picture, as_levels: bool) -> Array:
     """With `as_levels`, those of a file of under 8 bits are spread over 0-255."""
     values = picture.values()
     if picture.conversions & conversions.FIRST_FRAME:
@@ -183,13 +211,7 @@ def _whole_numbers(values: Array) -> Array:
     return values.astype(np.uint8 if values.itemsize == 1 else np.uint16)
 
 
-def _only_frame(image: Any) -> Any:
-    if image.format != "TIFF" and getattr(image, "is_animated", False):
-        raise BadImage(_SEVERAL_FRAMES)
-    return image
-
-
-def _is_lossy(picture: "Picture") -> bool:
+def _is_lossy(picture: Picture) -> bool:
     if picture.kind == "TIFF":
         compression = cast("Tiff", picture).compression
         return compression in _TIFF_JPEG or (
@@ -227,35 +249,3 @@ def classes_of_colors(pixels: Array, colors: Sequence[Sequence[int]]) -> Array:
         )
     classes = classes.astype(np.min_scalar_type(len(colors) - 1))
     return np.repeat(classes, np.diff(starts, append=len(flat))).reshape(*pixels.shape[:2], 1)
-
-
-def plain_values(data: bytes, palette_too: bool) -> Array | None:
-    """The (H, W, 1) grey levels or palette indices; None for any other kind of PNG.
-
-    Reading a mask costs more than reading its photo, which shrinks as it is decoded. This takes
-    under half of Pillow's time: ISA-L inflates, and only the lines that change are unfiltered.
-    """
-    chunks = read_chunks(data)
-    width, height, bits, color_type, interlaced = struct.unpack(">IIBBxxB", chunks[b"IHDR"][0])
-    wanted = (_GRAY, _PALETTE) if palette_too else (_GRAY,)
-    if bits != 8 or color_type not in wanted or interlaced or b"acTL" in chunks:
-        return None
-    size = height * (width + 1)
-    # With room to spare, inflating goes on to the stream's checksum.
-    inflated = inflater().decompress(b"".join(chunks[b"IDAT"]), size + 1)
-    if len(inflated) < size:
-        raise BadImage(ENDS_EARLY)
-    lines = np.frombuffer(inflated, np.uint8, size).reshape(height, width + 1)
-    is_new = ~_repeats(lines)
-    stream = b"".join(stored_deflate(lines[is_new].tobytes()))
-    distinct = Image.frombytes("L", (width, int(is_new.sum())), stream, "zip", "L")
-    values: Array = np.asarray(distinct)[np.cumsum(is_new) - 1, :, None]
-    return values
-
-
-def _repeats(lines: Array) -> Array:
-    """A mask of the filtered lines that plainly come out as the line above does."""
-    filters, is_blank = lines[:, 0], lines[:, 1:].max(axis=1) == 0
-    copies_above = is_blank & ((filters == _UP) | (filters == _PAETH))
-    is_black = is_blank & ((filters == _NONE) | (filters == _SUB))
-    return np.append(False, copies_above[1:] | (is_black[1:] & is_black[:-1]))

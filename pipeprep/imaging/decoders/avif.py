@@ -1,5 +1,6 @@
 """AVIF, through Pillow, which gives 8 bits and reports the file's rotation as EXIF."""
 
+import io
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,14 +11,11 @@ from pipeprep.model import conversions
 from pipeprep.model.errors import BadImage
 
 
-def _avif_file(file: Any) -> Any:
-    from PIL.AvifImagePlugin import AvifImageFile
-
-    return AvifImageFile(file)
-
-
 class Avif(Raster):
-    plugin = _avif_file
+    def open(self, data: bytes) -> Any:
+        from PIL.AvifImagePlugin import AvifImageFile
+
+        return AvifImageFile(io.BytesIO(data))
 
     def read_header(self) -> None:
         if not find_spec("PIL._avif"):

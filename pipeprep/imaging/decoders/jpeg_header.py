@@ -22,7 +22,6 @@ UNREADABLE = {
     0xF7: "JPEG-LS",
 }
 _FRAMES = frozenset([*range(0xC0, 0xD0), *UNREADABLE]) - {0xC4, 0xC8, 0xCC}
-_TABLES = (0xC4, QUANTISATION)
 _MARKERS = frozenset([*range(0xFFC0, 0xFFD0), *range(0xFFDA, 0xFFFF)])
 _ANY_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _unpack_marker = struct.Struct(">HH").unpack_from
@@ -55,8 +54,6 @@ def read_header(data: bytes) -> JpegHeader:
             continue
         marker, start, end = marker & 0xFF, end + 4, end + 2 + length
         segments.append((marker, start, end))
-        if marker in _TABLES:
-            continue
         if end > size:
             break
         if marker == SCAN and frame:

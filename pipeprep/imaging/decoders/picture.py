@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from PIL import Image
 
-from pipeprep.imaging import color
+from pipeprep.imaging import bit_depth, color
 from pipeprep.imaging.pixels import Pixels, as_array, has_alpha
 from pipeprep.imaging.values import RawValues
 from pipeprep.imaging.wanted import Wanted
@@ -129,14 +129,16 @@ class Picture(ABC):
         if not (profile and self.use_profile and isinstance(profile, bytes)):
             return
         effect = color.effect(profile, space)
-        if effect is color.Effect.UNUSABLE:
-            self.conversions |= conversions.PROFILE_IGNORED
-        elif effect is color.Effect.CHANGES:
-            self.conversions |= conversions.PROFILED
-            if space == "CMYK":
-                self._ink_profile = profile
-            else:
-                self.profile = profile
+        self.conversions |= effect
+        if effect == conversions.PROFILED and space == "CMYK":
+            self._ink_profile = profile
+        elif effect == conversions.PROFILED:
+            self.profile = profile
+
+    def measure(self, values: Array) -> None:
+        """Set `faint_peak` from 16-bit values as the file has them, if they are to be narrowed."""
+        if not self.keep_depth and values.dtype == "uint16":
+            self.faint_peak = bit_depth.faint_peak(values)
 
     def from_inks(self, inks: Array) -> Image.Image:
         self.conversions |= conversions.CMYK

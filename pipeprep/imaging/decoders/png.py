@@ -4,6 +4,7 @@ import struct
 import threading
 
 import numpy as np
+from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
@@ -19,7 +20,7 @@ from pipeprep.system.accelerated import inflater, zlib
 _GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _SAMPLES = {_GRAY: 1, _RGB: 3, _PALETTE: 1, _GRAY_ALPHA: 2, _RGBA: 4}
 _MOST_PROFILE_BYTES = 1 << 24
-_PAETH = 4  # the last of the line filters
+_NONE, _SUB, _UP, _PAETH = 0, 1, 2, 4  # line filters, of which Paeth's is the last
 
 _KORNIA_MODES = {_GRAY: "mono", _RGB: "rgb", _RGBA: "rgba"}
 _KORNIA_MOST_WIDTH = 65535  # It limits the memory that a line may take.
@@ -116,6 +117,22 @@ class Png(Raster):
             return values
         return self._with_pillow(data, deep_color)
 
+    def plain_values(self, palette_too: bool) -> Array | None:
+        """The (H, W, 1) grey levels or palette indices; None for any other kind of PNG.
+
+        A picture of classes costs more to read than its photo, which shrinks as it is decoded.
+        This takes under half of Pillow's time, as only the lines that change are unfiltered.
+        """
+        wanted = (_GRAY, _PALETTE) if palette_too else (_GRAY,)
+        is_interlaced, is_animated = self._chunks[b"IHDR"][0][12], b"acTL" in self._chunks
+        if self.bits != 8 or self.color_type not in wanted or is_interlaced or is_animated:
+            return None
+        lines: Array = np.ndarray((self.height, self.width + 1), np.uint8, self._filtered_lines())
+        is_new = ~_repeats(lines)
+        stream = b"".join(stored_deflate(lines[is_new].tobytes()))
+        distinct = Image.frombytes("L", (self.width, int(is_new.sum())), stream, "zip", "L")
+        return as_array(np.asarray(distinct)[np.cumsum(is_new) - 1])
+
     def _with_pillow(self, data: bytes, deep_color: bool) -> Pixels:
         image = self.open(data)
         image.decodermaxblock = len(data)
@@ -140,3 +157,11 @@ class Png(Raster):
         white = full_scale(pixels.dtype)
         key = key >> 8 if self.deep and white == 255 else key * white // (2**self.bits - 1)
         return np.dstack([pixels, ((pixels != key).any(axis=2) * white).astype(pixels.dtype)])
+
+
+def _repeats(lines: Array) -> Array:
+    """Which of the filtered lines plainly come out as the line above does."""
+    filters, is_blank = lines[:, 0], lines[:, 1:].max(axis=1) == 0
+    copies_above = is_blank & ((filters == _UP) | (filters == _PAETH))
+    is_black = is_blank & ((filters == _NONE) | (filters == _SUB))
+    return np.append(False, copies_above[1:] | (is_black[1:] & is_black[:-1]))

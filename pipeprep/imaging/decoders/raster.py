@@ -67,11 +67,6 @@ class Raster(Picture):
             return None
         return require("imagecodecs", "imagecodecs", "without --dtype uint8, 16-bit colour")
 
-    def measure(self, values: Array) -> None:
-        """Set `faint_peak` from 16-bit values as the file has them, if they are to be narrowed."""
-        if not self.keep_depth and values.dtype == np.uint16:
-            self.faint_peak = bit_depth.faint_peak(values)
-
     def measure_high_bytes(self, high: Array, data: bytes) -> None:
         """As `measure`, for 16-bit colour of which Pillow has kept each value's high byte.
 

@@ -3,7 +3,6 @@
 import numpy as np
 from PIL import Image
 
-from pipeprep.imaging import bit_depth
 from pipeprep.imaging.decoders.picture import Picture
 from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.pixels import Pixels, has_alpha, may_be_infrared
@@ -60,6 +59,5 @@ class UserPicture(Picture):
         return RawValues(self._numbers, alpha=has_alpha(self._numbers))
 
     def load(self, eighths: int, gray: bool) -> Pixels:
-        if self._numbers.dtype == np.uint16 and not self.keep_depth:
-            self.faint_peak = bit_depth.faint_peak(self._numbers)
+        self.measure(self._numbers)
         return np.ascontiguousarray(self.load_values().unwindowed())

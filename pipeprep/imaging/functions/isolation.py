@@ -23,6 +23,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, cast
 
 from pipeprep.model import limits
@@ -120,7 +121,10 @@ _too_slow: set[int] = set()
 
 
 class Isolated:
-    """`create(files, *arguments)`, in a child. Only objects of one `user_code` share a child."""
+    """Stands for `create(files, *arguments)`, whose methods are called in a child.
+
+    Only objects of one `user_code` share a child.
+    """
 
     def __init__(
         self, create: Callable[..., Any], files: Sequence[bytes], *arguments: object, user_code: str
@@ -132,12 +136,13 @@ class Isolated:
     def _attempt(self) -> int:
         return hash((self._user_code, _limit_s(), *self._files))
 
-    def call(self, method: str, *arguments: object) -> Any:
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call_or_blame, method)
+
+    def _call_or_blame(self, method: str, *arguments: object) -> Any:
         """A file is blamed only if it ends a new child too: the first may have had other cause."""
-        try:
+        with suppress(_Ended):
             return self._call(method, arguments, fresh=False)
-        except _Ended:
-            pass
         try:
             return self._call(method, arguments, fresh=True)
         except _Ended as ended:

@@ -3,10 +3,11 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ Function = Callable[..., Any]
 @dataclass(frozen=True)
 class Transform(UserFunction):
     function: Function
+    field_probes: Mapping[str, Callable[[Array], Array]]  # each makes a field for the probe
 
     def __call__(self, pixels: Array) -> Array:
         """For an image without its fields, such as a test set's, each is None, and so returned."""
-        result = self._result(pixels, **self._absent)
+        result = self._result(pixels, **dict.fromkeys(next(iter(self._fields_taken), ())))
         if isinstance(result, tuple) and result[1:] and all(one is None for one in result[1:]):
             result = result[0]
         return self._checked(result, pixels, "")
@@ -41,35 +43,27 @@ class Transform(UserFunction):
         ]
 
     def sketches(self, probe: Array, runs: int) -> tuple[str, ...]:
-        """Of the image alone, and then of the image and a mask, if the function takes one."""
-        alone = sketch_of(lambda: self(probe), runs, probe)
-        if not self._ways_to_call[1]:
-            return (alone,)
-        mask = (probe[..., 0] / probe.max() * 3.5).astype(np.uint8)
+        """Of the image alone, and then with each set of fields that the function takes."""
+        together = (self._sketch_with(names, probe, runs) for names in self._fields_taken if names)
+        return sketch_of(lambda: self(probe), runs, probe), *together
+
+    def _sketch_with(self, names: tuple[str, ...], probe: Array, runs: int) -> str:
+        given = {name: self.field_probes[name](probe) for name in names}
 
         def joined(image: Array, others: list[Array]) -> Array:
-            """A step from one class to the next weighs as much as one from black to white."""
-            return np.dstack([image, others[0] * float(probe.max())])
+            """Each part is brought to the probe's scale and count, so that all weigh alike."""
+            pairs = zip([image, *others], [probe, *given.values()], strict=True)
+            return np.array([np.resize(new / float(old.max()), probe.size) for new, old in pairs])
 
-        def run() -> Array:
-            return joined(*self.with_fields(probe, {"mask": mask}))
-
-        return alone, sketch_of(run, runs, joined(probe, [mask]))
-
-    @cached_property
-    def _absent(self) -> dict[str, None]:
-        alone, with_mask = self._ways_to_call
-        return {"mask": None} if with_mask and not alone else {}
+        unchanged = joined(probe, list(given.values()))
+        return sketch_of(lambda: joined(*self.with_fields(probe, given)), runs, unchanged)
 
     @cached_property
-    def _ways_to_call(self) -> tuple[bool, bool]:
-        """Whether it takes an image alone, and whether it takes one with a mask."""
-        try:
-            # A torch module's own signature takes anything.
-            signature = inspect.signature(getattr(self.function, "forward", self.function))
-        except (TypeError, ValueError):
-            return False, False
-        return _binds(signature, "image"), _binds(signature, "image", mask=None)
+    def _fields_taken(self) -> list[tuple[str, ...]]:
+        """Each set of fields that the function can be called with, from the smallest."""
+        known = self.field_probes
+        sets = (names for count in range(len(known) + 1) for names in combinations(known, count))
+        return [names for names in sets if takes(self.function, "image", **dict.fromkeys(names))]
 
     def _result(self, pixels: Array, **keywords: Array | None) -> Any:
         try:
@@ -92,16 +86,13 @@ class Transform(UserFunction):
         return result
 
 
-def _binds(signature: inspect.Signature, *arguments: str, **keywords: None) -> bool:
+def takes(function: Any, /, *arguments: str, **keywords: None) -> bool:
     try:
-        signature.bind(*arguments, **keywords)
-    except TypeError:
+        # A torch module's own signature takes anything.
+        inspect.signature(getattr(function, "forward", function)).bind(*arguments, **keywords)
+    except (TypeError, ValueError):
         return False
     return True
-
-
-def load_transform(given: str | Function | None) -> Transform | None:
-    return None if given is None else Transform(*load_function(given, "--transform"))
 
 
 def load_function(given: str | Callable[..., Any], flag: str) -> tuple[str, str, Any]:

@@ -8,6 +8,7 @@ from os import getcwd, urandom
 from typing import Any
 
 from pipeprep.imaging.functions.fingerprint import PROBE_SIDE, UNKNOWN, UserFunction, sketch_of
+from pipeprep.imaging.functions.isolation import Isolated
 from pipeprep.imaging.functions.transform import load_function
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, UsageError
@@ -48,13 +49,11 @@ class UserDecoder(UserFunction):
 
     def sketches(self, probe: Array, runs: int) -> tuple[str, ...]:
         """The probe is a PPM file, which Pillow and OpenCV read, and whose bytes never vary."""
-        from pipeprep.imaging.functions.isolation import Isolated
-
         files = [b"P6\n%d %d\n255\n" % (PROBE_SIDE, PROBE_SIDE) + probe.tobytes()]
         if not self.pickled:
             return (_ProbeFile(files, self).sketch(runs),)
         try:
-            return (Isolated(_ProbeFile, files, self, user_code=self.run).call("sketch", runs),)
+            return (Isolated(_ProbeFile, files, self, user_code=self.run).sketch(runs),)
         except (BadImage, MemoryError):
             return (UNKNOWN,)
 

@@ -60,26 +60,26 @@ class Probe:
         for old in self.existing:
             if old.recipe.decode_hash == recipe.decode_hash and len(self._known_to(old)[0]):
                 return old.recipe.dtype == "uint16"
-        return self._of_first(recipe, Sample.is_deep, False)
+        return self._of_first(recipe, lambda sample: sample.source.is_deep(), False)
 
     def band_count(self, recipe: Recipe) -> int:
         """What --bands all stands for: as many as in the output, or else in the first image."""
         for old in self.existing:
             if old.recipe.all_bands and len(self._known_to(old)[0]):
                 return len(old.recipe.bands)
-        return self._of_first(recipe, Sample.band_count, 0)
+        return self._of_first(recipe, lambda sample: sample.source.band_count(), 0)
 
     def common_size(self, steps: Steps) -> tuple[int, int]:
         """Without --size, every image must have the size of the first."""
         for old in self.existing:
             if old.steps == steps and old.schema[0].size and len(self._known_to(old)[0]):
                 return old.schema[0].size
-        shape = self._of_first(steps[-1], lambda sample: sample.shape(steps[-1]), (1, 1, 1))
+        size = self._of_first(steps[-1], lambda one: one.geometry(steps[-1]).canvas_size, (1, 1))
         try:
-            steps[-1].check_shape(shape)
+            steps[-1].check_shape((*size, steps[-1].depth))
         except UsageError:
             raise DataError("the images are too large to store as they are; give --size") from None
-        return shape[:2]
+        return size
 
     def _of_first(self, recipe: Recipe, ask: Callable[[Sample], T], default: T) -> T:
         """The first readable image's answer. If there is none, the run will say why."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from pipeprep.config.kinds import possible_path
+from pipeprep.fields import load_transform
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.functions.fingerprint import check_given_again
-from pipeprep.imaging.functions.transform import load_transform
 from pipeprep.imaging.functions.user_decoder import load_decoder
 from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.values import MISSED_VALUES

@@ -15,9 +15,8 @@ import numpy as np
 
 from pipeprep.config.option import Location, View
 from pipeprep.fields import kind_of
-from pipeprep.fields.mask.reading import MaskReading
+from pipeprep.fields.mask.kind import Mask, Masks
 from pipeprep.fields.mask.rules import MASK
-from pipeprep.fields.mask.view import Masks
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, checksum, readable, text_array
 from pipeprep.model.errors import StoreError, UsageError
@@ -357,7 +356,7 @@ class Store:
         row = np.asarray(self.rows[index])
         if row.ndim:
             raise UsageError("restore takes one row's position and its mask")
-        return MaskReading.restore(mask, self._geometries(row))
+        return Mask.restore(mask, self._geometries(row))
 
     def _geometries(self, row: Array) -> list[Geometry]:
         """What each step of packing did to the upright original of one row of `pixels`."""

@@ -1,7 +1,9 @@
-"""A TIFF's numbers as they are, through tifffile, which knows how ImageJ and OME order pages."""
+"""A TIFF's bands, as its description lists them and as tifffile reads them from its pages."""
 
 import io
+import json
 import logging
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +21,7 @@ _MOST_VALUES = 4 * limits.IMAGE_PIXELS
 GDAL_NODATA = 42113
 # GIS tools mark no data with the least or greatest float, and round it in the tag.
 _FLOAT32_END = 3.4e38
+_NARROW_PAGE = 32  # pixels
 
 
 class TiffBands:
@@ -68,6 +71,29 @@ class TiffBands:
         array = np.moveaxis(array, kept, range(-len(kept), 0))[(0,) * (len(axes) - len(kept))]
         numbers: Array = array.reshape(*array.shape[:2], -1)
         return numbers.astype(np.uint8) if numbers.dtype == bool else numbers
+
+
+def bands_last(description: str) -> tuple[int, int, int] | None:
+    """tifffile and scikit-image save an (H, W, bands) array as H narrow pages, with its shape."""
+    found = re.fullmatch(r'{"shape": \[(\d+), (\d+), (\d+)\]}', description)
+    if not found:
+        return None
+    height, width, count = map(int, found.groups())
+    is_narrow = 1 < count <= _NARROW_PAGE and count < min(height, width)
+    return (height, width, count) if is_narrow else None
+
+
+def declared_channels(description: str, has_more_pages: bool) -> int:
+    """The channels that ImageJ, OME or tifffile say a file has; 0 where none does."""
+    if found := re.match(r"(?s)ImageJ=.*?\nchannels=(\d+)", description):
+        return int(found[1])
+    if not has_more_pages:  # An OME file may describe a whole set, and hold one channel of it.
+        return 0
+    if found := re.search(r"""\bSizeC=["'](\d+)""", description):
+        return int(found[1])
+    if found := re.match(r'{"shape": (\[[\d, ]+\]).*"axes": "(\w*)C', description):
+        return int(json.loads(found[1])[len(found[2])])
+    return 0
 
 
 def _opened(data: bytes, **flags: bool) -> Any:

@@ -14,8 +14,12 @@ from PIL import TiffImagePlugin as tags
 from pipeprep.imaging import orientation
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
 from pipeprep.imaging.decoders.raster import Raster
-from pipeprep.imaging.decoders.tiff.bands import GDAL_NODATA, TiffBands
-from pipeprep.imaging.decoders.tiff.description import bands_last, declared_channels
+from pipeprep.imaging.decoders.tiff.bands import (
+    GDAL_NODATA,
+    TiffBands,
+    bands_last,
+    declared_channels,
+)
 from pipeprep.imaging.extras import require_extra
 from pipeprep.imaging.pixels import (
     Pixels,
