@@ -21,6 +21,9 @@ from pipeprep.reader.pixels.planes import planes_of
 from pipeprep.reader.pytorch.ops import TensorScaler, for_loss, signed, torch
 from pipeprep.reader.views.store import Store
 from pipeprep.reader.views.table import Fill
+from pipeprep.system.memory import reuse_large_blocks
+
+_LARGE_ROW_VALUES = 40_000
 
 
 class Dataset(torch.utils.data.Dataset[Any]):
@@ -56,6 +59,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         if is_albumentations(transform) and image != "numpy":
             raise UsageError('albumentations works on arrays: add image="numpy"')
         self._form = image
+        reuse_large_blocks()
         self._layout = layout = Layout(self.store, keys, columns, fill)
         self._fields = {name: self.store.field(name) for name in layout.fields}
         _check_form(image, self.store, normalize)
@@ -117,17 +121,22 @@ class Dataset(torch.utils.data.Dataset[Any]):
         if self._form == "pil":
             return [as_image(image) for image in read]
         scaler = self._plain if self.transform is None else self._around_transform
-        scaled = (scaler.scaled(torch.from_numpy(signed(stack))) for stack in _stacks(read))
-        if self._form == "numpy":
-            return [image for stack in scaled for image in stack.numpy()]
-        return [image for stack in scaled for image in stack.permute(0, 3, 1, 2)]
+
+        def scaled(images: Array) -> Any:
+            values = scaler.scaled(torch.from_numpy(signed(images)))
+            return values.numpy() if self._form == "numpy" else values.movedim(-1, -3)
+
+        return _converted(scaled, read)
 
     def _field(self, name: str, rows: Array) -> list[Any]:
-        field, read = self._layout.fields[name], self._fields[name][rows]
-        stacks = [kind_of(field).shaped(field, stack) for stack in _stacks(read)]
-        if self._form == "tensor":
-            stacks = [for_loss(field, torch.from_numpy(signed(stack))) for stack in stacks]
-        values = [row for stack in stacks for row in stack]
+        field = self._layout.fields[name]
+
+        def shaped(values: Array) -> Any:
+            values = kind_of(field).shaped(field, values)
+            is_tensor = self._form == "tensor"
+            return for_loss(field, torch.from_numpy(signed(values))) if is_tensor else values
+
+        values = _converted(shaped, self._fields[name][rows])
         return list(map(self._as_pil[name], values)) if self._form == "pil" else values
 
     def _seed_worker(self, transform: Any) -> None:
@@ -144,9 +153,11 @@ class Dataset(torch.utils.data.Dataset[Any]):
         return self._around_transform.with_mean_and_std(image)
 
 
-def _stacks(read: Array | list[Array]) -> list[Array]:
-    """Rows of their own shapes each make a batch of one."""
-    return [row[None] for row in read] if isinstance(read, list) else [read]
+def _converted(convert: Callable[[Array], Any], read: Array | list[Any]) -> list[Any]:
+    """Large rows go singly, since a whole batch of their floats would take fresh pages."""
+    if isinstance(read, list) or read[:1].size > _LARGE_ROW_VALUES:
+        return [convert(row) for row in read]
+    return list(convert(read))
 
 
 def _as_whole(values: Any) -> Any:

@@ -116,7 +116,8 @@ def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor
         images = _warped(as_float(images), drawn["matrices"], drawn.get("filled"), stages)
     for name, turn in _TURNS.items():
         if name in drawn:
-            images = _some_turned(images, drawn[name], turn)
+            chosen = drawn[name][:, None, None, None]
+            images = torch.where(chosen, _turned(images, turn), images).contiguous()
     if "colors" in drawn:
         images = _recolored(as_float(images), drawn["colors"], full_scale(stored))
     if "sigmas" in drawn:
@@ -127,13 +128,6 @@ def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor
         images = torch.stack([_turned(images, turn) for turn in range(stages.views)], 1)
         images = images.flatten(0, 1)
     return images
-
-
-def _some_turned(images: torch.Tensor, chosen: torch.Tensor, turn: int) -> torch.Tensor:
-    if images.device.type != "cpu":
-        return torch.where(chosen[:, None, None, None], _turned(images, turn), images).contiguous()
-    samples = chosen.nonzero()[:, 0]  # It is faster here to touch only those.
-    return images.index_copy_(0, samples, _turned(images.index_select(0, samples), turn))
 
 
 def _turned(images: torch.Tensor, turn: int) -> torch.Tensor:
