@@ -127,13 +127,11 @@ def _recolor(gain: float, lift: float, mix: Array | None, source: Array, result:
     else:
         matrix[:3, :3] = gain * mix
         matrix[:3, depth] = lift * (LUMA @ means[:3])
-    if source.dtype.kind == "f":
-        # Whole numbers stop at black and white. Floats do too, unless they were beyond already.
-        least, most = min(0, source.min()), max(1, source.max())
-        cv2.transform(source, matrix, result)
-        result.clip(least, most, out=result)
-    else:
-        cv2.transform(source, matrix, result)
+    # Whole numbers stop at black and white. Floats do too, unless they were beyond already.
+    limits = (min(0, source.min()), max(1, source.max())) if source.dtype.kind == "f" else None
+    cv2.transform(source, matrix, result)
+    if limits:
+        result.clip(*limits, out=result)
 
 
 def _blur(sigma: float, source: Array, result: Array) -> None:

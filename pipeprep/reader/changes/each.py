@@ -32,16 +32,13 @@ class Each:
         images, layout = parts[IMAGE], self._layout
         for index, (key, row) in enumerate(zip(keys.tolist(), rows.tolist(), strict=True)):
             fields = {name: parts[name][index] for name in layout.fields}
-            result = self._call(row, images[index], np.random.default_rng(key), **fields)
+            try:
+                result = self._function(images[index], np.random.default_rng(key), **fields)
+            except Exception as error:
+                cause = printable(f"{type(error).__name__}: {error}")
+                raise DataError(f"each= failed on image {self._name(row)} with {cause}") from error
             for name, new in layout.result_parts("each=", result).items():
                 parts[name][index] = self._checked(name, parts[name][index], new, row)
-
-    def _call(self, row: int, *arguments: Any, **fields: Array) -> Any:
-        try:
-            return self._function(*arguments, **fields)
-        except Exception as error:
-            cause = printable(f"{type(error).__name__}: {error}")
-            raise DataError(f"each= failed on image {self._name(row)} with {cause}") from error
 
     def _checked(self, name: str, given: Array, result: Any, row: int) -> Array:
         free_axes = int(name in self._layout.with_items)  # Items may be added or dropped.

@@ -170,7 +170,7 @@ class _Reader:
     """Gives any batch, and reads ahead on threads for as long as they are asked for in order."""
 
     def __init__(self, feed: NumpyFeed) -> None:
-        self._feed, self._lock = feed, threading.Lock()
+        self._feed, self._lock = feed, threading.RLock()
         self.pass_of = feed.recent_passes()
         self._ahead: Generator[Any, None, None] | None = None
         self._expected: tuple[int, int] | None = None
@@ -183,7 +183,7 @@ class _Reader:
         with self._lock:
             in_order = self._expected in (None, (epoch, index)) or index == 0
             if self._expected != (epoch, index):
-                self._close()
+                self.stop()
             self._expected = None  # A stream that raises has ended.
             if in_order:
                 self._ahead = self._ahead or one_pass.stream(self._feed.arrays, index)
@@ -195,10 +195,6 @@ class _Reader:
 
     def stop(self) -> None:
         with self._lock:
-            self._close()
-            self._expected = None
-
-    def _close(self) -> None:
-        if self._ahead:
-            self._ahead.close()
-        self._ahead = None
+            if self._ahead:
+                self._ahead.close()
+            self._ahead = self._expected = None
