@@ -141,7 +141,7 @@ NAMES = Kind(_names, "names with commas between them", "NAMES")
 COLUMN = Kind(lambda value: without_surrogates(str(value)), "a column's name", "COL")
 # Two channels may have the same window.
 WINDOW = Kind(
-    parse_window, "CENTER:WIDTH, such as 40:400, or minmax", "CENTER:WIDTH", keeps_equal=True
+    parse_window, "CENTER:WIDTH, such as 40:400, minmax or none", "CENTER:WIDTH", keeps_equal=True
 )
 BANDS = Kind(_bands, "all, or numbers from 1 such as 4,3,2", "LIST")
 FUNCTION = Kind(_function, "module:function", "MOD:FUNC")

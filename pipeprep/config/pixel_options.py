@@ -156,8 +156,8 @@ class ScanOptions(Group):
     _: KW_ONLY
     window: Option[str | Sequence[str], tuple[str, ...]] = Option(
         "The range of values to show from black to white, as in 40:400, or minmax for each "
-        "image's own range. Repeat it to get a channel for each. Default for DICOM: the file's "
-        "own window.",
+        "image's own range. Repeat it to get a channel for each. none keeps the values, with "
+        "--dtype float32. Default for DICOM: the file's own window.",
         WINDOW,
         repeats=True,
     )

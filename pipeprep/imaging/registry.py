@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pipeprep.imaging.decoders.picture import Picture
 
 HEAD_BYTES = 256  # enough for any signature
+ARRAY_MARK = b"\x93pipeprep array "  # how pixels from an array begin; no file has it
 
 
 class ImageFormat(NamedTuple):
@@ -44,6 +45,7 @@ _HEIC = rb".{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)"
 _CAMERA_RAW = ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .rw2"
 # The first match wins, so a format that can begin like a TIFF comes before TIFF.
 FORMATS = (
+    ImageFormat("array", ARRAY_MARK, "", "array.ArrayPicture"),
     ImageFormat("JPEG", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.Jpeg"),
     ImageFormat("PNG", rb"\x89PNG\r\n\x1a\n", ".png", "png.Png"),
     ImageFormat("DICOM", _DICOM, _DICOM_SUFFIXES, "dicom.reader.Dicom", "dicom", conversions.DICOM),
@@ -96,7 +98,7 @@ def open_picture(
         for pattern, cause in _IMPOSTORS.items():
             if re.match(pattern, data):
                 raise BadImage(cause)
-        readable = ", ".join(one.name for one in FORMATS if one.decoder)
+        readable = ", ".join(one.name for one in FORMATS if one.decoder and one.suffixes)
         raise BadImage(f"the content is none of {readable}")
     if found.decoder is None:
         raise BadImage(

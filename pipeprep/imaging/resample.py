@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -44,6 +44,13 @@ def resample(pixels: Pixels, box: Box, size: Size, filter_name: str, exact: bool
     if RESIZER == "cykooz.resizer" and not exact:
         return _with_cykooz(pixels, size, _options(box, filter_name, use_alpha=True))
     return _with_pillow(pixels, box, size, filter_name)
+
+
+def resample_floats(values: Array, box: Box, size: Size, filter_name: str) -> Array:
+    """As float32. The kernels overshoot at edges, and floats have no end to stop at."""
+    scale = partial(resample, box=box, size=size, filter_name=filter_name, exact=True)
+    ends = (extreme.reduce(values, None) for extreme in (np.fmin, np.fmax))  # These skip NaN.
+    return by_plane(scale, values.astype(np.float32, copy=False)).clip(*ends)
 
 
 def resample_planes(pixels: Array, box: Box, size: Size) -> Array:

@@ -17,8 +17,8 @@ from pipeprep.imaging import bit_depth, codecs, pixels
 from pipeprep.imaging.functions.isolation import Isolated
 from pipeprep.imaging.functions.transform import Function
 from pipeprep.imaging.functions.user_decoder import UserDecoder
-from pipeprep.imaging.registry import is_faster_isolated, needs_isolation
-from pipeprep.imaging.resample import by_plane, resample
+from pipeprep.imaging.registry import ARRAY_MARK, is_faster_isolated, needs_isolation
+from pipeprep.imaging.resample import by_plane, resample, resample_floats
 from pipeprep.imaging.source import CHANGE_OF_DEPTH, Source
 from pipeprep.imaging.tint import has_one_tint
 from pipeprep.imaging.wanted import wanted_by
@@ -60,7 +60,7 @@ class Sample:
         decoder: UserDecoder | None = None,
         one_of_many: bool = False,
     ) -> None:
-        decoder = decoder if recipe.decode else None
+        decoder = decoder if recipe.decode and not files[0].startswith(ARRAY_MARK) else None
         if decoder:
             isolated = bool(decoder.pickled)
         else:
@@ -210,9 +210,7 @@ def _scaled(values: Array, geometry: Geometry, recipe: Recipe) -> Array:
     box, size = geometry.box, geometry.scaled_size
     scale = partial(resample, box=box, size=size, filter_name=recipe.filter)
     if values.dtype.kind == "f":
-        scaled = by_plane(partial(scale, exact=True), values.astype(np.float32))
-        # The kernels overshoot at edges, and floats have no end to stop at.
-        return scaled.clip(values.min(), values.max())
+        return resample_floats(values, box, size, recipe.filter)
     if recipe.mode == "rgba" or values.shape[2] in (1, 3):
         return scale(values, exact=recipe.exact)
     # These are measurements, so the last is not transparency.

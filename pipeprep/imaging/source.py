@@ -12,7 +12,7 @@ from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.orientation import upright
 from pipeprep.imaging.pixels import Pixels, as_array, depth_of
 from pipeprep.imaging.registry import open_picture
-from pipeprep.imaging.resample import by_plane, resample
+from pipeprep.imaging.resample import by_plane, resample, resample_floats
 from pipeprep.imaging.wanted import Wanted, wanted_by
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
@@ -118,7 +118,10 @@ class Source:
             self._scales[eighths] = self._decoded(eighths)
         decoded = self._scales[eighths]
         scale = partial(resample, box=box, size=size, filter_name=recipe.filter, exact=recipe.exact)
-        small = by_plane(scale, as_array(decoded)) if self._has_bands else scale(decoded)
+        if recipe.keeps_numbers:
+            small = resample_floats(as_array(decoded), box, size, recipe.filter)
+        else:
+            small = by_plane(scale, as_array(decoded)) if self._has_bands else scale(decoded)
         if not recipe.exact:
             small = as_array(self._as_viewed(small))
         if small.dtype != recipe.dtype:
@@ -132,7 +135,7 @@ class Source:
 
     def _decoded(self, eighths: int) -> Pixels:
         picture, exact = self._picture, self._recipe.exact
-        if self._has_bands:
+        if self._has_bands or self._recipe.keeps_numbers:
             return self._as_viewed(self._from_values()) if exact else self._from_values()
         # A profile needs the colours, so grey has to wait for it.
         gray = self._recipe.mode == "gray" and not picture.profile
@@ -157,6 +160,8 @@ class Source:
             )
         if recipe.bands:
             values = values.bands(recipe.bands)
+        if recipe.keeps_numbers:
+            return values.as_floats(recipe.dtype, self._depth())
         if recipe.window:
             self._conversions |= conversions.WINDOWED
             return values.windowed(recipe.window, "uint8" if recipe.dtype == "uint8" else "uint16")

@@ -71,6 +71,17 @@ class RawValues:
         pairs = zip(planes, windows, strict=True)
         return np.dstack([plane.shaded(plane.curve_of(window), dtype) for plane, window in pairs])
 
+    def as_floats(self, dtype: str, depth: int) -> Array:
+        """The numbers in the file's units, as float32, for a row of this type and depth."""
+        if self.depth not in (1, depth):
+            raise BadImage(
+                f"--window none mixes no channels; keep its {self.depth} with --bands all"
+            )
+        numbers = self.units(self.numbers.astype(float))
+        if (most := np.abs(numbers[np.isfinite(numbers)]).max(initial=0)) > np.finfo(dtype).max:
+            raise BadImage(f"{most:.3g} is too large for {dtype}; give another --dtype or --window")
+        return numbers.astype(np.float32)
+
     def unwindowed(self) -> Array:
         """As uint8 or uint16, for numbers whose type says what black and white are."""
         numbers = self.numbers
@@ -156,7 +167,7 @@ def beyond_0_to_1(least: float, most: float) -> BadImage:
         return BadImage(f"some of its floating-point values are NaN; {_WINDOW_ADVICE}")
     return BadImage(
         f"floating-point values from {least:.3g} to {most:.3g} would be clipped to 0-1; "
-        + _WINDOW_ADVICE
+        f"{_WINDOW_ADVICE}, or keep them with --window none --dtype float32"
     )
 
 

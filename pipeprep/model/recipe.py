@@ -15,7 +15,7 @@ CHOICES = {
     "encoding": ("raw", "jpeg", "png", "webp"),
 }
 FREE_ASPECT_FITS = ("shorter", "longer")
-MINMAX, ALL_BANDS = "minmax", "all"
+MINMAX, NO_WINDOW, ALL_BANDS = "minmax", "none", "all"
 Shape = tuple[int, int, int]
 MOST_STEPS = 16
 
@@ -62,6 +62,10 @@ class Recipe:
     def _check_planes(self) -> None:
         if self.window != tuple(map(parse_window, self.window)):
             raise UsageError(f"--window takes CENTER:WIDTH or {MINMAX}")
+        if self.keeps_numbers and (self.window[1:] or not self.dtype.startswith("float")):
+            raise UsageError(
+                "--window none needs --dtype float32 or float16, and no other --window"
+            )
         if not all(type(band) is int and band > 0 for band in self.bands):
             raise UsageError("--bands are counted from 1")
         if self.bands and self.channels:
@@ -76,6 +80,10 @@ class Recipe:
                 f"give one --window, or one for each of the {self.depth} channels, "
                 f"not {len(self.window)}"
             )
+
+    @property
+    def keeps_numbers(self) -> bool:
+        return NO_WINDOW in self.window
 
     @property
     def planes(self) -> int:
@@ -139,8 +147,8 @@ class Recipe:
 
 def parse_window(text: str) -> str:
     """A --window in one spelling, so that equal ones compare equal. Raises if it is not one."""
-    if str.lower(text).strip() == MINMAX:
-        return MINMAX
+    if (word := str.lower(text).strip()) in (MINMAX, NO_WINDOW):
+        return word
     center, width = map(float, text.split(":"))
     if not (math.isfinite(center) and 0 < width < math.inf):
         raise ValueError(text)

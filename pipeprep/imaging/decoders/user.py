@@ -3,18 +3,13 @@
 import numpy as np
 from PIL import Image
 
-from pipeprep.imaging.decoders.picture import Picture
+from pipeprep.imaging.decoders.array import ArrayPicture
 from pipeprep.imaging.functions.user_decoder import UserDecoder
-from pipeprep.imaging.pixels import Pixels, has_alpha, may_be_infrared
-from pipeprep.imaging.values import RawValues, too_many
 from pipeprep.imaging.wanted import Wanted
-from pipeprep.model import limits
 from pipeprep.model.errors import BadImage, MissingExtra
 
-_MOST_COLORS = 4
 
-
-class UserPicture(Picture):
+class UserPicture(ArrayPicture):
     """Only the function knows the size, so reading the header is already decoding."""
 
     def __init__(self, data: bytes, decoder: UserDecoder, keep_depth: bool, wanted: Wanted) -> None:
@@ -38,26 +33,4 @@ class UserPicture(Picture):
                 f"{self.kind} returned {array.dtype} {array.shape}; "
                 "it must return numbers of shape (H, W) or (H, W, C)"
             )
-        if array.dtype == bool:
-            array = array * np.uint8(255)
-        self._numbers = np.atleast_3d(array).astype(array.dtype.newbyteorder("="), copy=False)
-        self.height, self.width, depth = self._numbers.shape
-        self.deep = array.itemsize > 1
-        if depth > _MOST_COLORS and self.wanted is not Wanted.BANDS:
-            if depth > limits.CHANNELS:
-                raise BadImage(f"{self.kind} returned {array.shape}; channels must come last")
-            raise too_many(depth, "channels")
-
-    def working_bytes(self, eighths: int) -> int:
-        return super().working_bytes(eighths) + 3 * self._numbers.nbytes
-
-    def doubts_alpha(self, pixels: Pixels) -> bool:
-        """A PNG has no fourth band but transparency."""
-        return not self.data.startswith(b"\x89PNG") and may_be_infrared(pixels)
-
-    def load_values(self) -> RawValues:
-        return RawValues(self._numbers, alpha=has_alpha(self._numbers))
-
-    def load(self, eighths: int, gray: bool) -> Pixels:
-        self.measure(self._numbers)
-        return np.ascontiguousarray(self.load_values().unwindowed())
+        self.adopt(array)
