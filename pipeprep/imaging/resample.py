@@ -49,8 +49,8 @@ def resample(pixels: Pixels, box: Box, size: Size, filter_name: str, exact: bool
 def resample_floats(values: Array, box: Box, size: Size, filter_name: str) -> Array:
     """As float32. The kernels overshoot at edges, and floats have no end to stop at."""
     scale = partial(resample, box=box, size=size, filter_name=filter_name, exact=True)
-    ends = (extreme.reduce(values, None) for extreme in (np.fmin, np.fmax))  # These skip NaN.
-    return by_plane(scale, values.astype(np.float32, copy=False)).clip(*ends)
+    scaled = by_plane(scale, values.astype(np.float32, copy=False))
+    return scaled.clip(float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None)))
 
 
 def resample_planes(pixels: Array, box: Box, size: Size) -> Array:
