@@ -54,6 +54,7 @@ class Heading(StrEnum):
     TABLE = "Reading the label table"
     FOLDS = "Folds and row order"
     PIXELS = "Resizing and colour"
+    PARTS = "Crops and tiles"
     STORAGE = "Compression and shards"
     MASKS = "Segmentation masks"
     SCANS = "Medical, microscope and satellite images"

@@ -11,7 +11,7 @@ from typing import Any
 
 from pipeprep.config.kinds import BANDS, FUNCTION, NAMES, SIZE, WINDOW, one_of, path, text, whole
 from pipeprep.config.option import Group, Heading, Kind, Location, Option, frozen, switch
-from pipeprep.model.recipe import CHOICES, Recipe
+from pipeprep.model.recipe import CHOICES, CROPS, Recipe
 
 Size = int | str | tuple[int, int]
 Function = str | Callable[[Any], Any]
@@ -79,6 +79,36 @@ class PixelOptions(Group):
     no_icc: Option[bool, bool] = switch("Do not convert colour profiles to sRGB.")
     transform: Option[Function, Function | None] = Option(
         "Call your own function, given as module:function, on each resized array.", FUNCTION
+    )
+
+
+def _share(value: Any) -> float:
+    if isinstance(value, bool) or not 0 <= float(value) <= 10:
+        raise ValueError
+    return float(value)
+
+
+@frozen
+class PartOptions(Group):
+    heading = Heading.PARTS
+
+    _: KW_ONLY
+    crop: Option[str, str | None] = Option(
+        "Before the resize, content cuts off a plain border, and boxes makes a row of each of "
+        "--boxes, with its class as the target.",
+        one_of(CROPS),
+    )
+    margin: Option[float, float | None] = Option(
+        "With --crop boxes, add this share of a box's width and height on each side, as in 0.1.",
+        Kind(_share, "a number from 0 to 10, such as 0.1", "SHARE"),
+    )
+    tile: Option[Size, tuple[int, int] | None] = Option(
+        "Make a row of each tile of N by N pixels, or HEIGHTxWIDTH. With --crop content, blank "
+        "tiles are left out.",
+        SIZE,
+    )
+    overlap: Option[int, int | None] = Option(
+        "The pixels that neighbouring tiles share. Default: 0.", whole(0)
     )
 
 

@@ -21,7 +21,13 @@ from pipeprep.config.option import (
     frozen,
     switch,
 )
-from pipeprep.config.pixel_options import MaskOptions, PixelOptions, ScanOptions, StorageOptions
+from pipeprep.config.pixel_options import (
+    MaskOptions,
+    PartOptions,
+    PixelOptions,
+    ScanOptions,
+    StorageOptions,
+)
 from pipeprep.model import limits
 from pipeprep.model.errors import UsageError
 
@@ -105,7 +111,7 @@ class StopOptions(Group):
 
 @frozen
 class BuildSettings(
-    SourceSettings, PixelOptions, StorageOptions, MaskOptions, ScanOptions, StopOptions
+    SourceSettings, PixelOptions, PartOptions, StorageOptions, MaskOptions, ScanOptions, StopOptions
 ):
     """What `resize` and `pack` share."""
 

@@ -95,15 +95,19 @@ def read_image(tree: Tree, file: File, any_kind: bool = False) -> bytes:
         if isinstance(file.content, Exception):
             raise file.content
         return tree.read(file) if file.content is None else file.content
-    except FileNotFoundError:
-        raise BadImage("the file was removed during the run") from None
     except OSError as error:
-        if error.errno in _DISK_IS_GONE:  # --skip-bad would leave out every image after this one.
-            raise DataError(
-                f"cannot read {printable(tree.path_of(file.name))}: {error.strerror}",
-                advice="Any finished work is kept: put that right and run the same command again.",
-            ) from None
-        raise BadImage(f"cannot be read: {error.strerror}") from None
+        raise unreadable(tree, file, error) from None
+
+
+def unreadable(tree: Tree, file: File, error: OSError) -> Exception:
+    if isinstance(error, FileNotFoundError):
+        return BadImage("the file was removed during the run")
+    if error.errno in _DISK_IS_GONE:  # --skip-bad would leave out every image after this one.
+        return DataError(
+            f"cannot read {printable(tree.path_of(file.name))}: {error.strerror}",
+            advice="Any finished work is kept: put that right and run the same command again.",
+        )
+    return BadImage(f"cannot be read: {error.strerror}")
 
 
 def group_samples(listing: Listing, channels: tuple[str, ...], subset: bool) -> Samples:

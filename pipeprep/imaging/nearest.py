@@ -17,6 +17,10 @@ from pipeprep.model.geometry import Geometry
 
 def fitted(values: Array, geometry: Geometry, pad: int, dtype: str) -> Array:
     """Upright (H, W, K) values on the geometry's canvas."""
+    left, top, right, bottom = geometry.box
+    if (bottom - top, right - left) == geometry.scaled_size and not (left % 1 or top % 1):
+        part = values[int(top) : int(bottom), int(left) : int(right)]
+        return padded(np.array(part, dtype), geometry, pad)
     size, nearest = geometry.scaled_size[::-1], Image.Resampling.NEAREST
     scaled = np.empty((*geometry.scaled_size, values.shape[2]), dtype)
     for plane in range(values.shape[2]):

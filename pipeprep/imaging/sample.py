@@ -7,7 +7,7 @@ step starts from those bytes, as it would from the files of a resized folder.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,6 +27,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import Recipe, Shape, Steps
+from pipeprep.model.regions import Part, Region, bounds_of, parts_of, tiles_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -69,34 +70,58 @@ class Sample:
         opener: Callable[..., Any] = _opened
         if isolated:  # Only the fitted image comes back from the child.
             opener = partial(Isolated, _opened, user_code=decoder.run if decoder else "")
+        self._recipe = recipe
         self.source: Source | _Stack = opener(files, recipe, lenient, decoder)
 
     def working_bytes(self, recipe: Recipe) -> int:
         return self.source.working_bytes(recipe)
 
-    def geometry(self, recipe: Recipe) -> Geometry:
-        return self.source.geometry(recipe)
+    def geometry(self, recipe: Recipe, part: Part | None = None) -> Geometry:
+        """With a `part`, it starts from that region."""
+        return self.source.geometry(recipe, part)
 
-    def render(self, steps: Steps, transform: Function | None, as_files: bool = False) -> Rendered:
+    @cached_property
+    def content(self) -> Part:
+        """What --crop content keeps."""
+        height, width = self.geometry(self._recipe).source_size
+        return parts_of(np.array([self.source.content() or (0, 0, width, height)]))[0]
+
+    def parts(self) -> Sequence[Part | None]:
+        """One for each row that the recipe makes of these files, where that takes no boxes."""
+        recipe = self._recipe
+        if not recipe.tile:
+            return [self.content if recipe.crop else None]
+        tiles = parts_of(tiles_of(self.geometry(recipe).source_size, recipe))
+        return [one for one in tiles if not (recipe.skips_blanks and self.source.is_blank(one))]
+
+    def render(
+        self,
+        steps: Steps,
+        transform: Function | None,
+        as_files: bool = False,
+        part: Part | None = None,
+    ) -> Rendered:
         if steps[-1].from_rows:
-            row = self.render(steps[:-1], transform)
+            row = self.render(steps[:-1], transform, part=part)
             return continued(row.payloads[0], row.shape[:2], steps[-2:], transform).after(row)
-        first = self._step(steps[0], transform, as_files or len(steps) > 1)
+        first = self._step(steps[0], transform, as_files or len(steps) > 1, part)
         if len(steps) == 1:
             return first
         return Sample(first.payloads, steps[1]).render(steps[1:], transform, as_files).after(first)
 
-    def _step(self, recipe: Recipe, transform: Function | None, as_files: bool) -> Rendered:
+    def _step(
+        self, recipe: Recipe, transform: Function | None, as_files: bool, part: Part | None
+    ) -> Rendered:
         source = self.source
-        geometry = source.geometry(recipe)
+        geometry = source.geometry(recipe, part)
         shape = (*geometry.canvas_size, recipe.depth)
-        if isinstance(source, Source) and (payload := source.copied(recipe, geometry)):
+        if not part and isinstance(source, Source) and (payload := source.copied(recipe, geometry)):
             return Rendered([payload], shape, conversions.COPIED, (geometry,), source.copied_pixels)
-        image, done = source.made(recipe)
+        image, done = source.made(recipe, part)
         if recipe.transform and transform:
             image = transform(image)
-        parts = np.dsplit(image, recipe.depth) if as_files and recipe.channels else [image]
-        payloads = [codecs.encode(part, recipe.encoding, recipe.quality) for part in parts]
+        files = np.dsplit(image, recipe.depth) if as_files and recipe.channels else [image]
+        payloads = [codecs.encode(file, recipe.encoding, recipe.quality) for file in files]
         return Rendered(payloads, shape, done, (geometry,), lambda: image)
 
 
@@ -145,6 +170,11 @@ class _Stack:
             return _Plane(files[number], own, lenient, decoder)
 
         self._planes = per_channel(opened, range(len(files)), recipe.channels)
+        if (
+            recipe.takes_parts
+            and len({one.geometry(recipe).source_size for one in self._planes}) > 1
+        ):
+            raise BadImage("its channels differ in size")
 
     def is_deep(self) -> bool:
         return all(plane.is_deep() for plane in self._planes)
@@ -152,15 +182,22 @@ class _Stack:
     def band_count(self) -> int:
         return len(self._planes)
 
-    def geometry(self, recipe: Recipe) -> Geometry:
-        return self._planes[0].geometry(recipe)
+    def geometry(self, recipe: Recipe, part: Part | None = None) -> Geometry:
+        return self._planes[0].geometry(recipe, part)
+
+    def content(self) -> Region | None:
+        regions = [region for plane in self._planes if (region := plane.content())]
+        return bounds_of(regions) if regions else None
+
+    def is_blank(self, part: Part) -> bool:
+        return all(plane.is_blank(part) for plane in self._planes)
 
     def working_bytes(self, recipe: Recipe) -> int:
         return sum(plane.working_bytes(recipe) for plane in self._planes)
 
-    def made(self, recipe: Recipe) -> tuple[Array, int]:
+    def made(self, recipe: Recipe, part: Part | None = None) -> tuple[Array, int]:
         # The files may differ in size, so each goes by a geometry of its own.
-        made = per_channel(lambda plane: plane.made(recipe), self._planes, recipe.channels)
+        made = per_channel(lambda plane: plane.made(recipe, part), self._planes, recipe.channels)
         arrays, done = zip(*made, strict=True)
         if len({array.shape for array in arrays}) > 1:
             raise BadImage("its channels differ in size")

@@ -1,5 +1,6 @@
 """One image file, brought to the geometry, colours and type that a recipe asks for."""
 
+import math
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -9,18 +10,22 @@ from pipeprep.imaging import bit_depth, pixels
 from pipeprep.imaging.color import to_srgb
 from pipeprep.imaging.decoders.picture import Picture
 from pipeprep.imaging.functions.user_decoder import UserDecoder
-from pipeprep.imaging.orientation import upright
+from pipeprep.imaging.orientation import inverse, upright
+from pipeprep.imaging.parts.content import content_of, is_backdrop
 from pipeprep.imaging.pixels import Pixels, as_array, depth_of
 from pipeprep.imaging.registry import open_picture
 from pipeprep.imaging.resample import by_plane, resample, resample_floats
 from pipeprep.imaging.wanted import Wanted, wanted_by
-from pipeprep.model import conversions
+from pipeprep.model import conversions, limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL, Box, Geometry, Size, as_decoded, geometry_for
 from pipeprep.model.recipe import Recipe
+from pipeprep.model.regions import Part, Region, as_stored, fitting, size_of
 from pipeprep.model.wording import counted
 
+CHANGED = "the file changed during the run"
+_SIDE_TO_FIND_CONTENT = 200
 CHANGE_OF_DEPTH = {
     ("uint16", "uint8"): conversions.NARROWED,
     ("uint8", "uint16"): conversions.WIDENED,
@@ -32,6 +37,7 @@ class _Plan(NamedTuple):
     eighths: int  # the scale to decode at
     box: Box  # with `size`, the geometry as it applies to what is decoded
     size: Size
+    window: Region | None = None  # what to cut from the decoded pixels first
 
 
 @lru_cache(maxsize=256)
@@ -41,6 +47,28 @@ def _planned(stored: tuple[int, int, int, bool], size: Size | None, fit: str, ex
     if exact:  # The image is turned upright before it is resized.
         return _Plan(geometry, FULL, geometry.box, geometry.scaled_size)
     return _Plan(geometry, *as_decoded(geometry, can_shrink))
+
+
+def _planned_part(stored: tuple[int, int, int, bool], recipe: Recipe, part: Part) -> _Plan:
+    """The region is cut out, and then stands for the image."""
+    (height, width, orientation, can_shrink), region = stored, part.region
+    if recipe.exact:
+        orientation, can_shrink = 1, False
+    elif orientation != 1:
+        size = geometry_for((height, width), orientation, None, "").source_size
+        region = as_stored(region, size, orientation)
+    if not all(part.least):
+        raise BadImage(CHANGED)
+    geometry = fitting(size_of(region), orientation, recipe)
+    if max(geometry.canvas_size) > limits.OUTPUT_SIDE:
+        raise BadImage("it is too large to store as it is; give --size")
+    eighths = as_decoded(fitting(part.least, 1, recipe), can_shrink and not recipe.skips_blanks)[0]
+    (_, box, size), scale = as_decoded(geometry, False), eighths / FULL
+    left, top, right, bottom = (edge * scale for edge in region)
+    x, y = left % 1, top % 1
+    box = box[0] * scale + x, box[1] * scale + y, box[2] * scale + x, box[3] * scale + y
+    window = int(left), int(top), math.ceil(right), math.ceil(bottom)
+    return _Plan(geometry, eighths, box, size, window)
 
 
 class Source:
@@ -90,11 +118,28 @@ class Source:
     def band_count(self) -> int:
         return self._picture.values().depth
 
-    def geometry(self, recipe: Recipe) -> Geometry:
-        return self._plan(recipe).geometry
+    def geometry(self, recipe: Recipe, part: Part | None = None) -> Geometry:
+        return self._plan(recipe, part).geometry
 
     def working_bytes(self, recipe: Recipe) -> int:
-        return self._picture.working_bytes(self._plan(recipe).eighths)
+        return self._picture.working_bytes(self._plan(recipe, None).eighths)
+
+    def content(self) -> Region | None:
+        """As `content_of`. The scale depends on the file alone, so all sizes find the same."""
+        *stored_size, orientation, can_shrink = self._stored
+        scales = (1, 2, 4) if can_shrink and not self._recipe.exact else ()
+        least = _SIDE_TO_FIND_CONTENT * FULL / min(stored_size)
+        eighths = next((k for k in scales if k >= least), FULL)
+        if not (found := content_of(self._array_at(eighths))):
+            return None
+        if self._recipe.exact:
+            return found
+        left, top, right, bottom = (edge * FULL // eighths for edge in found)
+        region = left, top, min(right, stored_size[1]), min(bottom, stored_size[0])
+        return as_stored(region, (stored_size[0], stored_size[1]), inverse(orientation))
+
+    def is_blank(self, part: Part) -> bool:
+        return is_backdrop(as_array(self._pixels_for(self._plan(self._recipe, part))))
 
     def copied(self, recipe: Recipe, geometry: Geometry) -> bytes | None:
         """The file's own coded pixels, if they already are what the recipe asks for."""
@@ -111,12 +156,10 @@ class Source:
             picture.prove_decodable()
         return np.atleast_3d(np.asarray(picture.glimpse))
 
-    def made(self, recipe: Recipe) -> tuple[Array, int]:
+    def made(self, recipe: Recipe, part: Part | None = None) -> tuple[Array, int]:
         """The fitted image, and the conversions that it took."""
-        geometry, eighths, box, size = self._plan(recipe)
-        if eighths not in self._scales:
-            self._scales[eighths] = self._decoded(eighths)
-        decoded = self._scales[eighths]
+        geometry, _, box, size, _ = plan = self._plan(recipe, part)
+        decoded = self._pixels_for(plan)
         scale = partial(resample, box=box, size=size, filter_name=recipe.filter, exact=recipe.exact)
         if recipe.keeps_numbers:
             small = resample_floats(as_array(decoded), box, size, recipe.filter)
@@ -130,8 +173,29 @@ class Source:
         small = pixels.to_depth(small, self._depth())
         return pixels.padded(small, geometry), self._conversions | self._picture.conversions
 
-    def _plan(self, recipe: Recipe) -> _Plan:
-        return _planned(self._stored, recipe.size, recipe.fit, self._recipe.exact)
+    def _plan(self, recipe: Recipe, part: Part | None) -> _Plan:
+        if part:
+            return _planned_part(self._stored, recipe, part)
+        size = None if recipe.takes_parts else recipe.size
+        return _planned(self._stored, size, recipe.fit, self._recipe.exact)
+
+    def _pixels_for(self, plan: _Plan) -> Pixels:
+        if not plan.window:
+            return self._at(plan.eighths)
+        left, top, right, bottom = plan.window
+        part = self._array_at(plan.eighths)[top:bottom, left:right]
+        if part.shape[:2] != size_of(plan.window):
+            raise BadImage(CHANGED)
+        return part
+
+    def _at(self, eighths: int) -> Pixels:
+        if eighths not in self._scales:
+            self._scales[eighths] = self._decoded(eighths)
+        return self._scales[eighths]
+
+    def _array_at(self, eighths: int) -> Array:
+        self._scales[eighths] = array = as_array(self._at(eighths))
+        return array
 
     def _decoded(self, eighths: int) -> Pixels:
         picture, exact = self._picture, self._recipe.exact

@@ -139,7 +139,7 @@ def _check(stored: Stored, label: str, settings: VerifySettings, progress: Progr
             changes += source.changes(contents, settings, encoding, progress)
         tables = (settings.source,) if isinstance(settings.source, Frame) else ()
         if tables or settings.labels:
-            changes += label_changes(contents, tables + settings.labels, encoding)
+            changes += label_changes(contents.by_file(), tables + settings.labels, encoding)
     notes = []
     if is_folder and (faults or changes):
         notes.append("Run `pipeprep resize` again to put its own files right.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.recipe import Recipe
-from pipeprep.model.schema import INDEX_ENTRY, Field, split_into_planes
+from pipeprep.model.schema import STORED_ENTRY, Field, split_into_planes
 
 _MEMBERS = "part offset length lead trail frame checksum source conversions".split()
 # What a manifest's "row" stands for as the type of an array.
@@ -24,7 +24,7 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_index(rows: Array, manifest: dict[str, Any]) -> Array:
-    index = np.zeros((len(rows), 1), INDEX_ENTRY)
+    index = np.zeros((len(rows), 1), STORED_ENTRY)
     for name in _MEMBERS:
         index[name][:, 0] = rows[name]
     index["height"], index["width"], _ = manifest["shape"]

@@ -22,10 +22,13 @@ class Geometry(NamedTuple):
     box: Box  # the part of the upright source that is used
     scaled_size: Size
     canvas_size: Size  # larger than `scaled_size` where there is padding
+    is_centred: bool = True  # on the canvas. Otherwise it is at the top left.
 
     @property
     def offset(self) -> tuple[int, int]:
         """The top and left of the scaled image on its canvas."""
+        if not self.is_centred:
+            return 0, 0
         (height, width), (canvas_height, canvas_width) = self.scaled_size, self.canvas_size
         return round((canvas_height - height) * 0.5), round((canvas_width - width) * 0.5)
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from pipeprep.model.arrays import Array
+from pipeprep.model.arrays import Array, text_array, texts
 from pipeprep.model.errors import UsageError
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.wording import counted, listed
@@ -64,9 +65,32 @@ class Labels:
     targets: Array | MultiHot | None = None
     # The values of each text column that can be a one-hot feature, in the training store's order.
     categories: dict[str, list[str]] = field(default_factory=dict)
+    are_parts: bool = False  # If so, a row's id is that of its file with `@0`, `@1` and so on.
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def originals(self) -> Array:
+        """The id of each row's file."""
+        if not self.are_parts:
+            return self.ids
+        return text_array([name.rpartition("@")[0] for name in texts(self.ids)])
+
+    def as_parts(self, numbers: Array) -> Self:
+        ids = text_array(list(map("{}@{}".format, texts(self.ids), numbers.tolist())))
+        return replace(self, ids=ids, are_parts=True)
+
+    def first_rows(self) -> Array:
+        """Of each file."""
+        return np.sort(np.unique(self.originals, return_index=True)[1])
+
+    def by_file(self) -> Self:
+        """The `first_rows`, under the ids of their files."""
+        if not self.are_parts:
+            return self
+        rows = self.first_rows()
+        return replace(self.take(rows), ids=self.originals[rows], are_parts=False)
 
     def take(self, rows: Array) -> Self:
         targets = self.targets

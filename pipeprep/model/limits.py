@@ -2,6 +2,8 @@
 
 IMAGE_PIXELS = 300_000_000
 IMAGE_FILE_BYTES = 1_000_000_000
+# A tiled TIFF with more pixels is read in parts, where parts are asked for. It then has no limit.
+SLIDE_PIXELS = 16_000_000
 # For a decoder in a child process. The variable PIPEPREP_DECODE_SECONDS sets another.
 DECODE_SECONDS = 300
 OUTPUT_SIDE = 16_384

@@ -14,6 +14,7 @@ CHOICES = {
     "dtype": ("uint8", "uint16", "float16", "float32"),
     "encoding": ("raw", "jpeg", "png", "webp"),
 }
+CONTENT, BOXES = CROPS = ("content", "boxes")
 FREE_ASPECT_FITS = ("shorter", "longer")
 MINMAX, NO_WINDOW, ALL_BANDS = "minmax", "none", "all"
 Shape = tuple[int, int, int]
@@ -43,6 +44,10 @@ class Recipe:
     all_bands: bool = False  # --bands all: a file with more bands than `bands` lists is a fault
     decode: str | None = None
     decode_hash: str | None = None
+    crop: str | None = None
+    margin: float = 0
+    tile: tuple[int, int] | None = None  # height, width
+    overlap: int = 0
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -53,6 +58,7 @@ class Recipe:
         if len(set(self.channels)) != len(self.channels) or len(self.channels) > limits.CHANNELS:
             raise UsageError(f"--channels takes up to {limits.CHANNELS} different names")
         self._check_planes()
+        self._check_parts()
         if self.size is not None:
             height, width = self.size
             self.check_shape((height, width, self.depth))
@@ -81,6 +87,38 @@ class Recipe:
                 f"not {len(self.window)}"
             )
 
+    def _check_parts(self) -> None:
+        if self.crop not in (None, *CROPS):
+            raise UsageError(f"--crop must be one of {', '.join(CROPS)}, not {self.crop!r}")
+        if self.margin and self.crop != BOXES:
+            raise UsageError("--margin needs --crop boxes")
+        if self.overlap and not self.tile:
+            raise UsageError("--overlap needs --tile")
+        if not self.tile:
+            return
+        if self.crop == BOXES:
+            raise UsageError("--tile cannot go with --crop boxes")
+        self.check_shape((*self.tile, self.depth), "--tile")
+        if not 0 <= self.overlap < min(self.tile):
+            raise UsageError(f"--overlap must be less than --tile, not {self.overlap}")
+        (height, width), (tile_height, tile_width) = self.size or self.tile, self.tile
+        if height * tile_width != width * tile_height and not self.from_rows:
+            raise UsageError("--size must have the proportions of --tile")
+
+    @property
+    def takes_parts(self) -> bool:
+        """Whether rows are regions of their files."""
+        return bool(self.crop or self.tile)
+
+    @property
+    def divides_files(self) -> bool:
+        """Whether a file may give several rows."""
+        return bool(self.tile or self.crop == BOXES)
+
+    @property
+    def skips_blanks(self) -> bool:
+        return bool(self.tile and self.crop)
+
     @property
     def keeps_numbers(self) -> bool:
         return NO_WINDOW in self.window
@@ -100,11 +138,11 @@ class Recipe:
         value_bytes = {"uint8": 1, "float32": 4}.get(self.dtype, 2)
         return shape[0] * shape[1] * shape[2] * value_bytes
 
-    def check_shape(self, shape: Shape) -> None:
+    def check_shape(self, shape: Shape, option: str = "--size") -> None:
         sides_fit = all(type(side) is int and 0 < side <= limits.OUTPUT_SIDE for side in shape)
         if not sides_fit or self.row_bytes(shape) > limits.ROW_BYTES:
             raise UsageError(
-                f"--size must be from 1 to {limits.OUTPUT_SIDE} a side and give at most "
+                f"{option} must be from 1 to {limits.OUTPUT_SIDE} a side and give at most "
                 f"{limits.ROW_BYTES:,} bytes an image, not {shape[0]}x{shape[1]}"
             )
 
@@ -174,7 +212,7 @@ def differences(old: Steps, new: Steps) -> str:
 
 def _shown(name: str, value: object) -> str:
     if isinstance(value, tuple) and value:
-        return ("x" if name == "size" else ",").join(map(str, value))
+        return ("x" if name in ("size", "tile") else ",").join(map(str, value))
     if name == "size" and value is None:
         return "the source's"
     return "none" if value in (None, ()) else str(value)

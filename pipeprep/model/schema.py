@@ -16,7 +16,7 @@ from pipeprep.model.recipe import CHOICES, FREE_ASPECT_FITS, Recipe
 
 IMAGE = "image"
 
-INDEX_ENTRY = np.dtype(
+STORED_ENTRY = np.dtype(
     [
         # The payload is `length` bytes at `offset` in the file numbered `part`.
         ("offset", "<u8"),
@@ -37,6 +37,9 @@ INDEX_ENTRY = np.dtype(
         ("source_width", "<u4"),
     ]
 )
+# The part of the upright original that a row shows, or zeros for all of it. It is stored apart.
+REGION = ["left", "top", "right", "bottom"]
+INDEX_ENTRY = np.dtype([*STORED_ENTRY.descr, *((name, "<u4") for name in REGION)])
 # The members of an entry that depend on where the payload lies, and not on what it is.
 PLACE = ("offset", "part", "lead", "trail", "frame")
 
@@ -53,7 +56,8 @@ class Field:
 
     @classmethod
     def of_image(cls, recipe: Recipe, size: tuple[int, int] | None) -> Self:
-        own_size = recipe.fit in FREE_ASPECT_FITS
+        is_unsized_crop = recipe.crop and not (recipe.size or recipe.tile)
+        own_size = recipe.fit in FREE_ASPECT_FITS or is_unsized_crop
         return cls(
             IMAGE, IMAGE, recipe.dtype, recipe.encoding, recipe.depth, None if own_size else size
         )
@@ -101,6 +105,14 @@ def row_shapes(field: Field, entries: Array) -> Array:
     """The height, width and depth of each of a field's index entries."""
     sides = entries["height"], entries["width"], np.full(len(entries), field.depth)
     return np.column_stack(sides).astype(np.int64)
+
+
+def regions_in(entries: Array) -> Array:
+    """(N, 4) for N index entries."""
+    regions = np.column_stack([entries[name] for name in REGION]).astype(np.int64)
+    whole = np.column_stack([entries["source_width"], entries["source_height"]])
+    regions[:, 2:] = np.where(regions[:, 2:], regions[:, 2:], whole)
+    return regions
 
 
 def split_into_planes(image: Field, channels: tuple[str, ...]) -> Schema:

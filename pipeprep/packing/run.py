@@ -18,6 +18,7 @@ from pipeprep.packing.output.write import Written, check_space, write
 from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.planning import make_plan
 from pipeprep.packing.plan.remade_rows import with_checked_donors
+from pipeprep.packing.settle.parts import by_whole_files
 from pipeprep.packing.settle.settling import settle
 from pipeprep.packing.summary import BuildReport, expected_size, summarize
 from pipeprep.system import disk, workspace
@@ -97,6 +98,7 @@ def _steps(job: Job, source: Source, scan: Scan, locks: Locks, started: float) -
             written = write_on_workers(plan)
     with closing(plan.render(written.needs())) as batches:
         written = write(plan, written, batches, before_changing)
+    plan, written = by_whole_files(plan, written)
     settled = settle(plan, written)
     if not all(output.up_to_date for output in settled):
         before_changing()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Schema
 
 # A photo's other side, against the one that --size sets.
 _TYPICAL_ASPECTS = {"shorter": 4 / 3, "longer": 3 / 4}
+_TYPICAL_CROP = (512, 512)
 
 
 class Identity(NamedTuple):
@@ -76,12 +77,20 @@ class Contents:
     @property
     def typical_row_bytes(self) -> int:
         """Exact for raw images of one size; otherwise what an average photo comes to."""
-        height, width = self.schema[0].size or self.recipe.size or (1, 1)
+        height, width = self.schema[0].size or self.recipe.size or _TYPICAL_CROP
         width = max(1, round(width * _TYPICAL_ASPECTS.get(self.recipe.fit, 1)))
         image = codecs.typical_bytes(self.recipe, (height, width, self.recipe.depth))
         others = [one for one in self.schema if one.kind != IMAGE and one.encoding == "raw"]
         return image + sum(
             math.prod(one.size or (height, width)) * one.pixel_bytes for one in others
+        )
+
+    def by_file(self) -> "Contents":
+        """With one row for each file, to be compared with files or their table."""
+        if not self.labels.are_parts:
+            return self
+        return replace(
+            self, labels=self.labels.by_file(), index=self.index[self.labels.first_rows()]
         )
 
     def row_digests(self) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.labels import Labels, Target
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.recipe import Recipe
-from pipeprep.model.schema import INDEX_ENTRY, Field
+from pipeprep.model.schema import INDEX_ENTRY, REGION, STORED_ENTRY, Field, regions_in
 from pipeprep.store.contents import Contents
 
 REPAIR = "Run the same `pipeprep pack` again to repair it."
@@ -23,12 +23,15 @@ COLUMN_PREFIX = "labels/"
 # Rows of different lengths lie end to end in the array `x`, and `starts/x` says where each begins.
 STARTS_PREFIX = "starts/"
 MADE_FROM_PREFIX = "made_from/"
-_RECORD_TYPES = {"index": INDEX_ENTRY, "row": format_1.ROW}
+_RECORD_TYPES = {"index": STORED_ENTRY, "row": format_1.ROW}
 _PLAIN_TYPES = re.compile(r"<[iu]8|<f[48]|\|u1|\|S[1-9][0-9]{0,8}")
 
 
 def arrays_of(contents: Contents) -> dict[str, Array]:
-    arrays = {"rows": contents.index, "left_out": contents.left_out}
+    stored = contents.index[list(STORED_ENTRY.names or ())].astype(STORED_ENTRY)
+    arrays = {"rows": stored, "left_out": contents.left_out}
+    if contents.steps[0].takes_parts:
+        arrays["regions"] = regions_in(contents.rows)
     if contents.signatures is not None:
         arrays["signatures"] = contents.signatures
     arrays |= {f"{MADE_FROM_PREFIX}{steps}": rows for steps, rows in contents.made_from.items()}
@@ -71,7 +74,7 @@ def manifest_of(
         "libraries": contents.libraries,
         "arrays": {
             name: {
-                "dtype": "index" if array.dtype == INDEX_ENTRY else array.dtype.str,
+                "dtype": "index" if array.dtype == STORED_ENTRY else array.dtype.str,
                 "shape": list(array.shape),
                 "offset": offsets.get(name, 0),
                 "checksum": checksum(array),
@@ -116,11 +119,12 @@ def read_arrays(
 def contents_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Contents:
     """Run this under `well_formed`: it raises on anything that pipeprep would not have written."""
     signatures = arrays.get("signatures")
+    steps = Recipe.chain_from_json(manifest["steps"])
     contents = Contents(
-        Recipe.chain_from_json(manifest["steps"]),
+        steps,
         tuple(map(Field.from_json, manifest["fields"])),
-        _labels_from(manifest, arrays),
-        arrays["rows"],
+        replace(_labels_from(manifest, arrays), are_parts=steps[0].divides_files),
+        _index_from(arrays["rows"], arrays["regions"] if steps[0].takes_parts else None),
         source_bytes=int(manifest["source_bytes"]),
         skipped=[Fault(str(name), str(cause)) for name, cause in manifest["skipped"]],
         left_out=arrays["left_out"],
@@ -138,8 +142,7 @@ def contents_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Content
     count, image = manifest["count"], contents.schema[0]
     if not (
         0 < count == len(contents.labels)
-        and (contents.index.dtype, contents.index.shape)
-        == (INDEX_ENTRY, (count, len(contents.schema)))
+        and contents.index.shape == (count, len(contents.schema))
         and image == Field.of_image(contents.recipe, image.size)
         and list(image.shape) == manifest["shape"]
         and all(field.encoding != "webp" for field in contents.schema)
@@ -147,6 +150,17 @@ def contents_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Content
     ):
         raise ValueError("its parts do not agree")
     return contents
+
+
+def _index_from(stored: Array, regions: Array | None) -> Array:
+    if (stored.dtype, stored.ndim) != (STORED_ENTRY, 2):
+        raise ValueError("an array of an unknown type")
+    # As plain numbers, since NumPy copies records one member at a time.
+    words = np.zeros((*stored.shape, INDEX_ENTRY.itemsize // 4), "<u4")
+    words[..., : -len(REGION)] = stored[..., None].view("<u4")
+    if regions is not None:
+        words[..., -len(REGION) :] = regions.reshape(len(stored), 1, len(REGION))
+    return words.view(INDEX_ENTRY)[..., 0]
 
 
 def _labels_from(manifest: dict[str, Any], arrays: dict[str, Array]) -> Labels:
@@ -203,6 +217,10 @@ def check_bounds(contents: Contents, part_sizes: list[int]) -> None:
         or (lead + length + trail).sum(dtype=float) > sizes.sum(dtype=float)
     ):
         raise ValueError("a row lies outside its file")
+    for start, end, side in (("left", "right", "width"), ("top", "bottom", "height")):
+        is_empty = (index[end] <= index[start]) & (index[start] > 0)
+        if (is_empty | (index[end] > index[f"source_{side}"])).any():
+            raise ValueError("a region lies outside its image")
     for field, entries in zip(contents.schema, index.T, strict=True):
         height, width = entries["height"].astype(np.int64), entries["width"].astype(np.int64)
         decoded = height * width * field.pixel_bytes

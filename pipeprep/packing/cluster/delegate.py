@@ -88,6 +88,8 @@ def write_on_workers(plan: Plan) -> Written:
 
 def _why_source_stays_here(plan: Plan) -> str | None:
     listing = plan.scan.images.listing
+    if plan.scan.parts is not None:
+        return "a file gives several rows"
     if listing.tree.sequential:
         return "a compressed tar can only be read from its start"
     if listing.resized.lacks_any(listing.names):

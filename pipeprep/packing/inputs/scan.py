@@ -20,7 +20,7 @@ from pipeprep.files.scan import list_images
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
 from pipeprep.model.arrays import Array, digests, locate
-from pipeprep.model.errors import BadImage, UsageError
+from pipeprep.model.errors import BadImage, Fault, UsageError
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, Schema
@@ -29,6 +29,20 @@ from pipeprep.packing.output.draft import row_entry
 from pipeprep.tables.catalog import Catalog, read_catalog
 from pipeprep.tables.rows.field_columns import FieldColumns
 
+# What a survey finds out about one of a file's tiles or boxes.
+PART = np.dtype(
+    [
+        ("key", "<u8"),  # a digest of the hashes of its file's sources
+        ("file", "<i8"),  # the number of its file among the job's
+        ("number", "<i8"),  # among the parts of that file
+        ("region", "<i8", (4,)),
+        ("class", "<i8"),
+        ("in_slide", "?"),
+        ("is_blank", "?"),  # A file without boxes has one blank part.
+        ("is_bad", "?"),  # A file that cannot be read has one part, with no region.
+    ]
+)
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -36,6 +50,10 @@ class Scan:
 
     catalogs: tuple[Catalog, ...]  # that of the images, and then one for each of `kinds`
     kinds: tuple[FieldSource, ...] = ()
+    # Where files give several rows: a PART for each row, their hashes, and files that give none.
+    parts: Array | None = None
+    hashes: Array | None = None
+    without_rows: tuple[Fault, ...] = ()
 
     def __len__(self) -> int:
         return len(self.images)
@@ -60,8 +78,10 @@ class Scan:
 
     @cached_property
     def sizes(self) -> Array:
-        """Source bytes of each row."""
+        """Source bytes of each row. Those of a file with several rows count for the first."""
         sizes: Array = np.sum([catalog.sizes() for catalog in self.catalogs], axis=0)
+        if self.parts is not None:
+            sizes[np.diff(self.parts["file"], prepend=-1) == 0] = 0
         return sizes
 
     def columns_for(self, schema: Schema) -> list[int]:

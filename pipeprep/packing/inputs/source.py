@@ -111,6 +111,7 @@ class Source:
         def list_folder(location: str) -> Listing:
             return list_images(open_tree(location, encoding))
 
+        contents = contents.by_file()
         everything = self.listing(progress, any_kind=bool(contents.steps[0].decode))
         location = settings.source if isinstance(settings.source, str) else self.tree.label
         kinds = fields.recorded_sources(contents, location, settings)

@@ -144,7 +144,7 @@ def check_space(plan: Plan) -> None:
         if rows and copied_later and not one.output.format.in_place:
             rows += len(plan.scan) - one.retried_rows
         image = one.contents.schema[0]
-        is_exact = image.encoding == "raw" and image.size
+        is_exact = image.encoding == "raw" and image.size and not one.contents.recipe.skips_blanks
         each = one.contents.typical_row_bytes if is_exact else _LEAST_ENCODED_BYTES
         needs.append((one.output.workspace, rows * each))
     disk.check_space(needs, "this")

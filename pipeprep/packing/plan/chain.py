@@ -40,7 +40,8 @@ from pipeprep.packing.job import Job
 from pipeprep.packing.plan.probe import Probe
 from pipeprep.store.formats.contract import Format
 
-_READING_FIELDS = ("window", "bands", "all_bands", "decode", "decode_hash")
+_PARTS_FIELDS = ("crop", "margin", "tile", "overlap")
+_READING_FIELDS = ("window", "bands", "all_bands", "decode", "decode_hash", *_PARTS_FIELDS)
 _SET_APART = ("size", "transform", "transform_hash", "from_rows", *_READING_FIELDS)
 _OPTION_FIELDS = vars(Recipe()).keys() - _SET_APART
 _PASSED_ON = ("mode", "channels", "dtype", "quality", "no_exif", "no_icc")
@@ -121,6 +122,11 @@ def _last_step(
         given.setdefault("fit", default_fit)
     given |= _given_reading(job, done + inherited[:-1], base, probe)
     recipe = replace(base, **given)
+    if recipe.takes_parts and not job.format.holds_table:
+        raise UsageError(
+            "resize keeps each image whole, so it cannot take --crop or --tile",
+            advice="Give them to `pipeprep pack`, with the originals as its source.",
+        )
     if settings.mode and recipe.planes not in (0, Recipe(mode=settings.mode).depth):
         raise UsageError("--bands, or several windows, set the channels; leave out --mode")
     lossy = given.get("encoding") in ("jpeg", "webp")
@@ -291,10 +297,14 @@ def _given_reading(job: Job, earlier: Steps, base: Recipe, probe: Probe) -> dict
         given |= {"bands": settings.bands, "all_bands": settings.bands == ALL_BANDS}
     if settings.window and all(step.window != settings.window for step in (*earlier, base)):
         given["window"] = settings.window
+    for name in _PARTS_FIELDS:
+        if (value := getattr(settings, name)) not in (None, getattr(first, name)):
+            given[name] = value
     if earlier:
         _refuse_after_resize(given, earlier, probe.images.listing.resized)
     if given.get("all_bands"):
         reader = replace(base, decode=decoder.name if decoder else None, window=(), bands=(1,))
+        reader = replace(reader, **{name: given[name] for name in _PARTS_FIELDS if name in given})
         count = probe.band_count(reader) or len(settings.window) or 1
         given["bands"] = tuple(range(1, count + 1))
     if "window" in given and not (settings.dtype or job.like):
@@ -310,7 +320,7 @@ def _refuse_after_resize(given: dict[str, Any], earlier: Steps, record: ResizeRe
         and all(step.dtype == "uint16" and not step.decode for step in earlier)
         and not any(file.conversions & changed for file in record.files.values())
     )
-    for name in ("decode", "bands", "window"):
+    for name in ("decode", "bands", "window", *_PARTS_FIELDS):
         if name in given and not (name == "window" and keeps_numbers):
             raise UsageError(
                 f"--{name} says how to read the original files, and the source was made from "

@@ -123,11 +123,13 @@ def refuse_lost_rows(existing: Existing, new: Labels, at_least: int = 1) -> None
     """None are known where the existing ids are damaged."""
     if not (existing.contents and existing.has_intact("ids")):
         return
-    output, old_ids = existing.output, existing.contents.labels.ids
-    if len(lost := old_ids[locate(old_ids, new.ids) < 0]) >= at_least:
+    # A file that has changed may have fewer parts.
+    output, old_ids = existing.output, existing.contents.labels.originals
+    if len(lost := old_ids[locate(old_ids, new.originals) < 0]) >= at_least:
+        names = dict.fromkeys(texts(lost))
         raise StoreError(
             f"{output.label} would lose {counted(len(lost), output.format.row_noun)}",
-            [Fault(name, "is not the id of any usable input now") for name in texts(lost)],
+            [Fault(name, "is not the id of any usable input now") for name in names],
             _OTHER_IMAGES if len(lost) == len(old_ids) else _OVERWRITE,
         )
 
@@ -218,7 +220,7 @@ def _keeps_folds(old: Contents, new: Contents, spec: FoldSpec) -> bool:
     if not spec.part or new.folds.get("part"):
         return True
     # The part has either grown to its whole source, or been divided anew.
-    folds = new.labels.columns[FOLD][locate(old.labels.ids, new.labels.ids)]
+    folds = new.labels.columns[FOLD][locate(old.labels.originals, new.labels.originals)]
     return bool((folds == old.labels.columns[FOLD]).all())
 
 

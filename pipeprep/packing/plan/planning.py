@@ -24,12 +24,14 @@ from pipeprep.packing.plan.existing import (
 from pipeprep.packing.plan.probe import Probe
 from pipeprep.packing.plan.provisional import ProvisionalFolds, fold_notes, provisional_folds
 from pipeprep.packing.plan.reuse import Outline, RowPlaces, find_donors
+from pipeprep.packing.plan.survey import Survey, survey_files
 from pipeprep.packing.render.dispatch import Dispatcher
 from pipeprep.packing.render.worker import Request, Results, Work
 from pipeprep.store.contents import Contents, empty_index
 from pipeprep.store.formats.contract import Layout
 
 _LONG_JOB_BYTES = 100_000_000
+_ANY_SIZE = (1, 1)  # Crops that are not resized have their own sizes.
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ class Plan:
     hashes: Array  # of the sources, as far as they are known
     outputs: list[OutputPlan]
     notes: list[str]
+    survey: Survey | None  # if files give several rows
 
     @property
     def scan(self) -> Scan:
@@ -123,6 +126,11 @@ def make_plan(job: Job, source: Source, scan: Scan, locked: bool) -> Plan:
     old_contents = [old.contents for old in existing if old.contents]
     probe = Probe(images, hashes[:, 0], old_contents, job.decoder)
     chains = plan_chains(job, source, scan, probe)
+    survey = None
+    if chains[0].steps[0].divides_files and not chains[0].done:
+        by_file = _contents(job, source, scan, existing[0], chains[0], probe)
+        survey = survey_files(job, scan, hashes, by_file)
+        scan, images, hashes = survey.rows, survey.rows.images, survey.row_hashes
     folds = provisional_folds(job, images.labels, existing)
     notes = [*images.notes, *fold_notes(job, images.labels, folds)]
     notes += fit_notes(settings.fit, chains[0].done)
@@ -152,15 +160,17 @@ def make_plan(job: Job, source: Source, scan: Scan, locked: bool) -> Plan:
         outputs.append(
             OutputPlan(one.existing, one.steps, one.contents, provisional, layout, reused)
         )
-    return Plan(job, source, dispatcher, hashes, outputs, notes)
+    return Plan(job, source, dispatcher, hashes, outputs, notes, survey)
 
 
 def _contents(
     job: Job, source: Source, scan: Scan, old: Existing, chain: Chain, probe: Probe
 ) -> Contents:
     images, recipe = scan.images, chain.recipe
+    first = chain.steps[0]
     size = (
         recipe.size
+        or (first.takes_parts and not chain.done and (first.size or first.tile or _ANY_SIZE))
         or (job.like and job.like.schema[0].size)
         or source.common_size(probe, chain.steps)
     )
@@ -180,6 +190,7 @@ def _contents(
         schema,
         labels,
         empty_index(len(images), schema),
+        skipped=list(scan.without_rows),
         left_out=images.left_out,
         shards=job.shards,
         options=job.table.recorded() | ({"fields": found} if found else {}),

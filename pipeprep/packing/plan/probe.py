@@ -18,7 +18,7 @@ from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.recipe import Recipe, Steps
-from pipeprep.packing.inputs.scan import read_sample
+from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 
@@ -48,7 +48,7 @@ class Probe:
             elif old.recipe.dtype == "uint8" and not (done & conversions.NARROWED).all():
                 return False
         found = bool(deep.any())
-        for files in self._readable(~deep):
+        for files in self._readable(recipe, ~deep):
             with suppress(BadImage):
                 if not all(_is_deep(data, recipe) for data in files):
                     return False
@@ -83,7 +83,7 @@ class Probe:
 
     def _of_first(self, recipe: Recipe, ask: Callable[[Sample], T], default: T) -> T:
         """The first readable image's answer. If there is none, the run will say why."""
-        for files in self._readable():
+        for files in self._readable(recipe):
             with suppress(BadImage):
                 return ask(Sample(files, recipe, decoder=self.decoder))
         return default
@@ -94,13 +94,15 @@ class Probe:
         rows = np.flatnonzero((found >= 0) & (self.hashes != 0))
         return rows, old.rows["conversions"][found[rows]]
 
-    def _readable(self, rows: Array | None = None) -> Iterator[list[bytes]]:
-        """The files of each chosen row, or of every row."""
+    def _readable(self, recipe: Recipe, rows: Array | None = None) -> Iterator[list[bytes]]:
+        """The files of each chosen row, or of every row. A corner stands for a slide."""
         order = self.images.reading_order()
         for row in order if rows is None else order[rows[order]]:
             with suppress(BadImage):
                 listing, files = self.images.listing, self.images.files_of(row)
-                yield read_sample(listing.tree, files, any_kind=listing.any_kind)
+                found = SampleFiles(listing.tree, files, (), listing.any_kind)
+                slides = found.slides(recipe) if recipe.divides_files else []
+                yield [slide.window((0, 0, 16, 16)) for slide in slides] or found.whole()
 
 
 def _is_deep(data: bytes, recipe: Recipe) -> bool:

@@ -118,7 +118,7 @@ def _spec(job: Job, labels: Labels) -> FoldSpec | None:
         for name in names:
             if blank_groups(labels, name).all():
                 raise DataError(f"{option} {printable(name)}: the column is blank in every row")
-    refuse_unrepeated_strata(labels, spec)
+    refuse_unrepeated_strata(labels.by_file(), spec)
     return spec
 
 
@@ -126,7 +126,7 @@ def _folds_in(old: Contents | None, spec: FoldSpec, labels: Labels) -> Array:
     """The folds that `old` has for the planned rows, if it drew them in the same way."""
     if not (old and old.folds) or FoldSpec.from_json(old.folds) != spec or old.labels.folds is None:
         return np.full(len(labels), UNASSIGNED)
-    found = locate(labels.ids, old.labels.ids)
+    found = locate(labels.originals, old.labels.originals)
     return np.where(found >= 0, old.labels.folds[found], UNASSIGNED)
 
 

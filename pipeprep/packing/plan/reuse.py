@@ -101,6 +101,15 @@ class RowPlaces:
         position[rows] = np.arange(len(draft.ids) - len(rows), len(draft.ids))
         return RowPlaces(donors, donor_of, position)
 
+    def take(self, rows: Array) -> "RowPlaces":
+        return RowPlaces(self.donors, self.donor_of[rows], self.position[rows])
+
+    def without(self, rows: Array) -> "RowPlaces":
+        """As if no donor had these."""
+        donor_of = self.donor_of.copy()
+        donor_of[rows] = _NOWHERE
+        return replace(self, donor_of=donor_of)
+
     def index(self, rows: Array, fields: int) -> Array:
         """The index entries of these rows, as their donors have them."""
         index = np.empty((len(rows), fields), INDEX_ENTRY)
@@ -165,7 +174,7 @@ def _can_give(
         or any(step.transform or step.decode for step in steps)
     ):
         return False
-    return existing.has_intact("ids", "rows", "signatures")
+    return existing.has_intact("ids", "rows", "regions", "signatures")
 
 
 def find_rows(ids: Array, hashes: Array, donors: Sequence[Donor], lenient: bool) -> RowPlaces:

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+from bisect import bisect
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
@@ -19,8 +20,10 @@ from pipeprep.files.tree import File, Tree
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, split_by
 from pipeprep.model.errors import DataError, PipeprepError
+from pipeprep.model.regions import parts_of
 from pipeprep.packing.inputs.scan import Scan
-from pipeprep.packing.render.worker import Results, Task, Work, run_batch
+from pipeprep.packing.render.slides import slide_tasks
+from pipeprep.packing.render.worker import Cut, Results, Task, Work, run_batch
 from pipeprep.system.executor import Executor, Threads, core_count, map_in_order
 from pipeprep.system.progress import Progress
 from pipeprep.system.read_ahead import SAMPLE, in_parallel, would_wait
@@ -30,7 +33,7 @@ from pipeprep.tables.catalog import Catalog
 if TYPE_CHECKING:
     from pipeprep.packing.cluster.connection import Cluster
 
-_IN_FLIGHT_BYTES = 2_000_000_000
+_IN_FLIGHT_BYTES, _MOST_BYTES_WAITING = 2_000_000_000, 1_000_000_000
 _SMALL_IMAGE_BYTES, _PIPED_ROW_BYTES, _ROWS_WORTH_PROCESSES = 10_000, 64_000, 20_000
 _REMOTE_BATCH_ROWS = 16
 
@@ -113,8 +116,14 @@ class Dispatcher:
         # These workers write nothing, so one that is stuck on a network can be left behind.
         threads = Threads(count, patience=3)
         run = partial(run_batch, replace(work, is_cancelled=threads.is_stopped))
+        ahead = 2 * count + 2
+
+        def weight_of(tasks: list[Task]) -> int:
+            """All the rows of a file arrive at once."""
+            return 1 + len(tasks[-1].cuts) * row_bytes * ahead // _MOST_BYTES_WAITING
+
         with closing(batches(min(-(-len(order) // (4 * jobs)), most_batch_rows(work)))) as tasks:
-            yield from map_in_order(run, tasks, threads, 2 * count + 2)
+            yield from map_in_order(run, tasks, threads, ahead, weight_of)
 
     def _local_jobs(self, work: Work, costs: Array, row_bytes: int) -> int:
         is_small = costs.sum() < BATCH_BYTES and not (work.transform or work.decoder)
@@ -193,7 +202,12 @@ def task_batches(
 
     Files come with their content where a worker would have to wait for it.
     """
-    costs = np.maximum(scan.sizes[rows] + row_bytes, BATCH_BYTES / most_rows)
+    counts = np.ones(len(rows), np.int64)
+    if scan.parts is not None:  # The first row of each file stands for them all.
+        files = scan.parts["file"]
+        starts = np.flatnonzero(np.diff(files[rows], prepend=-1))
+        rows, counts = files.searchsorted(files[rows[starts]]), np.diff(starts, append=len(rows))
+    costs = np.maximum(scan.sizes[rows] + counts * row_bytes, BATCH_BYTES / most_rows)
     batches = split_by(rows, np.cumsum(costs) // BATCH_BYTES)
     with ExitStack() as stack:
         streams = [
@@ -201,10 +215,34 @@ def task_batches(
             for catalog in scan.catalogs
         ]
         for batch in batches:
-            files = zip(*(islice(stream, len(batch)) for stream in streams), strict=True)
-            wanted = needs[batch].tolist()
-            outputs = [[k for k, is_wanted in enumerate(row) if is_wanted] for row in wanted]
-            yield list(map(Task, batch.tolist(), files, scan.sizes[batch].tolist(), outputs))
+            own = zip(*(islice(stream, len(batch)) for stream in streams), strict=True)
+            cuts = map(list, zip(map(Cut, batch.tolist(), _wanting(needs[batch]))))
+            tasks = list(map(Task, own, scan.sizes[batch].tolist(), cuts))
+            yield from [tasks] if scan.parts is None else _with_parts(tasks, scan, needs)
+
+
+def _wanting(needs: Array) -> list[list[int]]:
+    return [[k for k, is_wanted in enumerate(row) if is_wanted] for row in needs.tolist()]
+
+
+def _with_parts(tasks: list[Task], scan: Scan, needs: Array) -> Iterator[list[Task]]:
+    """Each task gets all the rows of its file. A slide's are spread over batches of their own."""
+    assert scan.parts is not None and scan.hashes is not None
+    parts, batch = scan.parts, list[Task]()
+    for task in tasks:
+        start = task.cuts[0].row
+        end = bisect(parts["file"], parts["file"][start])
+        own = parts_of(parts["region"][start:end])
+        cuts = list(map(Cut, range(start, end), _wanting(needs[start:end]), own))
+        if parts["in_slide"][start] and needs.size:
+            yield from filter(None, [batch])
+            yield from (
+                [one] for one in slide_tasks(task._replace(cuts=cuts), scan.hashes[start].tolist())
+            )
+            batch = []
+        else:
+            batch.append(task._replace(cuts=cuts))
+    yield from filter(None, [batch])
 
 
 def _files_of(

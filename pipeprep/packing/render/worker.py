@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -19,16 +19,21 @@ from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
 from pipeprep.model.geometry import Geometry, Size, geometry_for
-from pipeprep.model.recipe import Steps
-from pipeprep.model.schema import IMAGE, INDEX_ENTRY, Field, Schema
+from pipeprep.model.recipe import Recipe, Steps
+from pipeprep.model.regions import Part, Region, cutting, shifted
+from pipeprep.model.schema import IMAGE, INDEX_ENTRY, REGION, Field, Schema
+from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.packing.inputs.scan import read_sample, source_hash
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 
+T = TypeVar("T")
+BLANK = "is blank"  # Among the faults, it marks a tile that is to be left out.
 # Always taken in this order, so that they cannot deadlock.
 _FILE_MEMORY = MemoryBudget(1_000_000_000)
 PIXEL_MEMORY = MemoryBudget(1_500_000_000)
 # The members of an index entry that a worker knows, in the order in which it notes them.
 _KNOWN = "length conversions checksum source height width source_height source_width".split()
+_KNOWN += REGION
 
 
 class Request(NamedTuple):
@@ -57,13 +62,35 @@ class Work:
     skips_bad: bool = False
     is_long: bool = False  # enough so to repay starting child processes
     is_cancelled: Callable[[], bool] = _never
+    instead: "Callable[[Work, Sequence[Task]], Results] | None" = None  # of making rows
+
+    @property
+    def first_step(self) -> Recipe:
+        """As far as the requests agree: they differ only in size and encoding."""
+        return self.requests[0].steps[0]
+
+
+class Cut(NamedTuple):
+    """One row of a task's file."""
+
+    row: int
+    outputs: Sequence[int]  # those that want it
+    part: Part | None = None  # if the file has several rows
+
+
+class SharedFile(Protocol):
+    """A file that several tasks read parts of."""
+
+    hashes: list[int]
+
+    def render(self, work: Work, task: "Task", makers: "Sequence[RowMaker]") -> None: ...
 
 
 class Task(NamedTuple):
-    row: int
     files: Sequence[Sequence[File | None]]  # for each tree, with None for a missing one
     size: int
-    outputs: Sequence[int]  # those that want the row; with none, its sources are only hashed
+    cuts: Sequence[Cut]  # If no output wants any, the files are only hashed.
+    shared: SharedFile | None = None
 
 
 @dataclass(frozen=True)
@@ -83,9 +110,26 @@ class Results(NamedTuple):
     rows: Array
     hashes: Array  # 0 for a source that cannot be read
     made: list[RenderedRows]
+    parts: Sequence[bytes] = ()  # what a survey found in each file
+
+
+class Origins(NamedTuple):
+    """What a row's index entries say of its sources: the image's, and then each other field's."""
+
+    hashes: Sequence[int]
+    conversions: Sequence[int]
+    size: Size | None = None  # of the original, if the steps do not start from all of that
+    region: Region = (0, 0, 0, 0)
+
+
+class FieldArea(NamedTuple):
+    decoded: FieldValues
+    area: Region  # of the original, that they cover
 
 
 def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
+    if work.instead:
+        return work.instead(work, tasks)
     reuse_large_blocks()
     makers = [RowMaker(request, work.transform) for request in work.requests]
     hashes = np.zeros((len(tasks), len(work.trees)), np.uint64)
@@ -94,96 +138,134 @@ def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
             break
         try:
             with _FILE_MEMORY.reserve(task.size):
-                files = _read(work, task)
-                hashes[number] = row_hashes = list(map(source_hash, files))
-                if task.outputs:
-                    _render(work, task, files, row_hashes, makers)
+                if task.shared:
+                    hashes[number] = task.shared.hashes
+                    task.shared.render(work, task, makers)
+                elif makers:
+                    files = files_of(work, task, read_sample)
+                    hashes[number] = own_hashes = list(map(source_hash, files))
+                    _render(work, task, files, own_hashes, makers)
+                else:
+                    hashes[number] = [own.hash() for own in files_of(work, task, SampleFiles)]
         except BadImage as error:
-            for output in task.outputs:
-                makers[output].faults[task.row] = str(error)
+            for cut in task.cuts:
+                for output in cut.outputs:
+                    makers[output].faults[cut.row] = str(error)
         except MemoryError:
             name = _name_of(task)
             raise DataError(f"out of memory on {name}", advice="Try fewer --jobs.") from None
-    return Results(np.array([task.row for task in tasks]), hashes, [one.made() for one in makers])
+    rows = np.array([cut.row for task in tasks for cut in task.cuts])
+    hashes = hashes.repeat([len(task.cuts) for task in tasks], axis=0)
+    return Results(rows, hashes, [one.made() for one in makers])
 
 
 def _name_of(task: Task) -> str:
     return next((file.name for file in task.files[0] if file), "an image")
 
 
-def _read(work: Work, task: Task) -> list[list[bytes]]:
-    channels = work.requests[0].steps[0].channels if work.requests else ()
-    files = [read_sample(work.trees[0], task.files[0], channels, work.any_kind)]
+def files_of(work: Work, task: Task, read: Callable[..., T]) -> list[T]:
+    """For each tree, what `read_sample` or its like gives."""
+    channels = work.first_step.channels if work.requests else ()
+    files = [read(work.trees[0], task.files[0], channels, work.any_kind)]
     for number, kind in enumerate(work.kinds, 1):
         own = task.files[number]
-        files.append(read_sample(work.trees[number], own, (kind.name,) * len(own)))
+        files.append(read(work.trees[number], own, (kind.name,) * len(own), False))
     return files
 
 
 def _render(
     work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[RowMaker]"
 ) -> None:
-    """The image is decoded once for all the sizes that its scale serves."""
-    sample = Sample(files[0], work.requests[0].steps[0], work.lenient, work.decoder, work.is_long)
-    needed = max(sample.working_bytes(work.requests[output].steps[0]) for output in task.outputs)
-    request = work.requests[task.outputs[0]]
+    """The image is decoded once for all its rows, and for all the sizes that its scale serves."""
+    sample = Sample(files[0], work.first_step, work.lenient, work.decoder, work.is_long)
+    requests = [work.requests[k] for k in {k for cut in task.cuts for k in cut.outputs}]
+    needed = max(sample.working_bytes(request.steps[0]) for request in requests)
+    is_plain = not (work.kinds or work.first_step.takes_parts)
+    whole = None if is_plain else sample.geometry(requests[0].steps[0])
+    height, width = size = whole.source_size if whole else (0, 0)
     for number, kind in enumerate(work.kinds, -len(work.kinds)):
-        size = sample.geometry(request.steps[0]).source_size
-        needed += kind.working_bytes(request.schema[number], files[number], size)
+        needed += kind.working_bytes(requests[0].schema[number], files[number], size)
     with PIXEL_MEMORY.reserve(needed):
-        others = _decode_others(work, task, files, sample) if work.kinds else []
-        for output in task.outputs:
+        area = (0, 0, width, height)
+        others = [
+            FieldArea(decode_field(work, task, number, own, whole, files[0][0]), area)
+            for number, own in enumerate(files[1:], 1)
+            if whole
+        ]
+        add_rows(work, task, makers, sample, area, others, Origins(hashes, [0], whole and size))
+        del sample, others  # Their decoded pixels must go before the reservation does.
+
+
+def decode_field(
+    work: Work, task: Task, number: int, files: list[bytes], image: Geometry, its_file: bytes = b""
+) -> FieldValues:
+    """That of tree `number`. A fault names the file that it is in."""
+    kind, outputs = work.kinds[number - 1], (k for cut in task.cuts for k in cut.outputs)
+    field = work.requests[next(outputs, 0)].schema[number - len(work.trees)]
+    try:
+        if work.first_step.decode and its_file:
+            kind.check_decoded(_name_of(task), its_file, image.source_size)
+        return kind.decode(field, files, image)
+    except BadImage as error:
+        own = (file.name for file in task.files[number] if file)
+        names = ", ".join(map(work.trees[number].path_of, own))
+        raise BadImage(f"{kind.name} {names}: {error}") from None
+
+
+def add_rows(
+    work: Work,
+    task: Task,
+    makers: "Sequence[RowMaker]",
+    sample: Sample,
+    area: Region,
+    others: list[FieldArea],
+    origins: Origins,
+) -> None:
+    """`sample` shows that `area` of the original."""
+    found = [*origins.conversions, *(own.decoded.conversions for own in others)]
+    origins = origins._replace(conversions=found)
+    for number, maker in enumerate(makers):
+        fields = zip(work.kinds, maker.other_fields, others, strict=True)
+        for cut in (cuts := [cut for cut in task.cuts if number in cut.outputs]):
             try:
-                _add(makers[output], task.row, sample, work.kinds, others, hashes)
+                if cut is cuts[0]:
+                    values = [
+                        (kind.for_output(field, own.decoded.values), own.area)
+                        for kind, field, own in fields
+                    ]
+                _add(maker, cut, sample, area, values, origins)
             except (BadImage, MissingExtra) as error:
                 if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
                     fault = Fault(_name_of(task), str(error))
                     raise DataError("an extra is missing", [fault]) from None
-                makers[output].faults[task.row] = str(error)
-        del sample, others  # Their decoded pixels must go before the reservation does.
-
-
-def _decode_others(
-    work: Work, task: Task, files: list[list[bytes]], sample: Sample
-) -> list[FieldValues]:
-    """The fields after the image. A fault names the file that it is in."""
-    request, decoded = work.requests[task.outputs[0]], []
-    geometry, fields = sample.geometry(request.steps[0]), request.schema[-len(work.kinds) :]
-    for number, (kind, field) in enumerate(zip(work.kinds, fields, strict=True), 1):
-        try:
-            if request.steps[0].decode:
-                kind.check_decoded(_name_of(task), files[0][0], geometry.source_size)
-            decoded.append(kind.decode(field, files[number], geometry))
-        except BadImage as error:
-            own = (file.name for file in task.files[number] if file)
-            names = ", ".join(map(work.trees[number].path_of, own))
-            raise BadImage(f"{kind.name} {names}: {error}") from None
-    return decoded
+                maker.faults[cut.row] = str(error)
+                break  # A file's rows stand or fall together.
 
 
 def _add(
     maker: "RowMaker",
-    row: int,
+    cut: Cut,
     sample: Sample,
-    kinds: Sequence[FieldSource],
-    decoded: list[FieldValues],
-    hashes: list[int],
+    area: Region,
+    others: list[tuple[Array, Region]],
+    origins: Origins,
 ) -> None:
-    steps, others = maker.request.steps, None
-    if kinds:
-        triples = zip(kinds, maker.other_fields, decoded, strict=True)
-        values = [kind.for_output(field, own.values) for kind, field, own in triples]
-        others = values, sample.geometry(steps[0])
-    render = partial(sample.render, steps, as_files=maker.as_files)
-    maker.add(row, render, others, Origins(hashes, [0, *(own.conversions for own in decoded)]))
-
-
-class Origins(NamedTuple):
-    """What a row's index entries say of its sources: the image's, and then each other field's."""
-
-    hashes: Sequence[int]
-    conversions: Sequence[int]
-    size: Size | None = None  # of the original, if the steps do not start from that
+    steps, part, values = maker.request.steps, None, [values for values, _ in others]
+    if steps[0].takes_parts:
+        whole_part = cut.part or sample.content
+        part = whole_part._replace(region=shifted(whole_part.region, area))
+        if steps[0].skips_blanks and sample.source.is_blank(part):
+            maker.faults[cut.row] = BLANK
+            return
+        origins = origins._replace(region=whole_part.region)
+        values = [
+            kind_of(field).fitted(field, own, cutting(its_area, whole_part.region))
+            for field, (own, its_area) in zip(maker.other_fields, others, strict=True)
+        ]
+    render = partial(sample.render, steps, as_files=maker.as_files, part=part)
+    maker.add(
+        cut.row, render, (values, sample.geometry(steps[0], part)) if values else None, origins
+    )
 
 
 class RowMaker:
@@ -219,7 +301,7 @@ class RowMaker:
             made.append(
                 (payload, origins.conversions[number], origins.hashes[number], values.shape)
             )
-        original = origins.size or image.geometries[0].source_size
+        original = *(origins.size or image.geometries[0].source_size), *origins.region
         for payload, conversions, source, shape in made:
             checksum = xxh3_64_intdigest(payload)
             self._entries.append(

@@ -27,7 +27,7 @@ from pipeprep.model.arrays import Array, locate, texts
 from pipeprep.model.errors import BadImage, Fault, UsageError
 from pipeprep.model.geometry import Size, geometry_for
 from pipeprep.model.recipe import Steps
-from pipeprep.model.schema import Field, Schema
+from pipeprep.model.schema import REGION, Field, Schema
 from pipeprep.model.wording import listed
 from pipeprep.packing.inputs.scan import Scan, in_order
 from pipeprep.packing.inputs.source import Source, added, changed_or_removed
@@ -297,7 +297,7 @@ def _add(
             row,
             partial(continued, payloads[0], size, (source.recipe, *steps)),
             (others, geometry_for(size, 1, steps[0].size, steps[0].fit)) if others else None,
-            Origins(entries["source"].tolist(), bits, original),
+            Origins(entries["source"].tolist(), bits, original, entries[REGION][0].tolist()),
         )
     except (ValueError, OSError):
         raise BadImage(_DAMAGED) from None

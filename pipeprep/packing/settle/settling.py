@@ -40,6 +40,7 @@ from pipeprep.store.duplicates import (
 from pipeprep.store.formats.contract import Layout
 from pipeprep.store.manifest import same_to_a_reader
 from pipeprep.store.payloads import read_values
+from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.folds.drawing import UNASSIGNED, draw_folds, settle_folds
 from pipeprep.tables.folds.groups import equal_pairs
 from pipeprep.tables.folds.strata import strata_of
@@ -91,8 +92,10 @@ def settle(plan: Plan, written: Written) -> list[Settled]:
 
 def _refuse_faults(plan: Plan, written: Written) -> None:
     """Raise, naming every bad image, unless they are to be skipped and good ones remain."""
-    settings, total = plan.job.settings, len(plan.scan)
+    settings, images = plan.job.settings, plan.scan.images
     causes = {row: cause for output in written.outputs for row, cause in output.faults.items()}
+    causes = _once_a_file(images, causes)
+    total = len(images.labels.by_file())
     good = total - len(causes)
     if not causes or (good and settings.skip_bad):
         return
@@ -105,11 +108,17 @@ def _refuse_faults(plan: Plan, written: Written) -> None:
     raise DataError(
         f"{len(causes):,} of {counted(total, 'image')} cannot be used; "
         f"{listed(output.label for output in plan.job.outputs)} {plan.job.format.unfinished}",
-        [Fault(plan.scan.images.name_of(row), causes[row]) for row in sorted(causes)],
+        [Fault(images.name_of(row), cause) for row, cause in causes.items()],
         advice if good else "",
         # If none is good, the cause is nearly always one missing option, so a few examples do.
         shown=None if good else 10,
     )
+
+
+def _once_a_file(images: Catalog, causes: dict[int, str]) -> dict[int, str]:
+    """In the order of the rows."""
+    rows = {images.id_of(row): row for row in sorted(causes)}
+    return {row: causes[row] for row in rows.values()}
 
 
 def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes: Array) -> Settled:
@@ -122,11 +131,11 @@ def _without_skipped(plan: Plan, planned: OutputPlan, own: WrittenOutput, hashes
         index=index,
         source_bytes=int(plan.scan.sizes[rows].sum()),
         skipped=contents.skipped
-        + [Fault(images.id_of(row), own.faults[row]) for row in sorted(own.faults)],
+        + [Fault(images.id_of(row), own.faults[row]) for row in _once_a_file(images, own.faults)],
         libraries=_libraries(planned, row_places, index),
         left_out=np.union1d(contents.left_out, hashes[list(own.faults), 0]),
     )
-    if own.faults and not plan.job.settings.overwrite:
+    if contents.skipped and not plan.job.settings.overwrite:
         refuse_lost_rows(planned.existing, contents.labels)
     if planned.folds and planned.wants_signatures:
         has_only_old_rows = planned.is_whole and not row_places.donor_of[rows].any()

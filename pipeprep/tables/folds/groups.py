@@ -26,9 +26,11 @@ _SAMPLED_ROWS = 2_000
 def group_numbers(labels: Labels, *names: str) -> Array:
     """A number for each row, shared by rows that share a value of any of these columns.
 
-    A blank is shared with none.
+    A blank is shared with none. The rows of one file always share a number.
     """
     rows = bundles = np.arange(len(labels))
+    if labels.are_parts:
+        bundles = joined(rows, equal_pairs(labels.originals))
     for name in names:
         column = labels.columns[name]
         values, first_rows, value_of_row = np.unique(column, return_index=True, return_inverse=True)
@@ -47,6 +49,7 @@ def ungrouped_patients(labels: Labels, options: FoldOptions) -> dict[str, Array]
     """
     if options.group or not options.folds:
         return {}
+    labels = labels.by_file()
     spread = [*options.stratify, *(labels.target.columns if labels.target else ())]
     found = {}
     for name, column in labels.columns.items():
@@ -64,7 +67,7 @@ def ungrouped_patients(labels: Labels, options: FoldOptions) -> dict[str, Array]
 def refuse_ungrouped_patients(labels: Labels, options: FoldOptions) -> None:
     if not (found := ungrouped_patients(labels, options)):
         return
-    name, rows = next(iter(found.items()))
+    (name, rows), labels = next(iter(found.items())), labels.by_file()
     grouped = " ".join(f"--group {printable(quote(name))}" for name in found)
     raise DataError(
         f"{len(rows):,} rows share their {printable(name)} with another, and --folds would put "

@@ -5,6 +5,7 @@ where they cannot unpack it.
 """
 
 import io
+import math
 import struct
 from typing import Any
 
@@ -242,6 +243,8 @@ class Tiff(Raster):
         return values[..., :3]
 
     def _load(self, data: bytes) -> Pixels:
+        if (plain := self._as_it_lies(data)) is not None:
+            return plain
         deep_color = self.deep and self.samples > 1
         beyond_pillow = (
             self._unpacked_by_tifffile
@@ -267,6 +270,20 @@ class Tiff(Raster):
             # Pillow turns a TIFF, and no other format, as it loads.
             pixels = orientation.upright(as_array(pixels), orientation.inverse(self.orientation))
         return pixels
+
+    def _as_it_lies(self, data: bytes) -> Array | None:
+        """Plain 8-bit values in one strip, as in a slide's window, need no decoding."""
+        starts, shape = (
+            self.tags.get(tags.STRIPOFFSETS, ()),
+            (self.height, self.width, self.samples),
+        )
+        is_plain = (
+            (self.compression, self.bits, self.number_kind) == (_UNCOMPRESSED, 8, _UNSIGNED)
+            and (self.photometric, self.samples) in ((_RGB, 3), (_BLACK_IS_ZERO, 1))
+            and (len(starts), self._first(tags.FILLORDER, 1), self.planar) == (1, 1, False)
+            and self._stored_bytes == math.prod(shape)
+        )
+        return np.ndarray(shape, np.uint8, data, starts[0]) if is_plain else None
 
     def _full_range(self, gray: Array) -> Array:
         if self.bits < 16:

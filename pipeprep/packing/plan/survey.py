@@ -1,0 +1,163 @@
+"""From a row for each file to a row for each of its tiles or boxes.
+
+That takes a *survey* of each file: its size, and its boxes. What a survey found is kept in the
+cache under the hashes of the file's sources, so an update looks only at files that have changed.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pipeprep.imaging.sample import Sample
+from pipeprep.model.arrays import Array, checksum, digests, raw_bytes, split_by
+from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra, UsageError
+from pipeprep.model.geometry import geometry_for
+from pipeprep.model.labels import Target
+from pipeprep.model.recipe import BOXES
+from pipeprep.model.regions import around, tiles_of
+from pipeprep.packing.inputs.large_files import SampleFiles
+from pipeprep.packing.inputs.scan import PART, Scan
+from pipeprep.packing.job import Job
+from pipeprep.packing.output.draft import DraftKey
+from pipeprep.packing.render.dispatch import Dispatcher
+from pipeprep.packing.render.worker import Request, Results, Task, Work, decode_field, files_of
+from pipeprep.store.contents import Contents
+from pipeprep.system.cache import recall, remember
+from pipeprep.version import VERSION
+
+
+@dataclass(frozen=True)
+class Survey:
+    job: Job
+    files: Scan  # with a row for each file. The next two members go with it.
+    hashes: Array
+    planned: Contents
+    parts: Array  # blank ones too
+
+    @cached_property
+    def rows(self) -> Scan:
+        """A file that gives none is recorded as a skipped one is."""
+        parts, recipe = self.parts[~self.parts["is_blank"]], self.planned.steps[0]
+        cause = "is blank" if recipe.tile else "has no boxes"
+        if not len(parts):
+            raise DataError(f"--crop {recipe.crop} leaves nothing: every image {cause}")
+        images, *others = (catalog.take(parts["file"]) for catalog in self.files.catalogs)
+        labels = images.labels.as_parts(parts["number"])
+        for field in self.planned.schema:
+            if field.kind == recipe.crop and not (
+                self.job.table.target or self.job.table.no_target
+            ):
+                target = Target("class", [field.name], field.options["classes"])
+                labels = replace(labels, target=target, targets=parts["class"].copy())
+        gone = np.setdiff1d(np.arange(len(self.files)), parts["file"])
+        left_out = np.union1d(images.left_out, self.hashes[gone, 0])
+        return Scan(
+            (replace(images, labels=labels, left_out=left_out), *others),
+            self.files.kinds,
+            parts,
+            self.row_hashes,
+            tuple(Fault(self.files.images.id_of(file), cause) for file in gone),
+        )
+
+    @property
+    def row_hashes(self) -> Array:
+        hashes: Array = self.hashes[self.parts["file"][~self.parts["is_blank"]]]
+        return hashes
+
+    def with_blank(self, rows: Array) -> "Survey":
+        parts = self.parts.copy()
+        parts["is_blank"][np.flatnonzero(~parts["is_blank"])[rows]] = True
+        return replace(self, parts=parts).remembered()
+
+    def remembered(self) -> "Survey":
+        """Of equal files only the first is noted, and none that could not be read."""
+        parts, (_, firsts) = self.parts, np.unique(_keys(self.hashes), return_index=True)
+        body = raw_bytes(parts[np.isin(parts["file"], firsts) & ~parts["is_bad"]])
+        remember(_cache_name(self.job), _heading(self.planned, body) + body)
+        return self
+
+
+def survey_files(job: Job, files: Scan, hashes: Array, planned: Contents) -> Survey:
+    """`planned` is an output as it would be with a row for each file."""
+    if planned.steps[0].crop == BOXES and BOXES not in [kind.name for kind in files.kinds]:
+        raise UsageError("--crop boxes needs --boxes")
+    dispatcher = Dispatcher(files, job.progress, job.settings.jobs, job.settings.scheduler)
+    known = {} if job.settings.overwrite else _recalled(job, planned)
+    hashes = dispatcher.hashed(hashes, np.full(len(files), bool(known)))
+    found = [known.get(key, b"") for key in _keys(hashes).tolist()]
+    work = replace(
+        dispatcher.plain_work,
+        requests=[Request(planned.steps, planned.schema, False)],
+        decoder=job.decoder,
+        instead=_survey_batch,
+    )
+    is_new, no_outputs = np.array([not one for one in found]), np.zeros((len(files), 0), bool)
+    for batch in dispatcher.batches(work, is_new, no_outputs, 0, "measuring"):
+        hashes[batch.rows] = batch.hashes
+        for file, own in zip(batch.rows.tolist(), batch.parts, strict=True):
+            found[file] = own
+    parts = np.frombuffer(b"".join(found), PART).copy()
+    parts["file"] = np.cumsum(parts["number"] == 0) - 1
+    parts["key"] = _keys(hashes)[parts["file"]]
+    survey = Survey(job, files, hashes, planned, parts)
+    return survey.remembered() if is_new.any() else survey
+
+
+def _keys(hashes: Array) -> Array:
+    return digests(map(np.ndarray.tobytes, hashes))
+
+
+def _cache_name(job: Job) -> str:
+    return f"parts/{checksum(os.fsencode(job.outputs[0].path))}"
+
+
+def _heading(planned: Contents, body: bytes | memoryview) -> bytes:
+    return checksum(ascii((VERSION, DraftKey.of(planned))).encode() + body).encode()
+
+
+def _recalled(job: Job, planned: Contents) -> dict[int, bytes]:
+    """The parts of each file, by its key."""
+    data = recall(_cache_name(job))
+    heading, body = data[:16], data[16:]
+    parts = np.frombuffer(body if heading == _heading(planned, body) else b"", PART)
+    return {int(own["key"][0]): own.tobytes() for own in split_by(parts, parts["file"])}
+
+
+def _survey_batch(work: Work, tasks: Sequence[Task]) -> Results:
+    """A file that cannot be read gets one row, and why is found out when that is made."""
+    hashes, found = np.zeros((len(tasks), len(work.trees)), np.uint64), []
+    for number, task in enumerate(tasks):
+        parts = np.zeros(1, PART)
+        parts["is_bad"] = True
+        with suppress(BadImage, MissingExtra):
+            if not work.is_cancelled():
+                parts = _survey(work, task, hashes[number])
+        parts["number"] = np.arange(len(parts))
+        found.append(parts.tobytes())
+    return Results(np.array([task.cuts[0].row for task in tasks]), hashes, [], found)
+
+
+def _survey(work: Work, task: Task, hashes: Array) -> Array:
+    """It also fills in the `hashes`."""
+    files, recipe = files_of(work, task, SampleFiles), work.first_step
+    hashes[:] = [own.hash() for own in files]
+    if slides := files[0].slides(recipe):
+        whole = geometry_for(slides[0].size, 1, None, "")
+    else:
+        whole = Sample(files[0].whole(), recipe, decoder=work.decoder).geometry(recipe)
+    if recipe.tile:
+        regions, classes = tiles_of(whole.source_size, recipe), np.zeros(1)
+    else:
+        number = 1 + [kind.name for kind in work.kinds].index(BOXES)
+        boxes = decode_field(work, task, number, files[number].whole(), whole).values[:, 0]
+        regions, classes = around(boxes, whole.source_size, recipe.margin), boxes[:, 4]
+    parts = np.zeros(max(1, len(regions)), PART)
+    if len(regions):
+        parts["region"], parts["class"], parts["in_slide"] = regions, classes, bool(slides)
+    else:
+        parts["is_blank"] = True
+    return parts

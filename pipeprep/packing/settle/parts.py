@@ -1,0 +1,61 @@
+"""What only rendering shows about a file's tiles or boxes: which are blank, and which are lost."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.packing.inputs.scan import Scan
+from pipeprep.packing.output.write import Written, WrittenOutput
+from pipeprep.packing.plan.planning import Plan
+from pipeprep.packing.plan.provisional import provisional_folds
+from pipeprep.packing.render.worker import BLANK
+from pipeprep.store.contents import empty_index
+
+
+def by_whole_files(plan: Plan, written: Written) -> tuple[Plan, Written]:
+    """Both as if the blank tiles had never been planned, and a bad file had given no rows."""
+    if plan.survey is None or (parts := plan.scan.parts) is None:
+        return plan, written
+    is_blank = np.zeros(len(parts), bool)
+    for output in written.outputs:
+        is_blank[[row for row, cause in output.faults.items() if cause == BLANK]] = True
+    outputs = [_failing_together(output, parts["file"]) for output in written.outputs]
+    for output in outputs:
+        is_blank[list(output.faults)] = False
+    if not is_blank.any():
+        return plan, Written(written.hashes, outputs)
+    scan, kept = plan.survey.with_blank(is_blank).rows, np.flatnonzero(~is_blank)
+    position = np.cumsum(~is_blank) - 1
+    for number, output in enumerate(outputs):
+        faults = {int(position[row]): cause for row, cause in output.faults.items()}
+        outputs[number] = WrittenOutput(output.row_places.take(kept), faults, output.decoded)
+    return _for_rows(plan, scan, kept), Written(written.hashes[kept], outputs)
+
+
+def _failing_together(output: WrittenOutput, files: Array) -> WrittenOutput:
+    causes = {files[row]: cause for row, cause in output.faults.items() if cause != BLANK}
+    rows = np.flatnonzero(np.isin(files, list(causes)))
+    faults = {row: causes[files[row]] for row in rows.tolist()}
+    return WrittenOutput(output.row_places.without(rows), faults, output.decoded)
+
+
+def _for_rows(plan: Plan, scan: Scan, kept: Array) -> Plan:
+    """Folds and shards are drawn again, so that they are even."""
+    existing, outputs = [output.existing for output in plan.outputs], []
+    all_folds = provisional_folds(plan.job, scan.images.labels, existing)
+    for output, folds in zip(plan.outputs, all_folds, strict=True):
+        contents = replace(
+            output.contents,
+            labels=output.contents.labels.take(kept),
+            index=empty_index(len(kept), output.contents.schema),
+            skipped=list(scan.without_rows),
+            left_out=scan.images.left_out,
+        )
+        contents = folds.added_to(contents, folds.folds) if folds else contents
+        layout, places = plan.job.format.layout(contents), output.row_places.take(kept)
+        outputs.append(
+            replace(output, contents=contents, folds=folds, layout=layout, row_places=places)
+        )
+    dispatcher = replace(plan.dispatcher, scan=scan)
+    return replace(plan, dispatcher=dispatcher, hashes=plan.hashes[kept], outputs=outputs)
