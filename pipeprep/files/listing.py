@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pipeprep.files.patterns import Matches, Pattern
 from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.files.tree import UNKNOWN, File, Tree
 from pipeprep.imaging.registry import (
@@ -61,6 +62,10 @@ class Listing:
             places=[self.places[index] for index in indices],
         )
 
+    def match(self, pattern: Pattern) -> Matches:
+        """A pattern for the originals also serves for `resize`'s files, whatever they end in."""
+        return (pattern.for_any_extension() if self.resized else pattern).match(self.names)
+
     def add(self, file: File, token: int) -> None:
         self.names.append(file.name)
         self.sizes.append(file.size)
@@ -80,6 +85,18 @@ class Samples:
     names: list[str]  # the file's name; with channels, what the files' names share
     stems: list[str]
     files: Array
+    pattern: Pattern | None = None  # that chose them
+    columns: dict[str, list[str]] = field(default_factory=dict)  # what it read from their paths
+    unfit: list[str] = field(default_factory=list)  # the files that it left out
+
+    def take(self, indices: list[int]) -> "Samples":
+        return replace(
+            self,
+            names=[self.names[index] for index in indices],
+            stems=[self.stems[index] for index in indices],
+            files=self.files[indices],
+            columns={name: [cells[k] for k in indices] for name, cells in self.columns.items()},
+        )
 
 
 def read_image(tree: Tree, file: File, any_kind: bool = False) -> bytes:
@@ -110,7 +127,29 @@ def unreadable(tree: Tree, file: File, error: OSError) -> Exception:
     return BadImage(f"cannot be read: {error.strerror}")
 
 
-def group_samples(listing: Listing, channels: tuple[str, ...], subset: bool) -> Samples:
+def group_samples(
+    listing: Listing, channels: tuple[str, ...], subset: bool, pattern: Pattern | None = None
+) -> Samples:
+    if not pattern:
+        return _by_channels(listing, channels, subset)
+    fitting, columns = listing.match(pattern)
+    if not fitting:
+        raise DataError(
+            f"no image in {listing.tree.label} fits {pattern}",
+            [Fault(name, "does not fit") for name in sorted(listing.names)[:3]],
+            "A pattern is for the whole path inside the source, and letter case matters. It leaves "
+            "the extension off, and **/ stands for any folders.",
+        )
+    found = _by_channels(listing.take(fitting), channels, subset)
+    if channels:
+        places = found.files.max(axis=1).tolist()
+        columns = {name: [cells[k] for k in places] for name, cells in columns.items()}
+    unfit = [listing.names[k] for k in np.delete(np.arange(len(listing.names)), fitting).tolist()]
+    files = np.append(fitting, MISSING)[found.files]
+    return Samples(found.names, found.stems, files, pattern, columns, unfit)
+
+
+def _by_channels(listing: Listing, channels: tuple[str, ...], subset: bool) -> Samples:
     stems = [split_suffix(name)[0] for name in listing.names]
     if not channels:
         return Samples(listing.names, stems, np.arange(len(stems))[:, None])
@@ -142,6 +181,11 @@ def group_samples(listing: Listing, channels: tuple[str, ...], subset: bool) -> 
         )
     names = list(grouped)
     return Samples(names, names, np.array(list(grouped.values())).reshape(-1, len(channels)))
+
+
+def file_ids(tree: Tree, samples: Samples) -> list[str]:
+    """The ids where no table gives them. A list of paths keeps the user's spelling."""
+    return samples.names if tree.is_list else default_ids(samples)
 
 
 def default_ids(samples: Samples) -> list[str]:
