@@ -28,6 +28,7 @@ from benchmarks import (
     writing,
 )
 from benchmarks.harness import Bench
+from benchmarks.parts import suites as parts
 
 SUITES = {
     "packing": writing.packing,
@@ -36,6 +37,8 @@ SUITES = {
     "packing_options": packing_options.packing_options,
     "sources": writing.other_sources,
     "masks": masks.packing,
+    "parts": parts.packing,
+    "slides": parts.slides,
     "dicom": dicom.dicom,
     "inputs": inputs.inputs,
     "recipe": augmenting.recipe,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 _DIGITS = 7
 
@@ -50,6 +50,14 @@ def _as_jpeg(side: int, **settings: object) -> Callable[[Path], dict[str, bytes]
     return lambda path: {".jpg": _saved(_square(path, side), "JPEG", **settings)}
 
 
+def _bordered(path: Path) -> Image.Image:
+    """A disc on black, as a retina is photographed."""
+    image, disc = Image.new("RGB", (3000, 2000)), Image.new("L", (1900, 1900))
+    ImageDraw.Draw(disc).ellipse((0, 0, 1900, 1900), 255)
+    image.paste(_square(path, 1900), (550, 50), disc)
+    return image
+
+
 @dataclass(frozen=True)
 class Corpus:
     photos: str  # the folder of its originals, within PHOTOS
@@ -68,6 +76,10 @@ CORPORA = {
     "lesion_masks": Corpus("isic_1024", _lesion),
     "car_masks": Corpus("../masks/carvana/images", _masked("../masks/{}_mask.gif")),
     "pet_masks": Corpus("../masks/oxford_pets/images", _masked("../trimaps/{}.png")),
+    "bordered": Corpus("isic_large", lambda p: {".jpg": _saved(_bordered(p), "JPEG", quality=92)}),
+    "bordered_png": Corpus(
+        "isic_large", lambda path: {".png": _saved(_bordered(path).convert("L"), "PNG")}
+    ),
     "tiny": Corpus("flickr", _as_jpeg(64)),
 }
 
