@@ -6,18 +6,20 @@ same, and `--like` does not repeat them.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeprep.config.settings import BuildSettings
 from pipeprep.files.listing import MISSING, Listing, Samples
-from pipeprep.model.arrays import Array, locate, texts
+from pipeprep.model.arrays import Array, digests, locate, texts, utf8
 from pipeprep.model.errors import Fault
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.schema import Field, Schema
+from pipeprep.model.wording import counted
 from pipeprep.store.contents import Contents
-from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out
+from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog, not_left_out
 
 ListFolder = Callable[[str], Listing]
 # Gives the hash of each row's files, or 0 for a row that is not chosen or cannot be read.
@@ -124,6 +126,8 @@ class FieldSource(ABC):
 class FieldFiles(FieldSource):
     """A source with a file for each image."""
 
+    a_file = "a file"  # what messages call one
+
     @abstractmethod
     def pair(
         self, listing: Listing, samples: Samples, ids: dict[int, str], list_folder: ListFolder
@@ -144,6 +148,42 @@ class FieldFiles(FieldSource):
     ) -> tuple[Catalog, Catalog]:
         """The result of `find_files`. `paired` and the images' `names` are by row."""
         return images, Catalog(paired.listing, paired.files[:, None], images.labels)
+
+    def matched_rows(
+        self,
+        given: Inputs,
+        paired: Paired,
+        names: list[str],
+        images: Catalog,
+        unmatched: Callable[[Listing, list[str], list[str], int], Exception],
+    ) -> tuple[Catalog, Array]:
+        """The rows that stay, and their files. `paired` and the images' `names` are by row.
+
+        `unmatched` makes the stop from the images without a file, the spare files and the matches.
+        """
+        own, found, spare = paired
+        lacking = np.flatnonzero(found == MISSING)
+        is_mismatch = bool(spare or (len(lacking) and not given.settings.skip_bad))
+        if len(lacking) == len(images) or (is_mismatch and not given.subset):
+            paths = list(map(images.name_of, lacking.tolist()))
+            raise unmatched(own, paths, spare, len(images) - len(lacking))
+        if not (given.subset and (spare or len(lacking))):
+            return images, found
+        # They are recorded, so that `verify` does not call them additions.
+        left_out = [
+            images.left_out,
+            digests(images.labels.ids[lacking].tolist(), LEFT_OUT_ID),
+            digests(map(utf8, [names[row] for row in lacking] + spare), LEFT_OUT_FILE),
+        ]
+        note = (
+            f"--subset left out {counted(len(lacking), 'image')} without {self.a_file} and "
+            f"{counted(len(spare), self.a_file.split()[1])} without an image."
+        )
+        kept = images.take(np.flatnonzero(found != MISSING))
+        kept = replace(
+            kept, left_out=np.unique(np.concatenate(left_out)), notes=(*kept.notes, note)
+        )
+        return kept, found[found != MISSING]
 
     def changes(
         self,
@@ -171,7 +211,7 @@ class FieldFiles(FieldSource):
             for k in np.flatnonzero(hashes != stored_hashes(contents, self.name)[rows])
         ]
         spare = not_left_out(paired.spare, contents.left_out, LEFT_OUT_FILE)
-        return changes + [Fault(name, f"is a {self.name} without an image") for name in spare]
+        return changes + [Fault(name, f"is {self.a_file} without an image") for name in spare]
 
 
 def stored_hashes(contents: Contents, kind: str) -> Array:

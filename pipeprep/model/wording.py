@@ -9,6 +9,11 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun}"
 
 
+def plural(name: str) -> str:
+    """Of a field's name, which may be one already."""
+    return name.removesuffix("s") + "s"
+
+
 def byte_size(count: float) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
         if count >= scale:

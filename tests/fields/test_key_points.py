@@ -91,7 +91,7 @@ def test_verify_compares_the_files_of_points(path):
     assert [(fault.name, fault.cause) for fault in changes] == [
         ("a", "has its points changed"),
         ("c", "has its points removed"),
-        ("e.txt", "is a points without an image"),
+        ("e.txt", "is a file without an image"),
     ]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
-from pipeprep.model.wording import counted, listed
+from pipeprep.model.wording import counted
 
 if TYPE_CHECKING:  # Reading a store does not load it.
     from pipeprep.fields.source import TriedRows
@@ -20,8 +20,6 @@ if TYPE_CHECKING:  # Reading a store does not load it.
 WHITES = (255, 65535)
 SAMPLE_SIZE = 48  # how many masks stand for those whose looks were not recorded
 _LOOK_SHIFT = 8  # the place of the look's three bits
-# For an image that its EXIF tag turns: what the mask's size shows of how it was drawn.
-DRAWN_UPRIGHT, FRAME_UNCLEAR, DRAWN_AS_STORED = 1, 2, 16
 # Some values reached the threshold; or none did, and they are mere noise.
 _REACHED, _NOISE = 4, 32
 # The upper half holds the greatest value. Bits 12 to 14 name libraries, in every field's entries.
@@ -104,25 +102,6 @@ def of_threshold(values: Array, threshold: int) -> int:
     if peak >= threshold:
         return peak << _PEAK_SHIFT | _REACHED
     return peak << _PEAK_SHIFT | (_NOISE if peak and _on_slopes(values, values > 0) else 0)
-
-
-def check_frames(rows: "TriedRows") -> None:
-    """Masks whose sizes all show the stored pixels settle it for the others."""
-    unclear, drawn_upright, drawn_as_stored = (
-        rows.conversions & bit != 0 for bit in (FRAME_UNCLEAR, DRAWN_UPRIGHT, DRAWN_AS_STORED)
-    )
-    if not drawn_upright.any():
-        unclear &= rows.is_new & ~drawn_as_stored.any()
-    if not unclear.any():
-        return
-    others = listed(fault.name for fault in rows.faults(drawn_upright, "")[:3])
-    raise DataError(
-        f"the size of {counted(int(unclear.sum()), 'mask')} cannot show whether the image was "
-        "upright when it was drawn" + (f", as it was for {others}" if others else ""),
-        rows.faults(unclear, "has an image that is turned by its EXIF tag"),
-        "If all were drawn on the images as a viewer shows them, add --mask-frame upright; if on "
-        "the pixels as stored, --mask-frame stored. Check with `pipeprep info --preview`.",
-    )
 
 
 def check_threshold(rows: "TriedRows", threshold: int, meant: Collection[int]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pipeprep.config.option import flag
+from pipeprep.fields import frames
 from pipeprep.fields.mask import findings
 from pipeprep.fields.mask.findings import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
 from pipeprep.fields.mask.headers import check_palettes, may_hide_soft_edges, read_headers
@@ -34,19 +35,21 @@ from pipeprep.fields.source import (
 )
 from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
-from pipeprep.files.listing import MISSING, Listing, Samples, read_image
+from pipeprep.files.listing import Listing, Samples, read_image
 from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
 from pipeprep.model import limits
-from pipeprep.model.arrays import Array, digests, utf8
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, UsageError
-from pipeprep.model.geometry import Geometry, Size, swaps_axes
+from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.schema import Field, Schema
-from pipeprep.model.wording import counted, printable
-from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog
+from pipeprep.model.wording import printable
+from pipeprep.tables.catalog import Catalog
 
 
 class MaskFiles(MaskSource, FieldFiles):
+    a_file = "a mask"
+
     def __init__(
         self, folder: MaskFolder, rules: MaskRules, no_exif: bool, pairs: Pairs = ()
     ) -> None:
@@ -71,18 +74,11 @@ class MaskFiles(MaskSource, FieldFiles):
     def checked(
         self, given: Inputs, paired: Paired, names: list[str], images: Catalog
     ) -> tuple[Catalog, Catalog]:
-        masks, found, spare = paired
+        masks = paired.listing
         if not masks.names:
             ending = f" whose names end in {self.folder.suffix!r}" if self.folder.suffix else ""
             raise DataError(f"there are no masks in {masks.tree.label}{ending}")
-        lacking = np.flatnonzero(found == MISSING)
-        is_mismatch = bool(spare or (len(lacking) and not given.settings.skip_bad))
-        if len(lacking) == len(images) or (is_mismatch and not given.subset):
-            paths = list(map(images.name_of, lacking.tolist()))
-            raise unmatched(masks, paths, spare, len(images) - len(lacking))
-        if given.subset and (spare or len(lacking)):
-            images = _without(images, lacking, [names[row] for row in lacking], spare)
-            found = found[found != MISSING]
+        images, found = self.matched_rows(given, paired, names, images, unmatched)
         own = Catalog(_read_ahead(masks), found[:, None], images.labels)
         _refuse_images_as_masks(images, own)
         self._look_at_headers(own)
@@ -110,20 +106,12 @@ class MaskFiles(MaskSource, FieldFiles):
 
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         values, own_tag, found = self._read(files[0], geometry.source_size)
-        orientation, frame = geometry.orientation, self.rules.mask_frame
+        turn, shown = frames.drawn_frame(values.shape[:2], geometry, self.rules.mask_frame)
         if own_tag != 1 and not self._no_exif:
-            orientation = own_tag
-        elif frame == "upright":
-            orientation = 1
-        elif orientation != 1 and not frame:
-            if not swaps_axes(orientation) or values.shape[0] == values.shape[1]:
-                is_unclear = not np.array_equal(values, upright(values, orientation))
-                found |= findings.FRAME_UNCLEAR if is_unclear else 0
-            elif values.shape[:2] == geometry.source_size:
-                found, orientation = found | findings.DRAWN_UPRIGHT, 1
-            else:
-                found |= findings.DRAWN_AS_STORED
-        return FieldValues(of_size(upright(values, orientation), geometry.source_size), found)
+            turn, shown = own_tag, 0
+        elif shown == frames.FRAME_UNCLEAR and np.array_equal(values, upright(values, turn)):
+            shown = 0
+        return FieldValues(of_size(upright(values, turn), geometry.source_size), found | shown)
 
     def _read(self, data: bytes, size: Size | None = None) -> tuple[Array, int, int]:
         """The values after the options, the file's own orientation, and its `findings`."""
@@ -150,7 +138,7 @@ class MaskFiles(MaskSource, FieldFiles):
             findings.check_threshold(rows, self.rules.mask_threshold, self._meant)
         elif rows.is_new.any() and self._meant.isdisjoint(WHITES):
             findings.check_looks(rows, self._looks(rows))
-        findings.check_frames(rows)
+        frames.check_frames(rows, "masks")
 
     def _looks(self, rows: TriedRows) -> Array:
         """Where rows do not record theirs, the largest files stand for them, as least empty."""
@@ -256,18 +244,3 @@ def of_size(values: Array, size: Size) -> Array:
     if values.shape[:2] != size:
         raise wrong_size(values.shape[:2], size)
     return values
-
-
-def _without(images: Catalog, rows: Array, names: list[str], spare: list[str]) -> Catalog:
-    """Less the rows that have no mask, recorded so that `verify` does not call them additions."""
-    left_out = [
-        images.left_out,
-        digests(images.labels.ids[rows].tolist(), LEFT_OUT_ID),
-        digests(map(utf8, names + spare), LEFT_OUT_FILE),
-    ]
-    note = (
-        f"--subset left out {counted(len(rows), 'image')} without a mask and "
-        f"{counted(len(spare), 'mask')} without an image."
-    )
-    kept = images.take(np.setdiff1d(np.arange(len(images)), rows))
-    return replace(kept, left_out=np.unique(np.concatenate(left_out)), notes=(*kept.notes, note))

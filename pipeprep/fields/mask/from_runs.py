@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pipeprep.fields.mask.findings import FRAME_UNCLEAR
+from pipeprep.fields.frames import FRAME_UNCLEAR, check_size_kept
 from pipeprep.fields.mask.rules import MASK, MaskRules, mask_field
 from pipeprep.fields.mask.run_lengths import from_rle, has_runs
 from pipeprep.fields.mask.source import MaskSource
@@ -22,15 +22,13 @@ from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import Listing, Samples, default_ids, natural_order
 from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
-from pipeprep.imaging.registry import CAMERA_RAW_SUFFIXES, open_picture
-from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import limits
 from pipeprep.model.arrays import text_array, texts
-from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra, UsageError
+from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
 from pipeprep.model.labels import Labels, find_column, named_column
 from pipeprep.model.schema import Field, Schema
-from pipeprep.model.wording import counted, dimensions, listed, printable
+from pipeprep.model.wording import counted, listed, printable
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.merge import Table
@@ -64,22 +62,7 @@ class RunLengths(MaskSource):
         return size[0] * size[1] * (2 * field.depth + 3)
 
     def check_decoded(self, name: str, image_file: bytes, size: Size) -> None:
-        """Only a file that pipeprep reads itself has a size to compare."""
-        if name.lower().endswith(tuple(CAMERA_RAW_SUFFIXES)):  # Its first page is a thumbnail.
-            return
-        try:
-            picture = open_picture(
-                image_file, use_profile=False, keep_depth=True, wanted=Wanted.BANDS
-            )
-        except (BadImage, MissingExtra):
-            return
-        is_turned = swaps_axes(picture.orientation) and self.rules.mask_frame == "upright"
-        own = (picture.width, picture.height) if is_turned else (picture.height, picture.width)
-        if own != size:
-            raise BadImage(
-                f"it counts the pixels of a file of {dimensions(own)}, and --decode gives "
-                f"{dimensions(size)}; keep the size there, and change the image in --transform"
-            )
+        check_size_kept(name, image_file, size, self.rules.mask_frame)
 
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         rules, cells = self.rules, dict(json.loads(files[0]))
