@@ -12,8 +12,8 @@ from pipeprep.model.labels import FOLD, Labels, find_column
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import LEFT_OUT_ID, not_left_out
 from pipeprep.tables.folds.drawing import FoldSpec
+from pipeprep.tables.lists import read_sheets
 from pipeprep.tables.merge import Table, merge
-from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldRows
 from pipeprep.tables.rows.options import chosen_rows, with_ids
@@ -26,9 +26,8 @@ def label_changes(
     if labels.id_column is None:
         return [Fault("--labels", "the store was made without a table")]
     options = contents.options
-    sheets = [read_sheet(one, text_encoding, tuple(options.get("names", ()))) for one in locations]
-    ids = set(texts(labels.ids))
-    sheets = [one.with_padded_ids(lambda cells: len(ids.intersection(cells))) for one in sheets]
+    names, ids = tuple(options.get("names", ())), set(texts(labels.ids))
+    sheets = read_sheets(locations, text_encoding, names, lambda cells: len(ids & set(cells)))
     if "id" in options:
         sheets = [with_ids(sheet, options["id"])[0] for sheet in sheets]
     id_column = labels.id_column

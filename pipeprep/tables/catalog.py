@@ -26,8 +26,8 @@ from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed
 from pipeprep.tables.labelling import ids_as_labels, table_labels
+from pipeprep.tables.lists import read_sheets
 from pipeprep.tables.merge import merge
-from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldColumns, FieldRows, without_columns
 from pipeprep.tables.rows.matching import Matcher, choose_id_columns, join
@@ -106,7 +106,7 @@ def read_catalog(
     samples = group_samples(listing, channels, settings.subset)
     check_target_options(settings)
     if settings.labels:
-        return from_tables(listing, samples, read_sheets(settings), settings, like, for_fields)
+        return from_tables(listing, samples, [], settings, like, for_fields)
     for name in ("id", "target", "multi_label", "names", "where", "fill_target"):
         if getattr(settings, name):
             raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
@@ -125,10 +125,6 @@ def check_target_options(settings: TableSettings) -> None:
         raise UsageError("--no-target cannot go with --target, --target-type or --multi-label")
     if settings.multi_label and settings.target_type not in (None, "multi-label"):
         raise UsageError(f"--multi-label cannot go with --target-type {settings.target_type}")
-
-
-def read_sheets(settings: TableSettings) -> list[Sheet]:
-    return [read_sheet(one, settings.text_encoding, settings.names) for one in settings.labels]
 
 
 def _from_folders(
@@ -158,8 +154,10 @@ def from_tables(
     like: Labels | None,
     for_fields: FieldColumns = _NO_FIELDS,
 ) -> Catalog:
+    """`sheets` come before those of --labels."""
     matcher = Matcher(samples, listing.tree)
-    tables = choose_id_columns(sheets, settings, samples, matcher)
+    given = read_sheets(settings.labels, settings.text_encoding, settings.names, matcher.count)
+    tables = choose_id_columns(sheets + given, settings, samples, matcher)
     if like and not (settings.target or for_fields.columns):
         tables = _submissions_first(tables)
     table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
@@ -183,6 +181,8 @@ def from_tables(
     extra_images = np.setdiff1d(np.arange(len(samples.names)), matched, assume_unique=True).tolist()
     if settings.where:
         notes.append(f"--where took {chosen.sum():,} of {counted(len(chosen), 'row')}.")
+    if table.listed is not None:
+        notes.append(f"The list chose {len(rows):,} of {counted(len(samples.names), 'image')}.")
     if settings.subset and (extra_rows or extra_images):
         notes.append(
             f"--subset left out {counted(len(extra_rows), 'row')} without an image and "

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Self
 
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array, is_text, text_array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import find_column
+from pipeprep.model.wording import counted
 from pipeprep.tables.readers.contract import CellKind, Sheet
 from pipeprep.tables.spelling import (
     has_decimal_comma,
@@ -51,6 +54,7 @@ class Table:
     marks: dict[str, list[DecimalMarks]] = field(default_factory=dict)
     needs_target: bool = True  # if so, a lone column beside the ids is taken for the target
     kinds: dict[str, CellKind] = field(default_factory=dict)  # where all files agree
+    listed: set[str] | None = None  # the ids in the job's lists of ids, if it has any
 
     def where(self, row: int) -> str:
         """The file and line of a row."""
@@ -96,7 +100,35 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
     """The files' rows, one file after another. A column that a file lacks is blank there.
 
     But files that all have the same ids, and no other column in common, are put side by side.
+    A list of ids beside other files only chooses among their rows.
     """
+    tables = [pair for pair in zip(sheets, id_columns, strict=True) if not pair[0].is_list]
+    lists = [pair for pair in zip(sheets, id_columns, strict=True) if pair[0].is_list]
+    table = _merged(*zip(*(tables or lists), strict=True))
+    if lists:
+        table.listed = _listed_ids(table, _merged(*zip(*lists, strict=True)))
+    return table
+
+
+def _listed_ids(table: Table, lists: Table) -> set[str]:
+    """As the table spells them, which may be with another extension or none."""
+    own, names = list(map(_without_extension, table.ids)), list(map(_without_extension, lists.ids))
+    known, chosen = set(own), set(names)
+    if unknown := [row for row, name in enumerate(names) if name not in known]:
+        raise DataError(
+            f"{table.sheets[0].label} lacks {counted(len(unknown), 'listed id')}",
+            [Fault(lists.ids[row], lists.where(row)) for row in unknown],
+            "Give the table that the list belongs to, and spell the ids alike in both.",
+        )
+    return set(compress(table.ids, map(chosen.__contains__, own)))
+
+
+def _without_extension(name: str) -> str:
+    stem, suffix = split_suffix(name)
+    return stem if suffix in IMAGE_SUFFIXES else name
+
+
+def _merged(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
     files = sheets
     marks = {one: DecimalMarks.of(files, id_columns, one) for one in {f.delimiter for f in files}}
     if widened := _side_by_side(sheets, id_columns):

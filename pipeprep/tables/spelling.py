@@ -90,6 +90,10 @@ def with_decimal_points(name: str, cells: list[str], decimal_comma: bool) -> lis
     return [plain.get(cell, cell) for cell in cells]
 
 
+def is_number(cell: str) -> bool:
+    return _REAL.fullmatch(cell) is not None
+
+
 def number_and_unit(cell: str) -> tuple[str, str] | None:
     """`35` and `%`, `12` and `$`, or `7` and nothing for 007. None if it is no quantity."""
     found = _QUANTITY.fullmatch(cell)

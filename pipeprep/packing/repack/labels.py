@@ -17,7 +17,6 @@ from pipeprep.tables.catalog import (
     Catalog,
     check_target_options,
     from_tables,
-    read_sheets,
 )
 from pipeprep.tables.folds.drawing import FoldSpec
 from pipeprep.tables.folds.groups import needed_columns, ungrouped_patients
@@ -34,7 +33,7 @@ def stored_catalog(source: StoreRows, table: TableSettings, like: Labels | None)
     listing, samples = source.samples()
     if table.labels:
         needs = FieldColumns((), give_target=len(old.schema) > 1)
-        catalog = from_tables(listing, samples, read_sheets(table), table, like, needs)
+        catalog = from_tables(listing, samples, [], table, like, needs)
     elif given := [name for name in ("id", "names") if getattr(table, name)]:
         raise UsageError(f"{flag(given[0])} needs a table: add --labels FILE")
     elif _reads_target_again(table, old) or (like and table.target):

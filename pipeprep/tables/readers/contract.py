@@ -10,7 +10,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import PurePath
@@ -20,6 +20,15 @@ from pipeprep.model import limits
 from pipeprep.model.errors import DataError, Fault
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
+AS_DATAFRAME = (
+    "Read it in Python, and give pipeprep.pack a DataFrame with a row for each image as labels=. "
+    "Or save that as CSV."
+)
+ImagesNamed = Callable[[list[str]], int]  # how many of a job's images some cells name
+
+
+class NamesDoNotFit(DataError):
+    """--names cannot be meant for this table."""
 
 
 class CellKind(Enum):
@@ -38,6 +47,7 @@ class TableFile:
     text_encoding: str | None = None
     names: tuple[str, ...] = ()  # of its columns, if it has no header
     worksheet: str | None = None
+    images_named: ImagesNamed = lambda cells: 0
 
     @cached_property
     def text(self) -> str:
@@ -75,7 +85,8 @@ class Sheet:
     delimiter: str  # only where it is not a comma can a table be expected to have decimal commas
     kinds: dict[str, CellKind] = field(default_factory=dict)  # where the format has types
     unit: str = "line"  # what `lines` counts
-    padded: dict[str, list[str]] = field(default_factory=dict)  # as shown, where 7 shows as 0007
+    is_list: bool = False  # of ids alone, with no header. It chooses the rows of a job
+    invented: list[str] = field(default_factory=list)  # the names that we gave to other columns
 
     @classmethod
     def from_columns(
@@ -101,19 +112,13 @@ class Sheet:
                 name = f"column_{position + 1}"
                 row_numbers = name if counts_rows else row_numbers
             if name.casefold() in taken:
-                raise DataError(f"{label} has two columns called {name!r}; rename one")
+                raise DataError(
+                    f"{label} has two columns called {name!r}; rename one",
+                    advice="If its first row is no header, name its columns with --names.",
+                )
             taken.add(name.casefold())
             columns[name] = cells
         return cls(label, columns, lines, row_numbers, delimiter)
-
-    def with_padded_ids(self, images_named: Callable[[list[str]], int]) -> Self:
-        """With the zeros that a column shows, if it then names more images than any other."""
-        if not self.padded:
-            return self
-        name = max(self.padded, key=lambda name: images_named(self.padded[name]))
-        if images_named(self.padded[name]) <= max(map(images_named, self.columns.values())):
-            return self
-        return replace(self, columns=self.columns | {name: self.padded[name]})
 
     @property
     def is_submission(self) -> bool:

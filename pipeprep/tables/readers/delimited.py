@@ -9,7 +9,7 @@ from itertools import islice
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError
 from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
-from pipeprep.tables.readers.headers import PREVIEW_ROWS, split_header
+from pipeprep.tables.readers.headers import PREVIEW_ROWS, split_header, text_sheet
 
 _DELIMITERS = ",;\t|"
 _LONGEST_TEXT = 2**17
@@ -24,7 +24,7 @@ def read(file: TableFile) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), len(file.text)))
     label, text = file.label, file.text
     delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
-    header, rows = split_header(_rows(text, delimiter, label), file)
+    header, rows = split_header(_rows(text, delimiter, label), file, delimiter)
     width = len(header)
     check_size(label, 0, width)
     cells: list[str] = []
@@ -54,7 +54,7 @@ def read(file: TableFile) -> Sheet:
             advice="If the line is whole, end it with a line break.",
         )
     values = [cells[k::width] for k in range(width)]
-    return Sheet.from_columns(label, header, values, lines, delimiter)
+    return text_sheet(file, header, values, lines, delimiter)
 
 
 def _rows(text: str, delimiter: str, label: str) -> Iterator[tuple[int, list[str]]]:

@@ -13,7 +13,7 @@ from typing import Any
 from pipeprep.model.errors import DataError, PipeprepError, UsageError, require
 from pipeprep.model.wording import listed, printable
 from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
-from pipeprep.tables.readers.headers import split_header
+from pipeprep.tables.readers.headers import split_header, text_sheet
 from pipeprep.tables.readers.values import cell_text
 
 Rows = list[tuple[int, list[Any]]]  # the values of each row that is not blank, with its number
@@ -51,16 +51,21 @@ def read(file: TableFile) -> Sheet:
     check_size(file.label, len(rows), width)
     header += [""] * (width - len(header))
     columns = [[row[k] if k < len(row) else "" for _, row in rows] for k in range(width)]
-    sheet = Sheet.from_columns(file.label, header, columns, [line for line, _ in rows])
+    _restore_zeros(columns, file)
+    sheet = text_sheet(file, header, columns, [line for line, _ in rows])
     # A cell that holds 12.000 as text may mean twelve thousand, if other cells have decimal commas.
     texts = (value for _, row in values for value in row if isinstance(value, str))
     delimiter = "" if any(map(_WITH_THOUSANDS_POINT.fullmatch, texts)) else ","
-    padded = {
-        name: [cell.zfill(cell.width) if isinstance(cell, _Padded) else cell for cell in cells]
-        for name, cells in sheet.columns.items()
-        if _Padded in map(type, cells)
-    }
-    return replace(sheet, unit="row", delimiter=delimiter, padded=padded)
+    return replace(sheet, unit="row", delimiter=delimiter)
+
+
+def _restore_zeros(columns: list[list[str]], file: TableFile) -> None:
+    """A column that shows 7 as 0007 is read so, if it then names more images than any other."""
+    for cells in columns:
+        if _Padded in map(type, cells):
+            shown = [one.zfill(one.width) if isinstance(one, _Padded) else one for one in cells]
+            if file.images_named(shown) > max(map(file.images_named, columns)):
+                cells[:] = shown
 
 
 def _only_worksheet(file: TableFile) -> Rows:

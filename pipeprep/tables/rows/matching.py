@@ -61,6 +61,10 @@ class Matcher:
         found[misses] = [sample if folder in trusted else NO_FILE for sample, folder in matches]
         return found
 
+    def count(self, ids: Sequence[str]) -> int:
+        """How many images the ids name."""
+        return len(set(self.match(ids).tolist()) - {NO_FILE})
+
     def _trusted_folders(self, loose: list[tuple[int, str]], none_is_exact: bool) -> set[str]:
         """Which of the leading folders that `_match_loosely` dropped may stand for the source."""
         folders = {folder for sample, folder in loose if sample != NO_FILE}
@@ -120,10 +124,14 @@ def choose_id_columns(
     sheets: Sequence[Sheet], settings: TableSettings, samples: Samples, matcher: Matcher
 ) -> list[tuple[Sheet, str]]:
     """Each sheet, and the name of its id column."""
-    sheets = [
-        sheet.with_padded_ids(lambda cells: len(set(matcher.match(cells).tolist()) - {NO_FILE}))
-        for sheet in sheets
-    ]
+    for sheet in sheets:
+        if len(sheet.invented) > 1 and not (settings.target or settings.no_target):
+            (ids,) = (sheet.columns[name] for name in ("id", "path") if name in sheet.columns)
+            raise DataError(
+                f"{sheet.label} has {len(sheet.columns)} columns and no header",
+                [Fault("first row:", listed(cells[0] for cells in sheet.columns.values()))],
+                _naming_advice(list(sheet.columns), ids, samples, matcher),
+            )
     if settings.id:
         return [with_ids(sheet, settings.id) for sheet in sheets]
     found = [_find_id_column(sheet, matcher, settings.target) for sheet in sheets]
@@ -131,9 +139,12 @@ def choose_id_columns(
     chosen = []
     for sheet, name in zip(sheets, found, strict=True):
         if name and matcher.match([name])[0] >= 0 and name not in sheet.columns[name]:
+            names = [
+                "id" if one == name else f"column_{k}" for k, one in enumerate(sheet.columns, 1)
+            ]
             raise DataError(
                 f"{sheet.label} has no header: its first row names the image {printable(name)}",
-                advice="Name its columns, as in --names id,label.",
+                advice=_naming_advice(names, [name, *sheet.columns[name]], samples, matcher),
             )
         # One file of several may cover none of the images that are here.
         name = name or find_column(known, sheet.columns)
@@ -143,9 +154,10 @@ def choose_id_columns(
                 f"no column of {sheet.label} names any of the images",
                 [Fault("first row:", first_row), Fault("images:", listed(samples.names, 3))],
                 _padding_advice(sheet.columns, samples)
+                or _folder_advice(sheet.columns, samples)
                 or "Check that the table belongs to this folder. If the files are named after "
-                "several columns, say how, as in --id '{patient}/{image}'. If it has no header, or "
-                "has spaces between its cells, name its columns with --names.",
+                "several columns, say how, as in --id '{patient}/{image}'. If it has no header, "
+                "name its columns with --names.",
             )
         chosen.append((sheet, name))
     return chosen
@@ -156,7 +168,8 @@ def join(
 ) -> tuple[Array, Array]:
     """Returns the table's rows that are kept, and the sample of each.
 
-    A row that is not `chosen` needs no image, and its image needs no other row.
+    A row that is not `chosen` needs no image, and its image needs no other row. Nor does an image
+    that a list of ids leaves out.
     """
     found = np.full(len(chosen), _NOT_CHOSEN)
     found[chosen] = matcher.match(list(compress(table.ids, chosen.tolist())))
@@ -182,6 +195,8 @@ def join(
     )
     uses[excused[excused >= 0]] += 1
     lacking, unlisted = np.flatnonzero(found == NO_FILE), np.flatnonzero(uses == 0)
+    if table.listed is not None and len(rows):
+        unlisted = unlisted[:0]
     if not len(rows) or (not subset and len(lacking) + len(unlisted)):
         no_image = [
             Fault(table.ids[row] or "(blank)", f"has no image ({table.where(row)})")
@@ -196,6 +211,28 @@ def join(
             or (f"Add --subset to keep the {len(rows):,} that match." if len(rows) else ""),
         )
     return rows, found[rows]
+
+
+def _naming_advice(names: list[str], ids: list[str], samples: Samples, matcher: Matcher) -> str:
+    """With all that the next command needs, since such lists often hold one split."""
+    if len(names) == 1:
+        return "If that row is an id, add --names id."
+    after_id = names.index("path" if "path" in names else "id") + 1
+    names[after_id if after_id < len(names) else after_id - 2] = "label"
+    advice = f"Name its columns, with label for the one to learn, as in --names {','.join(names)}"
+    if (named := matcher.count(ids)) < max(len(ids), len(samples.names)):
+        advice += f"\nAlso add --subset, to keep the {counted(named, 'image')} that it names."
+    return advice
+
+
+def _folder_advice(columns: dict[str, list[str]], samples: Samples) -> str:
+    """For a table with a row for each folder, such as a study."""
+    folders = {name.split("/")[-2] for name in samples.names if "/" in name}
+    name = max(columns, key=lambda name: len(folders.intersection(columns[name])))
+    if not (folders.intersection(columns[name]) and name.isidentifier()):
+        return ""
+    options = f"--pattern '**/{{{name}}}/*' --id {name}"
+    return f"Its column {name} names folders. To label the files in each, add {options}."
 
 
 def _padding_advice(columns: dict[str, list[str]], samples: Samples) -> str:
@@ -233,7 +270,9 @@ def _find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> s
         for name in matches
         if name not in unlikely and (name in with_extension or _ID_NAME.fullmatch(name))
     ]
-    candidates = [name for name in matches if not (likely and name in unlikely)]
+    # A target holds the ids only if it has file names, or the table has nothing else.
+    never = unlikely if likely else unlikely - {sheet.row_numbers, *with_extension}
+    candidates = [name for name in matches if name not in never or len(sheet.columns) == 1]
     best = max(candidates, key=lambda name: (files_named[name], name not in unlikely), default="")
     if not files_named.get(best):
         return None

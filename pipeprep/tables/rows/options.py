@@ -47,10 +47,13 @@ def with_ids(sheet: Sheet, given: str) -> tuple[Sheet, str]:
 def chosen_rows(table: Table, conditions: Sequence[str], only: Sequence[str] = ()) -> Array:
     """Whether each row meets the conditions, or those of them on the columns `only`.
 
-    Several `=` on one column are alternatives. All other conditions must hold together.
+    Several `=` on one column are alternatives. All other conditions must hold together. Being in
+    the job's lists of ids is one of them.
     """
     columns = {table.id_column: table.ids} | table.columns
     chosen = np.ones(len(table.ids), bool)
+    if table.listed is not None and not only:
+        chosen = np.array([name in table.listed for name in table.ids])
     equal: dict[str, Array] = {}
     for condition in conditions:
         ((column, sign, value),) = CONDITION_PARTS.findall(condition)
