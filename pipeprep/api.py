@@ -7,6 +7,7 @@ Each function imports its work when it is called, so that `pipeprep --help` does
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pipeprep.config.for_python import for_python
 from pipeprep.config.keywords import documented, keywords_of
 from pipeprep.config.option import Images, Location, Tables
 from pipeprep.config.resolve import resolve
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from pipeprep.reader.views.store import Store
 
 
+@for_python
 def open(path: Location) -> "Store":
     """Open a store of any format. No image is read until you ask for it.
 
@@ -42,6 +44,7 @@ def open(path: Location) -> "Store":
     return open(path, _notebook_html)
 
 
+@for_python
 def concat(stores: Iterable["Store"]) -> "Store":
     """A view of the rows of several stores or views, of any formats, one after another.
 
@@ -64,6 +67,7 @@ def _notebook_html(store: "Store") -> str:
     return as_html(store)
 
 
+@for_python
 @keywords_of(PackSettings)
 def pack(settings: PackSettings) -> "BuildReport":
     """Write images and their labels into a store, or bring an existing store up to date.
@@ -84,6 +88,7 @@ def pack(settings: PackSettings) -> "BuildReport":
     return pack(settings)
 
 
+@for_python
 @keywords_of(ResizeSettings)
 def resize(settings: ResizeSettings) -> "BuildReport":
     """Write a smaller copy of each image into a folder, with the same names and sub-folders.
@@ -97,6 +102,7 @@ def resize(settings: ResizeSettings) -> "BuildReport":
     return resize(settings)
 
 
+@for_python
 @documented(VerifySettings)
 def verify(
     *store: Location | Sequence[Location],
@@ -125,6 +131,7 @@ def verify(
     return verify(resolve(VerifySettings, given | {"store": paths or None}))
 
 
+@for_python
 @keywords_of(InfoSettings)
 def info(settings: InfoSettings) -> "Overview":
     """Describe a store. This reads every image, for the mean and std.
@@ -138,6 +145,7 @@ def info(settings: InfoSettings) -> "Overview":
     return info(settings)
 
 
+@for_python
 @keywords_of(BenchSettings)
 def bench(settings: BenchSettings) -> "BenchReport":
     """Time shuffled reading of a store, or of a folder as an ImageFolder loader would read it.
@@ -151,6 +159,7 @@ def bench(settings: BenchSettings) -> "BenchReport":
     return bench(settings)
 
 
+@for_python
 def to_rle(mask: Any, order: str) -> str:
     """Write a mask as `start length` pairs, with pixels counted from 1, for a submission.
 

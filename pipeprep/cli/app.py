@@ -125,7 +125,7 @@ def _hint(option: Option[Any, Any]) -> Any:
 
 def call_and_print(name: str, arguments: list[Any], options: dict[str, Any], as_json: bool) -> int:
     try:
-        report = getattr(pipeprep, name)(*arguments, **options)
+        report = getattr(pipeprep, name).__wrapped__(*arguments, **options)
     except (PipeprepError, OSError, MemoryError) as raised:
         cause = "out of memory" if isinstance(raised, MemoryError) else str(raised)
         error = raised if isinstance(raised, PipeprepError) else PipeprepError(cause)

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from pipeprep.model.installing import install_command
-from pipeprep.model.wording import printable, shortened
+from pipeprep.model.wording import escaped, shortened
 
 # A message quotes the user's values, which may be whole images or tables. So each part has a limit.
 _HEADLINE_CHARACTERS, _CAUSE_CHARACTERS, _ADVICE_CHARACTERS = 700, 500, 1500
@@ -21,13 +21,15 @@ class Fault:
     cause: str
 
 
-def fault_lines(faults: Sequence[Fault], shown: int | None = None) -> list[str]:
+def fault_lines(
+    faults: Sequence[Fault], shown: int | None = None, full_list: str = "--json"
+) -> list[str]:
     lines = [
-        f"  {shortened(printable(one.name))}  {shortened(printable(one.cause), _CAUSE_CHARACTERS)}"
+        f"  {shortened(escaped(one.name))}  {shortened(escaped(one.cause), _CAUSE_CHARACTERS)}"
         for one in faults[: _MOST_FAULTS_SHOWN if shown is None else shown]
     ]
     if len(lines) < len(faults):
-        where = " (--json lists them all)" if shown is None else ""
+        where = f" ({full_list} lists them all)" if shown is None else ""
         lines.append(f"  and {len(faults) - len(lines):,} more{where}")
     return lines
 
@@ -44,6 +46,7 @@ class PipeprepError(Exception):
     """
 
     exit_status = 1
+    full_list = "--json"
 
     def __init__(
         self, headline: str, faults: Iterable[Fault] = (), advice: str = "", shown: int | None = 10
@@ -56,7 +59,8 @@ class PipeprepError(Exception):
 
     def __str__(self) -> str:
         advice = [self.advice] if self.advice else []
-        return "\n".join([self.headline, *fault_lines(self.faults, self.shown), *advice])
+        faults = fault_lines(self.faults, self.shown, self.full_list)
+        return "\n".join([self.headline, *faults, *advice])
 
 
 class UsageError(PipeprepError, ValueError):

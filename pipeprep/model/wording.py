@@ -1,5 +1,6 @@
 """Numbers and users' text, as messages and summaries show them."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -40,6 +41,11 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 
 
 def printable(text: str) -> str:
+    """A user's name or value, for a message. It is quoted if part of it could pass for a flag."""
+    return repr(text) if re.search(r"(?<![^\s(])--[a-z]", text) else escaped(text)
+
+
+def escaped(text: str) -> str:
     """Escape control characters, which would otherwise command the user's terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 

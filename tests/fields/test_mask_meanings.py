@@ -72,9 +72,9 @@ def as_tiff(values):
 @pytest.mark.parametrize(
     ("masks", "message"),
     [
-        ([blocks()] * 70 + [blocks(255)], r"0 and white.*\n  070 .*--mask-threshold 128"),
-        ([blocks(65535, dtype=np.uint16), blocks()], "--mask-threshold 32768"),
-        ([blocks(1), blocks(1), blocks(255)], r"others 0 and white.*\n  002 .*--mask-map 255=1"),
+        ([blocks()] * 70 + [blocks(255)], r"0 and white.*\n  070 .*mask_threshold=128"),
+        ([blocks(65535, dtype=np.uint16), blocks()], "mask_threshold=32768"),
+        ([blocks(1), blocks(1), blocks(255)], r'others 0 and white.*\n  002 .*mask_map="255=1"'),
         ([blocks(), blocks() + 255], "0 and white"),
         ([blurred(1)], "soft edges"),
         ([blurred(1).quantize()], "soft edges"),
@@ -183,7 +183,7 @@ def test_white_that_was_meant_is_not_asked_about_again():
 
 def test_a_threshold_erases_no_mask_on_another_scale():
     draw(blocks(255), blocks(1), blocks(1, 2))
-    with pytest.raises(pipeprep.DataError, match=r"(?s)erase 2 masks.*--mask-threshold 1 keeps"):
+    with pytest.raises(pipeprep.DataError, match=r"(?s)erase 2 masks.*mask_threshold=1 keeps"):
         pack(mask_threshold=128)
     assert_masks(pack(mask_threshold=1), [blocks(1), blocks(1), blocks(1, 1)])
     store = pack("meant.h5", mask_threshold=128, mask_map="1=1,2=2")
@@ -230,14 +230,14 @@ def test_a_map_is_recorded_and_applied_once(path):
     pipeprep.resize("images", "small", size=32, masks="masks", mask_map="pairs.txt")
     for options in ({}, {"mask_map": "pairs.txt"}):
         assert_masks(packed("small", "again.h5", **options), table[masks])
-    with pytest.raises(pipeprep.UsageError, match="not resized with this --mask-map"):
+    with pytest.raises(pipeprep.UsageError, match="not resized with this `mask_map=`"):
         packed("small", "other.h5", mask_map="1=2")
 
 
 @pytest.mark.parametrize(("dtype", "void"), [("i1", -1), ("i2", -1), ("f4", -9999), ("i4", 70000)])
 def test_a_map_takes_values_that_a_store_cannot_hold(dtype, void):
     draw(as_tiff(blocks(void, 3, dtype=dtype)), suffix=".tif")
-    with pytest.raises(pipeprep.DataError, match=f"--mask-map {void}=255"):
+    with pytest.raises(pipeprep.DataError, match=f'mask_map="{void}=255"'):
         pack(mask_map="3=1")
     assert_masks(pack(mask_map={void: 255, 3: 1}), [blocks(255, 1)])
 
@@ -276,7 +276,7 @@ def test_palettes_that_disagree_stop(suffix):
     first = with_palette(blocks(1, 2), BLACK, RED, GREEN)
     draw(first, with_palette(blocks(2, 1), BLACK, GREEN, RED), suffix=suffix)
     for options in ({}, {"mask_threshold": 2}, {"mask_map": "255=255"}):
-        with pytest.raises(pipeprep.DataError, match=r"(?s)255 0 0 as number 2.*--mask-colors"):
+        with pytest.raises(pipeprep.DataError, match=r"(?s)255 0 0 as number 2.*mask_colors="):
             pack(**options)
     put("colors.txt", "0 0 0\n255 0 0\n0 255 0\n")
     assert_masks(pack(mask_colors="colors.txt"), [blocks(1, 2)] * 2)
@@ -311,7 +311,7 @@ def test_a_frame_that_no_size_proves_stops(orientation):
     draw(blocks(), exif=tag(orientation))
     pack()  # An empty mask lies right either way.
     draw(blocks(1), start=1, exif=tag(orientation))
-    with pytest.raises(pipeprep.DataError, match=r"(?s)\n  001 .*--mask-frame stored"):
+    with pytest.raises(pipeprep.DataError, match=r'(?s)\n  001 .*mask_frame="stored"'):
         pack()
     stored = [blocks(), turned(blocks(1), orientation)]
     assert_masks(pack("a.h5", mask_frame="upright"), [blocks(), blocks(1)])
@@ -411,7 +411,7 @@ def test_runs_need_a_decoder_that_keeps_the_size():
     put("images/a.png", photo(32, 32))
     put("runs.csv", f"id,runs\na,{pipeprep.to_rle(blocks(1), 'rows')}\n")
     options = {"labels": "runs.csv", "rle": "runs", "rle_order": "rows"}
-    with pytest.raises(pipeprep.DataError, match="32x32, and --decode gives 32x16"):
+    with pytest.raises(pipeprep.DataError, match="32x32, and `decode=` gives 32x16"):
         packed("images", decode=left_half, **options)
     assert_masks(packed("images", decode=whole, **options), [blocks(1)])
 
@@ -460,7 +460,7 @@ def test_what_resize_accepted_packs_with_no_option():
 def test_a_map_leaves_a_resized_folders_padding_alone():
     draw(blocks(1))
     pipeprep.resize("images", "small", size="32x48", fit="pad", masks="masks")
-    with pytest.raises(pipeprep.UsageError, match="not resized with this --mask-map"):
+    with pytest.raises(pipeprep.UsageError, match="not resized with this `mask_map=`"):
         packed("small", mask_map="0=2")
     assert_masks(packed("small", mask_map="1=2"), [np.pad(blocks(2), [(0, 0), (8, 8)])])
 

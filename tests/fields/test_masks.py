@@ -114,7 +114,7 @@ def test_masks_drawn_upright_are_told_by_their_size_or_their_own_tag():
 
     put("images/c.jpg", photo(8, 12), exif=tag(3))
     put("masks/c.png", Image.fromarray(mask.T))
-    with pytest.raises(pipeprep.DataError, match=r"(?s)c  has an image.*--mask-frame upright"):
+    with pytest.raises(pipeprep.DataError, match=r'(?s)c  has an image.*mask_frame="upright"'):
         packed("images", masks="masks")
     store = packed("images", masks="masks", mask_frame="upright", overwrite=True)
     assert_masks(store, [*expected, mask.T])
@@ -292,7 +292,9 @@ def test_a_later_larger_value_is_never_clipped(drawn, path):
     packed("images", path, size=16, masks="masks")
     drawn[3] = speckles(*SIZES[3], top=60000, dtype=np.uint16)
     put("masks/im3.png", Image.fromarray(drawn[3]))
-    with pytest.raises(pipeprep.StoreError, match=r"(?s)dtype uint8 against uint16.*--overwrite"):
+    with pytest.raises(
+        pipeprep.StoreError, match=r"(?s)dtype uint8 against uint16.*overwrite=True"
+    ):
         packed("images", path, size=16, masks="masks")
     assert_masks(packed("images", path, size=16, masks="masks", overwrite=True), stretched(drawn))
     put("masks/im3.png", Image.new("L", SIZES[3]))
@@ -305,9 +307,9 @@ def test_a_later_larger_value_is_never_clipped(drawn, path):
     ("name", "content", "options", "message"),
     [
         ("a.png", Image.new("L", (4, 6)), {}, "a.png: it is 6x4 and its image is 4x6"),
-        ("a.jpg", Image.new("L", (6, 4)), {}, "a.jpg: this JPEG is lossy.*--mask-threshold"),
+        ("a.jpg", Image.new("L", (6, 4)), {}, "a.jpg: this JPEG is lossy.*mask_threshold="),
         ("a.webp", Image.new("L", (6, 4)), {}, "a.webp: this WebP is lossy"),
-        ("a.png", Image.new("RGB", (6, 4), "red"), {}, "a.png: it is in colour.*--mask-colors"),
+        ("a.png", Image.new("RGB", (6, 4), "red"), {}, "a.png: it is in colour.*mask_colors="),
         ("a.png", Image.new("RGB", (6, 4), "red"), {"mask_colors": "c.txt"}, "colour 255 0 0"),
         ("a.png", Image.new("LA", (6, 4), (9, 0)), {}, "its transparency or its colours"),
         ("a.tif", Image.new("F", (6, 4), 0.5), {}, "whole numbers"),
@@ -351,7 +353,7 @@ def test_the_stop_names_the_ending_of_the_masks(drawn):
 
 def test_subset_and_skip_bad_keep_each_mask_with_its_image(drawn, path):
     Path("masks/im1.png").rename("masks/other.png")
-    with pytest.raises(pipeprep.DataError, match="--subset to keep the 3"):
+    with pytest.raises(pipeprep.DataError, match="subset=True to keep the 3"):
         packed("images", path, size=16, masks="masks")
     store = packed("images", path, size=16, masks="masks", subset=True)
     assert_masks(store, stretched([drawn[0], *drawn[2:]]))

@@ -72,7 +72,7 @@ def test_runs_on_a_turned_image_stop_until_their_frame_is_given(orientation, way
         put(f"images/{name}.jpg", photo(4, 3), exif=tag(orientation))
     options = OPTIONS | {"size": 12, "skip_bad": True}
     for job, output in ((pipeprep.pack, path), (pipeprep.pack, path), (pipeprep.resize, "small")):
-        with pytest.raises(pipeprep.DataError, match="--mask-frame upright") as stop:
+        with pytest.raises(pipeprep.DataError, match='mask_frame="upright"') as stop:
             job("images", output, **options)
         assert str(stop.value).count("turned by its EXIF tag") == 1
     store = packed("images", path, **options, **way_out)
@@ -107,7 +107,7 @@ def test_planes_keep_their_meaning():
     with pytest.raises(pipeprep.DataError, match="no plane for ant"):
         packed("images", "other.h5", like="s.h5", **options)
     table("b,dog,3 1", "a,ant,2 1", "a,dog,1 1", header=header)
-    with pytest.raises(pipeprep.DataError, match="--rle-class kind"):
+    with pytest.raises(pipeprep.DataError, match='rle_class="kind"'):
         packed("images", "other.h5", **OPTIONS)
 
 

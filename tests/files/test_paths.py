@@ -71,5 +71,5 @@ def test_paths_into_a_resized_folder_carry_its_recipe():
     pipeprep.resize("in", "small", size=32)
     store = packed(["small/x/a.jpg"], size=16)
     np.testing.assert_array_equal(store.prepare("in/x/a.jpg"), store[0])
-    with pytest.raises(pipeprep.UsageError, match="--enlarge"):
+    with pytest.raises(pipeprep.UsageError, match="enlarge=True"):
         packed(["small/x/a.jpg"], "t.h5", size=64)

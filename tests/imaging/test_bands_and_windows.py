@@ -49,7 +49,7 @@ def test_three_bands_are_rgb_and_a_fourth_is_not_alpha(planar):
     assert (pixels_of(flat_tiff((40, 90, 30), GRAY, [0, 0], planar)) == (40, 90, 30)).all()
     for extra in ([UNSPECIFIED], []):
         data = flat_tiff((40, 90, 30, 1), RGB, extra, planar)
-        with pytest.raises(pipeprep.DataError, match="--bands"):
+        with pytest.raises(pipeprep.DataError, match="bands="):
             pixels_of(data)
         assert (pixels_of(data, bands="1,2,3") == (40, 90, 30)).all()
         assert (pixels_of(data, bands="all", size=3) == (40, 90, 30, 1)).all()
@@ -57,7 +57,7 @@ def test_three_bands_are_rgb_and_a_fourth_is_not_alpha(planar):
 
 def test_a_row_of_an_array_of_bands_is_not_taken_for_the_image():
     for options in ({}, {"window": "minmax"}):
-        with pytest.raises(pipeprep.DataError, match=r"5 bands.*--bands all"):
+        with pytest.raises(pipeprep.DataError, match=r'5 bands.*bands="all"'):
             pixels_of(tiff(BANDS), **options)
 
 
@@ -77,7 +77,7 @@ def test_all_bands_means_as_many_in_every_file():
 @pytest.mark.parametrize("dtype", ["int16", "int32", "float32", "float64"])
 def test_signed_and_floating_values_need_a_window(dtype):
     values = np.linspace(-500, 1500, 48).reshape(6, 8).astype(dtype)
-    with pytest.raises(pipeprep.DataError, match="--window"):
+    with pytest.raises(pipeprep.DataError, match="window="):
         pixels_of(tiff(values))
     shown = pixels_of(tiff(values), window="0:1000")[..., 0]
     np.testing.assert_allclose(shown, (values / 1000 + 0.5).clip(0, 1) * 255, atol=0.501)
@@ -95,7 +95,7 @@ def test_the_window_that_a_stop_names_works():
         (imagecodecs.png_encode(BANDS[..., :3].copy()), {}),
         (LAYOUTS["interleaved"], {"bands": "1,2,3"}),
     ]:
-        with pytest.raises(pipeprep.DataError, match="--window 2048:4096"):
+        with pytest.raises(pipeprep.DataError, match='window="2048:4096"'):
             pixels_of(data, dtype="uint8", **options)
         shown = pixels_of(data, window="2048:4096", **options)
         np.testing.assert_allclose(shown, BANDS[..., :3] / 4096 * 255, atol=0.501)
@@ -175,7 +175,7 @@ def test_a_resized_folder_takes_a_window_only_while_it_has_the_numbers():
     ids=str,
 )
 def test_options_that_make_no_sense(options):
-    with pytest.raises(pipeprep.UsageError, match=r"--window|--bands"):
+    with pytest.raises(pipeprep.UsageError, match=r"window=|bands="):
         pixels_of(LAYOUTS["interleaved"], **options)
 
 

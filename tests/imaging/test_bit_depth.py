@@ -47,7 +47,7 @@ def test_only_values_that_8_bits_would_crush_are_refused(hidden):
         "except pipeprep.DataError as e: [print(f.name, f.cause) for f in e.faults]"
     ).splitlines()
     assert {Path(line.split()[0]) for line in lines} == set(Path("in").glob("faint*"))
-    assert all("--dtype uint16" in line for line in lines)
+    assert all('dtype="uint16"' in line for line in lines)
 
 
 def test_every_way_to_8_bits_stops_and_the_way_out_keeps_the_values():
@@ -67,7 +67,7 @@ def test_every_way_to_8_bits_stops_and_the_way_out_keeps_the_values():
         lambda: pipeprep.resize("mixed", "out", size=8),
         lambda: plain.prepare("deep/a_dapi.png"),
     ):
-        with pytest.raises(pipeprep.DataError, match=r"reach only [34],\d+ .*--dtype uint16"):
+        with pytest.raises(pipeprep.DataError, match=r"reach only [34],\d+ .*dtype\W+uint16"):
             attempt()
     kept = packed("mixed", "kept.h5", dtype="uint16")
     assert np.array_equal(kept[0][..., 0], values) and (kept[1] == 7 * 257).all()

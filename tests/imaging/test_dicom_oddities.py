@@ -46,7 +46,7 @@ MISSES = {
 
 @pytest.mark.parametrize("tags", MISSES.values(), ids=MISSES)
 def test_a_header_that_misses_the_values_stops_and_a_window_settles_it(tags):
-    with pytest.raises(pipeprep.DataError, match=r"nearly blank.*--window minmax"):
+    with pytest.raises(pipeprep.DataError, match=r'nearly blank.*window="minmax"'):
         gray(dicom(VALUES, **tags))
     expected = 255 - SHADES if "PhotometricInterpretation" in tags else SHADES
     assert_close(gray(dicom(VALUES, **tags), window="minmax"), expected)
@@ -56,10 +56,10 @@ def test_a_border_and_burnt_in_text_do_not_hide_a_miss():
     values = ramp(1000, 2000)
     values[:9], values[-2:] = 0, 4095
     put("in/a.dcm", dicom(values, **window(3000, 100)))
-    with pytest.raises(pipeprep.DataError, match="--window"):
+    with pytest.raises(pipeprep.DataError, match="window="):
         pipeprep.resize("in", "small", size=8, dtype="uint16", quiet=True)
     put("sound/a.dcm", dicom(values))
-    with pytest.raises(pipeprep.PipeprepError, match="--window"):
+    with pytest.raises(pipeprep.PipeprepError, match="window="):
         packed("sound").prepare("in/a.dcm")
 
 
@@ -116,7 +116,7 @@ def test_a_series_whose_window_suits_no_slice_stops_even_with_skip_bad(run):
     put("in/empty.dcm", pet(0.01, "1.2.8", noise(0, 40)))
     put("in/missed.dcm", pet(0.01, "1.2.8"))
     for skip_bad in (False, True):
-        with pytest.raises(pipeprep.DataError, match="--window") as caught:
+        with pytest.raises(pipeprep.DataError, match="window=") as caught:
             run("in", "s.h5" if run is pipeprep.pack else "s", size=8, skip_bad=skip_bad)
         assert [fault.name for fault in caught.value.faults] == ["in/missed.dcm"]
 

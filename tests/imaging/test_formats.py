@@ -157,7 +157,7 @@ def test_16_bit_colour_names_its_extra():
         WITHOUT_IMAGECODECS + "pipeprep.pack('in', 's.h5', dtype='uint8')\n"
         "try: pipeprep.pack('in', 'deep.h5')\nexcept pipeprep.PipeprepError as e: print(e)"
     )
-    assert "imagecodecs" in message and "--dtype uint8" in message
+    assert "imagecodecs" in message and 'dtype="uint8"' in message
     np.testing.assert_allclose(pipeprep.open("s.h5")[0], DEEP / 257, atol=1)
 
 
@@ -200,9 +200,9 @@ REFUSED = {
     "jpeg_variants/testorig12.jpg": "12-bit",
     "jpeg_variants/ultrahdr.jpg": "ends early",
     "tiff/rgb32f_color.tiff": "floating-point",
-    "eurosat/*/*": "13 bands .*--bands",
-    "tiff_channels/IXMtest_A02_s9.tif": "3 channel pages .*--bands",
-    "tiff_channels/ome.tiff": "2 channel pages .*--bands",
+    "eurosat/*/*": "13 bands .*bands=",
+    "tiff_channels/IXMtest_A02_s9.tif": "3 channel pages .*bands=",
+    "tiff_channels/ome.tiff": "2 channel pages .*bands=",
 }
 
 

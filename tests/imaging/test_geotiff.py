@@ -108,12 +108,12 @@ def test_infrared_that_is_marked_as_alpha_stops():
         with_fourth(INFRARED * np.uint16(16), extratags=ON_MAP),
     ):
         for options in ({}, {"mode": "gray", "size": 8}, {"window": "minmax"}):
-            with pytest.raises(pipeprep.DataError, match=r"fourth band.*--bands 1,2,3"):
+            with pytest.raises(pipeprep.DataError, match=r'fourth band.*bands="1,2,3"'):
                 pixels_of(data, **options)
         assert np.array_equal(pixels_of(data, bands="1,2,3", dtype="uint8"), COLORS)
     both = np.dstack([COLORS, INFRARED])
     assert np.array_equal(pixels_of(with_fourth(INFRARED), mode="rgba"), both)
-    with pytest.raises(pipeprep.DataError, match="--bands"):
+    with pytest.raises(pipeprep.DataError, match="bands="):
         pixels_of(with_fourth(INFRARED), decode=lambda data: tifffile.imread(io.BytesIO(data)))
 
 
@@ -156,6 +156,6 @@ def test_overviews_are_neither_frames_nor_bands():
 
 def test_too_many_bands_are_counted():
     data = tiff(np.zeros((8, 8, 70), "uint8"), planarconfig="contig")
-    with pytest.raises(pipeprep.UsageError, match=r"^--bands .* 64 channels, not 70"):
+    with pytest.raises(pipeprep.UsageError, match=r"^`bands=` .* 64 channels, not 70"):
         pixels_of(data, bands="all")
     assert pixels_of(data, bands="70,1").shape == (8, 8, 2)

@@ -55,7 +55,7 @@ def test_a_colour_space_given_by_numbers_becomes_srgb(kind):
 
     assert np.abs(pixels_of(saved(12, 13)) - np.array([215, 93, 31])).max() <= 3
     assert np.abs(pixels_of(saved(1, 13)) - np.array([200, 100, 50])).max() <= 2
-    with pytest.raises(pipeprep.DataError, match=r"HDR .*--no-icc"):
+    with pytest.raises(pipeprep.DataError, match=r"HDR .*no_icc=True"):
         pixels_of(saved(9, 16))
     assert np.abs(pixels_of(saved(9, 16), no_icc=True) - np.array([200, 100, 50])).max() <= 2
 

@@ -49,7 +49,7 @@ def test_no_band_is_dropped(planar, bits):
         ((40, 90, 30, 120), LAB, [UNSPECIFIED]),
     ]:
         for mode in ("rgb", "rgba"):
-            with pytest.raises(pipeprep.DataError, match=f"{len(pixel)} bands .*--bands"):
+            with pytest.raises(pipeprep.DataError, match=f"{len(pixel)} bands .*bands="):
                 pixels_of(tiff(pixel, photometric, extra, planar, bits), mode=mode)
 
 
@@ -61,7 +61,7 @@ def test_padding_and_alpha_are_not_bands(planar, bits):
         assert (pixels_of(data, dtype="uint8") == (40, 90, 30)).all()
     unmarked = tiff((40, 90, 30, 120), RGB, [], planar, bits)
     assert (pixels_of(unmarked, dtype="uint8", mode="rgba") == (40, 90, 30, 120)).all()
-    with pytest.raises(pipeprep.DataError, match=r"fourth band .*--mode rgba"):
+    with pytest.raises(pipeprep.DataError, match=r'fourth band .*mode="rgba"'):
         pixels_of(unmarked)
 
 
@@ -80,7 +80,7 @@ def pages(count, description):
 def test_pages_that_are_channels_are_refused_and_other_pages_are_not():
     ome = '<OME><Pixels SizeC="3" SizeZ="1"/></OME>'
     for text in ("ImageJ=1.53\nimages=3\nchannels=3\n", ome, '{"shape": [3, 8, 8], "axes": "CYX"}'):
-        with pytest.raises(pipeprep.DataError, match=r"3 channel pages .*--bands"):
+        with pytest.raises(pipeprep.DataError, match=r"3 channel pages .*bands="):
             pixels_of(pages(3, text))
     for data in (pages(3, "ImageJ=1.53\nimages=3\nslices=3\n"), pages(1, ome)):
         assert (pixels_of(data) == 50).all()

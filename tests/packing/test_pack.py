@@ -94,7 +94,7 @@ def test_without_a_size_images_must_agree():
     put("in/a.jpg", photo(20, 10))
     assert packed("in").shape == (1, 10, 20, 3)
     put("in/b.jpg", photo(10, 20))
-    with pytest.raises(pipeprep.DataError, match="--size"):
+    with pytest.raises(pipeprep.DataError, match="size="):
         packed("in", skip_bad=True)
 
 
@@ -151,12 +151,12 @@ def test_a_resized_file_that_changed_is_a_fault(dataset):
         ("s.npy", {"fit": "shorter", "size": 8}, "differ in shape"),
         ("s.h5", {"fit": "squash"}, "crop"),
         ("s.h5", {"size": [8, 16]}, "{size}"),
-        ("s.h5", {"size": 0}, "--size"),
-        ("s.h5", {"size": "big"}, "--size"),
-        ("s.h5", {"size": 10**5}, "--size"),
-        ("s.h5", {"quality": 101}, "--quality"),
+        ("s.h5", {"size": 0}, "size="),
+        ("s.h5", {"size": "big"}, "size="),
+        ("s.h5", {"size": 10**5}, "size="),
+        ("s.h5", {"quality": 101}, "quality="),
         ("s.h5", {"shards": 2}, "TFRecord"),
-        ("s.h5", {"group": "patient"}, "--folds"),
+        ("s.h5", {"group": "patient"}, "folds="),
         ("s.h5", {"target": "nothing"}, "patient"),
         ("s.h5", {"labels": "none.csv"}, "does not exist"),
         ("s.h5", {"sise": 8}, "`size`"),

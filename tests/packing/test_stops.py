@@ -12,7 +12,9 @@ def test_a_store_of_other_images_is_not_offered_for_overwriting(path):
     put("train/a.jpg", 1)
     put("test/b.jpg", 2)
     pipeprep.pack("train", path, size=8, labels=put("t.csv", "id,label\na,cat\n"))
-    with pytest.raises(pipeprep.StoreError, match=r"no image in common.*--overwrite would delete"):
+    with pytest.raises(
+        pipeprep.StoreError, match=r"no image in common.*overwrite=True would delete"
+    ):
         pipeprep.pack("test", path, like=path)
 
 

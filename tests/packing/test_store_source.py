@@ -93,8 +93,8 @@ def test_a_smaller_store_is_repeated_by_prepare_and_like(first, then):
 @pytest.mark.parametrize(
     ("name", "options", "words"),
     [
-        ("b.h5", {"size": 32}, "--enlarge"),
-        ("b.h5", {"no_exif": True}, "--no-exif"),
+        ("b.h5", {"size": 32}, "enlarge=True"),
+        ("b.h5", {"no_exif": True}, "no_exif=True"),
         ("b.h5", {"id": "patient"}, "needs a table"),
         ("a.h5", {"overwrite": True}, "own source"),
         ("link.h5", {"size": 8, "overwrite": True}, "own source"),
@@ -131,7 +131,7 @@ def test_other_labels_keep_pixels_and_folds(dataset, path):
 def test_like_never_leaves_other_class_numbers():
     put("one/b/0.png", 0), put("two/a/1.png", 1), put("two/b/2.png", 2)
     packed("one", "one.h5"), packed("two", "two.h5")
-    with pytest.raises(pipeprep.UsageError, match="--target"):
+    with pytest.raises(pipeprep.UsageError, match="target="):
         packed("one.h5", like="two.h5")
     assert packed("one.h5", like="two.h5", target="label").targets.tolist() == [1]
 
@@ -190,7 +190,7 @@ def test_masks_come_along(path, first, size):
     np.testing.assert_array_equal(store.masks[:], masks[:, step // 2 :: step, step // 2 :: step])
     assert pipeprep.verify(path, source=first).ok and pipeprep.verify(path, source=paths).ok
     assert pipeprep.pack(first, path, size=size).outputs[0].status == "up to date"
-    with pytest.raises(pipeprep.UsageError, match="--masks needs the original"):
+    with pytest.raises(pipeprep.UsageError, match="`masks=` needs the original"):
         pipeprep.pack(first, "b.h5", masks="masks")
 
 

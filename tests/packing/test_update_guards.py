@@ -99,7 +99,7 @@ def test_damage_does_not_let_another_job_replace_the_store(dataset, path, damage
     for source, size in (("other", 8), ("images", 4)):
         with pytest.raises(pipeprep.StoreError, match=r"damaged|another recipe") as raised:
             pipeprep.pack(source, path, size=size)
-        assert "--overwrite" in str(raised.value) and bytes_of(path) == before
+        assert "overwrite=True" in str(raised.value) and bytes_of(path) == before
     assert pipeprep.pack("images", path, size=8).outputs[0].status == "repaired"
     assert bytes_of(path) == whole
 
@@ -140,7 +140,7 @@ def test_a_resized_folder_is_enlarged_only_on_request(resized, then):
     put("in/a.jpg", photo())
     pipeprep.resize("in", "small", **resized)
     for build, output in ((pipeprep.pack, "s.h5"), (pipeprep.resize, "larger")):
-        with pytest.raises(pipeprep.UsageError, match="--enlarge"):
+        with pytest.raises(pipeprep.UsageError, match="enlarge=True"):
             build("small", output, **then)
         build("small", output, enlarge=True, **then)
     assert np.array_equal(packed("small", "like.h5", like="s.h5")[:], pipeprep.open("s.h5")[:])
@@ -189,7 +189,7 @@ def test_a_damaged_manifest_does_not_cost_the_tables_own_folds():
     put("in/a.jpg", 0)
     packed("in", size=8, labels=put("t.csv", "id,label,fold\na,0,1\n")).close()
     flip("s.h5", bytes_of("s.h5").rindex(b'"count"'))
-    with pytest.raises(pipeprep.StoreError, match="--overwrite"):
+    with pytest.raises(pipeprep.StoreError, match="overwrite=True"):
         packed("in", size=8, labels=put("t.csv", "id,label\na,0\n"))
 
 
@@ -197,7 +197,7 @@ def test_one_image_of_another_size_costs_no_finished_work():
     for number in range(40):
         put(f"in/{number}.png", number)
     odd = put("in/odd.png", photo())
-    with pytest.raises(pipeprep.DataError, match="--size"):
+    with pytest.raises(pipeprep.DataError, match="size="):
         packed("in", jobs=2)
     odd.unlink()
     assert pipeprep.pack("in", "s.h5").outputs[0].decoded < 10

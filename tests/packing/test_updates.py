@@ -121,7 +121,7 @@ def test_folds_are_neither_dropped_nor_redrawn_unasked(dataset):
     again(dataset, "s.h5", folds=3)
     whole = bytes_of("s.h5")
     for change in ({}, {"folds": 3, "seed": 1}):
-        with pytest.raises(pipeprep.StoreError, match="--folds 3 --seed 0"):
+        with pytest.raises(pipeprep.StoreError, match="folds=3, seed=0"):
             again(dataset, "s.h5", **change)
     flip("s.h5", whole.rindex(np.float64(5.5).tobytes()))
     assert again(dataset, "s.h5", folds=3) == ("repaired", 0) and bytes_of("s.h5") == whole

@@ -103,8 +103,8 @@ def test_list_cells(form, cells, classes, targets):
 @pytest.mark.parametrize(
     ("cells", "words"),
     [
-        ([[0, 1], [1, 0], [0, 1]], "--target-type vector"),
-        ([["a"], None, ["b"]], "--fill-target"),
+        ([[0, 1], [1, 0], [0, 1]], 'target_type="vector"'),
+        ([["a"], None, ["b"]], "fill_target="),
         ([{"a": 1}] * 3, "records"),
         ([b"\xff"] * 3, "not text"),
         ([["\ud800"]] * 3, "not text"),

@@ -105,7 +105,7 @@ def test_ids_that_lost_their_zeros_are_told_the_template(numbers):
     for number in numbers:
         put(f"in/{number:03}.png", number)
     labels = pd.DataFrame({"photo": numbers, "label": "cat"})
-    with pytest.raises(pipeprep.DataError, match=r"--id '\{photo:03d\}'"):
+    with pytest.raises(pipeprep.DataError, match=r'id="\{photo:03d\}"'):
         packed("in", size=8, labels=labels)
     assert list(map(number_in, packed("in", size=8, labels=labels, id="{photo:03d}"))) == numbers
 

@@ -41,7 +41,7 @@ def test_a_table_in_a_code_page_beside_one_in_unicode(encoding, names, unicode):
         put("1.csv", f"id,label\na,{names[1]}\nb,{names[0]}\n".encode(encoding)),
         put("2.csv", "id,label\nc,été\n".encode(unicode)),
     ]
-    with pytest.raises(pipeprep.DataError, match=r"(?s)1.csv, line 2.*UTF-8.*--text-encoding"):
+    with pytest.raises(pipeprep.DataError, match=r"(?s)1.csv, line 2.*UTF-8.*text_encoding="):
         packed("in", size=8, labels=tables)
     store = packed("in", size=8, labels=tables, text_encoding=encoding)
     assert store.table["label"].tolist() == [names[1], names[0], "été"]
@@ -54,7 +54,7 @@ def test_a_zip_in_a_code_page_works_in_every_command(encoding, names):
     table = "id,label\n" + "".join(f"{name}/a,{name}\n" for name in names)
     members = {f"{name}/a.jpg": image for name in names} | {"table.csv": table.encode(encoding)}
     source = zip_in_code_page(encoding, members, [("été/a.jpg", image)])
-    with pytest.raises(pipeprep.DataError, match="--text-encoding"):
+    with pytest.raises(pipeprep.DataError, match="text_encoding="):
         packed(source, size=8)
     assert packed(source, size=8, **options).classes == sorted([*names, "été"])
     pipeprep.resize(source, "out", size=8, **options)

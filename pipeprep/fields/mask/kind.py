@@ -107,9 +107,9 @@ class Mask(FieldKind):
         pads = sorted({MaskRules.of(field).mask_pad for field in fields})
         if len(pads) > 1:
             raise UsageError(
-                f'border="constant" fills a mask with its --mask-pad, and {stores} have '
+                f'border="constant" fills a mask with its `mask_pad=`, and {stores} have '
                 f"{listed(map(str, pads))}",
-                advice='Pack them with the same --mask-pad, or use border="reflect".',
+                advice='Pack them with the same `mask_pad=`, or use border="reflect".',
             )
         return pads[0]
 

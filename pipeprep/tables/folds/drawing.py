@@ -16,7 +16,7 @@ from pipeprep.config.label_options import NO_GROUP, FoldOptions
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels, named_column
-from pipeprep.model.wording import printable
+from pipeprep.model.wording import escaped
 from pipeprep.tables.folds.groups import joined
 
 # How many moves are tried to even out a draw, and to mend one.
@@ -77,7 +77,7 @@ class FoldSpec:
         words = [f"--folds {self.count} --seed {self.seed}"]
         words += [f"--group {quote(name)}" for name in self.group_option]
         words += [f"--stratify {quote(name)}" for name in self.stratify]
-        return printable(" ".join(words)) + (" on a larger store" if self.part else "")
+        return escaped(" ".join(words)) + (" on a larger store" if self.part else "")
 
 
 def draw_folds(ids: Array, strata: Array, groups: Array, spec: FoldSpec, kept: Array) -> Array:

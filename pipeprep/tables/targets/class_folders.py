@@ -11,7 +11,7 @@ from pipeprep.imaging.registry import is_named_like_dicom
 from pipeprep.model.arrays import text_array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels, Target
-from pipeprep.model.wording import counted, listed, printable
+from pipeprep.model.wording import counted, escaped, listed, printable
 from pipeprep.tables.merge import Table
 from pipeprep.tables.targets.folder_roles import (
     is_split,
@@ -90,7 +90,7 @@ def _commands(tree: Tree, splits: list[str]) -> list[str]:
             commands.append([tree.path_of(name), f"{name}.h5", "--like", f"{first}.h5"])
     # Double quotes are the kind that every shell takes.
     quoted = ([f'"{word}"' if " " in word else word for word in words] for words in commands)
-    return [printable("  pipeprep pack " + " ".join(words)) for words in quoted]
+    return [escaped("  pipeprep pack " + " ".join(words)) for words in quoted]
 
 
 def _refuse_patients(listing: Listing, names: list[str]) -> None:

@@ -48,7 +48,7 @@ def encode_targets(
             advice = "Flatten it, name another column with --target, or add --no-target."
             column.refuse([True] * len(rows), "records or nested lists for a target", advice)
     if len(names) > 1 and asked in ("class", "multi-label"):
-        raise UsageError(f"a {asked} target takes one --target column, whose cells name classes")
+        raise UsageError(f"a {asked} target takes one column as --target, whose cells name classes")
     if len(names) > 1:
         return Target("columns", names, names), np.stack([one.reals() for one in columns], axis=1)
     (column,) = columns

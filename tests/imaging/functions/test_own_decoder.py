@@ -77,8 +77,8 @@ def test_it_is_repeated_by_every_route_and_never_twice():
 def test_what_it_returns_is_held_to_the_rules_of_any_format():
     for number, (values, words, way_out) in enumerate(
         [
-            (flat(7, (4, 4, 6)), "--bands", {"bands": "all"}),
-            (flat(-3, (4, 4), "int16"), "--window", {"window": "117.5:255"}),
+            (flat(7, (4, 4, 6)), "bands=", {"bands": "all"}),
+            (flat(-3, (4, 4), "int16"), "window=", {"window": "117.5:255"}),
         ]
     ):
         put_array(f"in{number}/a.npy", values)

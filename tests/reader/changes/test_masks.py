@@ -166,7 +166,7 @@ def test_views_of_stores_keep_each_mask_with_its_row():
         images, masks = arrays(loader)
         assert_aligned(images, masks, joined)
         assert (masks == 255).any()
-    with pytest.raises(UsageError, match="same --mask-pad"):
+    with pytest.raises(UsageError, match="same `mask_pad=`"):
         Loader(concat([first, drawn("c", mask_pad=0)]), 4, **FRAMINGS["constant"])
 
 

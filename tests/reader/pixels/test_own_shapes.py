@@ -102,7 +102,7 @@ def test_like_and_resized_folders():
         packed("small", "large.h5", size=30, fit="shorter")
     with pytest.raises(pipeprep.UsageError, match="differ in shape"):
         packed("in", "like.npy", like="s.h5")
-    with pytest.raises(pipeprep.UsageError, match="needs --size"):
+    with pytest.raises(pipeprep.UsageError, match="needs `size=`"):
         packed("in", "none.h5", fit="longer")
 
 

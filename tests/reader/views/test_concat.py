@@ -133,7 +133,7 @@ def test_other_windows_are_refused_also_after_a_resize(options):
     wide = packed("in", "wide.h5", window="100.0:200", **options)
     resized = packed("small", "resized.h5")
     for other in (wide, resized):
-        with pytest.raises(UsageError, match=r"(?s)--window 40:80.*--window 100:200"):
+        with pytest.raises(UsageError, match=r'(?s)window="40:80".*window="100:200"'):
             concat([brain, other])
     assert len(concat([wide, resized, packed("in", "plain.h5")])) == 3
 

@@ -60,7 +60,7 @@ def folds_of(store):
 )
 def test_a_repeating_patient_needs_a_group(name, cell):
     draw(label=N % 2, **{name: [cell.format(n // 4) for n in N]})
-    with pytest.raises(pipeprep.DataError, match=f"--group '?{name}.* --group none") as error:
+    with pytest.raises(pipeprep.DataError, match=f'group="{name}.* group="none"') as error:
         pack()
     assert len(error.value.faults) == 60 and not Path("s.h5").exists()
     assert stays_together(pack(group=name), name)
@@ -94,7 +94,7 @@ def test_patients_are_seen_where_their_column_would_be_left_out():
         ("plain.h5", {"no_target": True}),
         ("plain.h5", {"labels": fewer_columns}),
     ]:
-        with pytest.raises(pipeprep.DataError, match="--group patient"):
+        with pytest.raises(pipeprep.DataError, match='group="patient"'):
             packed(source, folds=5, overwrite=True, **options)
         store = packed(source, folds=5, group="patient", overwrite=True, **options)
         assert stays_together(store, "patient")
@@ -106,7 +106,7 @@ def test_rows_that_share_either_group_stay_together_through_an_update(path):
     draw(40, **columns)
     before = folds_of(pack(path, group=["patient", "lesion"]))
     draw(**columns)
-    with pytest.raises(pipeprep.StoreError, match="--group lesion --group patient"):
+    with pytest.raises(pipeprep.StoreError, match=r'group=\["lesion", "patient"]'):
         pack(path, group="patient")
     store = pack(path, group=["LESION", "patient"])
     assert stays_together(store, "patient") and stays_together(store, "lesion")
@@ -127,9 +127,9 @@ def test_the_shell_a_config_file_and_python_agree():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"group": ["none", "label"]}, "none cannot go with"),
-        ({"stratify": "label", "folds": None}, "--stratify needs --folds"),
-        ({"stratify": "sight"}, "--stratify: there is no column"),
+        ({"group": ["none", "label"]}, '"none" cannot go with'),
+        ({"stratify": "label", "folds": None}, "`stratify=` needs `folds=`"),
+        ({"stratify": "sight"}, "`stratify=`: there is no column"),
         ({"stratify": "id"}, "hardly repeats"),
         ({"stratify": "site"}, "blank in every row"),
     ],
@@ -159,7 +159,7 @@ def test_stratify_replaces_the_target_and_is_recorded(path):
     draw(45, **columns)
     before = folds_of(pack(path, stratify="site"))
     draw(**columns)
-    with pytest.raises(pipeprep.StoreError, match="--stratify site"):
+    with pytest.raises(pipeprep.StoreError, match='stratify="site"'):
         pack(path)
     store = pack(path, stratify="site")
     assert is_even(store, "site", 0) and before.items() <= folds_of(store).items()

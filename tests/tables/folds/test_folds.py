@@ -80,7 +80,7 @@ def test_an_update_that_would_leak_between_folds_is_refused(dataset):
     folds = folds_of(packed(dataset.images, folds=2, **dataset.options))
     other = next(name for name in folds if folds[name] != folds["im0"])
     shutil.copy("images/im0.jpg", f"images/{other}.jpg")
-    with pytest.raises(pipeprep.DataError, match="--overwrite"):
+    with pytest.raises(pipeprep.DataError, match="overwrite=True"):
         packed(dataset.images, folds=2, **dataset.options)
     redrawn = folds_of(packed(dataset.images, folds=2, overwrite=True, **dataset.options))
     assert redrawn[other] == redrawn["im0"]

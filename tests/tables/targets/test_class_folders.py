@@ -68,7 +68,7 @@ def top_folders(store):
 )
 def test_folders_that_may_not_be_classes_stop_until_told(folders):
     draw(folders)
-    with pytest.raises(pipeprep.DataError, match="--target-type class"):
+    with pytest.raises(pipeprep.DataError, match='target_type="class"'):
         packed("in", size=8)
     store = packed("in", size=8, target_type="class")
     assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
@@ -138,7 +138,7 @@ def test_numbered_folders_of_dicom_may_be_patients(folders, are_classes, suffix)
     for number, folder in enumerate(folders):
         put(f"in/{folder}/{number}{suffix}", dicom(np.full((8, 8), number, np.uint8)))
     if not are_classes:
-        with pytest.raises(pipeprep.DataError, match=r"(?s)patients or studies.*--no-target"):
+        with pytest.raises(pipeprep.DataError, match=r"(?s)patients or studies.*no_target=True"):
             packed("in", size=8)
     store = packed("in", size=8, target_type=None if are_classes else "class")
     assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
@@ -186,7 +186,7 @@ def draw_files(folders):
 )
 def test_two_versions_of_each_image_stop_until_told(folders):
     count = draw_files(folders)
-    with pytest.raises(pipeprep.DataError, match=r"(?s)versions.*goes with.*--target-type class"):
+    with pytest.raises(pipeprep.DataError, match=r'(?s)versions.*goes with.*target_type="class"'):
         packed("in", size=8)
     store = packed("in", size=8, target_type="class")
     assert classes_of_rows(store) == top_folders(store) and len(store) == count

@@ -89,7 +89,7 @@ UNCLEAR = [
 
 @pytest.mark.parametrize(("cells", "line", "way_out", "targets"), UNCLEAR)
 def test_two_readings_stop_and_the_way_out_works(cells, line, way_out, targets):
-    with pytest.raises(pipeprep.DataError, match=rf"(?s)line {line}\).*--target-type {way_out}"):
+    with pytest.raises(pipeprep.DataError, match=rf'(?s)line {line}\).*target_type="{way_out}"'):
         with_cells(cells)
     assert read_back(with_cells(cells, target_type=way_out)) == (targets or cells)
     assert pipeprep.verify("s.h5", labels="s.h5.csv").ok
