@@ -4,8 +4,9 @@ Pixels are judged in *cells*, whose means are free of most noise.
 """
 
 import numpy as np
-from PIL import Image
 
+from pipeprep.imaging.pixels import as_array, as_image
+from pipeprep.imaging.resample import by_plane
 from pipeprep.model.arrays import Array
 from pipeprep.model.regions import Region
 
@@ -53,9 +54,9 @@ def is_backdrop(pixels: Array) -> bool:
     # A tile with a picture nearly always shows that in its corner.
     for part in (pixels[:32, :32], pixels):
         cells = _means(part, _cell_side(pixels), _cell_side(pixels))
-        cells /= _level(pixels, cells)
-        colour = cells.mean(axis=(0, 1))
-        if np.ptp(colour) > _TINT or not _is_close(cells, colour).all():
+        planes = np.ascontiguousarray(cells.reshape(-1, cells.shape[2]).T) / _level(pixels, cells)
+        colour, extremes = planes.mean(axis=1), np.array([planes.min(axis=1), planes.max(axis=1)])
+        if np.ptp(colour) > _TINT or not _is_close(extremes, colour).all():
             return False
     return True
 
@@ -67,9 +68,13 @@ def _cell_side(pixels: Array) -> int:
 def _means(pixels: Array, height: int, width: int) -> Array:
     """Of cells of this size. A few lines of each stand for all, which is much quicker."""
     step = max(1, height // _LEAST_CELL)
-    planes = np.moveaxis(pixels[::step], 2, 0).astype(np.float32)
-    factors = width, height // step
-    return np.dstack([np.asarray(Image.fromarray(plane).reduce(factors)) for plane in planes])
+
+    def reduced(lines: Array) -> Array:
+        return as_array(as_image(lines).reduce((width, height // step))).astype(np.float32)
+
+    if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
+        return reduced(pixels[::step])
+    return by_plane(reduced, pixels[::step].astype(np.float32))
 
 
 def _level(pixels: Array, cells: Array) -> float:
