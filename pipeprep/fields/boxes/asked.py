@@ -1,0 +1,101 @@
+"""Which boxes were asked for, and reading them with the reader of their format."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from pipeprep.config.option import Frame
+from pipeprep.config.settings import TableSettings
+from pipeprep.fields.boxes import from_table
+from pipeprep.fields.boxes.annotations import Annotations, of_coco
+from pipeprep.fields.boxes.from_folder import read_folder
+from pipeprep.fields.coco import Coco, is_coco, read_coco
+from pipeprep.fields.named_images import samples_named
+from pipeprep.files import urls
+from pipeprep.files.listing import Listing, Samples
+from pipeprep.files.locations import ARCHIVE_SUFFIXES, location_from, open_tree, relative_location
+from pipeprep.model.errors import UsageError
+from pipeprep.model.labels import find_column
+from pipeprep.tables.merge import merge
+from pipeprep.tables.readers import read_sheet
+from pipeprep.tables.readers.contract import Sheet
+from pipeprep.tables.rows.matching import NO_FILE, Matcher, choose_id_columns
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The options of these names."""
+
+    boxes: str | Frame
+    box_columns: tuple[str, ...]
+    box_format: str | None
+    box_class: str | None
+    id: str | None
+    text_encoding: str | None
+    assume_empty: bool
+
+    def to_json(self, source: str) -> dict[str, Any]:
+        """The location is relative to the source, so that both may move together."""
+        location = None
+        if isinstance(self.boxes, str):
+            location = relative_location(self.boxes, source) or urls.redacted(self.boxes)
+        return vars(self) | {"boxes": location, "box_columns": list(self.box_columns)}
+
+    @classmethod
+    def from_json(cls, recorded: dict[str, Any], source: str, given: str | Frame | None) -> Self:
+        values = {name: recorded[name] for name in cls.__dataclass_fields__}
+        if given or not urls.is_url(values["boxes"]):
+            values["boxes"] = given or location_from(source, values["boxes"])
+        return cls(**values)
+
+    @property
+    def is_table(self) -> bool:
+        if isinstance(self.boxes, Frame):
+            return True
+        # In an archive or a bucket, only its extension tells a file from a folder.
+        name = urls.redacted(self.boxes)
+        is_file = os.path.isfile(name) or bool(
+            os.path.splitext(name)[1] and not os.path.isdir(name)
+        )
+        return is_file and not (is_coco(name) or name.lower().endswith(ARCHIVE_SUFFIXES))
+
+    def _flat(self, sheet: Sheet) -> tuple[Sheet, from_table.BoxColumns]:
+        flat = from_table.with_a_row_for_each_box(sheet)
+        return flat, from_table.box_columns(flat, self.box_columns, self.box_format, self.box_class)
+
+    def columns_in_file(self) -> list[str]:
+        """Those of its table that hold the boxes."""
+        sheet = read_sheet(self.boxes, self.text_encoding)
+        flat, columns = self._flat(sheet)
+        return [name for name in sheet.columns if name in columns.names or name not in flat.columns]
+
+    def read(self, samples: Samples, listing: Listing, coco: Coco | None) -> Annotations:
+        """`coco` is the file, if another field has parsed it already."""
+        if self.is_table:
+            sheet, columns = self._flat(read_sheet(self.boxes, self.text_encoding))
+            # --id may be meant for --labels alone.
+            is_ours = self.id and ("{" in self.id or find_column(self.id, sheet.columns))
+            naming = TableSettings(id=self.id if is_ours else None)
+            # Where files are called 1.jpg and so on, a column of numbers would name some.
+            own = {name: sheet.columns[name] for name in columns.names}
+            others = {name: cells for name, cells in sheet.columns.items() if name not in own}
+            ((named, id_column),) = choose_id_columns(
+                [replace(sheet, columns=others or own)],
+                naming,
+                samples,
+                Matcher(samples, listing.tree),
+            )
+            table = merge([replace(named, columns=named.columns | own)], [id_column])
+            return from_table.read_table(table, columns, bool(self.box_class))
+        if self.box_columns or self.box_class:
+            raise UsageError("--box-columns and --box-class are for boxes in a table")
+        location = str(self.boxes)
+        if is_coco(location):
+            found = of_coco(coco or read_coco(location, self.text_encoding))
+        else:
+            found = read_folder(
+                open_tree(location, self.text_encoding),
+                self.text_encoding,
+                lambda names: samples_named(names, samples, listing) != NO_FILE,
+            )
+        return replace(found, box_format=self.box_format or found.box_format)

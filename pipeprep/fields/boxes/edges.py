@@ -1,0 +1,75 @@
+"""Moving boxes. Their first four columns are edges: the pixel (0, 0) is the box 0, 0, 1, 1."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeprep.model.arrays import Array
+from pipeprep.model.geometry import Geometry, Size, swaps_axes
+
+LEAST_LEFT = 0.25  # of a box's area, for it to be kept when it is cut
+CLIPPED_SHIFT = 16  # From this bit on, a row's `conversions` count the boxes that were clipped.
+
+
+def as_edges(numbers: Array, box_format: str) -> Array:
+    first, second = numbers[:, :2], numbers[:, 2:]
+    if box_format == "cxcywh":
+        first = first - second / 2
+    return numbers if box_format == "xyxy" else np.hstack([first, first + second])
+
+
+def turned(boxes: Array, orientation: int, upright_size: Size) -> Array:
+    """From the stored pixels to the upright ones."""
+    (height, width), (left, top, right, bottom, classes) = upright_size, boxes.T
+    if swaps_axes(orientation):
+        left, top, right, bottom = top, left, bottom, right
+    if orientation in (2, 3, 6, 7):
+        left, right = width - right, width - left
+    if orientation in (3, 4, 7, 8):
+        top, bottom = height - bottom, height - top
+    return np.column_stack([left, top, right, bottom, classes])
+
+
+def moved(boxes: Array, matrix: Array, size: Size) -> Array:
+    """Each around its moved corners, and cut to a picture of this size."""
+    linear, xy = matrix[:, :2].T, boxes[:, :2].astype(float)
+    half_sides = (boxes[:, 2:4] - xy) / 2
+    middles, reach = (xy + half_sides) @ linear + matrix[:, 2], half_sides @ np.abs(linear)
+    starts, ends = np.maximum(middles - reach, 0), np.minimum(middles + reach, size[::-1])
+    shares = np.maximum(ends - starts, 0) / np.maximum(2 * reach, 1e-12)
+    result = np.concatenate([starts, ends, boxes[:, 4:]], axis=1, dtype=np.float32)
+    kept: Array = result[shares[:, 0] * shares[:, 1] >= LEAST_LEFT - 1e-9]
+    return kept
+
+
+def scaled_in_graph(boxes: Any, matrix: Any, size: Size, tf: Any) -> Any:
+    """As `moved`, for a matrix that only scales and shifts."""
+    corners = tf.reshape(boxes[:, :4], (-1, 2, 2)) * tf.linalg.diag_part(matrix) + matrix[:, 2]
+    cut = tf.minimum(tf.maximum(corners, 0), size[::-1])
+    shares = tf.reduce_prod((cut[:, 1] - cut[:, 0]) / (corners[:, 1] - corners[:, 0]), axis=1)
+    return tf.concat([tf.reshape(cut, (-1, 4)), boxes[:, 4:]], 1)[shares >= LEAST_LEFT]
+
+
+def fitted(boxes: Array, geometry: Geometry) -> Array:
+    """From an upright image to the row that is made of it."""
+    scale, corner = _scale_and_corner(geometry)
+    result = moved(boxes, np.column_stack([np.diag(scale), -corner * scale]), geometry.scaled_size)
+    result[:, :4] += geometry.offset[::-1] * 2
+    return result
+
+
+def restored(boxes: Array, geometries: Sequence[Geometry]) -> Array:
+    """Back through these geometries. None is dropped, so each keeps its place beside its score."""
+    edges = boxes[:, :4].astype(float)
+    for geometry in reversed(geometries):
+        scale, corner = np.tile(_scale_and_corner(geometry), 2)
+        edges = (edges - geometry.offset[::-1] * 2) / scale + corner
+    edges = edges.clip(0, geometries[0].source_size[::-1] * 2)
+    return np.concatenate([edges, boxes[:, 4:]], axis=1, dtype=np.result_type(boxes, np.float32))
+
+
+def _scale_and_corner(geometry: Geometry) -> tuple[Array, Array]:
+    """Across and down. The corner is the first of the part of the source that is used."""
+    corner, end = np.reshape(geometry.box, (2, 2))
+    return geometry.scaled_size[::-1] / (end - corner), corner

@@ -1,0 +1,226 @@
+"""A job's boxes: finding each image's, numbering their classes, and checking them together."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.config.option import Frame, flag
+from pipeprep.config.pixel_options import BoxOptions
+from pipeprep.config.settings import BuildSettings, PackSettings, VerifySettings
+from pipeprep.fields import frames
+from pipeprep.fields.boxes import records
+from pipeprep.fields.boxes.asked import Asked
+from pipeprep.fields.coco import Coco
+from pipeprep.fields.named_images import places_of_samples
+from pipeprep.fields.source import (
+    FieldFiles,
+    FieldValues,
+    Inputs,
+    ListFolder,
+    Paired,
+    TriedRows,
+)
+from pipeprep.files.in_memory import InMemory
+from pipeprep.files.listing import MISSING, Listing, Samples
+from pipeprep.files.locations import relative_location
+from pipeprep.files.resize_record import RECORD_NAME
+from pipeprep.files.tree import File
+from pipeprep.model.arrays import Array
+from pipeprep.model.errors import DataError, Fault, UsageError, of_both_kinds
+from pipeprep.model.geometry import Geometry, Size
+from pipeprep.model.recipe import Steps
+from pipeprep.model.schema import Field
+from pipeprep.model.wording import counted, listed
+from pipeprep.tables.catalog import Catalog
+
+
+def boxes_for(given: Inputs) -> "BoxSource | None":
+    settings = given.settings
+    if not (isinstance(settings, PackSettings) and settings.boxes):
+        refuse_options(settings, "--boxes")
+        return None
+    asked = Asked(**{option.name: getattr(settings, option.name) for option in fields(Asked)})
+    columns = []
+    if any(_is_same(table, settings.boxes) for table in settings.labels):
+        columns = asked.columns_in_file()
+    return BoxSource(asked, given.source, columns, settings.mask_frame)
+
+
+def refuse_options(settings: BuildSettings, needed: str) -> None:
+    for option in fields(BoxOptions):
+        if getattr(settings, option.name, None):
+            raise UsageError(f"{flag(option.name)} needs {needed}")
+
+
+def _is_same(one: str | Frame, other: str | Frame) -> bool:
+    if isinstance(one, str) and isinstance(other, str):
+        return relative_location(one, other) == "."
+    return isinstance(one, Frame) and isinstance(other, Frame) and one.value is other.value
+
+
+def recorded_boxes(
+    how_found: dict[str, Any] | None, source: str, settings: VerifySettings
+) -> "BoxSource | None":
+    """Those that came from a DataFrame are compared only if it is given again."""
+    if how_found is None and settings.boxes:
+        raise UsageError("--boxes: this was made without boxes")
+    if how_found is None or not (settings.boxes or how_found["boxes"]):
+        return None
+    asked = Asked.from_json(how_found, source, settings.boxes)
+    return BoxSource(asked, source, how_found["columns"], None)
+
+
+class BoxSource(FieldFiles):
+    name, a_file = "boxes", "an annotation"
+    is_target = reads_id_option = True
+
+    def __init__(self, asked: Asked, source: str, columns: list[str], frame: str | None) -> None:
+        """`columns` are its own, if its table is one of --labels too."""
+        self._asked, self._frame, self.columns = asked, frame, tuple(columns)
+        self._how_found = asked.to_json(source) | {"columns": columns}
+        self._coco: Coco | None = None
+        self._resized_by: Steps = ()
+        self._notes: list[str] = []
+        self._used: list[str] = []  # the classes that have a box
+        self._is_like = False
+        self.classes: list[str] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers have no use for a DataFrame."""
+        return vars(self) | {"_asked": None}
+
+    def find_files(
+        self, given: Inputs, samples: Samples, images: Catalog
+    ) -> tuple[Catalog, Catalog]:
+        self._coco = given.parsed.pop(self._asked.boxes, None)
+        return super().find_files(given, samples, images)
+
+    def pair(
+        self, listing: Listing, samples: Samples, ids: dict[int, str], list_folder: ListFolder
+    ) -> Paired:
+        found, self._coco = self._asked.read(samples, listing, self._coco), None
+        places, spare = places_of_samples(found.label, found.names, samples, listing)
+        made, self._resized_by = {}, listing.resized.steps
+        for sample in np.flatnonzero(places != MISSING).tolist() if listing.resized else ():
+            if file := listing.resized.files.get(listing.names[samples.files[sample].max()]):
+                made[int(places[sample])] = file
+        contents, without_area = records.records_of(found, made)
+        own = Listing(InMemory(found.label))
+        names = [*(found.files or [""] * len(contents)), ""]
+        for name, data in zip(names, [*contents, records.NO_BOXES], strict=True):
+            own.add(File(name, len(data), data), xxh3_64_intdigest(data))
+        if self._asked.assume_empty and (places != MISSING).any():
+            places[places == MISSING] = len(contents)
+        self.classes = found.classes
+        self._used = [found.classes[number] for number in np.unique(found.class_of)]
+        self._notes = [
+            f"Left out {counted(count, *nouns)}."
+            for count, *nouns in [
+                (found.crowds, "crowd box", "crowd boxes"),
+                (without_area, "box without area", "boxes without area"),
+            ]
+            if count
+        ]
+        # --labels and --where have settled which rows of their own table need an image.
+        return Paired(own, places, [] if self.columns else spare)
+
+    def checked(
+        self, given: Inputs, paired: Paired, names: list[str], images: Catalog
+    ) -> tuple[Catalog, Catalog]:
+        for field in given.like:
+            if field.kind == self.name:
+                self.classes, self._is_like = field.options["classes"], True
+        if unknown := sorted(set(self._used).difference(self.classes)):
+            raise DataError(
+                f"the --like store's boxes have no class {listed(unknown)}",
+                advice=f"Its classes: {listed(self.classes)}.",
+            )
+        images, files = self.matched_rows(given, paired, names, images, _unmatched)
+        images = replace(images, notes=(*images.notes, *self._notes))
+        return images, Catalog(paired.listing, files[:, None], images.labels)
+
+    def how_found(self) -> dict[str, Any]:
+        return self._how_found
+
+    def field(self, image: Field, encodings: Sequence[str], old: Field | None) -> Field:
+        """In an update the classes keep their numbers, even if one has no box now."""
+        keeps = old and not self._is_like and set(self.classes) <= set(old.options["classes"])
+        options: dict[str, Any] = {
+            "classes": old.options["classes"] if old and keeps else self.classes
+        }
+        options |= {"frame": self._frame} if self._frame else {}
+        return Field(self.name, self.name, "float32", "raw", 5, None, options)
+
+    def check_decoded(self, name: str, image_file: bytes, size: Size) -> None:
+        frames.check_size_kept(name, image_file, size, self._frame)
+
+    def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
+        record = self.record(files[0])
+        if self._resized_by:
+            boxes, found = records.placed_on_resized(
+                record, geometry, self._frame, self._resized_by
+            )
+        else:
+            boxes, found = records.placed(record, geometry, self._frame)
+        return FieldValues(boxes[:, None].astype(np.float32), found)
+
+    def record(self, data: bytes) -> records.Record:
+        """One of its files, with the classes numbered as in `classes`."""
+        return records.Record.parse(data, self._number_of)
+
+    @cached_property
+    def _number_of(self) -> dict[int, int]:
+        return {one: k for k, one in enumerate(records.class_digests(self.classes).tolist())}
+
+    def for_output(self, field: Field, values: Array) -> Array:
+        if (classes := field.options["classes"]) != self.classes:
+            values = values.copy()
+            values[:, 0, 4] = [classes.index(self.classes[int(k)]) for k in values[:, 0, 4]]
+        return values
+
+    def check(self, rows: TriedRows) -> None:
+        frames.check_frames(rows, self.name)
+        unclear = rows.conversions & records.ON_EITHER != 0
+        if unclear.any() and not (rows.conversions & records.ON_ORIGINAL).any():
+            raise DataError(
+                "nothing shows whether the boxes were drawn before or after `pipeprep resize`",
+                rows.faults(unclear, "has boxes that fit both the original and the resized image"),
+                f"If before, pack the originals. If after, delete {RECORD_NAME} in the source.",
+            )
+
+    def classes_of(self, own: Catalog, row: int) -> set[str]:
+        (file,) = own.files_of(row)
+        boxes = self.record(file.place if file else records.NO_BOXES).boxes
+        return {self.classes[int(number)] for number in boxes[:, 4]}
+
+    def changes(self, *arguments: Any) -> list[Fault]:
+        try:
+            return super().changes(*arguments)
+        except UsageError as error:
+            return [
+                Fault("the boxes", f"were not found ({error.headline}); name them with --boxes")
+            ]
+        except DataError as error:
+            return [Fault("the boxes", f"cannot be read now: {error.headline}"), *error.faults]
+
+
+def _unmatched(own: Listing, lacking: list[str], spare: list[str], matched: int) -> DataError:
+    advice = [
+        "Check that the annotations belong to these images, and name them as their files are."
+    ]
+    if matched:
+        advice = ["If those images show nothing, add --assume-empty."] * bool(lacking)
+        advice.append(f"--subset keeps the {matched:,} that match.")
+    return DataError(
+        f"{own.tree.label} and the images do not match: {counted(len(lacking), 'image')} without "
+        f"an annotation, {counted(len(spare), 'annotation')} without an image",
+        of_both_kinds(
+            [Fault(name, "has no annotation") for name in lacking],
+            [Fault(name, "has no image") for name in spare],
+        ),
+        " ".join(advice),
+    )
