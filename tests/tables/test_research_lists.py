@@ -171,6 +171,17 @@ def test_the_images_show_where_a_name_with_spaces_begins():
     assert pack(lines("c.txt", *names[1:]), "c.h5")[1].tolist() == [1, 2]
 
 
+def test_an_attribute_may_be_called_label():
+    draw(["a.jpg", "b.jpg"])
+    store, _ = pack(lines("t.txt", "Smiling label Young", "a.jpg -1 4 1", "b.jpg 1 2 1"))
+    assert store.targets.tolist() == [4, 2] and store.table["Smiling"].tolist() == [-1, 1]
+
+
+def test_a_first_row_with_a_blank_is_no_title():
+    draw(["a.jpg", "b.jpg", "c.jpg"])
+    assert "blank target" in stop(lines("t.csv", "a.jpg,", "b.jpg,1", "c.jpg,0"), subset=True)
+
+
 def test_a_comma_in_every_label_does_not_shift_the_header():
     draw(["a.jpg", "b.jpg"])
     assert "3 cells" in stop(

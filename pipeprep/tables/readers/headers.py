@@ -45,6 +45,8 @@ def split_header(rows: Rows, file: TableFile, delimiter: str = "") -> tuple[list
     top = _header_position(cells)
     if not _starts_with_data(cells[top:], file):
         return cells[top], chain(preview[top + 1 :], rows)
+    while top and is_path(cells[top - 1][0]):  # It lacks a cell, and is no title.
+        top -= 1
     # A comma inside the last cell also makes a row longer than its header.
     above = cells[top - 1] if top and not cells[top - 1][0].startswith("#") else [""]
     header = with_ids_name(above, cells[top:], delimiter == ",") if all(above) else above
@@ -95,7 +97,10 @@ def with_ids_name(
         return header
     if len(rows) > 1 and _counts_up([row[0] for row in rows]) and any(map(is_path, rows[0])):
         return ["", *header]
-    names_no_id = not (may_be_overfull or any(map(_HEADER_WORD.fullmatch, header)))
+    # In `photo label`, only the label shows that the first name is the id's.
+    are_attributes = len(header) > 2 and all(is_number(cell) for row in rows for cell in row[1:])
+    telling = header[:1] if are_attributes else header
+    names_no_id = not (may_be_overfull or any(map(_HEADER_WORD.fullmatch, telling)))
     if names_no_id or header[0].casefold() in TARGET_NAMES:
         return ["path" if is_path(rows[0][0]) else "id", *header]
     return header
