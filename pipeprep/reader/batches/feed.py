@@ -23,10 +23,10 @@ from pipeprep.reader.batches.layout import Keys, Layout, is_albumentations
 from pipeprep.reader.batches.order import Order, Position, Shuffle, checked_order
 from pipeprep.reader.batches.prefetch import default_threads, prefetched
 from pipeprep.reader.batches.scaling import Factors, Normalize, Scaler, Scaling
-from pipeprep.reader.changes.augment import Augmentation
 from pipeprep.reader.changes.draws import Batch, Draw, part_of, sample_keys
 from pipeprep.reader.changes.each import SampleFunction
 from pipeprep.reader.changes.field_stages import FieldStages
+from pipeprep.reader.changes.options import Augmentation
 from pipeprep.reader.changes.stages import Stages
 from pipeprep.reader.pixels.buffers import Buffers
 from pipeprep.reader.pixels.cached import CachedPixels
@@ -68,7 +68,8 @@ class FeedOptions(TypedDict, total=False):
         size: A number or (height, width). It takes the centre, unless `augment` crops.
         augment: True for a crop and a flip, any of "hflip vflip rot90 crop", or an `Augment`.
         each: A function of (image, rng) for each HWC sample, or an albumentations pipeline.
-        views: 2, 4 or 8 fixed turns of each image, as (B, V, ...), for inference.
+        views: Several of each sample, as (B, V, ...): a number of independent draws, or the fixed
+            turns "hflip", "flips" or "d4" for inference.
         transform: A function for each batch of images. With `normalize` it gets them on 0-1.
         rank: Which share of the rows this process takes.
         world_size: The number of shares.
@@ -87,7 +88,7 @@ class FeedOptions(TypedDict, total=False):
     size: int | tuple[int, int] | None
     augment: Augmentation
     each: SampleFunction | None
-    views: Literal["hflip", "flips", "d4"] | None
+    views: int | Literal["hflip", "flips", "d4"] | None
     transform: Callable[..., Any] | None
     rank: int | None
     world_size: int | None
@@ -130,7 +131,7 @@ class Feed:
         if is_albumentations(self.transform):
             raise UsageError("transform gets whole batches; give albumentations as each= instead")
         self.normalize = normalize
-        self.scaling = Scaling.of(normalize, store, self.transform is not None)
+        self.scaling = Scaling.of(normalize, store.pixels.field, self.transform is not None)
         # By its name, since it may be the type of any framework.
         is_float16 = re.search(r"\b(float16|half)\b", str(options.get("dtype")))
         if normalize is None and store.dtype == np.uint16 and is_float16:
@@ -142,10 +143,11 @@ class Feed:
         self.stages = Stages(self.layout, options)
         largest = min(self.order.batch_size, self.order.length)
         self._most_pictures = largest * self.stages.pictures
-        store.pixels.check_fits(largest)
+        store.pixels.check_fits(largest * self.stages.reads)
         self._batch_values = self._most_pictures * math.prod(self.stages.image_shape)
         self.batch_bytes = max(
-            largest * store.pixels.row_bytes, self._batch_values * store.dtype.itemsize
+            largest * self.stages.reads * store.pixels.row_bytes,
+            self._batch_values * store.dtype.itemsize,
         )
         self._take_memory()
         threads = options.get("threads")
@@ -226,7 +228,8 @@ class Pass:
         self._step_rows = order.batch_size * order.world_size
         self._shares = start.shares if start.done else order.world_size
         self._region = BLOCK_REGION_BYTES if order.shuffle == "blocks" else REGION_BYTES
-        self._group_rows = -(-_GROUP_ROWS // order.batch_size) * order.batch_size
+        batches = math.ceil(_GROUP_ROWS / (order.batch_size * feed.stages.reads))
+        self._group_rows = batches * order.batch_size
         rows, group_rows = self._rows, self._group_rows
         repeats = order.repeats(*start) if feed.stages.is_random else np.zeros_like(rows)
 
@@ -258,7 +261,8 @@ class Pass:
         draw = None
         if feed.stages.is_random or feed.stages.resizes:
             group, place = divmod(index * order.batch_size, self._group_rows)
-            draw = part_of(self._draw_group(group), slice(place, place + len(rows)))
+            first, count = place * feed.stages.reads, len(rows) * feed.stages.reads
+            draw = part_of(self._draw_group(group), slice(first, first + count))
         return Batch(rows, draw)
 
     def fetched(self, index: int) -> Batch:

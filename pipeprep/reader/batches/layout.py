@@ -4,6 +4,7 @@ Every adapter makes such a dict, of its own arrays or tensors. `Layout` says whi
 takes them through the user's transform, and gives them as a tuple or under the user's `keys`.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -72,15 +73,15 @@ class Layout:
         return (result["image"], *(result[name] for name in given)) if given else result["image"]
 
     def transformed(
-        self, transform: Any, parts: Parts, views: int, then: Callable[[Any], Any]
+        self, transform: Any, parts: Parts, axes: tuple[int, ...], then: Callable[[Any], Any]
     ) -> Parts:
-        """Views get their axis after the transform, if there is one. `then` gets its images."""
+        """Each sample gets its `axes` after the transform, if any. `then` gets its images."""
         fields, count = {name: parts[name] for name in self.fields}, len(parts[IMAGE])
         if transform is not None:
             parts = parts | self.result_parts("transform", transform(parts[IMAGE], **fields))
             parts[IMAGE] = then(parts[IMAGE])
-        for name in (IMAGE, *fields) if views else ():
-            parts[name] = _in_views(parts[name], count, views, name in self.with_items)
+        for name in (IMAGE, *fields) if axes else ():
+            parts[name] = _with_axes(parts[name], count, axes, name in self.with_items)
         return parts
 
     def arranged(self, parts: Parts, as_whole: Callable[[Any], Any]) -> Any:
@@ -142,10 +143,14 @@ def _unbatched(batch: Any, count: int) -> list[Any]:
     return list(batch)
 
 
-def _in_views(values: Any, count: int, views: int, has_items: bool) -> Any:
+def _with_axes(values: Any, count: int, axes: tuple[int, ...], has_items: bool) -> Any:
     if has_items and isinstance(values, list) and len(values) == count:
-        return [values[start : start + views] for start in range(0, len(values), views)]
+        for length in reversed(axes):
+            values = [values[start : start + length] for start in range(0, len(values), length)]
+        return values
     shape = tuple(getattr(values, "shape", ()))
     if shape[:1] != (count,):
-        raise UsageError("with views, transform must return one array, with every image in it")
-    return values.reshape(count // views, views, *shape[1:])
+        raise UsageError(
+            "with views or stacks, transform must return one array, with every image in it"
+        )
+    return values.reshape(count // math.prod(axes), *axes, *shape[1:])

@@ -5,6 +5,7 @@ sequence, and a position is a count of rows along it. So the rest of an epoch ca
 again among other ranks, in batches of another size.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -200,6 +201,7 @@ def checked_order(
             )
         if not len(store):
             raise UsageError("epoch_size needs rows to draw, and this view is empty")
+    row_bytes = store.pixels.payload_bytes * math.prod(store.rows.shape[1:])
     return Order(
         len(store),
         check_whole("batch_size", batch_size, 1),
@@ -208,7 +210,7 @@ def checked_order(
         drop_last,
         *check_ranks(options.get("rank"), options.get("world_size")),
         classes,
-        block_rows=max(1, int(_BLOCK_BYTES / store.pixels.payload_bytes)),
+        block_rows=max(1, int(_BLOCK_BYTES / row_bytes)),
         training=bool(shuffle) or drop_last or drawn or epoch_size is not None,
         weights=weights,
         epoch_size=epoch_size,

@@ -8,7 +8,7 @@ import numpy as np
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
-from pipeprep.reader.views.store import Store
+from pipeprep.model.schema import Field
 
 Normalize = str | tuple[Any, Any] | None
 _NAMED = {"unit": (0, 1), "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))}
@@ -33,12 +33,12 @@ class Scaling(NamedTuple):
     after: Factors | None = None
 
     @classmethod
-    def of(cls, normalize: Normalize, store: Store, transformed: bool) -> "Scaling":
+    def of(cls, normalize: Normalize, field: Field, transformed: bool) -> "Scaling":
         """A transform sees 0-1, as colour transforms expect. Without one, a single step does."""
         if normalize is None:
             return cls()
-        mean, std = _mean_and_std(normalize, store)
-        white = full_scale(store.dtype)
+        mean, std = _mean_and_std(normalize, field)
+        white = full_scale(field.dtype)
         if not transformed or (not mean.any() and (std == 1).all()):
             return cls(_factors(white, mean, std))
         to_unit = _factors(white, np.zeros_like(mean), np.ones_like(std))
@@ -106,8 +106,8 @@ def _factors(white: int, mean: Array, std: Array) -> Factors:
     return Factors((1 / (white * std)).astype(np.float32), (-mean / std).astype(np.float32))
 
 
-def _mean_and_std(normalize: Any, store: Store) -> tuple[Array, Array]:
-    depth = store.image_shape[2]
+def _mean_and_std(normalize: Any, field: Field) -> tuple[Array, Array]:
+    depth = field.depth
     try:
         pair = _NAMED[normalize] if isinstance(normalize, str) else normalize
         mean, std = (np.broadcast_to(np.asarray(values, float), depth) for values in pair)
@@ -118,6 +118,6 @@ def _mean_and_std(normalize: Any, store: Store) -> tuple[Array, Array]:
         ) from None
     if not np.isfinite([mean, std]).all() or (std < 0).any():
         raise UsageError(f"normalize takes finite numbers and a std from 0, not {normalize}")
-    if store.dtype.kind == "u" and max(*mean, *std) > 1:
+    if np.dtype(field.dtype).kind == "u" and max(*mean, *std) > 1:
         raise UsageError(f"normalize takes a mean and std on 0-1, not {normalize}; divide by 255")
     return mean, np.where(std == 0, 1, std)  # A constant channel, such as opaque alpha, becomes 0.

@@ -1,38 +1,29 @@
-"""What `augment=` may do to a sample. `draws` decides what it does to each."""
+"""`Augment`: the options of `augment=`, which can also be applied to one sample."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
-from math import inf
-from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
+from pipeprep.fields import kinds
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
-from pipeprep.model.wording import listed
-from pipeprep.reader.batches.arguments import check_flag, is_flag
+from pipeprep.model.recipe import CHOICES
+from pipeprep.model.schema import Field
+from pipeprep.model.wording import dimensions, listed
+from pipeprep.reader.changes.cpu import frame_into, frame_rasters_into, jitter_each
+from pipeprep.reader.changes.draws import draw_for, forward_matrices
+from pipeprep.reader.changes.options import AugmentOptions
+from pipeprep.reader.pixels.given import GivenPixels
 
-_NAMES = ("hflip", "vflip", "rot90", "crop")
-_BORDERS = ("reflect", "constant")
-# The largest amount of each kind, and what it is counted in.
-_LIMITS = {
-    "rotate": (360, "degrees"),
-    "shift": (1, "a fraction of the side"),
-    "zoom": (0.9, "a fraction"),
-    "shear": (60, "degrees"),
-    "brightness": (1, "a fraction"),
-    "contrast": (1, "a fraction"),
-    "saturation": (1, "a fraction"),
-    "hue": (0.5, "a fraction of a turn"),
-    "blur": (1, "a fraction of the side"),
-    "p": (1, "a chance"),
-}
+_ONE_ROW, _DTYPES = np.arange(1), CHOICES["dtype"]
 
 
-@dataclass(frozen=True)
-class Augment:
+class Augment(AugmentOptions):
     """Random changes, drawn anew for each sample in each epoch.
 
         Loader(store, 64, augment=Augment(hflip=True, crop=True, rotate=30, brightness=0.2))
 
+    It is also a function of one sample, for a Dataset of your own.
     An amount is drawn evenly from minus to plus the one given. Those from `rotate` to `blur` need
     OpenCV, which is pipeprep's `augment` extra.
 
@@ -57,99 +48,50 @@ class Augment:
         p: The chance of each kind from `rotate` on.
     """
 
-    hflip: bool = False
-    vflip: bool = False
-    rot90: bool = False
-    crop: bool = False
-    scale: tuple[float, float] = (0.35, 1.0)
-    ratio: tuple[float, float] = (3 / 4, 4 / 3)
-    _: KW_ONLY
-    rotate: float = 0
-    shift: float = 0
-    zoom: float = 0
-    shear: float = 0
-    border: str = "reflect"
-    brightness: float = 0
-    contrast: float = 0
-    saturation: float = 0
-    hue: float = 0
-    blur: float = 0
-    cutout: tuple[int, float] | None = None
-    p: float = 1
+    def __call__(self, image: Array, rng: Any = None, **fields: Any) -> Any:
+        """Change one sample. It returns a new image, or with fields a tuple that has them too.
 
-    def __post_init__(self) -> None:
-        for name in _NAMES:
-            check_flag(name, getattr(self, name))
-        if not (_is_range(self.scale) and _is_range(self.ratio) and self.scale[1] <= 1):
-            raise UsageError("scale and ratio are (least, most), above 0, with scale at most 1")
-        for name, (most, unit) in _LIMITS.items():
-            if not _is_amount(value := getattr(self, name), most):
-                raise UsageError(f"{name} is one number from 0 to {most} ({unit}), not {value!r}")
-        if self.border not in _BORDERS:
-            raise UsageError(f"border is one of {listed(_BORDERS)}, not {self.border!r}")
-        if self.cutout is not None and not _is_holes(self.cutout):
+            image, mask = Augment(hflip=True, rotate=20)(image, rng, mask=mask)
+
+        Arguments:
+            image: An (H, W) or (H, W, C) array of uint8, uint16, float16 or float32.
+            rng: A NumPy Generator or a seed. Without it, no two runs are alike.
+            fields: Arrays that move with the image, such as `mask` or `boxes`. None stays None.
+        """
+        is_array = isinstance(image, np.ndarray)
+        if not (is_array and image.ndim in (2, 3) and image.size and image.dtype.name in _DTYPES):
+            found = f"{image.dtype} {image.shape}" if is_array else type(image).__name__
             raise UsageError(
-                f"cutout is (holes, fraction of the side), such as (4, 0.125), not {self.cutout!r}"
+                f"Augment takes an (H, W) or (H, W, C) array of {listed(_DTYPES)}, not {found}"
             )
-
-    @classmethod
-    def of(cls, given: "Augmentation") -> "Augment":
-        """From anything that `augment=` takes."""
-        if isinstance(given, Augment):
-            return given
-        if given is None or is_flag(given):
-            return cls(hflip=bool(given), crop=bool(given))
-        advice = (
-            "For other kinds, import Augment from pipeprep.reader.augment and give, for example, "
-            "Augment(hflip=True, rotate=15). A function of your own goes in each=."
-        )
-        if isinstance(given, Mapping) or not isinstance(given, Iterable):
-            raise UsageError(
-                f"augment takes True, an Augment or any of {listed(_NAMES)}, not {given!r}",
-                advice=advice,
-            )
-        names = given.replace(",", " ").split() if isinstance(given, str) else list(given)
-        if unknown := [str(name) for name in names if name not in _NAMES]:
-            raise UsageError(
-                f"augment takes {listed(_NAMES)}, not {listed(unknown)}", advice=advice
-            )
-        chosen: dict[str, Any] = dict.fromkeys(names, True)
-        return cls(**chosen)
-
-    @property
-    def turns(self) -> bool:
-        return bool(self.hflip or self.vflip or self.rot90)
-
-    @property
-    def warps(self) -> bool:
-        return bool(self.rotate or self.shift or self.zoom or self.shear)
-
-    @property
-    def recolors(self) -> bool:
-        return bool(self.brightness or self.contrast or self.saturation or self.hue)
-
-    @property
-    def jitters(self) -> bool:
-        """Whether it changes values, and not only where they lie."""
-        return bool(self.recolors or self.blur or self.cutout)
-
-
-Augmentation = Augment | Iterable[str] | str | bool | None
-
-
-def _is_range(pair: Any) -> bool:
-    try:
-        least, most = pair
-        return bool(0 < least <= most < inf)
-    except (TypeError, ValueError):
-        return False
-
-
-def _is_amount(value: Any, most: float) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= most
-
-
-def _is_holes(pair: Any) -> bool:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        return False
-    return isinstance(pair[0], Integral) and _is_amount(pair[0], inf) and _is_amount(pair[1], 1)
+        pixels = np.atleast_3d(image)
+        height, width, depth = pixels.shape
+        size, sizes = (height, width), np.array([[height, width]])
+        with_items = {kind.name: kind for kind in kinds() if kind.has_items}
+        given = {name: np.asarray(values) for name, values in fields.items() if values is not None}
+        planes = f"{depth} channels" if depth > 4 else ""
+        options = self.suited_to((*size, depth), planes, bool(with_items.keys() & given))
+        key = np.random.default_rng(rng).integers(2**64, size=1, dtype=np.uint64)
+        _, framing, jitter = draw_for(options, key, sizes, size, resizes=False)
+        changed = np.empty((1, *pixels.shape), pixels.dtype)
+        frame_into(changed, GivenPixels([pixels]), _ONE_ROW, framing, options)
+        if jitter:
+            jitter_each(changed, jitter, is_color=depth in (3, 4))
+        for name, values in given.items():
+            if kind := with_items.get(name):
+                if values.size and values.ndim != 2:
+                    raise UsageError(f"{name} has a line for each item, not {values.shape}")
+                field = Field(name, name, values.dtype.name, "raw", values.shape[-1], None)
+                matrix = forward_matrices(framing, sizes, size, 0)[0, 0]
+                is_moved = framing and values.size
+                fields[name] = kind.moved(field, values, matrix, size) if is_moved else values
+            elif values.shape[:2] == size:
+                # Its values are only moved, so as bytes they may be of any type.
+                raster = np.ascontiguousarray(values).reshape(*size, -1).view(np.uint8)
+                moved = np.empty((1, *raster.shape), np.uint8)
+                frame_rasters_into(moved, GivenPixels([raster]), _ONE_ROW, framing, options, 0)
+                fields[name] = moved.view(values.dtype).reshape(values.shape)
+            else:
+                raise UsageError(f"{name} is {values.shape}, and the image {dimensions(size)}")
+        image = changed.reshape(image.shape)
+        return (image, *fields.values()) if fields else image

@@ -1,4 +1,4 @@
-"""A draw, applied to images on the processor: first the `Framing`, and then the `Jitter`."""
+"""A draw, applied on the processor: first the `Framing`, and then the `Jitter`."""
 
 import math
 from functools import partial
@@ -8,16 +8,18 @@ import numpy as np
 from pipeprep.imaging.resample import resample_planes
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Box
-from pipeprep.reader.changes.augment import Augment
 from pipeprep.reader.changes.draws import LEAST_ROUNDED_SIDE, LUMA, Framing, Jitter
 from pipeprep.reader.changes.opencv import apply_into, has_opencv, opencv
+from pipeprep.reader.changes.options import AugmentOptions
 from pipeprep.reader.changes.turning import turn_each, turn_into
-from pipeprep.reader.pixels.source import LeastDetail, PixelSource
+from pipeprep.reader.pixels.source import LeastDetail, Pictures
 
 _LARGE_SAMPLE_BYTES = 100_000
+# A centre that lies on the edge between two pixels takes the later one, however it was rounded.
+TIE = 1e-6
 
 
-def read_and_turn(out: Array, source: PixelSource, rows: Array, framing: Framing | None) -> None:
+def _read_and_turn(out: Array, source: Pictures, rows: Array, framing: Framing | None) -> None:
     """For rows that need no resampling, which is the same for every field."""
     source.read_into(out, rows)
     if framing:
@@ -25,11 +27,11 @@ def read_and_turn(out: Array, source: PixelSource, rows: Array, framing: Framing
 
 
 def frame_into(
-    out: Array, source: PixelSource, rows: Array, framing: Framing | None, augment: Augment
+    out: Array, source: Pictures, rows: Array, framing: Framing | None, augment: AugmentOptions
 ) -> None:
     """Fill the (B, H, W, C) `out` with these rows of the source."""
     if not (framing and framing.resampling):
-        read_and_turn(out, source, rows, framing)
+        _read_and_turn(out, source, rows, framing)
         return
     boxes, warped, matrices, steps, warp_sizes = framing.resampling
     needs = LeastDetail(steps.min(axis=1), exact=not augment.crop)
@@ -101,6 +103,49 @@ def _warp_into(out: Array, pixels: Array, matrix: list[list[float]], border: str
         cv2.warpAffine(source, np.array(lines), (width, height), result, flags)
 
     apply_into(out, pixels, warp)
+
+
+def frame_rasters_into(
+    out: Array,
+    source: Pictures,
+    rows: Array,
+    framing: Framing | None,
+    augment: AugmentOptions,
+    border_value: int,
+) -> None:
+    """As `frame_into`, but a pixel takes the one value under its centre, so none is invented."""
+    if not (framing and framing.resampling):
+        _read_and_turn(out, source, rows, framing)
+        return
+    boxes, warped, matrices, _, _ = framing.resampling
+    sizes = source.sizes(rows)
+    lines = _under_centres(boxes[:, 1::2], sizes[:, :1], out.shape[1])
+    columns = _under_centres(boxes[:, ::2], sizes[:, 1:], out.shape[2])
+    # OpenCV counts in pixels, from the middle of the first.
+    in_pixels = matrices * sizes[:, ::-1, None] / (out.shape[2], out.shape[1], 1)
+    in_pixels[:, :, 2] += (in_pixels[:, :, :2].sum(axis=2) - 1) / 2
+    for index, (raster, _) in enumerate(source.one_by_one(rows)):
+        if warped[index]:
+            warp = partial(_warp_raster, in_pixels[index], augment.border, border_value)
+            apply_into(out[index], raster, warp)
+        else:
+            raster.take(lines[index], 0).take(columns[index], 1, out[index], "clip")
+    turn_each(out, np.where(warped, 0, framing.turns))
+
+
+def _warp_raster(matrix: Array, border: str, value: int, source: Array, result: Array) -> None:
+    cv2 = opencv()
+    flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+    mode = cv2.BORDER_REFLECT if border == "reflect" else cv2.BORDER_CONSTANT
+    cv2.warpAffine(source, matrix, result.shape[1::-1], result, flags, mode, (value,) * 4)
+
+
+def _under_centres(spans: Array, lengths: Array, count: int) -> Array:
+    """(B, count): the pixel under the centre of each equal part of a span, given as fractions."""
+    starts, ends = spans[:, :1], spans[:, 1:]
+    places = (starts + (ends - starts) * (np.arange(count) + 0.5) / count) * lengths
+    pixels: Array = np.minimum((places + TIE).astype(np.intp), lengths - 1)
+    return pixels
 
 
 def jitter_each(images: Array, jitter: Jitter, is_color: bool) -> None:

@@ -5,7 +5,7 @@ in the epoch. Each random number is a hash of the key and of what the number is 
 draw does not depend on its batch, thread or rank, nor on which other kinds are switched on.
 
 A `Framing` says where a sample's pixels come from, and suits any field of its row. A `Jitter` says
-how the image's values change. Every array in them has a line for each sample.
+how the image's values change. Every array in them has a line for each picture.
 """
 
 import math
@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.geometry import Size
-from pipeprep.reader.changes.augment import Augment
+from pipeprep.reader.changes.options import AugmentOptions
 
 # A *turn* is a sum of these. The axes are swapped first.
 FLIP_COLUMNS, FLIP_ROWS, SWAP_AXES = 1, 2, 4
@@ -67,7 +67,7 @@ class Batch(NamedTuple):
     """All that decides a batch."""
 
     rows: Array  # in the view
-    draw: Draw | None
+    draw: Draw | None  # with a line for each picture that is read
 
 
 def part_of(value: Any, samples: slice) -> Any:
@@ -81,6 +81,24 @@ def sample_keys(seed: int, epoch: int, rows: Array, repeats: Array) -> Array:
     start = np.uint64(xxh3_64_intdigest(f"{seed} {epoch}".encode()))
     of_rows = _hashed(start + rows.astype(np.uint64) * _GOLDEN)
     return _hashed(of_rows + repeats.astype(np.uint64) * _GOLDEN)
+
+
+def view_keys(keys: Array, count: int) -> Array:
+    """So many independent keys for each sample, one sample after another. The first is its own."""
+    views = _hashed(keys[:, None] + np.arange(count, dtype=np.uint64) * _GOLDEN)
+    views[:, 0] = keys
+    return views.ravel()
+
+
+def draw_for(
+    augment: AugmentOptions, keys: Array, row_sizes: Array, size: Size, resizes: bool
+) -> Draw:
+    framing = None
+    if resizes or augment.crop or augment.warps:
+        framing = draw_framing(augment, keys, row_sizes, size)
+    elif augment.turns:
+        framing = Framing(draw_turns(augment, keys))
+    return Draw(keys, framing, draw_jitter(augment, keys, size) if augment.jitters else None)
 
 
 def _hashed(values: Array) -> Array:
@@ -98,7 +116,7 @@ def _uniform(keys: Array, purpose: str, count: int) -> Array:
     return (_hashed(keys + streams[:, None]) >> np.uint64(11)) * 2.0**-53
 
 
-def _amounts(augment: Augment, keys: Array, kind: str, count: int = 1) -> Array:
+def _amounts(augment: AugmentOptions, keys: Array, kind: str, count: int = 1) -> Array:
     """(count, B) amounts of a kind, which are 0 for the samples that it passes over."""
     most = getattr(augment, kind)
     if not most:
@@ -107,7 +125,7 @@ def _amounts(augment: Augment, keys: Array, kind: str, count: int = 1) -> Array:
     return np.where(drawn[0] < augment.p, (2 * drawn[1:] - 1) * most, 0)
 
 
-def draw_turns(augment: Augment, keys: Array) -> Array:
+def draw_turns(augment: AugmentOptions, keys: Array) -> Array:
     columns, rows, quarters = _uniform(keys, "turn", 3)
     turns = np.zeros(len(keys), np.int64)
     if augment.rot90:
@@ -119,7 +137,7 @@ def draw_turns(augment: Augment, keys: Array) -> Array:
     return turns
 
 
-def draw_framing(augment: Augment, keys: Array, row_sizes: Array, size: Size) -> Framing:
+def draw_framing(augment: AugmentOptions, keys: Array, row_sizes: Array, size: Size) -> Framing:
     height, width = size
     turns = draw_turns(augment, keys)
     boxes = _boxes(augment, keys, width * row_sizes[:, 0] / (height * row_sizes[:, 1]))
@@ -158,7 +176,7 @@ def forward_matrices(framing: Framing | None, row_sizes: Array, size: Size, view
     return np.asarray(forward * np.array(size[::-1])[:, None])
 
 
-def _boxes(augment: Augment, keys: Array, aspects: Array) -> Array:
+def _boxes(augment: AugmentOptions, keys: Array, aspects: Array) -> Array:
     """`aspects` is the width over the height, as fractions, of a box that is not distorted."""
     if augment.crop:
         drawn = _uniform(keys, "crop", 4)
@@ -186,7 +204,7 @@ def _on_whole_pixels(boxes: Array, row_sizes: Array) -> Array:
     return np.where(large, np.hstack([starts, starts + lengths]) / sides, boxes)
 
 
-def _warps(augment: Augment, keys: Array, size: Size) -> Array:
+def _warps(augment: AugmentOptions, keys: Array, size: Size) -> Array:
     """(B, 2, 3), from the output back: undo the shift, the rotation, the shear and the zoom."""
     height, width = size
     (angles,), (shears,) = (np.radians(_amounts(augment, keys, k)) for k in ("rotate", "shear"))
@@ -197,7 +215,7 @@ def _warps(augment: Augment, keys: Array, size: Size) -> Array:
     return np.concatenate([linear, -linear @ shifts.T[:, :, None]], axis=2)
 
 
-def draw_jitter(augment: Augment, keys: Array, size: Size) -> Jitter:
+def draw_jitter(augment: AugmentOptions, keys: Array, size: Size) -> Jitter:
     brightness, contrast, saturation = (
         1 + _amounts(augment, keys, kind)[0] for kind in ("brightness", "contrast", "saturation")
     )
@@ -216,7 +234,7 @@ def draw_jitter(augment: Augment, keys: Array, size: Size) -> Jitter:
     )
 
 
-def _holes(augment: Augment, keys: Array, size: Size) -> Array:
+def _holes(augment: AugmentOptions, keys: Array, size: Size) -> Array:
     count, fraction = augment.cutout or (0, 0)
     drawn = _uniform(keys, "cutout", 1 + 2 * count)
     edges = []

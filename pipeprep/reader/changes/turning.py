@@ -46,14 +46,15 @@ def turn_into(out: Array, image: Array, turn: int) -> None:
         out[:] = _turned(image[None], turn)[0]
 
 
-def views_into(out: Array, images: Array, count: int) -> None:
-    """Fill `out` with the first so many turns of each image, one image after another."""
+def views_into(out: Array, images: Array, count: int, slices: int) -> None:
+    """Fill `out` with the first `count` turns of each run of so many `slices`, turn by turn."""
+    views = out.reshape(-1, count, slices, *out.shape[1:])
     for turn in range(count):
         if turn and _suits_opencv(images[0]):
-            for view, image in zip(out[turn::count], images, strict=True):
-                _turn_with_opencv(view, image, turn)
+            for index, image in enumerate(images):
+                _turn_with_opencv(views[index // slices, turn, index % slices], image, turn)
         else:
-            out[turn::count] = _turned(images, turn)
+            views[:, turn] = _turned(images, turn).reshape(views[:, turn].shape)
 
 
 def _suits_opencv(image: Array) -> bool:

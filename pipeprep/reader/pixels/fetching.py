@@ -47,7 +47,7 @@ class _Request(NamedTuple):
 
 
 class Fetcher:
-    """For the rows of one view, from these sources. Safe to use from any thread."""
+    """For the rows of one view, (N,) or for stacks (N, S). Safe to use from any thread."""
 
     def __init__(self, sources: Sequence[PixelSource]) -> None:
         self._sources = sources
@@ -55,7 +55,7 @@ class Fetcher:
 
     def would_wait(self, rows: Array) -> bool:
         """Whether reading these rows now would wait for a disk."""
-        started = time.perf_counter()
+        started, rows = time.perf_counter(), rows.ravel()
         # A look at a few rows says nothing of a whole epoch.
         if started > self._answer_ends or len(rows) > self._answer_rows:
             sample = rows[:: 1 + len(rows) // SAMPLE]
@@ -71,14 +71,15 @@ class Fetcher:
         return self._answer
 
     def _on_disk(self, rows: Array) -> Iterator[tuple[MappedFiles, Array, Array]]:
+        slices = math.prod(rows.shape[1:])
         for source in self._sources:
-            for files, places, numbers in source.origins(rows, unread=True):
+            for files, places, numbers in source.origins(rows.ravel(), unread=True):
                 if len(numbers):
-                    yield files, places, files.cells(source.field.name, numbers)
+                    yield files, places // slices, files.cells(source.field.name, numbers)
 
     def fetch(self, rows: Array) -> None:
         """Return when all these rows are in memory."""
-        if len(rows) > 1 and self.would_wait(rows):
+        if rows.size > 1 and self.would_wait(rows):
             RowsAhead(self._requests(rows, REGION_BYTES)).wait_for(len(rows))
 
     def ahead(self, rows: Array, region: int = REGION_BYTES) -> "RowsAhead":
@@ -111,7 +112,7 @@ class Fetcher:
         is_large = sum(source.total_bytes for source in self._sources) > 0.4 * physical_memory()
         # A row that comes early with a neighbour must stay in memory until its own turn.
         row_bytes = sum(source.payload_bytes for source in self._sources)
-        step = math.ceil(0.1 * physical_memory() / row_bytes)
+        step = math.ceil(0.1 * physical_memory() / row_bytes / math.prod(rows.shape[1:]))
         for first in range(0, len(rows), step):
             of_each_store = (
                 _requests_to(files, cells, first + places, region, is_large)

@@ -41,7 +41,23 @@ class RowPixels(NamedTuple):
     shrink: int = 1  # each pixel stands for a square of this side; the last ones may overhang
 
 
-class PixelSource(ABC):
+class Pictures(ABC):
+    """What the stages need of a source."""
+
+    @abstractmethod
+    def sizes(self, rows: Array) -> Array:
+        """(B, 2): the height and width of each row."""
+
+    @abstractmethod
+    def read_into(self, out: Array | list[Array], rows: Array) -> None:
+        """Fill a contiguous (B, H, W, C) array with these rows, or an array for each of them."""
+
+    @abstractmethod
+    def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
+        """Each row in turn. With `needs` it may come shrunk."""
+
+
+class PixelSource(Pictures):
     """Every method is safe from any thread. `rows` are always those of the whole store."""
 
     decodes: bool  # whether reading a row is more than a copy
@@ -60,20 +76,12 @@ class PixelSource(ABC):
     def origins(self, rows: Array, unread: bool = False) -> list[Origin]:
         """Where these rows are stored. With `unread`, only those that are not kept in memory."""
 
-    @abstractmethod
-    def read_into(self, out: Array | list[Array], rows: Array) -> None:
-        """Fill a contiguous (B, H, W, C) array with these rows, or an array for each of them."""
-
-    @abstractmethod
-    def one_by_one(self, rows: Array, needs: LeastDetail | None = None) -> Iterator[RowPixels]:
-        """Each row in turn. With `needs` it may come shrunk."""
-
     def entries(self, rows: Array) -> Array:
         """The index entry of each row."""
-        found = np.empty(len(rows), INDEX_ENTRY)
-        for files, places, numbers in self.origins(np.asarray(rows)):
+        found = np.empty(np.size(rows), INDEX_ENTRY)
+        for files, places, numbers in self.origins(np.ravel(rows)):
             found[places] = files.entries[files.cells(self.field.name, numbers)]
-        return found
+        return found.reshape(np.shape(rows))
 
     def read_to_places(self, out: Array | list[Array], places: Array, rows: Array) -> None:
         """As `read_into`, but filling only `out[places]`. The places rise."""
@@ -85,7 +93,6 @@ class PixelSource(ABC):
             out[places] = self.read(rows)
 
     def sizes(self, rows: Array) -> Array:
-        """(B, 2): the height and width of each row."""
         if self.field.size:
             return np.tile(np.array(self.field.size, np.int64), (len(rows), 1))
         entries = self.entries(rows)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -70,21 +71,14 @@ class StoredPixels(PixelSource):
                 yield from map(RowPixels, self.read(rows[run]))
 
     def _needed_of_jpegs(self, rows: Array, needs: LeastDetail) -> Iterator[RowPixels]:
-        cells, (heights, widths) = self._files.cells(self.field.name, rows), self.sizes(rows).T
-        least_steps = _SHRINKING_STEPS if needs.exact else _RANDOM_CROP_SHRINKING_STEPS
-        shrinks = _SHRINKS[np.searchsorted(least_steps, needs.steps + 1e-9)]
-        shrinks[np.maximum(heights, widths) < _LEAST_SHRUNK_SIDE] = 1
-        rough = (needs.steps / shrinks >= _SMOOTHING_STEP) & (not needs.exact)
-        plans = np.column_stack([cells, heights, widths, shrinks, rough]).tolist()
-        for plan, payload in zip(plans, self._files.payloads(cells), strict=True):
-            cell, height, width, shrink, is_rough = plan
-            shape = math.ceil(height / shrink), math.ceil(width / shrink)
-            pixels = empty_for_jpeg((*shape, self.field.depth))
+        cells = self._files.cells(self.field.name, rows)
+        files = self._files.payloads(cells)
+        decoded = needed_of_jpegs(files, self.sizes(rows), self.field.depth, needs)
+        for cell in cells.tolist():
             try:
-                decode_jpeg_into(pixels, payload, shrink > 1, rough=bool(is_rough))
+                yield next(decoded)
             except ValueError as error:
                 raise self._undecodable(cell, error) from None
-            yield RowPixels(pixels, shrink)
 
     def _decode(self, out: Array, payload: bytes, cell: int) -> None:
         try:
@@ -96,3 +90,19 @@ class StoredPixels(PixelSource):
 
     def _undecodable(self, cell: int, error: Exception) -> StoreError:
         return self._files.checksums.damaged(cell, f"cannot be decoded ({error})")
+
+
+def needed_of_jpegs(
+    files: list[bytes], sizes: Array, depth: int, needs: LeastDetail
+) -> Iterator[RowPixels]:
+    least_steps = _SHRINKING_STEPS if needs.exact else _RANDOM_CROP_SHRINKING_STEPS
+    shrinks = _SHRINKS[np.searchsorted(least_steps, needs.steps + 1e-9)]
+    shrinks[sizes.max(axis=1) < _LEAST_SHRUNK_SIDE] = 1
+    rough = (needs.steps / shrinks >= _SMOOTHING_STEP) & (not needs.exact)
+    plans = zip(files, sizes.tolist(), shrinks.tolist(), rough.tolist(), strict=True)
+    # The views of a row follow one another, and share a decode where they need the same.
+    for (file, (height, width), shrink, is_rough), alike in groupby(plans):
+        pixels = empty_for_jpeg((math.ceil(height / shrink), math.ceil(width / shrink), depth))
+        decode_jpeg_into(pixels, file, shrink > 1, rough=is_rough)
+        for _ in alike:
+            yield RowPixels(pixels, shrink)

@@ -16,6 +16,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError, UsageError
+from pipeprep.model.labels import Labels
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.batches.feed import Feed, Pass
@@ -30,6 +31,7 @@ from pipeprep.reader.pytorch.ops import (
     torch,
 )
 from pipeprep.reader.pytorch.stages import Tensors, device_arrays, staged
+from pipeprep.reader.views.store import Store
 from pipeprep.system.memory import physical_memory
 
 _UPLOAD_BYTES = 64_000_000
@@ -88,7 +90,8 @@ class TensorBatches:
         tensors = {name: torch.from_numpy(a) for name, a in arrays.items()}
         others, counts = feed.other_fields(batch), {}
         if self._resident is not None:
-            tensors["rows"] = torch.from_numpy(batch.rows)
+            slots = np.searchsorted(self._resident_rows, feed.stages.sources(batch.rows))
+            tensors["rows"] = torch.from_numpy(slots)
         elif self._on_cpu:
             tensors[IMAGE] = self._finished_here(batch, others).movedim(-1, -3)
         else:
@@ -128,7 +131,7 @@ class TensorBatches:
             parts[name] = [items[:count] for items, count in zip(parts[name], own, strict=True)]
         count = len(parts[IMAGE]) // feed.stages.pictures
         then = self._scaler.with_mean_and_std
-        parts = layout.transformed(feed.transform, parts, feed.stages.views, then)
+        parts = layout.transformed(feed.transform, parts, feed.stages.axes, then)
         if self._collate is None:
             batch = layout.arranged(parts, torch.Tensor.long)
         else:
@@ -163,15 +166,15 @@ class TensorBatches:
         return torch.from_numpy(memory).view(wanted)
 
     def _to_send(self, batch: Batch, others: dict[str, Array]) -> torch.Tensor:
-        feed, pinned = self.feed, self._pinning is not None
-        count = len(batch.rows) * (1 if self._stages_on_device else feed.stages.pictures)
+        feed, stages, pinned = self.feed, self.feed.stages, self._pinning is not None
+        count = len(batch.rows) * (stages.reads if self._stages_on_device else stages.pictures)
         # torch's pinned allocator reuses a block only once its copy has finished.
         with torch.cuda.device(self.device) if pinned else nullcontext():
-            shape, dtype = (count, *feed.stages.image_shape), self._scaler.carrier
+            shape, dtype = (count, *stages.image_shape), self._scaler.carrier
             images = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
         out = images.numpy().view(feed.store.dtype)
         if self._stages_on_device:
-            feed.pixels.read_into(out, feed.store.rows[batch.rows])
+            feed.pixels.read_into(out, stages.sources(batch.rows))
         else:
             feed.images(batch, others, out)
         return images
@@ -197,6 +200,8 @@ class TensorBatches:
                 f'cache="device" keeps the rows as one tensor on {self.device}, but {need}',
                 advice='Use cache="ram".',
             )
+        self._resident_rows = np.unique(store.rows)
+        store = Store(store.pixels, self._resident_rows, None, Labels(self._resident_rows))
         needed, free = len(store) * store.pixels.row_bytes, _free_bytes(self.device)
         if free is not None and needed > _CACHE_SHARE * free:
             raise StoreError(

@@ -33,6 +33,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
 
     Workers receive the store's path and open it themselves, under any start method. A row's other
     field, if any, takes the target's place. `transform` gets it by its name, and returns both.
+    Of a stack, it gets all the images at once, as (S, C, H, W).
 
     Arguments:
         store: A store, a view, or the path of a store.
@@ -58,6 +59,11 @@ class Dataset(torch.utils.data.Dataset[Any]):
         self.store, self.transform = as_store(store), check_transform(transform)
         if is_albumentations(transform) and image != "numpy":
             raise UsageError('albumentations works on arrays: add image="numpy"')
+        if self.store.rows.ndim > 1 and (image == "pil" or is_albumentations(transform)):
+            raise UsageError(
+                "a transform gets a whole stack, and neither PIL nor albumentations takes one",
+                advice="Use a Loader, whose each= gets every image of a stack with one seed.",
+            )
         self._form = image
         reuse_large_blocks()
         self._layout = layout = Layout(self.store, keys, columns, fill)
@@ -74,11 +80,14 @@ class Dataset(torch.utils.data.Dataset[Any]):
         # `transform` may be set or cleared later, so both ways to scale are kept.
         self._plain, self._around_transform = (
             TensorScaler(
-                self.store, Scaling.of(normalize, self.store, split), None, torch.device("cpu")
+                self.store,
+                Scaling.of(normalize, self.store.pixels.field, split),
+                None,
+                torch.device("cpu"),
             )
             for split in (False, True)
         )
-        self._after = Scaling.of(normalize, self.store, transformed=True).after
+        self._after = Scaling.of(normalize, self.store.pixels.field, transformed=True).after
 
     def __len__(self) -> int:
         return len(self.store)
@@ -156,7 +165,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
 def _converted(convert: Callable[[Array], Any], read: Array | list[Any]) -> list[Any]:
     """Large rows go singly, since a whole batch of their floats would take fresh pages."""
     if isinstance(read, list) or read[:1].size > _LARGE_ROW_VALUES:
-        return [convert(row) for row in read]
+        return [_converted(convert, row) if type(row) is list else convert(row) for row in read]
     return list(convert(read))
 
 

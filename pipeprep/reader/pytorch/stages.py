@@ -124,9 +124,9 @@ def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor
         images = _blurred(as_float(images), drawn["sigmas"])
     if "holes" in drawn:
         _cut(images, drawn["holes"])
-    if stages.views:
-        images = torch.stack([_turned(images, turn) for turn in range(stages.views)], 1)
-        images = images.flatten(0, 1)
+    if stages.turns:
+        views = [_turned(images, k).unflatten(0, (-1, stages.slices)) for k in range(stages.turns)]
+        images = torch.stack(views, 1).flatten(0, 2)
     return images
 
 

@@ -158,11 +158,11 @@ def tfrecord_dataset(
     layout = Layout(view, keys)
     if ROW in layout.keys:
         raise UsageError('tfrecord_dataset has no "row" for keys to name; use tf_dataset')
-    factors = Scaling.of(normalize, view, transformed=False).before
+    factors = Scaling.of(normalize, view.pixels.field, transformed=False).before
     if len(view.all_stored) > 1 or view.relabelled or view.pixels.field.name != IMAGE:
         raise UsageError(
             "tfrecord_dataset reads the images and targets that one store's records hold, so it "
-            "cannot serve a concatenation, with_targets or another field; use tf_dataset"
+            "cannot serve a concatenation, with_targets, stacks or another field; use tf_dataset"
         )
     if not view.stored.format.sharded:
         raise UsageError(f"{view.path.name} is not a TFRecord store; use tf_dataset")

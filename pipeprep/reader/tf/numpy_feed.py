@@ -50,8 +50,8 @@ class NumpyFeed(Feed):
         parts[IMAGE] = images
         for name, values in others.items():
             parts[name] = self.field_stages[name].for_loss(values, WHOLE_DTYPE)
-        views = self.stages.views
-        return self.layout.transformed(self.transform, parts, views, self._with_mean_and_std)
+        axes = self.stages.axes
+        return self.layout.transformed(self.transform, parts, axes, self._with_mean_and_std)
 
     def _with_mean_and_std(self, result: Any) -> Any:
         after = self.scaling.after

@@ -7,7 +7,7 @@ from pipeprep.model.geometry import Size
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.schema import IMAGE, Field
 from pipeprep.reader.batches.layout import Layout
-from pipeprep.reader.changes.field_stages import TIE
+from pipeprep.reader.changes.cpu import TIE
 from pipeprep.reader.tf.numpy_feed import WHOLE_DTYPE
 from pipeprep.reader.views.store import Store
 from pipeprep.store.formats.tf_example import TARGET_INDICES

@@ -1,7 +1,8 @@
 """`pipeprep.open`, `pipeprep.concat`, and the Store that they return.
 
 A Store is a view: a source of pixels, the numbers of some of its rows, and their labels. Every way
-to make another view changes the numbers or the labels, and shares the pixels.
+to make another view changes the numbers or the labels, and shares the pixels. The numbers
+of a view of stacks are (N, S), and those of any other (N,).
 """
 
 import os
@@ -59,7 +60,10 @@ def concat(stores: Iterable["Store"]) -> "Store":
     views = list(stores) if is_list else []
     if not views or not all(isinstance(view, Store) for view in views):
         raise UsageError("concat takes a list of one or more open stores, as in concat([a, b])")
-    pixels, rows = join_pixels([(view.pixels, view.rows) for view in views])
+    if len({view.rows.shape[1:] for view in views}) > 1:
+        raise UsageError("stacks can be joined only with stacks of as many images")
+    pixels, rows = join_pixels([(view.pixels, view.rows.ravel()) for view in views])
+    rows = rows.reshape(-1, *views[0].rows.shape[1:])
     labels = join_labels([view.labels for view in views], [view.name for view in views])
     joined = Store(pixels, rows, views[0]._html, labels, any(view.relabelled for view in views))
     # Fields that cannot be joined are refused now, and not in mid-training.
@@ -93,7 +97,7 @@ class Store:
         rows: Array,  # numbers in `pixels`, in any order; they may repeat
         html: Html,
         labels: Labels | None = None,  # of these rows; None for those that are stored
-        relabelled: bool = False,  # whether `with_targets` has had a say
+        relabelled: bool = False,  # whether `with_targets` or `stack` has had a say
     ) -> None:
         self.pixels, self.rows = pixels, rows
         self._html, self._own_labels, self.relabelled = html, labels, relabelled
@@ -108,8 +112,10 @@ class Store:
         images = self.pixels.read(rows.reshape(-1))
         if not isinstance(images, list):
             return images.reshape(*rows.shape, *images.shape[1:])
-        if rows.ndim > 1:
+        if rows.ndim > self.rows.ndim:
             raise IndexError("rows of their own shapes take one index, or a flat list of them")
+        if rows.ndim > 1:
+            return [images[at : at + rows.shape[1]] for at in range(0, rows.size, rows.shape[1])]
         return images if rows.ndim else images[0]
 
     def __iter__(self) -> Iterator[Array]:
@@ -167,9 +173,9 @@ class Store:
         return [name for name in first if all(name in names for names in others)]
 
     @property
-    def shape(self) -> tuple[int, int | None, int | None, int]:
-        """(N, H, W, C). H and W are None where rows have their own shapes."""
-        return (len(self), *self.image_shape)
+    def shape(self) -> tuple[int | None, ...]:
+        """(N, H, W, C), or of stacks (N, S, H, W, C). H and W are None where images differ."""
+        return (*self.rows.shape, *self.image_shape)
 
     @property
     def image_shape(self) -> tuple[int | None, int | None, int]:
@@ -180,7 +186,7 @@ class Store:
     def source_sizes(self) -> Array:
         """(N, 2): the height and width of each upright original, or 0 where none was recorded."""
         entries = self.pixels.entries(self.rows)
-        sizes = np.column_stack([entries["source_height"], entries["source_width"]])
+        sizes = np.stack([entries["source_height"], entries["source_width"]], axis=-1)
         return frozen(sizes.astype(np.int64))
 
     @property
@@ -199,8 +205,8 @@ class Store:
 
     def rows_checksum(self) -> str:
         """Tells this view from one of other rows. It does not change with `load` or a pickle."""
-        numbers, owners = np.empty((2, len(self)), np.int64)
-        for files, places, rows in self.pixels.origins(self.rows):
+        numbers, owners = np.empty((2, self.rows.size), np.int64)
+        for files, places, rows in self.pixels.origins(self.rows.ravel()):
             numbers[places], owners[places] = rows, int(files.stored.manifest["checksum"][:15], 16)
         return checksum(numbers + owners if (owners != owners[:1]).any() else numbers)
 
@@ -218,8 +224,9 @@ class Store:
     def _stats(self) -> tuple[Array, Array]:
         if not len(self):
             raise UsageError("an empty view has no mean")
-        sums = self._in_blocks(lambda rows: channel_sums(self.pixels.read(rows)), self.rows)
-        count = int(self.pixels.sizes(self.rows).prod(axis=1).sum())
+        rows = self.rows.ravel()
+        sums = self._in_blocks(lambda some: channel_sums(self.pixels.read(some)), rows)
+        count = int(self.pixels.sizes(rows).prod(axis=1).sum())
         return mean_and_std(sums, count, full_scale(self.dtype))
 
     def prepare(self, image: Any, transform: Any = None, decode: Any = None) -> Array:
@@ -228,13 +235,16 @@ class Store:
             image = store.prepare("jpeg/test/ISIC_100.jpg")
 
         Arguments:
-            image: A path or a file's bytes; for a --channels store, one for each channel in order.
+            image: A path, a file's bytes, an array or a PIL image. For a --channels store, a list
+                with one for each channel.
             transform: The transform that the store was packed with, if any.
             decode: The --decode function that it was packed with, if any.
         """
-        from pipeprep.reader.views.prepare import prepare  # Reading alone needs no decoders.
+        # Reading alone needs no decoders.
+        from pipeprep.reader.views.prepare import Preparer, of_one_recipe
 
-        return prepare(self.all_stored, self.pixels.field, image, transform, decode)
+        preparer = Preparer(of_one_recipe(self.all_stored), self.pixels.field, transform, decode)
+        return preparer.row(image)[0]
 
     def _cached(self) -> CachedPixels:
         cached = CachedPixels(self.pixels, self.rows)
@@ -319,7 +329,8 @@ class Store:
             index = for_each_row(indices_or_mask, self.labels.ids, "subset")
         if labels is not None:
             labels = labels.take(np.arange(len(self))[index].reshape(-1))
-        return Store(self.pixels, self.rows[index].reshape(-1), self._html, labels, self.relabelled)
+        rows = self.rows[index].reshape(-1, *self.rows.shape[1:])
+        return Store(self.pixels, rows, self._html, labels, self.relabelled)
 
     def select(self, ids: Iterable[str | int] | str) -> "Store":
         """A view of the rows with these ids, in this order.
@@ -391,6 +402,31 @@ class Store:
         held_out = rows_with(fold, self.labels.columns[name], str(column))
         return self.subset(~held_out), self.subset(held_out)
 
+    def stack(self, by: str | Sequence[str], count: int, order: str | None = None) -> "Store":
+        """A view with a row for each group of images, such as the slices of a study.
+
+            studies = store.stack("study", 16, order="slice")  # studies[0] is (16, H, W, C)
+
+        A stack's id is its value of `by`. It has the target and the columns that its images share.
+        Raises UsageError if the target or the fold differs within one.
+
+        Arguments:
+            by: The column whose value the images of a stack share, or a list of such columns.
+            count: How many evenly spaced images to take, from the first to the last. A stack with
+                fewer repeats some.
+            order: The column to sort them by, as numbers. The default is a DICOM slice's position
+                in space, and for other images the id.
+        """
+        from pipeprep.reader.views.stack import refuse_split_stacks, stacked
+
+        if self.rows.ndim > 1:
+            raise UsageError("the rows of this view are stacks already")
+        done = self.pixels.entries(self.rows)["conversions"]
+        positions, labels = stacked(self.labels, by, count, order, done)
+        for stored in self.all_stored:
+            refuse_split_stacks(self.labels, stored.contents.labels, by)
+        return Store(self.pixels, self.rows[positions], None, labels, relabelled=True)
+
     def with_targets(self, targets: Any, classes: Sequence[str] | None = None) -> "Store":
         """A view with other targets.
 
@@ -437,8 +473,8 @@ class Store:
         return _unpickled, (self.pixels, rows, self._html, self._own_labels, self.relabelled)
 
     def __repr__(self) -> str:
-        shape = dimensions(self.image_shape)
-        return f"<Store {self.name}: {counted(len(self), 'image')} of {shape} {self.dtype}>"
+        shape, noun = dimensions(self.shape[1:]), "stack" if self.rows.ndim > 1 else "image"
+        return f"<Store {self.name}: {counted(len(self), noun)} of {shape} {self.dtype}>"
 
     def _repr_html_(self) -> str | None:
         return self._html(self) if self._html else None
