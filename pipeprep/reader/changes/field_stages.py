@@ -75,4 +75,4 @@ class FieldStages:
                 out[index, view] = (
                     kind.moved(self._field, items, matrix, size) if is_moved else items
                 )
-        return out.reshape(-1, self._stages.slices, out.shape[1]).swapaxes(1, 2).ravel()
+        return out.reshape(-1, self._stages.slices, views or 1).swapaxes(1, 2).ravel()

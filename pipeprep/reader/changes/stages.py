@@ -43,11 +43,11 @@ class Stages:
         self.size = height, width = check_size(options.get("size"), store.pixels.field.size)
         each, views = options.get("each"), options.get("views")
         self.each = None if each is None else Each(each, layout)
-        self.turns, self._draws = _checked_views(views, self.size)
+        self.turns, self.draws = _checked_views(views, self.size)
         stack = store.rows.shape[1:]
         self.slices = math.prod(stack)
-        self.axes = stack if views is None else (self.turns or self._draws, *stack)
-        self.pictures, self.reads = math.prod(self.axes), self._draws * self.slices  # of a sample
+        self.axes = stack if views is None else (self.turns or self.draws, *stack)
+        self.pictures, self.reads = math.prod(self.axes), self.draws * self.slices  # of a sample
         depth, planes = store.image_shape[2], planes_of(store.all_stored)
         self.image_shape, self.is_color = (height, width, depth), depth >= 3 and not planes
         given = AugmentOptions.of(options.get("augment"))
@@ -75,11 +75,11 @@ class Stages:
 
     def sources(self, rows: Array) -> Array:
         """The stored row of each picture that is read. `rows` are the view's, here and below."""
-        return self._store.rows[rows.repeat(self._draws)].ravel()
+        return self._store.rows[rows.repeat(self.draws)].ravel()
 
     def draw(self, keys: Array, rows: Array) -> Draw:
         """The slices of a stack share a key, and so all their random values."""
-        keys = view_keys(keys, self._draws).repeat(self.slices)
+        keys = view_keys(keys, self.draws).repeat(self.slices)
         sizes = self._store.pixels.sizes(self.sources(rows))
         return draw_for(self.augment, keys, sizes, self.size, self.resizes)
 

@@ -16,7 +16,6 @@ import numpy as np
 
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import StoreError, UsageError
-from pipeprep.model.labels import Labels
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import byte_size, counted
 from pipeprep.reader.batches.feed import Feed, Pass
@@ -31,7 +30,6 @@ from pipeprep.reader.pytorch.ops import (
     torch,
 )
 from pipeprep.reader.pytorch.stages import Tensors, device_arrays, staged
-from pipeprep.reader.views.store import Store
 from pipeprep.system.memory import physical_memory
 
 _UPLOAD_BYTES = 64_000_000
@@ -90,8 +88,7 @@ class TensorBatches:
         tensors = {name: torch.from_numpy(a) for name, a in arrays.items()}
         others, counts = feed.other_fields(batch), {}
         if self._resident is not None:
-            slots = np.searchsorted(self._resident_rows, feed.stages.sources(batch.rows))
-            tensors["rows"] = torch.from_numpy(slots)
+            tensors["rows"] = torch.from_numpy(batch.rows.repeat(feed.stages.draws))
         elif self._on_cpu:
             tensors[IMAGE] = self._finished_here(batch, others).movedim(-1, -3)
         else:
@@ -182,6 +179,7 @@ class TensorBatches:
     def _finished(self, tensors: Tensors) -> torch.Tensor:
         resident = self._resident
         images = tensors[IMAGE] if resident is None else resident.index_select(0, tensors["rows"])
+        images = images.flatten(0, -4)
         if self._stages_on_device:
             # The caller may be inside autocast, which would round the pixels to half precision.
             kind = self.device.type
@@ -200,22 +198,21 @@ class TensorBatches:
                 f'cache="device" keeps the rows as one tensor on {self.device}, but {need}',
                 advice='Use cache="ram".',
             )
-        self._resident_rows = np.unique(store.rows)
-        store = Store(store.pixels, self._resident_rows, None, Labels(self._resident_rows))
-        needed, free = len(store) * store.pixels.row_bytes, _free_bytes(self.device)
+        needed, free = store.rows.size * store.pixels.row_bytes, _free_bytes(self.device)
         if free is not None and needed > _CACHE_SHARE * free:
             raise StoreError(
                 f'cache="device" needs {byte_size(needed)} on {self.device}, and room beside it '
                 f"for the model; {byte_size(free)} is free",
                 advice='Use cache="ram", or pack at a smaller --size.',
             )
-        shape = (len(store), *field.size, field.depth)
+        shape = (*store.rows.shape, *field.size, field.depth)
         resident = torch.empty(shape, dtype=self._scaler.carrier, device=self.device)
-        rows = max(1, _UPLOAD_BYTES // store.pixels.row_bytes)
+        rows = max(1, _UPLOAD_BYTES // store.pixels.row_bytes // self.feed.stages.slices)
         plain = Feed(store, rows, False, 0, False, None)
         batches = Pass.of_epoch(plain, 0).stream(lambda batch: plain.images(batch, {}))
         for index, images in enumerate(batches):
-            resident[index * rows : (index + 1) * rows] = torch.from_numpy(signed(images))
+            values = signed(images).reshape(-1, *shape[1:])
+            resident[index * rows : (index + 1) * rows] = torch.from_numpy(values)
         return resident
 
 

@@ -125,7 +125,8 @@ def staged(images: torch.Tensor, drawn: Tensors, stages: Stages) -> torch.Tensor
     if "holes" in drawn:
         _cut(images, drawn["holes"])
     if stages.turns:
-        views = [_turned(images, k).unflatten(0, (-1, stages.slices)) for k in range(stages.turns)]
+        shape = (-1, stages.slices, *images.shape[1:])
+        views = [_turned(images, turn).reshape(shape) for turn in range(stages.turns)]
         images = torch.stack(views, 1).flatten(0, 2)
     return images
 
