@@ -203,7 +203,7 @@ class TensorBatches:
             raise StoreError(
                 f'cache="device" needs {byte_size(needed)} on {self.device}, and room beside it '
                 f"for the model; {byte_size(free)} is free",
-                advice='Use cache="ram", or pack at a smaller --size.',
+                advice='Use cache="ram", or pack at a smaller size=.',
             )
         shape = (*store.rows.shape, *field.size, field.depth)
         resident = torch.empty(shape, dtype=self._scaler.carrier, device=self.device)

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pipeprep.config.for_python import for_python
 from pipeprep.config.option import Location, View
 from pipeprep.fields import kind_of
 from pipeprep.fields.mask.kind import Mask, Masks
@@ -229,6 +230,7 @@ class Store:
         count = int(self.pixels.sizes(rows).prod(axis=1).sum())
         return mean_and_std(sums, count, full_scale(self.dtype))
 
+    @for_python
     def prepare(self, image: Any, transform: Any = None, decode: Any = None) -> Array:
         """A new image, exactly as this store would hold it.
 
@@ -396,7 +398,7 @@ class Store:
         """
         if column == FOLD and self.labels.folds is None:
             raise UsageError(
-                f"{self.path} has no fold column; pack it again with --folds 5, or give column="
+                f"{self.path} has no fold column; pack it again with folds=5, or give column="
             )
         name = named_column(str(column), self.labels.columns, "split")
         held_out = rows_with(fold, self.labels.columns[name], str(column))
