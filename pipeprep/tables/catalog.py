@@ -68,7 +68,8 @@ class Catalog:
         return self.id_of(row)
 
     def id_of(self, row: int) -> str:
-        return texts(self.labels.ids[row : row + 1])[0]
+        """That of the row's file."""
+        return texts(self.labels.originals[row : row + 1])[0]
 
     def sizes(self) -> Array:
         """Source bytes of each row."""
@@ -79,7 +80,8 @@ class Catalog:
         """The rows in the order that their tree reads quickest."""
         if not self.listing.tree.sequential:
             return np.arange(len(self))
-        return np.argsort([self.listing.places[index][0] for index in self.files[:, 0].tolist()])
+        places = [self.listing.places[index][0] for index in self.files[:, 0].tolist()]
+        return np.argsort(places, kind="stable")
 
     def tokens(self) -> Array:
         return sample_tokens(self.listing, self.files)

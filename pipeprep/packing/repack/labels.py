@@ -1,12 +1,13 @@
 """The rows that a build takes from a store, and their labels."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from pipeprep.config.option import flag
 from pipeprep.config.settings import TableSettings
-from pipeprep.model.arrays import Array, blanks, digests, is_text, readable
+from pipeprep.model.arrays import Array, blanks, digests, is_text, locate, readable
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import FOLD, Labels, find_column
 from pipeprep.store.as_source import StoreRows
@@ -28,6 +29,24 @@ from pipeprep.tables.rows.options import chosen_rows, column_of, narrowed
 
 
 def stored_catalog(source: StoreRows, table: TableSettings, like: Labels | None) -> Catalog:
+    """Tables and conditions are about files, so the parts of one file go together."""
+    old = source.contents.labels
+    if not old.are_parts:
+        return _catalog(source, table, like)
+    by_file = copy(source)
+    by_file.contents = source.contents.by_file()
+    files = _catalog(by_file, table, like)
+    owners = locate(old.originals, by_file.contents.labels.ids[files.files[:, 0]])
+    lost, rows = np.split(np.argsort(owners, kind="stable"), [np.count_nonzero(owners < 0)])
+    labels = replace(files.labels.take(owners[rows]), ids=old.ids[rows], are_parts=True)
+    if labels.target is old.target:  # A file's boxes differ in class.
+        labels = replace(labels, targets=old.take(rows).targets)
+    left_out = np.union1d(files.left_out, digests(old.ids[lost].tolist(), LEFT_OUT_FILE))
+    listing = source.samples()[0]
+    return replace(files, listing=listing, files=rows[:, None], labels=labels, left_out=left_out)
+
+
+def _catalog(source: StoreRows, table: TableSettings, like: Labels | None) -> Catalog:
     check_target_options(table)
     old = source.contents
     listing, samples = source.samples()
@@ -110,7 +129,8 @@ def _reads_target_again(table: TableSettings, old: Contents) -> bool:
     kind = "multi-label" if table.multi_label else table.target_type
     if target is None:
         return bool(table.target or kind or table.fill_target)
-    has_blanks = any(blanks(old.labels.columns[name]).any() for name in target.columns)
+    columns = old.labels.columns
+    has_blanks = any(blanks(columns[name]).any() for name in target.columns if name in columns)
     other_fill = table.fill_target not in (None, old.options.get("fill_target"))
     other_kind = kind not in (None, target.kind)
     return _names_other_target(table, old) or other_kind or (has_blanks and other_fill)
