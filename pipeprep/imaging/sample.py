@@ -26,7 +26,7 @@ from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry, Size, geometry_for
-from pipeprep.model.recipe import Recipe, Shape, Steps
+from pipeprep.model.recipe import CONTENT, Recipe, Shape, Steps
 from pipeprep.model.regions import Part, Region, bounds_of, parts_of, tiles_of
 
 T = TypeVar("T")
@@ -82,12 +82,13 @@ class Sample:
 
     @cached_property
     def content(self) -> Part:
-        """What --crop content keeps."""
+        """What --crop content keeps. A box that comes as an image of its own is kept whole."""
+        found = self._recipe.crop == CONTENT and self.source.content()
         height, width = self.geometry(self._recipe).source_size
-        return parts_of(np.array([self.source.content() or (0, 0, width, height)]))[0]
+        return parts_of(np.array([found or (0, 0, width, height)]))[0]
 
     def parts(self) -> Sequence[Part | None]:
-        """One for each row that the recipe makes of these files, where that takes no boxes."""
+        """One for each row that the recipe makes of these files alone."""
         recipe = self._recipe
         if not recipe.tile:
             return [self.content if recipe.crop else None]

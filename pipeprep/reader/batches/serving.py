@@ -35,7 +35,7 @@ def prepare(
         raise UsageError(f"like is a store, or the path of its JSON, not {type(like).__name__}")
     size, factors = check_size(size, field.size), Scaling.of(normalize, field, False).before
     preparer = Preparer(stores, field, transform, decode)
-    made = [_row(preparer, image, number) for number, image in enumerate(images)]
+    made = [row for number, image in enumerate(images) for row in _rows(preparer, image, number)]
     batch = np.empty((len(made), *size, field.depth), field.dtype)
     if made:
         pixels, payloads = zip(*made, strict=True)
@@ -50,9 +50,9 @@ def prepare(
     return floats
 
 
-def _row(preparer: Preparer, image: Any, number: int) -> tuple[Array, bytes]:
+def _rows(preparer: Preparer, image: Any, number: int) -> list[tuple[Array, bytes]]:
     try:
-        return preparer.row(image)
+        return preparer.rows(image)
     except BadImage as error:
         name = printable(str(image)) if isinstance(image, str | os.PathLike) else f"image {number}"
         raise BadImage(f"{name}: {error}") from error

@@ -14,7 +14,7 @@ from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.decoders.array import as_file
 from pipeprep.imaging.functions.fingerprint import check_given_again
 from pipeprep.imaging.functions.user_decoder import load_decoder
-from pipeprep.imaging.sample import Sample
+from pipeprep.imaging.sample import Rendered, Sample
 from pipeprep.imaging.values import MISSED_VALUES
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
@@ -38,15 +38,19 @@ class Preparer:
         if self._decoder and not self.steps[0].decode:
             raise UsageError("this store was made without --decode")
 
-    def row(self, image: Any) -> tuple[Array, bytes]:
-        """Its pixels, and its payload."""
-        steps, field = self.steps, self.field
+    def rows(self, image: Any) -> list[tuple[Array, bytes]]:
+        """The pixels and the payload of each. Only --tile makes several of one image."""
+        steps = self.steps
         given = list(image) if isinstance(image, list | tuple) else [image]
         if len(given) != max(1, len(steps[0].channels)):
             names = listed(steps[0].channels or ["image"])
             raise UsageError(f"prepare needs a file for each of: {names}")
         sample = Sample(list(map(_as_bytes, given)), steps[0], decoder=self._decoder)
-        rendered = sample.render(steps, self._transform)
+        parts = sample.parts()
+        return [self._row(sample.render(steps, self._transform, part=part)) for part in parts]
+
+    def _row(self, rendered: Rendered) -> tuple[Array, bytes]:
+        steps, field = self.steps, self.field
         if rendered.conversions & conversions.NEARLY_BLANK:
             # One slice comes without its series, so it is sound only if the store has its like.
             seen = (conversions.union(one.rows["conversions"]) for one in self._stores)

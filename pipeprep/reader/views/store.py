@@ -21,11 +21,10 @@ from pipeprep.fields.mask.kind import Mask, Masks
 from pipeprep.fields.mask.rules import MASK
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, checksum, readable, text_array
-from pipeprep.model.errors import StoreError, UsageError
-from pipeprep.model.geometry import Geometry, geometry_for
+from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import FOLD, Labels, named_column
 from pipeprep.model.recipe import Recipe
-from pipeprep.model.schema import IMAGE
+from pipeprep.model.schema import IMAGE, regions_in
 from pipeprep.model.wording import counted, dimensions, shortened
 from pipeprep.reader.batches.prefetch import default_threads, prefetched
 from pipeprep.reader.pixels.cached import CachedPixels
@@ -37,6 +36,7 @@ from pipeprep.reader.pixels.stored import StoredPixels
 from pipeprep.reader.views.given_labels import with_columns, with_targets
 from pipeprep.reader.views.given_rows import for_each_row, places_of
 from pipeprep.reader.views.joined_labels import join_labels
+from pipeprep.reader.views.regions import geometries, originals, stitched
 from pipeprep.reader.views.stats import channel_sums, mean_and_std
 from pipeprep.reader.views.table import Columns, as_frame, frozen, rows_with
 from pipeprep.store.formats.contract import Stored
@@ -76,9 +76,10 @@ def concat(stores: Iterable["Store"]) -> "Store":
 
 
 def fields_in_batches(store: "Store") -> list[str]:
-    """The names of those that go with the image."""
-    schema, shared = store.all_stored[0].contents.schema, store.fields
-    return [field.name for field in schema if field.name in shared and kind_of(field).in_batches]
+    """The names of those that go with the image. Boxes that were cut out gave the target."""
+    first = store.all_stored[0].contents
+    shared = set(store.fields) - {first.steps[0].crop}
+    return [one.name for one in first.schema if one.name in shared and kind_of(one).in_batches]
 
 
 class Store:
@@ -232,7 +233,7 @@ class Store:
 
     @for_python
     def prepare(self, image: Any, transform: Any = None, decode: Any = None) -> Array:
-        """A new image, exactly as this store would hold it.
+        """A new image, exactly as this store would hold it. With --tile, all its tiles.
 
             image = store.prepare("jpeg/test/ISIC_100.jpg")
 
@@ -246,7 +247,8 @@ class Store:
         from pipeprep.reader.views.prepare import Preparer, of_one_recipe
 
         preparer = Preparer(of_one_recipe(self.all_stored), self.pixels.field, transform, decode)
-        return preparer.row(image)[0]
+        rows = [pixels for pixels, _ in preparer.rows(image)]
+        return np.array(rows) if preparer.steps[0].tile else rows[0]
 
     def _cached(self) -> CachedPixels:
         cached = CachedPixels(self.pixels, self.rows)
@@ -369,23 +371,34 @@ class Store:
         row = np.asarray(self.rows[index])
         if row.ndim:
             raise UsageError("restore takes one row's position and its mask")
-        return Mask.restore(mask, self._geometries(row))
+        return Mask.restore(mask, geometries(self.pixels, row))
 
-    def _geometries(self, row: Array) -> list[Geometry]:
-        """What each step of packing did to the upright original of one row of `pixels`."""
-        ((files, _, (own_row,)),) = self.pixels.origins(row[None])
-        size = files.stored.contents.rows[["source_height", "source_width"]][own_row].tolist()
-        if not all(size):
-            raise StoreError(
-                "this row was packed or resized by a version that did not record its original's "
-                "size",
-                advice="Pack the originals again, under a new name.",
-            )
-        geometries = []
-        for step in files.stored.contents.steps:
-            geometries.append(geometry_for(size, 1, step.size, step.fit))
-            size = geometries[-1].canvas_size
-        return geometries
+    @cached_property
+    def originals(self) -> Array:
+        """The id of each row's file. With --tile or --crop boxes, several rows share one."""
+        return frozen(originals(self.pixels, self.rows.ravel()).reshape(self.rows.shape))
+
+    @cached_property
+    def regions(self) -> Array:
+        """(N, 4): the left, top, right and bottom of each row in its upright original."""
+        entries = self.pixels.entries(self.rows.ravel())
+        return frozen(regions_in(entries).reshape(*self.rows.shape, 4))
+
+    def stitch(self, predictions: Iterable[Any]) -> Iterator[tuple[str, Array]]:
+        """Each original's id, and its rows' predictions put together at its full size.
+
+            for name, whole in store.stitch(image[..., 0] for image in store):
+                mask = whole > 127
+
+        Overlaps are averaged, so the result is of floats. It is 0 where no row lies.
+
+        Arguments:
+            predictions: An (h, w) or (h, w, K) array of any size for each row, in order. From a
+                generator, they are taken only as they are needed.
+        """
+        if self.rows.ndim > 1:
+            raise UsageError("stitch takes a prediction for each image, so not a view of stacks")
+        return stitched(self.pixels, self.rows, predictions)
 
     def split(self, fold: Any = 0, column: str = FOLD) -> tuple["Store", "Store"]:
         """(training, validation) views.
