@@ -24,6 +24,7 @@ from pipeprep.packing.plan.existing import (
 from pipeprep.packing.plan.probe import Probe
 from pipeprep.packing.plan.provisional import ProvisionalFolds, fold_notes, provisional_folds
 from pipeprep.packing.plan.reuse import Outline, RowPlaces, find_donors
+from pipeprep.packing.plan.series import with_series
 from pipeprep.packing.plan.survey import Survey, survey_files
 from pipeprep.packing.render.dispatch import Dispatcher
 from pipeprep.packing.render.worker import Request, Results, Work
@@ -126,6 +127,9 @@ def make_plan(job: Job, source: Source, scan: Scan, locked: bool) -> Plan:
     old_contents = [old.contents for old in existing if old.contents]
     probe = Probe(images, hashes[:, 0], old_contents, job.decoder)
     chains = plan_chains(job, source, scan, probe)
+    if source.holds_originals:
+        scan = with_series(job, scan, hashes[:, 0], old_contents)
+        images = scan.images
     survey = None
     if chains[0].steps[0].divides_files and not chains[0].done:
         by_file = _contents(job, source, scan, existing[0], chains[0], probe)

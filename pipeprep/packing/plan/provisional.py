@@ -18,6 +18,7 @@ from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.wording import listed, printable
 from pipeprep.packing.job import Job
 from pipeprep.packing.plan.existing import Existing
+from pipeprep.packing.plan.series import joined_by_series
 from pipeprep.store.contents import Contents
 from pipeprep.store.manifest import COLUMN_PREFIX
 from pipeprep.store.opening import open_whole
@@ -70,12 +71,11 @@ def provisional_folds(
             pools = [np.maximum(pool, other) if _agree(pool, other) else pool for pool in pools]
     groups, near = group_numbers(labels, *spec.groups), job.table.duplicates != "exact"
     strata = strata_of(labels, spec)
-    drawn = [
-        ProvisionalFolds(
-            spec, near, groups, pool, draw_folds(labels.ids, strata, groups, spec, pool)
-        )
-        for pool in pools
-    ]
+    drawn = []
+    for pool in pools:
+        own = groups if job.table.group else joined_by_series(groups, labels, pool, spec.count)
+        folds = draw_folds(labels.ids, strata, own, spec, pool)
+        drawn.append(ProvisionalFolds(spec, near, own, pool, folds))
     return [drawn[number] for number in pool_of]
 
 

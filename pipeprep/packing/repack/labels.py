@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeprep.config.option import flag
 from pipeprep.config.settings import TableSettings
+from pipeprep.model import series
 from pipeprep.model.arrays import Array, blanks, digests, is_text, locate, readable
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import FOLD, Labels, find_column
@@ -190,7 +191,8 @@ def _chosen(catalog: Catalog, source: StoreRows, table: TableSettings) -> Catalo
 
 def _with_folds(catalog: Catalog, old: Contents, table: TableSettings) -> Labels:
     """Rows keep their folds, unless --folds draws new ones or a new table has its own."""
-    for needed in needed_columns(old.labels, table):
+    from_headers = [name for name in series.COLUMNS if name in old.labels.columns]
+    for needed in (*needed_columns(old.labels, table), *from_headers):
         if not find_column(needed, catalog.labels.columns):
             catalog = replace(catalog, labels=_with_column(catalog, old, needed))
     labels, name = catalog.labels, find_column(FOLD, old.labels.columns)

@@ -36,7 +36,7 @@ class Dicom(Picture):
     has_own_numbers = True
 
     def read_header(self) -> None:
-        _check_inflated_size(self.data)
+        check_inflated_size(self.data)
         self._header = header = pydicom.dcmread(
             io.BytesIO(self.data), defer_size=_LEFT_IN_PLACE_BYTES, force=True
         )
@@ -108,7 +108,7 @@ class Dicom(Picture):
         return RawValues(numbers, white=min(2**self._frame.bits, 256**numbers.itemsize) - 1)
 
 
-def _check_inflated_size(data: bytes) -> None:
+def check_inflated_size(data: bytes) -> None:
     """pydicom inflates a deflated file whole, however large it gets."""
     file = io.BytesIO(data)
     read_preamble(file, force=True)
