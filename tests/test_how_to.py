@@ -1,5 +1,6 @@
 """Each task of the how-to page runs as written, and gives the right pixels and labels."""
 
+import json
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ import pytest
 from PIL import Image
 
 import pipeprep
+from tests.conftest import ROOT
 from tests.drawing import encoded, number_in, photo, put
 from tests.helpers import bytes_of, packed
 from tests.imaging.scans import dicom, windowed
@@ -54,7 +56,7 @@ def run_with_read_only(folder, code):
         if os.access(folder, os.W_OK):
             pytest.skip("cannot make a folder read-only here")
     code = f"import os; assert not os.access({folder!r}, os.W_OK)\n{code}"
-    subprocess.run([*prefix, sys.executable, "-c", code], check=True, timeout=120)
+    subprocess.run([*prefix, sys.executable, "-c", code], check=True, timeout=300)
 
 
 def test_a_notebook_with_read_only_input():
@@ -162,6 +164,90 @@ def test_more_data():
     assert "old" in result["train"].ids
 
 
+def test_labels_from_a_mat_file():
+    from scipy.io import savemat
+
+    for number in range(1, 7):
+        put(f"jpg/image_{number:05}.jpg", number, quality=95)
+    savemat("imagelabels.mat", {"labels": np.arange(1, 7) % 3 + 1})
+    run_blocks(TASKS["Take labels from a .mat or JSON file"])
+    assert is_labelled_right(pipeprep.open("flowers.h5"))
+
+
+@pytest.fixture
+def trained_on():
+    """Ages are the images' numbers, and the test table has another order than the submission."""
+    draw_competition(12)
+    rows = [f"ISIC_{n},{n or ''},{'fm'[n % 2]},{'ab'[n // 6]},{n % 3}" for n in range(12)]
+    table(rows, "image_name,age,sex,site,target")
+    table(["ISIC_100,,f", "ISIC_101,9,m"], "image_name,age,sex", "test.csv")
+    return packed("jpeg/train", "train.h5", size=16, labels="train.csv")
+
+
+def test_features(trained_on):
+    alone = packed("jpeg/test", like="train.h5", labels="sample_submission.csv")
+    with pytest.raises(pipeprep.UsageError, match=r"(?s)'age'.*give both.*test\.csv"):
+        alone.feature_names("age")
+    result = run_blocks(TASKS["Give the model table columns too"])
+    assert result["names"] == ["age", "sex=f", "sex=m"]
+    assert numbers(result["images"].permute(0, 2, 3, 1)) == [101, 100]
+    assert np.allclose(result["features"], [[(9 - 6) / 10**0.5, 0, 1], [0, 1, 0]])
+
+
+def test_k_images_of_each_class(trained_on):
+    batches = list(run_blocks(TASKS["Draw K images of each class"])["loader"])
+    assert len(batches) == 10
+    for images, targets in batches:
+        assert targets.unique(return_counts=True)[1].tolist() == [4, 4]
+        seen = numbers(images.permute(0, 2, 3, 1))
+        assert len(set(seen)) == 8 and targets.tolist() == [number % 3 for number in seen]
+
+
+def test_two_heads(trained_on):
+    result = run_blocks(TASKS["Train two class heads"])
+    seen = numbers(result["images"].permute(0, 2, 3, 1))
+    assert result["diagnosis"].tolist() == [number % 3 for number in seen]
+    assert result["sites"][result["site"]].tolist() == ["ab"[number // 6] for number in seen]
+
+
+def test_views_in_keras():
+    for number in range(3):
+        put(f"in/{number}.png", photo(seed=number))
+    images = packed("in", "test.h5", size=8)[:] / 255
+    top_left = "[keras.Input((8, 8, 3)), keras.layers.Lambda(lambda images: images[:, 0, 0])]"
+    model = f"```python\nimport keras\nmodel = keras.Sequential({top_left})\n```\n"
+    scores = run_blocks(model + TASKS["Average test-time views in Keras"])["scores"]
+    assert np.allclose(scores, images[:, ::7, ::7].mean((1, 2)), atol=1e-5)
+
+
+def test_every_row_of_a_hidden_test_set(trained_on):
+    put("jpeg/test/007.jpg", b"")
+    table(["007,0", "ISIC_101,0", "gone,0", "ISIC_100,0"], path="sample_submission.csv")
+    submission = run_blocks(TASKS["Predict every row of a hidden test set"])["submission"]
+    assert submission["image_name"].tolist() == ["007", "ISIC_101", "gone", "ISIC_100"]
+    assert np.allclose(submission["target"], [0.5, 36 / 255, 0.5, 28 / 255], atol=0.01)
+
+
+@pytest.mark.long
+def test_the_example_notebook_in_a_real_kernel():
+    draw = ROOT / "docs/examples/draw_demo.py"
+    subprocess.run([sys.executable, draw, "kaggle/input/shapes"], check=True)
+    put("kaggle/input/shapes/test/test_007.jpg", b"")
+    os.mkdir("kaggle/working")
+    text = (ROOT / "docs/examples/kaggle.ipynb").read_text("utf-8")
+    put("in.ipynb", text.replace('\\"/kaggle/', f'\\"{Path.cwd()}/kaggle/'))
+    execute = "nbformat.write(nbclient.execute(nbformat.read('in.ipynb', 4)), 'out.ipynb')"
+    run_with_read_only("kaggle/input", f"import nbclient, nbformat; {execute}")
+    cells = json.loads(Path("out.ipynb").read_text("utf-8"))["cells"]
+    shown = json.dumps([cell.get("outputs") for cell in cells])
+    assert "train.h5: written" in shown and "<img" in shown and "the file is empty" in shown
+    assert not re.search(r"Warning|object at 0x|Report\(", shown)
+    assert float(re.search(r"validation accuracy: ([0-9.]+)", shown)[1]) > 0.8
+    rows = [row.split(",") for row in Path("kaggle/working/submission.csv").read_text().split()]
+    assert [name for name, _ in rows[1:]] == [f"test_{number:03}" for number in range(30)]
+    assert {label for _, label in rows[1:]} == {"disc", "square", "triangle"}
+
+
 def test_tpu_shards():
     draw_competition()
     result = run_blocks(TASKS["Write shards for a TPU"])
@@ -214,8 +300,6 @@ CAUSES = {
     "was made with another recipe": (lambda: packed("in", size=4), SIZE, "--overwrite"),
     "would lose": (lambda: packed("in", size=8, folds=2), SIZE, "--overwrite"),
 }  # fmt: skip
-OTHER_CAUSES = {"extra: pip install", "pipeprep did not write it", "not enough disk space"}
-ADVICE = dict(re.findall(r"^\| `(.*?)` \|.*\|(.*)\|$", STOPS, re.MULTILINE))
 
 
 @pytest.fixture
@@ -226,14 +310,14 @@ def two_images():
 
 def stops_with(words, options=SIZE):
     status, output = command(f"pipeprep pack in s.h5 {options}")
-    return status != 0 and words in output and words in ADVICE
+    return status != 0 and words in output
 
 
-@pytest.mark.parametrize("words", sorted(ADVICE.keys() - OTHER_CAUSES))
+@pytest.mark.parametrize("words", CAUSES)
 def test_a_stop_and_the_option_that_gets_past_it(two_images, words):
     cause, options, way_out = CAUSES[words]
     cause()
-    assert stops_with(words, options) and way_out.split()[0] in ADVICE[words]
+    assert stops_with(words, options) and stops_with(way_out.split()[0], options)
     assert command(f"pipeprep pack in s.h5 {options} {way_out}")[0] == 0
     assert numbers(pipeprep.open("s.h5")) == [1, 2]
 

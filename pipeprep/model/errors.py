@@ -42,7 +42,8 @@ def of_both_kinds(first: list[Fault], second: list[Fault]) -> list[Fault]:
 class PipeprepError(Exception):
     """The base of every error that pipeprep raises on purpose.
 
-    `faults` holds every culprit; the message shows the first `shown` of them (None: up to 200).
+    An error has a `headline`, `advice`, the command's `exit_status`, and `faults`: every culprit's
+    `name` and `cause`. Its message has the first `shown` (None: up to 200), and cuts long text.
     """
 
     exit_status = 1
@@ -64,7 +65,7 @@ class PipeprepError(Exception):
 
 
 class UsageError(PipeprepError, ValueError):
-    """The options or arguments do not make sense."""
+    """An argument makes no sense, or an extra is missing. It is also a ValueError."""
 
     exit_status = 2
 
@@ -74,11 +75,11 @@ class DataError(PipeprepError):
 
 
 class BadImage(DataError):
-    """One image cannot be used. A job collects these and carries on."""
+    """A DataError for one image. A job collects these and carries on."""
 
 
 class StoreError(PipeprepError):
-    """A store is damaged, or cannot be read or written."""
+    """A store is missing or damaged, cannot be written, or refuses an update."""
 
 
 class NoStore(StoreError):

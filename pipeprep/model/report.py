@@ -1,4 +1,4 @@
-"""What every command returns: `str()` is its summary, and `to_dict()` its JSON."""
+"""What every command returns, and the layout of its summary."""
 
 import textwrap
 from dataclasses import asdict
@@ -8,6 +8,11 @@ _WIDTH = 79
 
 
 class Report:
+    """It prints as the command's summary, and `to_dict()` gives its JSON.
+
+    `ok` is false only if `verify` found a problem.
+    """
+
     def __init_subclass__(cls) -> None:
         # A notebook shows the repr, and `dataclass` makes one for each class that lacks its own.
         cls.__repr__ = cls.__str__  # type: ignore[method-assign]

@@ -89,11 +89,9 @@ def feature_matrix(labels: Labels, names: Sequence[str], fill: Fill) -> Array:
     """float32 (N, F): a number as it is, and a text column as one place for each of its values."""
     blocks = []
     for given in names:
-        name = named_column(given, labels.columns, "columns=")
+        name = _feature_column(labels, given)
         cells = labels.columns[name]
         if is_text(cells):
-            if name not in labels.categories:
-                raise UsageError(f"column {name!r} has too many different values to be a feature")
             blocks.append(cells[:, None] == text_array(labels.categories[name]))
             continue
         missing = blanks(cells)
@@ -105,3 +103,24 @@ def feature_matrix(labels: Labels, names: Sequence[str], fill: Fill) -> Array:
             )
         blocks.append(np.where(missing, filler if isinstance(filler, Real) else 0, cells)[:, None])
     return np.hstack(blocks).astype(np.float32)
+
+
+def feature_names(labels: Labels, names: Sequence[str]) -> list[str]:
+    found = []
+    for name in (_feature_column(labels, given) for given in names):
+        is_one_hot = is_text(labels.columns[name])
+        found += [f"{name}={one}" for one in labels.categories[name]] if is_one_hot else [name]
+    return found
+
+
+def _feature_column(labels: Labels, given: str) -> str:
+    if labels.target is None and labels.columns.keys() <= {labels.id_column}:
+        raise UsageError(
+            f"columns=: there is no column {given!r}, as this store has only ids",
+            advice="Pack it with the table that has the features. A sample submission gives only "
+            'the order of the rows, so give both: labels=["sample_submission.csv", "test.csv"].',
+        )
+    name = named_column(given, labels.columns, "columns=")
+    if is_text(labels.columns[name]) and name not in labels.categories:
+        raise UsageError(f"column {name!r} has too many different values to be a feature")
+    return name
