@@ -241,7 +241,7 @@ def test_the_example_notebook_in_a_real_kernel():
     cells = json.loads(Path("out.ipynb").read_text("utf-8"))["cells"]
     shown = json.dumps([cell.get("outputs") for cell in cells])
     assert "train.h5: written" in shown and "<img" in shown and "the file is empty" in shown
-    assert not re.search(r"Warning|object at 0x|Report\(", shown)
+    assert not re.search(r"Warning|object at 0x|Report\(|--encoding", shown)
     assert float(re.search(r"validation accuracy: ([0-9.]+)", shown)[1]) > 0.8
     rows = [row.split(",") for row in Path("kaggle/working/submission.csv").read_text().split()]
     assert [name for name, _ in rows[1:]] == [f"test_{number:03}" for number in range(30)]

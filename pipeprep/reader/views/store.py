@@ -38,7 +38,7 @@ from pipeprep.reader.views.given_rows import for_each_row, places_of
 from pipeprep.reader.views.joined_labels import join_labels
 from pipeprep.reader.views.regions import geometries, originals, stitched
 from pipeprep.reader.views.stats import channel_sums, mean_and_std
-from pipeprep.reader.views.table import Columns, as_frame, frozen, rows_with
+from pipeprep.reader.views.table import Columns, as_frame, feature_names, frozen, rows_with
 from pipeprep.store.formats.contract import Stored
 from pipeprep.store.opening import local_store, open_whole
 
@@ -319,6 +319,13 @@ class Store:
         Blanks are missing values.
         """
         return as_frame(self.labels)
+
+    def feature_names(self, columns: Sequence[str] | str) -> list[str]:
+        """What each feature of a reader's `columns` is, as in `age`, `sex=f`, `sex=m`.
+
+        Numbers are given as they are. To scale them, use `with_columns`.
+        """
+        return feature_names(self.labels, [columns] if isinstance(columns, str) else columns)
 
     def subset(self, indices_or_mask: Any) -> "Store":
         """A view of these rows. No pixel is copied, here or in any other view.
