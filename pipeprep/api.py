@@ -160,7 +160,7 @@ def bench(settings: BenchSettings) -> "BenchReport":
 
 
 @for_python
-def to_rle(mask: Any, order: str) -> str:
+def to_rle(mask: Any, order: str, relative: bool = False) -> str:
     """Write a mask as `start length` pairs, with pixels counted from 1, for a submission.
 
         pipeprep.to_rle(test.restore(i, probabilities > 0.5), order="columns")
@@ -168,7 +168,8 @@ def to_rle(mask: Any, order: str) -> str:
     Arguments:
         mask: An (H, W) array of True and False. Class numbers and probabilities raise UsageError.
         order: "columns" counts pixels down the columns, and "rows" along the rows.
+        relative: Count each start from the end of the run before, and the first from 0.
     """
     from pipeprep.fields.mask.run_lengths import to_rle
 
-    return to_rle(mask, order)
+    return to_rle(mask, order, relative)

@@ -136,9 +136,14 @@ class MaskOptions(Group):
     masks: Option[Location, str | None] = Option(
         "The folder with a mask file for each image, named like the image.", path("DIR")
     )
+    mask_pattern: Option[str, str | None] = Option(
+        "Which files are masks, under --masks or else under the source, as in '{id}_gt*'. Each "
+        "belongs to the image with the same {id}, or the same values in --pattern. Several are "
+        "merged, or become planes with {class}. Default: '{id}'.",
+        text("PATTERN"),
+    )
     mask_suffix: Option[str, str | None] = Option(
-        "How the masks' names end, as in _mask. Without --masks, they are looked for among the "
-        "images.",
+        "How the masks' names end, as in _mask. It is short for --mask-pattern '{id}_mask'.",
         text("TEXT"),
     )
     assume_empty: Option[bool, bool] = switch(
@@ -173,6 +178,9 @@ class MaskOptions(Group):
     rle_order: Option[str, str | None] = Option(
         "Whether the runs count pixels down the columns or along the rows.",
         one_of(("columns", "rows")),
+    )
+    rle_relative: Option[bool, bool] = switch(
+        "Each run's start counts from the end of the run before, and the first from 0."
     )
     rle_class: Option[str, str | None] = Option(
         "The column with each run's class. Each class gets a mask plane of its own.", text("COL")

@@ -149,7 +149,7 @@ class ResizeSettings(BuildSettings):
 
     def table_settings(self) -> TableSettings:
         """A table is read only for its run lengths. A config file may hold `labels` for `pack`."""
-        has_masks = bool(self.rle or self.masks or self.mask_suffix)
+        has_masks = bool(self.rle or self.masks or self.mask_suffix or self.mask_pattern)
         has_table = bool(self.labels or self.id)
         is_idle = (has_table and not self.rle) or (self.subset and not has_masks)
         if is_idle and not self.config:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pipeprep.fields.kind import FieldKind
 from pipeprep.imaging.functions.transform import Function, Transform, load_function
-from pipeprep.model.arrays import Array
+from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.schema import IMAGE, Field, Schema
 
@@ -40,7 +42,10 @@ def kind_of(field: Field) -> type[FieldKind]:
 
 
 def sources_for(given: "Inputs") -> tuple["FieldSource", ...]:
-    return tuple(source for kind in kinds() if (source := kind.source_for(given)))
+    sources = tuple(source for kind in kinds() if (source := kind.source_for(given)))
+    if given.settings.assume_empty and not sources:
+        raise UsageError("--assume-empty needs --masks, --rle or --boxes")
+    return sources
 
 
 def default_fit(names: Iterable[str]) -> str | None:
@@ -88,10 +93,14 @@ def recorded_sources(
 
 def table_changes(contents: "Contents", rows: "FieldRows") -> tuple[list[Fault], "Table", Array]:
     """What differs in the fields' columns, then the rest as `without_columns` gives it."""
-    from pipeprep.tables.rows.field_columns import without_columns
+    from pipeprep.tables.rows.field_columns import with_blank_rows, without_columns
 
     changes, columns = [], []
     for name, how_found in contents.options.get("fields", {}).items():
+        if how_found.get("blank_rows"):
+            gone = sorted(set(texts(contents.labels.ids)) - set(rows.table.ids))
+            chosen = np.append(rows.chosen, np.ones(len(gone), bool))
+            rows = rows._replace(table=with_blank_rows(rows.table, gone), chosen=chosen)
         faults, own = _by_name().get(name, FieldKind).table_changes(contents, how_found, rows)
         changes += faults
         columns += own

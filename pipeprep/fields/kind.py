@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # Reading a store loads none of these.
 
     from pipeprep.config.settings import BuildSettings, VerifySettings
     from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
+    from pipeprep.files.listing import Samples
     from pipeprep.store.contents import Contents
     from pipeprep.tables.rows.field_columns import FieldRows
 
@@ -63,6 +64,10 @@ class FieldKind:
         The images may be a resized folder's, on which the originals' coordinates do not lie.
         """
         raise NotImplementedError
+
+    @classmethod
+    def check_samples(cls, given: "Inputs", samples: "Samples") -> None:
+        """Raise DataError if files of this kind would be taken for images. No table names them."""
 
     @classmethod
     def fitted(cls, field: Field, values: Array, geometry: Geometry) -> Array:

@@ -20,6 +20,7 @@ from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import counted
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import LEFT_OUT_FILE, LEFT_OUT_ID, Catalog, not_left_out
+from pipeprep.tables.merge import Table
 
 ListFolder = Callable[[str], Listing]
 # Gives the hash of each row's files, or 0 for a row that is not chosen or cannot be read.
@@ -85,6 +86,9 @@ class FieldSource(ABC):
     def images_among(self, listing: Listing) -> Listing:
         """The source's listing less this field's own files."""
         return listing
+
+    def check_table(self, table: Table, unlisted: list[str]) -> None:  # noqa: B027
+        """Raise DataError for a fault in its `columns`. `unlisted` are the images with no row."""
 
     @abstractmethod
     def find_files(

@@ -163,6 +163,8 @@ def from_tables(
     if like and not (settings.target or for_fields.columns):
         tables = _submissions_first(tables)
     table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
+    written, table = len(table.ids), for_fields.completed(table, samples, matcher, settings.subset)
+    added = len(table.ids) - written
     whole = FieldRows(table, chosen_rows(table, settings.where))
     table, chosen = without_columns(
         whole, for_fields.columns, compare_others=not settings.no_target
@@ -171,7 +173,7 @@ def from_tables(
     rows, matched = join(table, samples, matcher, settings.subset, chosen)
     del matcher  # Its index of the names is large.
     ids = text_array([table.ids[row] for row in rows.tolist()])
-    notes = []
+    notes = [f"--assume-empty gave {counted(added, 'image')} a blank row."] if added else []
     if settings.no_target:
         labels = ids_as_labels(table, ids, rows, settings)
     else:

@@ -322,28 +322,29 @@ def test_a_frame_that_no_size_proves_stops(orientation):
 
 
 @pytest.mark.parametrize(
-    ("image", "mask", "is_its_own"),
+    ("image", "mask", "pattern"),
     [
-        ("case2/a", "case3/a", False),
-        ("a", "case3/a", False),
-        ("1/2/a", "2/1/a", False),
-        ("test/a", "train_masks/a", False),
-        ("case2/images/a", "case3/masks/a", False),
-        ("case2/images/a", "case2/masks/a", True),
-        ("train/a", "train_masks/a", True),
-        ("a", "case1/a", True),
-        ("deep/down/a", "a", True),
+        ("case2/a", "case3/a", None),
+        ("a", "case3/a", None),
+        ("1/2/a", "2/1/a", None),
+        ("test/a", "train_masks/a", None),
+        ("case2/images/a", "case3/masks/a", None),
+        ("case2/images/a", "case2/masks/a", "case2/masks/{id}"),
+        ("train/a", "train_masks/a", "train_masks/{id}"),
+        ("a", "case1/a", "*/{id}"),
+        ("deep/down/a", "a", "{id}"),
     ],
 )
-def test_a_bare_name_matches_only_where_no_folder_says_otherwise(image, mask, is_its_own):
+def test_a_mask_in_folders_of_its_own_needs_a_pattern(image, mask, pattern):
     put(f"case1/{image}.jpg", photo(32, 32))
     put(f"drawn/{mask}.png", Image.fromarray(blocks(1)))
-    if is_its_own:
-        assert_masks(packed("case1", masks="drawn", no_target=True), [blocks(1)])
-        assert pipeprep.verify("s.h5", source="case1").ok
-    else:
+    options = {"masks": "drawn", "no_target": True}
+    if pattern != "{id}":
         with pytest.raises(pipeprep.DataError, match="has no mask"):
-            packed("case1", masks="drawn", no_target=True, subset=True)
+            packed("case1", subset=True, **options)
+    if pattern:
+        assert_masks(packed("case1", mask_pattern=pattern, **options), [blocks(1)])
+        assert pipeprep.verify("s.h5", source="case1").ok
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2"])

@@ -10,8 +10,8 @@ from pipeprep.config.pixel_options import pairs_in
 from pipeprep.config.settings import BuildSettings
 from pipeprep.fields.mask.from_files import MaskFiles
 from pipeprep.fields.mask.from_resized import ResizedMasks, has_values_as_drawn
-from pipeprep.fields.mask.from_runs import RunLengths
-from pipeprep.fields.mask.pairing import MaskFolder
+from pipeprep.fields.mask.from_runs import RunLengths, Runs
+from pipeprep.fields.mask.pairing import CLASS, MaskFolder
 from pipeprep.fields.mask.rules import MaskRules, Pairs, mask_field
 from pipeprep.fields.mask.source import MaskSource
 from pipeprep.fields.source import Inputs
@@ -23,8 +23,8 @@ from pipeprep.model.schema import Field
 from pipeprep.model.wording import printable
 from pipeprep.tables.readers.contract import TableFile
 
-_FOR_FILES = ("masks", "mask_suffix", "mask_threshold", "mask_colors", "mask_map")
-_FOR_RUNS = ("rle", "rle_order", "rle_class")
+_FOR_FILES = ("masks", "mask_suffix", "mask_pattern", "mask_threshold", "mask_colors", "mask_map")
+_FOR_RUNS = ("rle", "rle_order", "rle_class", "rle_relative")
 _FOR_BOTH = ("mask_pad", "mask_frame")
 _COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\s,]+(.*))?")
 
@@ -47,7 +47,7 @@ def masks_for(given: Inputs) -> MaskSource | None:
     made = mask_field(listing.resized.schema) if listing.resized else None
     if made and (not settings.masks or relative_location(settings.masks, source) == "."):
         return _of_resized_folder(given, made, rules, pairs)
-    if settings.rle:
+    if runs := _runs(settings):
         if not settings.rle_order:
             raise UsageError(
                 "--rle needs --rle-order: columns if the pixels are counted down the columns, "
@@ -59,24 +59,24 @@ def masks_for(given: Inputs) -> MaskSource | None:
                 f"{source} was resized, and run lengths count the pixels of the originals",
                 advice="Pack from the originals, or give --rle to `pipeprep resize`.",
             )
-        return RunLengths(settings.rle, settings.rle_class, rules)
-    if settings.masks or settings.mask_suffix:
-        folder = MaskFolder(settings.masks or source, source, settings.mask_suffix or "")
-        if folder.is_source and not folder.suffix:
-            raise UsageError(
-                "the masks are in the images' folder, so say how their names end, as in "
-                "--mask-suffix _mask or --mask-suffix .png"
-            )
+        return RunLengths(runs, rules)
+    if settings.masks or settings.mask_suffix or settings.mask_pattern:
+        suffix, pattern = settings.mask_suffix or "", settings.mask_pattern
+        if suffix and pattern:
+            raise UsageError("--mask-suffix is short for a --mask-pattern; give only one of them")
+        folder = MaskFolder(settings.masks or source, source, suffix, pattern)
+        if settings.mask_colors and CLASS in folder.pattern.names:
+            raise UsageError("with {class} each file is one class, so leave out --mask-colors")
         if made:
             raise UsageError(f"{source} has masks of its own from `resize`; leave out --masks")
-        return MaskFiles(folder, rules, given.no_exif, pairs)
+        return MaskFiles(folder, rules, given.no_exif, pairs, settings.assume_empty)
     if idle := for_files + for_runs + _given(settings, _FOR_BOTH):
         raise UsageError(f"{idle[0]} needs {'--rle' if for_runs else '--masks'}")
     return None
 
 
 def refuse_options(settings: BuildSettings) -> None:
-    if given := _given(settings, _FOR_FILES + _FOR_RUNS + _FOR_BOTH):
+    if given := _given(settings, (*_FOR_FILES, *_FOR_RUNS, *_FOR_BOTH, "assume_empty")):
         raise UsageError(
             f"{given[0]} needs the original images; a source store's masks come as they are"
         )
@@ -93,11 +93,21 @@ def recorded_masks(
     location = moved_to or how_found["masks"]
     if not (moved_to or urls.is_url(location)):
         location = location_from(source, location)
-    return MaskFiles(MaskFolder(location, source, how_found["mask_suffix"]), MaskRules(), False)
+    folder = MaskFolder(location, source, how_found["mask_suffix"], how_found.get("mask_pattern"))
+    return MaskFiles(folder, MaskRules(), False, assume_empty="assume_empty" in how_found)
 
 
 def _given(settings: BuildSettings, names: Sequence[str]) -> list[str]:
-    return [flag(name) for name in names if getattr(settings, name) not in (None, ())]
+    values = {flag(name): getattr(settings, name) for name in names}
+    return [
+        name for name, value in values.items() if value not in (None, ()) and value is not False
+    ]
+
+
+def _runs(settings: BuildSettings) -> Runs | None:
+    if not settings.rle:
+        return None
+    return Runs(settings.rle, settings.rle_class, settings.rle_relative, settings.assume_empty)
 
 
 def _rules(settings: BuildSettings, pairs: Pairs) -> MaskRules:
@@ -132,8 +142,7 @@ def _of_resized_folder(given: Inputs, made: Field, asked: MaskRules, pairs: Pair
             )
     if settings.rle_class and not rules.channel_axis:
         raise UsageError(f"the masks in {given.source} were resized without --rle-class")
-    runs = (settings.rle, settings.rle_class) if settings.rle else None
-    return ResizedMasks(given.source, made, rules, pairs, runs)
+    return ResizedMasks(given.source, made, rules, pairs, _runs(settings))
 
 
 def _read_colors(location: str, text_encoding: str | None) -> tuple[list[list[int]], list[str]]:

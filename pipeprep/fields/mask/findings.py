@@ -4,8 +4,10 @@ It is kept in the `conversions` of the mask's index entry. So it is there for ro
 or another machine made, and those need not be read again.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from enum import IntEnum
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,6 +39,12 @@ class Look(IntEnum):
     CLASSES = 5
     CLASSES_AND_WHITE = 6  # White then means "ignore".
     ALL_WHITE = 7  # It may be all object, or all "ignore".
+
+
+_BY_DOUBT = (
+    *(Look.UNKNOWN, Look.EMPTY, Look.ALL_WHITE, Look.ONES),
+    *(Look.CLASSES, Look.CLASSES_AND_WHITE, Look.WHITE, Look.SOFT),
+)
 
 
 def look_of(values: Array) -> Look:
@@ -104,6 +112,17 @@ def of_threshold(values: Array, threshold: int) -> int:
     return peak << _PEAK_SHIFT | (_NOISE if peak and _on_slopes(values, values > 0) else 0)
 
 
+def of_several(found: Sequence[int]) -> int:
+    """For an image's masks together: those of the one that is likeliest to call for a stop."""
+
+    def doubt(bits: int) -> tuple[int, bool, int]:
+        peak = bits >> _PEAK_SHIFT
+        return _BY_DOUBT.index(bits >> _LOOK_SHIFT & 7), bool(peak and not bits & _NOISE), -peak
+
+    flags = reduce(or_, found, 0) % (1 << _LOOK_SHIFT) & ~_NOISE
+    return max(found, key=doubt, default=Look.EMPTY << _LOOK_SHIFT) | flags
+
+
 def check_threshold(rows: "TriedRows", threshold: int, meant: Collection[int]) -> None:
     bits, peaks = rows.conversions, rows.conversions >> _PEAK_SHIFT
     emptied = (peaks > 0) & (peaks < threshold)
@@ -133,17 +152,22 @@ def check_looks(rows: "TriedRows", looks: Array) -> None:
     if not headline or headline == _doubt(looks[~rows.is_new]):
         return
     found = black_and_white(looks)
-    peaks = rows.conversions[found] >> _PEAK_SHIFT
-    white = WHITES[bool(peaks.min() > 255)]
-    fix = f"--mask-threshold {(white + 1) // 2}"
-    if Look.ONES in looks and Look.SOFT not in looks:
-        fix = f"--mask-threshold 1, or --mask-map {white}=1"
+    peaks = rows.conversions >> _PEAK_SHIFT
+    white, threshold = WHITES[bool(peaks[found].min() > 255)], threshold_for(looks, peaks)
+    fix = f"--mask-threshold {threshold}" + f", or --mask-map {white}=1" * (threshold == 1)
     raise DataError(
         headline,
         rows.faults(found, "has a black-and-white mask"),
         f"For the classes 0 and 1, add {fix}. If the values are meant, as where {white} is "
         f'"ignore", add --mask-map {white}={white}.',
     )
+
+
+def threshold_for(looks: Array, peaks: Array) -> int:
+    """For a set that is black and white."""
+    if Look.ONES in looks and Look.SOFT not in looks:
+        return 1
+    return (WHITES[bool(peaks[black_and_white(looks)].min() > 255)] + 1) // 2
 
 
 def _doubt(looks: Array) -> str | None:

@@ -1,4 +1,4 @@
-"""Masks from the files that --masks and --mask-suffix name."""
+"""Masks from the files that --masks and --mask-pattern name."""
 
 import os
 from collections import Counter
@@ -12,11 +12,13 @@ import numpy as np
 from pipeprep.config.option import flag
 from pipeprep.fields import frames
 from pipeprep.fields.mask import findings
+from pipeprep.fields.mask.bundles import Member, bundled, members_of
 from pipeprep.fields.mask.findings import SAMPLE_SIZE, WHITES, Look, look_of, looks_in
 from pipeprep.fields.mask.headers import check_palettes, may_hide_soft_edges, read_headers
-from pipeprep.fields.mask.pairing import MaskFolder, spare_masks, unmatched
+from pipeprep.fields.mask.offers import unmatched
+from pipeprep.fields.mask.pairing import CLASS, Found, Images, MaskFolder
 from pipeprep.fields.mask.rules import MaskRules, Pairs, mask_field
-from pipeprep.fields.mask.source import MaskSource
+from pipeprep.fields.mask.source import MaskSource, planes_for, those_given
 from pipeprep.fields.mask.values import (
     classes_of_colors,
     read_mask,
@@ -32,18 +34,19 @@ from pipeprep.fields.source import (
     ListFolder,
     Paired,
     TriedRows,
+    samples_of_rows,
 )
 from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
-from pipeprep.files.listing import Listing, Samples, read_image
+from pipeprep.files.listing import MISSING, Listing, Samples, read_image
 from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
 from pipeprep.model import limits
-from pipeprep.model.arrays import Array
+from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import BadImage, DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.schema import Field, Schema
-from pipeprep.model.wording import printable
+from pipeprep.model.wording import counted, printable
 from pipeprep.tables.catalog import Catalog
 
 
@@ -51,7 +54,12 @@ class MaskFiles(MaskSource, FieldFiles):
     a_file = "a mask"
 
     def __init__(
-        self, folder: MaskFolder, rules: MaskRules, no_exif: bool, pairs: Pairs = ()
+        self,
+        folder: MaskFolder,
+        rules: MaskRules,
+        no_exif: bool,
+        pairs: Pairs = (),
+        assume_empty: bool = False,
     ) -> None:
         """Of the `pairs` of --mask-map, those that change nothing only answer a stop.
 
@@ -59,7 +67,7 @@ class MaskFiles(MaskSource, FieldFiles):
         """
         self.folder, self.rules, self._no_exif = folder, rules, no_exif
         self._meant = {old for old, new in pairs if old == new}
-        self._has_gray_palettes = False
+        self._assume_empty, self._has_gray_palettes = assume_empty, False
 
     def images_among(self, listing: Listing) -> Listing:
         return self.folder.images_among(listing)
@@ -67,45 +75,100 @@ class MaskFiles(MaskSource, FieldFiles):
     def pair(
         self, listing: Listing, samples: Samples, ids: dict[int, str], list_folder: ListFolder
     ) -> Paired:
-        masks = self.folder.masks(listing, list_folder)
-        files = self.folder.pair(masks, samples, ids)
-        return Paired(masks, files, spare_masks(masks, files, listing))
+        found = self.folder.pair(
+            self.folder.files(listing, list_folder), Images(samples, ids), listing
+        )
+        return self._paired(found._replace(masks=_read_ahead(found.masks)), len(samples.names))
 
-    def checked(
-        self, given: Inputs, paired: Paired, names: list[str], images: Catalog
+    def _paired(self, found: Found, count: int) -> Paired:
+        """One file for each of `count` samples, whether it has no mask, one or several."""
+        masks, owners, planes, spare = found
+        owned, files = np.flatnonzero(owners >= 0), np.full(count, MISSING)
+        files[owners[owned]] = owned
+        with_empty = self._assume_empty and len(owned) > 0
+        if planes or with_empty or np.count_nonzero(files != MISSING) < len(owned):
+            masks, files = bundled(masks, owners, planes, count, with_empty)
+        return Paired(masks, files, spare)
+
+    def find_files(
+        self, given: Inputs, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
-        masks = paired.listing
-        if not masks.names:
-            ending = f" whose names end in {self.folder.suffix!r}" if self.folder.suffix else ""
-            raise DataError(f"there are no masks in {masks.tree.label}{ending}")
-        images, found = self.matched_rows(given, paired, names, images, unmatched)
-        own = Catalog(_read_ahead(masks), found[:, None], images.labels)
+        chosen, pattern = samples_of_rows(samples, images), self.folder.pattern
+        known = Images(samples, dict(zip(chosen.tolist(), texts(images.labels.ids), strict=True)))
+        files = self.folder.files(given.listing, given.list_folder)
+        found = self.folder.pair(files, known, given.listing)
+        masks = _read_ahead(found.masks)
+        paired = self._paired(found._replace(masks=masks), len(samples.names))
+        images, places = self.matched_rows(
+            given,
+            paired._replace(files=paired.files[chosen]),
+            [samples.names[sample] for sample in chosen],
+            images,
+            lambda _, lacking, spare, __: unmatched(
+                given, known, files, pattern.text, lacking, spare
+            ),
+        )
+        own = Catalog(paired.listing, places[:, None], images.labels)
         _refuse_images_as_masks(images, own)
-        self._look_at_headers(own)
-        return replace(images, notes=(*images.notes, *_unlike(self.rules, given.like))), own
+        if CLASS in pattern.names:
+            planes = planes_for(found.planes, given.like, str(pattern))
+            self.rules = replace(self.rules, classes=planes, channel_axis=True)
+        used = np.flatnonzero(np.isin(found.owners, chosen))
+        self._look_at_headers(masks.take(used.tolist()))
+        notes = _unlike(self.rules, given.like)
+        if (others := len(files.names) - len(masks.names)) and not self.folder.is_source:
+            notes.append(f"Left out {counted(others, 'file')} that did not fit {pattern}.")
+        if self._assume_empty and (count := len(np.setdiff1d(chosen, found.owners))):
+            notes.append(f"--assume-empty gave {counted(count, 'image')} an empty mask.")
+        return replace(images, notes=(*images.notes, *notes)), own
 
-    def _look_at_headers(self, own: Catalog) -> None:
+    def _look_at_headers(self, masks: Listing) -> None:
         """Every one is read: an empty mask may be saved with fewer bits than the others."""
         rules = self.rules
         if rules.mask_colors:
             self.deep = len(rules.mask_colors) > 256
             return
-        deep, by_palette = read_headers(own, bool(rules.mask_threshold))
-        check_palettes(own.listing.tree, by_palette, self._meant)
+        deep, by_palette = read_headers(masks, bool(rules.mask_threshold))
+        check_palettes(masks.tree, by_palette, self._meant)
         self._has_gray_palettes = any(map(may_hide_soft_edges, by_palette))
         maps_deep = any(new > 255 for _, new in rules.mask_map or ())
-        self.deep = deep or (maps_deep and not rules.mask_threshold)
+        self.deep = (deep or maps_deep) and not (rules.mask_threshold or rules.channel_axis)
 
     def how_found(self) -> dict[str, Any]:
         # Relative to the source, so that both may move together.
         location = self.folder.way_from_source or urls.redacted(self.folder.location)
-        return {"masks": location, "mask_suffix": self.folder.suffix}
+        rarer = {"mask_pattern": self.folder.written, "assume_empty": self._assume_empty}
+        return {"masks": location, "mask_suffix": self.folder.suffix} | those_given(rarer)
 
     def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:
         return size[0] * size[1] * (working_bytes_per_pixel(files[0]) + 2 * field.pixel_bytes)
 
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
-        values, own_tag, found = self._read(files[0], geometry.source_size)
+        members, rules = members_of(files[0]), self.rules
+        if len(members) == 1 and not members[0].name:
+            return self._on_image(files[0], geometry)
+        pairs = () if rules.mask_threshold else rules.mask_map or ()
+        empty = next((new for old, new in pairs if old == 0), 0)  # what the background becomes
+        planes = rules.classes if rules.channel_axis and rules.classes else [""]
+        shape, found = (*geometry.source_size, len(planes)), []
+        whole = np.full(shape, 0 if rules.channel_axis else empty, field.dtype)
+        for name, plane, data in members:
+            try:
+                values, bits = self._on_image(data, geometry)
+                own = whole[..., planes.index(plane)]
+                if rules.channel_axis:
+                    own |= _marked(values[..., 0], empty)
+                else:
+                    _merge(own, self.for_output(field, values)[..., 0], empty)
+            except BadImage as error:
+                raise BadImage(
+                    f"{error}" if name == members[0].name else f"with {name}: {error}"
+                ) from None
+            found.append(bits)
+        return FieldValues(whole, findings.of_several(found))
+
+    def _on_image(self, data: bytes, geometry: Geometry) -> FieldValues:
+        values, own_tag, found = self._read(data, geometry.source_size)
         turn, shown = frames.drawn_frame(values.shape[:2], geometry, self.rules.mask_frame)
         if own_tag != 1 and not self._no_exif:
             turn, shown = own_tag, 0
@@ -136,7 +199,7 @@ class MaskFiles(MaskSource, FieldFiles):
             _refuse_unlisted_class(rows, self.rules.mask_colors)
         elif self.rules.mask_threshold:
             findings.check_threshold(rows, self.rules.mask_threshold, self._meant)
-        elif rows.is_new.any() and self._meant.isdisjoint(WHITES):
+        elif rows.is_new.any() and self._meant.isdisjoint(WHITES) and not self.rules.channel_axis:
             findings.check_looks(rows, self._looks(rows))
         frames.check_frames(rows, "masks")
 
@@ -147,15 +210,21 @@ class MaskFiles(MaskSource, FieldFiles):
         sizes = rows.files.sizes()[rows.kept[unknown]]
         for place in unknown[np.argsort(-sizes, kind="stable")[:SAMPLE_SIZE]]:
             with suppress(BadImage):
-                found = self._read(file_of(rows.files, rows.kept[place]))[2]
+                masks = _masks_of(rows.files, rows.kept[place])
+                found = findings.of_several([self._read(one.data)[2] for one in masks])
                 looks[place] = looks_in(np.array(found))
         return looks
 
     def classes_of(self, own: Catalog, row: int) -> set[str]:
         try:
-            values = self._read(file_of(own, row))[0]
+            return {name for one in _masks_of(own, row) for name in self._classes_in(one)}
         except BadImage:
             return {UNNAMED}
+
+    def _classes_in(self, mask: Member) -> set[str]:
+        values = self._read(mask.data)[0]
+        if mask.plane:
+            return {mask.plane} if values.any() else set()
         present = np.flatnonzero(self.rules.pixel_counts(values)).tolist()
         if self.rules.channel_axis:
             return set(map(self.rules.name_of, present))
@@ -179,11 +248,32 @@ def _look_before_map(as_saved: Array, pairs: list[list[int]]) -> Look:
     return look if keeps_white or look is Look.SOFT else Look.CLASSES_AND_WHITE
 
 
-def file_of(own: Catalog, row: int) -> bytes:
+def _marked(values: Array, empty: int) -> Array:
+    """Where the file of one class shows it, with whatever value."""
+    is_marked: Array = values != empty
+    if is_marked.any() and np.ptp(values[is_marked]):
+        raise BadImage(
+            "it has several values, and a plane says only yes or no; add --mask-threshold N"
+        )
+    return is_marked
+
+
+def _merge(whole: Array, values: Array, empty: int) -> None:
+    is_marked = values != empty
+    if (clashes := is_marked & (whole != empty) & (whole != values)).any():
+        y, x = np.argwhere(clashes)[0]
+        raise BadImage(
+            f"the image's masks have both {whole[y, x]} and {values[y, x]} at x={x} y={y}; narrow "
+            "--mask-pattern, name {class} in it for planes, or add --mask-threshold N for one class"
+        )
+    np.copyto(whole, values, where=is_marked)
+
+
+def _masks_of(own: Catalog, row: int) -> list[Member]:
     (file,) = own.files_of(row)
     if file is None:
         raise BadImage("the file is missing")
-    return read_image(own.listing.tree, file)
+    return members_of(read_image(own.listing.tree, file))
 
 
 def _refuse_unlisted_class(rows: TriedRows, colors: list[list[int]]) -> None:
@@ -192,10 +282,11 @@ def _refuse_unlisted_class(rows: TriedRows, colors: list[list[int]]) -> None:
     weights = np.array([1 << 16, 1 << 8, 1], np.uint32)
     for row in rows.skipped:
         with suppress(BadImage):
-            codes = read_mask(file_of(rows.files, row), as_colors=True)[0] @ weights
-            found, counts = np.unique(codes, return_counts=True)
-            large = found[100 * counts >= codes.size]
-            masks_with.update(np.setdiff1d(large, np.array(colors) @ weights).tolist())
+            for mask in _masks_of(rows.files, row):
+                codes = read_mask(mask.data, as_colors=True)[0] @ weights
+                found, counts = np.unique(codes, return_counts=True)
+                large = found[100 * counts >= codes.size]
+                masks_with.update(np.setdiff1d(large, np.array(colors) @ weights).tolist())
     for code, count in masks_with.most_common(1):
         if count > 1:
             color = " ".join(map(str, code.to_bytes(3)))

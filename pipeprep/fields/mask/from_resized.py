@@ -7,12 +7,12 @@ import numpy as np
 
 from pipeprep.fields.mask.findings import looks_in
 from pipeprep.fields.mask.from_files import MaskFiles, of_size
-from pipeprep.fields.mask.from_runs import run_files
+from pipeprep.fields.mask.from_runs import Runs, run_files
 from pipeprep.fields.mask.pairing import MaskFolder
 from pipeprep.fields.mask.rules import MASK, MaskRules, Pairs
 from pipeprep.fields.mask.values import read_mask, replaced
 from pipeprep.fields.source import FieldValues, Inputs, TriedRows
-from pipeprep.files.listing import Samples
+from pipeprep.files.listing import Listing, Samples
 from pipeprep.imaging.codecs import decode_into
 from pipeprep.imaging.registry import open_picture
 from pipeprep.model.arrays import Array, texts
@@ -34,12 +34,12 @@ class ResizedMasks(MaskFiles):
         made: Field,
         rules: MaskRules,
         pairs: Pairs,
-        runs: tuple[str, str | None] | None,
+        runs: Runs | None,
     ) -> None:
-        """`runs` are --rle and --rle-class, if the table that `resize` read is given again."""
+        """`runs` are there if the table that `resize` read is given again."""
         super().__init__(MaskFolder(source, source, f"_{MASK}.png"), rules, True, pairs)
         self._made, self._runs, self._was_checked = made, runs, False
-        self.columns = tuple(filter(None, runs or ()))
+        self.columns = runs.columns if runs else ()
 
     def find_files(
         self, given: Inputs, samples: Samples, images: Catalog
@@ -52,7 +52,7 @@ class ResizedMasks(MaskFiles):
             self._was_checked = bool(looks_in(np.array(bits, np.uint32)).any())
         if self._runs and images.field_rows and listing.resized:
             ids, recorded = texts(images.labels.ids), listing.resized.files
-            hashes = run_files(images.field_rows, ids, *self._runs).tokens
+            hashes = run_files(images.field_rows, ids, self._runs).tokens
             files = own.files_of_rows(np.arange(len(own)))
             stale = [
                 Fault(name, "has other runs in the table")
@@ -65,12 +65,12 @@ class ResizedMasks(MaskFiles):
         return images, own
 
     def how_found(self) -> dict[str, Any]:
-        runs, classes = self._runs or (None, None)
-        return super().how_found() | {"rle": runs, "rle_class": classes}
+        runs = self._runs.recorded() if self._runs else {"rle": None, "rle_class": None}
+        return super().how_found() | runs
 
-    def _look_at_headers(self, own: Catalog) -> None:
+    def _look_at_headers(self, masks: Listing) -> None:
         if has_values_as_drawn(self._made):
-            super()._look_at_headers(own)
+            super()._look_at_headers(masks)
         else:
             self.deep = self._made.dtype == "uint16"
 

@@ -8,46 +8,95 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep.fields.frames import FRAME_UNCLEAR, check_size_kept
-from pipeprep.fields.mask.rules import MASK, MaskRules, mask_field
-from pipeprep.fields.mask.run_lengths import from_rle, has_runs
-from pipeprep.fields.mask.source import MaskSource
+from pipeprep.fields.mask.rules import MASK, MaskRules
+from pipeprep.fields.mask.run_lengths import from_rle, has_runs, seem_relative
+from pipeprep.fields.mask.source import MaskSource, planes_for, those_given
 from pipeprep.fields.source import FieldValues, Inputs, TriedRows, samples_of_rows, stored_hashes
 from pipeprep.files.in_memory import InMemory
-from pipeprep.files.listing import Listing, Samples, default_ids, natural_order
+from pipeprep.files.listing import Listing, Samples, default_ids
 from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
-from pipeprep.model import limits
 from pipeprep.model.arrays import text_array, texts
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size, swaps_axes
 from pipeprep.model.labels import Labels, find_column, named_column
-from pipeprep.model.schema import Field, Schema
-from pipeprep.model.wording import counted, listed, printable
+from pipeprep.model.schema import Field
+from pipeprep.model.wording import counted, printable
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.merge import Table
 from pipeprep.tables.rows.field_columns import FieldRows
 
+_RELATIVE = b" relative"  # It ends such a file, as the same numbers then make another mask.
+
+
+class Runs(NamedTuple):
+    """The options, as a store records them."""
+
+    rle: str
+    rle_class: str | None = None
+    rle_relative: bool = False
+    blank_rows: bool = False  # by --assume-empty
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.rle, self.rle_class)))
+
+    def recorded(self) -> dict[str, Any]:
+        return {"rle": self.rle, "rle_class": self.rle_class} | those_given(self._asdict())
+
+    def cells(self, table: Table) -> list[str]:
+        return table.columns[named_column(self.rle, table.columns, "--rle")]
+
+    def classes(self, table: Table) -> list[str]:
+        if not self.rle_class:
+            return [""] * len(table.ids)
+        return table.columns[named_column(self.rle_class, table.columns, "--rle-class")]
+
+    def check(self, table: Table, unlisted: list[str]) -> None:
+        """One stop names all that is unsettled."""
+        doubts = {}
+        if unlisted:
+            doubts["--assume-empty"] = (
+                f"the table and the images do not match: {counted(len(unlisted), 'image')} "
+                "without a row",
+                "An image without a row is then empty; to leave it out, give --subset instead.",
+            )
+        if not self.rle_relative and seem_relative(self.cells(table)):
+            doubts["--rle-relative"] = (
+                f"the starts in {printable(self.rle)} do not rise, so they may be relative",
+                "Each start then counts from the end of the run before. Otherwise, sort the runs.",
+            )
+        if doubts:
+            headlines, effects = zip(*doubts.values(), strict=True)
+            advice = "\n".join(["Add:", "  " + " ".join(doubts), *effects])
+            faults = [Fault(name, "has no row") for name in unlisted]
+            raise DataError("; and ".join(headlines), faults, advice)
+
 
 class RunLengths(MaskSource):
-    def __init__(self, runs: str, classes: str | None, rules: MaskRules) -> None:
-        self._runs, self._classes, self.rules = runs, classes, rules
-        self.columns = (runs, classes) if classes else (runs,)
+    def __init__(self, runs: Runs, rules: MaskRules) -> None:
+        self._runs, self.rules, self.columns = runs, rules, runs.columns
+
+    def check_table(self, table: Table, unlisted: list[str]) -> None:
+        self._runs.check(table, unlisted)
 
     def find_files(
         self, given: Inputs, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
         if images.field_rows is None:
             raise UsageError("--rle needs a table: add --labels FILE")
-        files = run_files(images.field_rows, texts(images.labels.ids), self._runs, self._classes)
-        if self._classes:
-            planes = _planes(_plane_names(images.field_rows.table, self._classes), given.like)
+        runs, table = self._runs, images.field_rows.table
+        files = run_files(images.field_rows, texts(images.labels.ids), runs)
+        if runs.rle_class:  # By the whole table, so that every part of it gets the same planes.
+            origin = f"--rle-class {printable(runs.rle_class)}"
+            planes = planes_for(runs.classes(table), given.like, origin)
             self.rules = replace(self.rules, classes=planes, channel_axis=True)
         if given.keeps_file_names:  # They are the source's, and not a table's ids.
             names = text_array(default_ids(samples))[samples_of_rows(samples, images)]
@@ -55,7 +104,7 @@ class RunLengths(MaskSource):
         return images, Catalog(files, np.arange(len(images))[:, None], images.labels)
 
     def how_found(self) -> dict[str, Any]:
-        return {"rle": self._runs, "rle_class": self._classes}
+        return self._runs.recorded()
 
     def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:
         """The planes, a turned or reordered copy of them, and one plane's passing arrays."""
@@ -65,12 +114,12 @@ class RunLengths(MaskSource):
         check_size_kept(name, image_file, size, self.rules.mask_frame)
 
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
-        rules, cells = self.rules, dict(json.loads(files[0]))
+        rules, cells = self.rules, _cells_in(files[0])
         orientation = 1 if rules.mask_frame == "upright" else geometry.orientation
         height, width = geometry.source_size
         size = (width, height) if swaps_axes(orientation) else (height, width)
         planes = [
-            from_rle(cells.get(name, ()), size, str(rules.rle_order))
+            from_rle(cells.get(name, ()), size, str(rules.rle_order), self._runs.rle_relative)
             for name in rules.classes or [""]
         ]
         is_unclear = orientation != 1 and not rules.mask_frame and any(map(np.any, planes))
@@ -88,29 +137,18 @@ class RunLengths(MaskSource):
 
     def classes_of(self, own: Catalog, row: int) -> set[str]:
         (file,) = own.files_of(row)
-        by_class = json.loads(own.listing.tree.read(file)) if file else []
-        return {name for name, cells in by_class if any(map(has_runs, cells))}
+        by_class = _cells_in(own.listing.tree.read(file)) if file else {}
+        return {name for name, cells in by_class.items() if any(map(has_runs, cells))}
 
 
-def _planes(names: list[str], schema: Schema) -> list[str]:
-    """Those of the --like store, if it has any, so that a plane means the same in both."""
-    field = mask_field(schema)
-    like = MaskRules.of(field) if field else MaskRules()
-    if not (like.channel_axis and like.classes):
-        return names
-    if unknown := [name for name in names if name not in like.classes]:
-        raise DataError(
-            f"the --like store's masks have no plane for {listed(unknown)}",
-            advice=f"Its classes: {listed(like.classes)}.",
-        )
-    return like.classes
+def _cells_in(file: bytes) -> dict[str, list[str]]:
+    return dict(json.loads(file.removesuffix(_RELATIVE)))
 
 
-def run_files(rows: FieldRows, ids: Sequence[str], runs: str, classes: str | None) -> Listing:
+def run_files(rows: FieldRows, ids: Sequence[str], runs: Runs) -> Listing:
     """A file for each of `ids`, in their order. The order of the table's rows does not show."""
-    table = rows.table
-    cells = table.columns[named_column(runs, table.columns, "--rle")]
-    names = _class_cells(table, classes) if classes else [""] * len(cells)
+    table, classes = rows.table, runs.rle_class
+    cells, names = runs.cells(table), runs.classes(table)
     by_id: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for row in rows.chosen.nonzero()[0].tolist():
         row_id, name, cell = table.ids[row], names[row], cells[row]
@@ -121,25 +159,9 @@ def run_files(rows: FieldRows, ids: Sequence[str], runs: str, classes: str | Non
     listing = Listing(InMemory("in the table"))
     for row_id in ids:
         content = json.dumps(sorted((name, sorted(own)) for name, own in by_id[row_id].items()))
-        data = content.encode()
+        data = content.encode() + _RELATIVE * runs.rle_relative
         listing.add(File("", len(data), data), xxh3_64_intdigest(data))
     return listing
-
-
-def _plane_names(table: Table, classes: str) -> list[str]:
-    """The classes of the whole table, so that every part of it gets the same planes."""
-    names = sorted(set(_class_cells(table, classes)) - {""})
-    if not 0 < len(names) <= limits.CHANNELS:
-        raise DataError(
-            f"--rle-class {printable(classes)} has {counted(len(names), 'class', 'classes')}, "
-            f"and a mask can have 1 to {limits.CHANNELS} planes",
-            advice="Without --rle-class, all the runs of an image make one mask.",
-        )
-    return [names[k] for k in natural_order(names)]
-
-
-def _class_cells(table: Table, classes: str) -> list[str]:
-    return table.columns[named_column(classes, table.columns, "--rle-class")]
 
 
 def run_changes(
@@ -152,7 +174,7 @@ def run_changes(
     if not columns or "masks" in how_found:  # With both, it came from a resized folder's files.
         return [], columns
     ids, listed_now = texts(contents.labels.ids), set(rows.table.ids)
-    hashes = run_files(rows, ids, how_found["rle"], how_found["rle_class"]).tokens
+    hashes = run_files(rows, ids, Runs(**how_found)).tokens
     return [
         Fault(name, "has its mask changed in the table")
         for name, now, then in zip(ids, hashes, stored_hashes(contents, MASK).tolist(), strict=True)

@@ -20,12 +20,11 @@ from pipeprep.fields.mask.values import (
     palette_bytes,
     read_mask,
 )
-from pipeprep.files.listing import read_image
+from pipeprep.files.listing import Listing, read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.registry import HEAD_BYTES, image_kind
 from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.system.read_ahead import read_ahead
-from pipeprep.tables.catalog import Catalog
 
 T = TypeVar("T")
 _GRAY_RAMP: Palette = tuple(bytes([level] * 3) for level in range(256))
@@ -33,10 +32,10 @@ _BLACK = bytes(3)
 _PNG_COLOR_TYPE = 25  # its place in the file
 
 
-def read_headers(own: Catalog, has_threshold: bool) -> tuple[bool, dict[Palette, list[File]]]:
+def read_headers(masks: Listing, has_threshold: bool) -> tuple[bool, dict[Palette, list[File]]]:
     """Whether the values need 16 bits, and the files whose indices are classes, by palette."""
-    tree, deep, by_bytes = own.listing.tree, False, defaultdict(list)
-    files = [file for (file,) in own.files_of_rows(np.arange(len(own))) if file]
+    tree, deep, by_bytes = masks.tree, False, defaultdict(list)
+    files = list(map(File, masks.names, masks.sizes, masks.places))
     headers = _for_each(partial(_header, not has_threshold), tree, files)
     for file, (has_16_bits, entries) in zip(files, headers, strict=True):
         deep |= has_16_bits

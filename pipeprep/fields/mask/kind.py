@@ -26,6 +26,7 @@ from pipeprep.store.payloads import read_values
 if TYPE_CHECKING:
     from pipeprep.config.settings import BuildSettings, VerifySettings
     from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
+    from pipeprep.files.listing import Samples
     from pipeprep.store.contents import Contents
     from pipeprep.tables.rows.field_columns import FieldRows
 
@@ -41,6 +42,12 @@ class Mask(FieldKind):
         from pipeprep.fields.mask.choosing import masks_for
 
         return masks_for(given)
+
+    @classmethod
+    def check_samples(cls, given: "Inputs", samples: "Samples") -> None:
+        from pipeprep.fields.mask.offers import refuse_masks_as_images
+
+        refuse_masks_as_images(given, samples)
 
     @classmethod
     def fitted(cls, field: Field, values: Array, geometry: Geometry) -> Array:
@@ -149,7 +156,7 @@ class Masks:
 
     @property
     def classes(self) -> list[str] | None:
-        """The name of each value from --mask-colors, or of each plane from --rle-class."""
+        """The name of each value from --mask-colors, or of each plane."""
         return list(self.rules.classes) if self.rules.classes else None
 
     def __len__(self) -> int:

@@ -1,17 +1,16 @@
 """Which files are masks, and which image each belongs to.
 
-A mask's *key* is its name less its extension and --mask-suffix. It belongs to the image whose path
-in the source or whose id is that key; failing those, to the one whose path ends as the key does.
+A mask is a file that fits the mask pattern. It belongs to the image that has the same values for
+the names that both patterns use. Every image has an `{id}`.
 """
 
 import os
-import posixpath
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,12 +18,81 @@ from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.files.locations import relative_location
 from pipeprep.files.names import from_system, to_system
 from pipeprep.files.paths import Paths
+from pipeprep.files.patterns import Matches, Pattern, comparable, escaped
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError, Fault, of_both_kinds
-from pipeprep.model.wording import counted, listed, printable
-from pipeprep.tables.spelling import composed
-from pipeprep.tables.targets.folder_roles import names_annotations, names_images, words_of
+from pipeprep.model.errors import DataError, Fault, UsageError
+from pipeprep.model.wording import counted, listed
+
+ID, CLASS = "id", "class"
+SEVERAL = -2  # in place of a sample
+# The ways to write an image's {id}, in the order in which they are tried.
+_SPELLINGS = ("column", "stem", "name", "id", "end")
+
+
+def mask_pattern(text: str) -> Pattern:
+    """`{id}` crosses folders, unless the pattern has `**` for those."""
+    return Pattern(text, "--mask-pattern", paths=() if "**" in text else (ID,))
+
+
+class Images:
+    """The samples, to be looked up by what a mask's path says. `ids` are by sample."""
+
+    def __init__(self, samples: Samples, ids: dict[int, str]) -> None:
+        self.samples, self.ids = samples, ids
+        self._indexes: dict[tuple[str, ...], dict[str, int]] = {}
+
+    def owners(self, masks: Matches) -> Array:
+        """For each mask that fits: its sample, MISSING or SEVERAL."""
+        found = np.full(len(masks.fitting), MISSING)
+        shared = [name for name in masks.columns if name != ID and name in self.samples.columns]
+        has_id = ID in masks.columns
+        parts = [masks.columns[name] for name in [ID] * has_id + shared]
+        keys = list(map("\0".join, zip(*parts, strict=True)))
+        for spelling in _SPELLINGS if has_id else [""] * bool(shared):
+            if not (left := found == MISSING).any():
+                break
+            index = self._index(spelling, shared)
+            now = np.array([index.get(key, MISSING) for key in compress(keys, left)])
+            # An image that has masks by a fuller name takes no more.
+            found[left] = np.where(np.isin(now, found[found >= 0]), MISSING, now)
+        return found
+
+    def _index(self, spelling: str, shared: list[str]) -> dict[str, int]:
+        if (spelling, *shared) not in self._indexes:
+            samples, ids = self._spelled(spelling)
+            parts = [[self.samples.columns[name][k] for k in samples] for name in shared]
+            parts[:0] = [list(map(comparable, ids))] if spelling else []
+            index = self._indexes[spelling, *shared] = {}
+            for sample, key in zip(samples, map("\0".join, zip(*parts, strict=True)), strict=True):
+                index[key] = SEVERAL if key in index else sample
+        return self._indexes[spelling, *shared]
+
+    def _spelled(self, spelling: str) -> tuple[Sequence[int], Sequence[str]]:
+        """Some samples, and the id of each."""
+        samples = self.samples
+        if spelling == "id":
+            return list(self.ids), list(self.ids.values())
+        if spelling == "end":  # An image's path may begin with folders that the masks lack.
+            ends = [(k, end) for k, stem in enumerate(samples.stems) for end in ends_of(stem)[1:]]
+            return [sample for sample, _ in ends], [end for _, end in ends]
+        ids = {"column": samples.columns.get(ID, []), "name": samples.names}.get(
+            spelling, samples.stems
+        )
+        return range(len(ids)), ids
+
+
+def ends_of(path: str) -> list[str]:
+    """The path, and what is left as it loses one folder after another."""
+    path = comparable(path)
+    return [path.split("/", cut)[-1] for cut in range(path.count("/") + 1)]
+
+
+class Found(NamedTuple):
+    masks: Listing
+    owners: Array  # for each mask, its sample or MISSING
+    planes: list[str]  # for each mask, its {class}; empty without that
+    spare: list[str]  # the masks without an image
 
 
 @dataclass(frozen=True)
@@ -32,6 +100,11 @@ class MaskFolder:
     location: str
     source: str
     suffix: str = ""
+    written: str | None = None  # as --mask-pattern, in place of a suffix
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return mask_pattern(self.written or "{id}" + escaped(self.suffix))
 
     @cached_property
     def way_from_source(self) -> str | None:
@@ -41,128 +114,76 @@ class MaskFolder:
     def is_source(self) -> bool:
         return self.way_from_source == "."
 
-    def key_of(self, name: str) -> str | None:
-        """None for a file without the suffix, which may include the extension."""
-        for spelling in (split_suffix(name)[0], name):
-            if spelling.lower().endswith(self.suffix.lower()):
-                return spelling[: len(spelling) - len(self.suffix)]
-        return None
-
     def images_among(self, listing: Listing) -> Listing:
         if self.is_source:
-            return listing.only(lambda name: self.key_of(name) is None)
+            masks = self.pattern.match(listing.names).fitting
+            if masks and len(masks) == len(listing.names):
+                raise UsageError(
+                    f"every file in {listing.tree.label} fits {self.pattern}, so none is an image",
+                    advice="Name the masks' own folder with --masks, or say how their names "
+                    "differ, as in --mask-suffix _mask or --mask-suffix .png.",
+                )
+            return listing.take(np.setdiff1d(np.arange(len(listing.names)), masks).tolist())
         if inside := _as_prefix(self.way_from_source):
             return listing.only(lambda name: not name.startswith(inside))
         return listing
 
-    def masks(self, source: Listing, list_folder: Callable[[str], Listing]) -> Listing:
-        """Every mask. `source` is the listing of the source, masks included."""
-        if not self.is_source:
-            listing = list_folder(self.location)
-        elif source.tree.is_list:
-            listing = self._beside(source.names)
-        else:
-            listing = source
+    def files(self, source: Listing, list_folder: Callable[[str], Listing]) -> Listing:
+        """Those that the pattern is tried on. `source` is the whole of the source's listing."""
+        if self.is_source:
+            return self._beside(source.names) if source.tree.is_list else source
+        listing = list_folder(self.location)
         # The source may lie inside the masks' folder.
-        images = _as_prefix(relative_location(self.source, self.location)) or ()
-        return listing.only(
-            lambda name: not name.startswith(images) and self.key_of(name) is not None
-        )
+        if images := _as_prefix(relative_location(self.source, self.location)):
+            return listing.only(lambda name: not name.startswith(images))
+        return listing
 
     def _beside(self, paths: list[str]) -> Listing:
         """A source of single paths lists no masks, so they are looked for in the same folders."""
-        stems, names = {split_suffix(path)[0] for path in paths}, []
+        names = []
         for folder in {path.removesuffix(os.path.basename(path)) for path in paths}:
             with suppress(OSError):  # Its images will be reported.
                 found = os.listdir(os.path.expanduser(to_system(folder)) or ".")
                 names += [folder + from_system(name) for name in found]
-        masks = [name for name in sorted(names) if self.key_of(name) in stems]
-        images = [name for name in masks if split_suffix(name)[1] in IMAGE_SUFFIXES]
-        return Listing.of_every_file(Paths(images, os.getcwd()))
+        names = sorted(name for name in names if split_suffix(name)[1] in IMAGE_SUFFIXES)
+        masks = [names[k] for k in self.pattern.match(names).fitting]
+        return Listing.of_every_file(Paths(masks, os.getcwd()))
 
-    def pair(self, masks: Listing, samples: Samples, ids: dict[int, str]) -> Array:
-        """For each sample its mask's place in `masks`, or MISSING. `ids` are by sample."""
-        keys = [_comparable(self.key_of(name) or "") for name in masks.names]
-        by_key, by_name = defaultdict(list), defaultdict(list)
-        for index, key in enumerate(keys):
-            by_key[key].append(index)
-            by_name[posixpath.basename(key)].append(index)
-        stems = list(map(_comparable, samples.stems))
-        source_name = _comparable(os.path.basename(os.path.abspath(self.source)))
-        uses = Counter(map(posixpath.basename, stems))
-        found, doubts = np.full(len(stems), MISSING), []
-        for sample, stem in enumerate(stems):
-            own_name, row_id = posixpath.basename(stem), _comparable(ids.get(sample, stem))
-            candidates = by_key.get(_comparable(samples.names[sample])) or by_key.get(stem)
-            # The image's path may begin with folders that the masks do not repeat.
-            tails = (stem.split("/", cut)[-1] for cut in range(1, stem.count("/")))
-            candidates = candidates or next(filter(None, map(by_key.get, [row_id, *tails])), None)
-            if not candidates and uses[own_name] == 1:
-                path = f"{source_name}/{stem}"
-                candidates = [k for k in by_name.get(own_name, ()) if _ends_as(path, keys[k])]
-            if candidates:
-                found[sample] = candidates[0]
-                if len(candidates) > 1:
-                    names = listed(sorted(masks.names[k] for k in candidates), 4)
-                    doubts.append(Fault(samples.names[sample], f"could have any of {names}"))
-        shared = np.flatnonzero(np.bincount(found[found != MISSING]) > 1)
-        doubts += [
-            Fault(samples.names[sample], f"would share {masks.names[found[sample]]}")
-            for sample in np.flatnonzero(np.isin(found, shared))
-        ]
-        if doubts:
+    def pair(self, files: Listing, images: Images, source: Listing) -> Found:
+        matches = self.pattern.match(files.names)
+        masks, owners = files.take(matches.fitting), images.owners(matches)
+        if len(shared := np.flatnonzero(owners == SEVERAL)):
+            raise DataError(
+                f"with {self.pattern}, {counted(len(shared), 'mask')} would have several images",
+                [Fault(masks.tree.path_of(masks.names[k]), "fits several images") for k in shared],
+                "Take a narrower source, or name more of the path in both patterns, as in "
+                "--pattern '{case}/{slice}' --mask-pattern '{case}/{slice}_mask'.",
+            )
+        if doubts := versions(masks.names, matches, owners, images.samples):
             raise DataError(
                 f"the masks of {counted(len(doubts), 'image')} cannot be told by name",
                 doubts,
                 "Name a narrower folder with --masks, give the masks' whole ending as "
                 "--mask-suffix (such as _mask.png), or rename the files.",
             )
-        return found
+        # A list of paths may name only some of the images.
+        spare = [] if source.tree.is_list else sorted(compress(masks.names, owners == MISSING))
+        return Found(masks, owners, matches.columns.get(CLASS, []), spare)
 
 
-def spare_masks(masks: Listing, paired: Array, source: Listing) -> list[str]:
-    """The masks without an image. A list of paths may name only some images, so it has none."""
-    if source.tree.is_list:
-        return []
-    return sorted(masks.names[k] for k in np.setdiff1d(np.arange(len(masks.names)), paired))
-
-
-def unmatched(masks: Listing, lacking: list[str], spare: list[str], matched: int) -> DataError:
-    """The stop for images without a mask, and masks without an image."""
-    no_mask = [Fault(name, "has no mask") for name in lacking]
-    no_image = [Fault(masks.tree.path_of(name), "has no image") for name in spare]
-    advice = f"Add the missing files, or --subset to keep the {matched:,} that match."
-    if not matched:
-        advice = (
-            "A mask is named like its image, and any folders below --masks must be the image's "
-            "too. Give any ending of its own as --mask-suffix."
-        )
-        if suffix := _likely_suffix(lacking, spare):
-            advice = f"If the masks' names end in {suffix}, add --mask-suffix={suffix}."
-    return DataError(
-        f"the masks and the images do not match: {counted(len(no_mask), 'image')} without a "
-        f"mask, {counted(len(no_image), 'mask')} without an image",
-        of_both_kinds(no_mask, no_image),
-        advice,
-    )
-
-
-def _ends_as(path: str, key: str) -> bool:
-    """Whether the key's folders end the path's, apart from words such as `images` and `masks`."""
-    if "/" not in key:
-        return True
-    own, end = (list(filter(None, map(_own_words, one.split("/")[:-1]))) for one in (path, key))
-    return not end or own[-len(end) :] == end
-
-
-@lru_cache(maxsize=4096)
-def _own_words(folder: str) -> tuple[str, ...]:
-    words = re.split("[-_ ]", words_of(folder))
-    return tuple(word for word in words if not (names_images(word) or names_annotations(word)))
-
-
-def _comparable(name: str) -> str:
-    return composed(name).replace(os.sep, "/")
+def versions(names: list[str], matches: Matches, owners: Array, samples: Samples) -> list[Fault]:
+    """Masks of one image that differ only in extension, or in {id}, are rivals and not parts."""
+    uses = np.bincount(owners[owners >= 0], minlength=len(samples.names))
+    several: dict[int, list[int]] = {}
+    for place in np.flatnonzero((owners >= 0) & (uses[owners.clip(0)] > 1)).tolist():
+        several.setdefault(owners[place], []).append(place)
+    ids, faults = matches.columns.get(ID), []
+    for sample, places in several.items():
+        stems = {split_suffix(names[k])[0] for k in places}
+        if len(stems) < len(places) or (ids and len({ids[k] for k in places}) > 1):
+            rivals = listed(sorted(names[k] for k in places), 4)
+            faults.append(Fault(samples.names[sample], f"could have any of {rivals}"))
+    return faults
 
 
 def _as_prefix(way: str | None) -> str | None:
@@ -170,16 +191,3 @@ def _as_prefix(way: str | None) -> str | None:
     if way is None or way.split("/")[0] == "..":
         return None
     return from_system(way) + "/"
-
-
-def _likely_suffix(images: list[str], masks: list[str]) -> str | None:
-    """An ending that would give every image a mask."""
-    image_stems, mask_stems = (
-        {posixpath.basename(split_suffix(name)[0]) for name in names} for names in (images, masks)
-    )
-    first = min(image_stems, default="")
-    endings = sorted(stem.removeprefix(first) for stem in mask_stems if stem.startswith(first))
-    for ending in filter(None, endings):
-        if all(stem + ending in mask_stems for stem in image_stems):
-            return printable(ending)
-    return None

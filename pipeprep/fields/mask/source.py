@@ -1,15 +1,19 @@
-"""What masks from every source share: how they are stored."""
+"""What masks from every source share: their planes, and how they are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from pipeprep.fields.mask.rules import MASK, MaskRules, lossless_encoding
+from pipeprep.fields.mask.rules import MASK, MaskRules, lossless_encoding, mask_field
 from pipeprep.fields.source import FieldSource
+from pipeprep.files.listing import natural_order
+from pipeprep.model import limits
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import BadImage
-from pipeprep.model.schema import Field
+from pipeprep.model.errors import BadImage, DataError
+from pipeprep.model.schema import Field, Schema
+from pipeprep.model.wording import counted, listed
 
 
 class MaskSource(FieldSource):
@@ -43,3 +47,29 @@ class MaskSource(FieldSource):
             empty = np.zeros(values.shape[:2], values.dtype)
             values = np.dstack([planes.get(name, empty) for name in field.options["classes"]])
         return values
+
+
+def planes_for(classes: Iterable[str], like: Schema, origin: str) -> list[str]:
+    """Those of the --like store, if it has any, so that a plane means the same in both."""
+    names = sorted(set(classes) - {""})
+    if not 0 < len(names) <= limits.CHANNELS:
+        raise DataError(
+            f"{origin} has {counted(len(names), 'class', 'classes')}, "
+            f"and a mask can have 1 to {limits.CHANNELS} planes",
+            advice="Without classes, all that is marked in an image makes one mask.",
+        )
+    field = mask_field(like)
+    known = MaskRules.of(field) if field else MaskRules()
+    if not (known.channel_axis and known.classes):
+        return [names[k] for k in natural_order(names)]
+    if unknown := [name for name in names if name not in known.classes]:
+        raise DataError(
+            f"the --like store's masks have no plane for {listed(unknown)}",
+            advice=f"Its classes: {listed(known.classes)}.",
+        )
+    return known.classes
+
+
+def those_given(options: dict[str, Any]) -> dict[str, Any]:
+    """A store that was made without an option does not record it, and so stays up to date."""
+    return {name: value for name, value in options.items() if value}

@@ -125,7 +125,12 @@ def scan_files(job: Job, listing: Listing) -> Scan:
     kinds = fields.sources_for(given)
     channels, image_files = _channels(job, listing), images_among(listing, kinds)
     columns = tuple(name for kind in kinds for name in kind.columns)
-    for_fields = FieldColumns(columns, any(kind.is_target for kind in kinds))
+    give_target, checks = any(kind.is_target for kind in kinds), [k.check_table for k in kinds]
+    for_fields = FieldColumns(columns, give_target, job.settings.assume_empty, checks)
+    if image_files.names and not job.table.labels:
+        samples = group_samples(image_files, channels, subset=True)
+        for known in fields.kinds():
+            known.check_samples(given, samples)
     images = read_catalog(image_files, channels, job.table, like, for_fields)
     images = in_order(job, images)
     others: list[Catalog] = []

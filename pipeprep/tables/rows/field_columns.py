@@ -1,17 +1,19 @@
 """Columns that feed a field, such as run lengths. They are not labels, and ids may repeat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
+from pipeprep.files.listing import Samples
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError
 from pipeprep.model.labels import named_column
 from pipeprep.model.wording import printable
 from pipeprep.tables.merge import Table
+from pipeprep.tables.rows.matching import Matcher
 
 
 class FieldColumns(NamedTuple):
@@ -19,11 +21,47 @@ class FieldColumns(NamedTuple):
 
     columns: tuple[str, ...] = ()  # those that they read
     give_target: bool = False  # whether one of them is what is learnt, so that no column need be
+    blank_rows: bool = False  # whether an image without a row gets a blank one
+    checks: Sequence[Callable[[Table, list[str]], None]] = ()  # each a field's `check_table`
+
+    def completed(self, table: Table, samples: Samples, matcher: Matcher, subset: bool) -> Table:
+        if not self.columns:
+            return table
+        found = matcher.match(table.ids)
+        unlisted = _unlisted(table, samples, found) if table.listed is None else []
+        # Where rows lack their images too, the join shows both faults.
+        is_only_fault = not (subset or self.blank_rows or (found < 0).any())
+        for check in self.checks:
+            check(table, unlisted if is_only_fault else [])
+        return with_blank_rows(table, unlisted) if self.blank_rows else table
 
 
 class FieldRows(NamedTuple):
     table: Table  # with every row and column
     chosen: Array  # whether --where takes each row
+
+
+def _unlisted(table: Table, samples: Samples, found: Array) -> list[str]:
+    """An id for each sample that has no row, spelled as the table spells the others."""
+    if not (found >= 0).any():
+        return []
+    row, wholes = int(np.argmax(found >= 0)), [samples.stems, samples.names]
+    bare = ([name.rpartition("/")[2] for name in names] for names in wholes)
+    usual = (ids for ids in chain(wholes, bare) if ids[found[row]] == table.ids[row])
+    ids = next((ids for ids in usual if len(set(ids)) == len(ids)), samples.names)
+    return sorted(ids[k] for k in np.setdiff1d(np.arange(len(ids)), found).tolist())
+
+
+def with_blank_rows(table: Table, ids: list[str]) -> Table:
+    lines = range(1, len(ids) + 1)
+    sheet = replace(table.sheets[-1], label="--assume-empty", unit="added row", lines=lines)
+    return replace(
+        table,
+        ids=table.ids + ids,
+        columns={name: cells + [""] * len(ids) for name, cells in table.columns.items()},
+        sheets=[*table.sheets, sheet],
+        marks={name: marks + marks[-1:] for name, marks in table.marks.items()},
+    )
 
 
 def without_columns(
