@@ -10,7 +10,8 @@ _WIDTH = 79
 class Report:
     """It prints as the command's summary, and `to_dict()` gives its JSON.
 
-    `ok` is false only if `verify` found a problem.
+    `ok` is false only if `verify` found a problem. An output's `status` is "written", "updated",
+    "repaired" or "up to date".
     """
 
     def __init_subclass__(cls) -> None:
