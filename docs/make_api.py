@@ -106,7 +106,7 @@ def blocks():
     for name in filter(pipeprep.__all__.__contains__, FUNCTIONS):
         function = getattr(pipeprep, name)
         yield from section(name, signature(f"pipeprep.{name}", function), function, described)
-    yield from section("Store", "", pipeprep.Store, described)
+    yield from section("Store", "`pipeprep.Store`", pipeprep.Store, described)
     for module in (torch, keras, augment):
         for name in sorted(module.__all__, key=lambda name: name != "Loader"):
             thing = getattr(module, name)

@@ -8,7 +8,7 @@ _WIDTH = 79
 
 
 class Report:
-    """It prints as the command's summary, and `to_dict()` gives its JSON.
+    """A report prints as the command's summary, and `to_dict()` gives its JSON.
 
     `ok` is false only if `verify` found a problem. An output's `status` is "written", "updated",
     "repaired" or "up to date".
