@@ -131,3 +131,14 @@ def test_a_u_net_goes_from_folders_to_a_submission(example, script):
             found[start - 1 : start - 1 + length] = True
         scores.append(2 * (found & true).sum() / (found.sum() + true.sum()))
     assert len(scores) == 20 and np.mean(scores) > 0.9
+
+
+@pytest.mark.long
+def test_the_script_goes_from_tiles_to_stitched_masks(example):
+    example("draw_masks", ".")
+    example("segment_tiles")
+    scores = []
+    for file in Path("solution").iterdir():
+        true, found = (np.array(Image.open(one)) > 0 for one in (file, f"predicted/{file.name}"))
+        scores.append(2 * (found & true).sum() / (found.sum() + true.sum()))
+    assert len(scores) == 20 and np.mean(scores) > 0.9

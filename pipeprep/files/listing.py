@@ -22,7 +22,7 @@ from pipeprep.imaging.registry import (
 )
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import BadImage, DataError, Fault
+from pipeprep.model.errors import BadImage, DataError, Fault, too_large
 from pipeprep.model.wording import byte_size, counted, printable
 
 MISSING = -1  # in place of an index into a listing
@@ -101,9 +101,7 @@ class Samples:
 
 def read_image(tree: Tree, file: File, any_kind: bool = False) -> bytes:
     if file.size > limits.IMAGE_FILE_BYTES:
-        raise BadImage(
-            f"{byte_size(file.size)} is past the limit of {byte_size(limits.IMAGE_FILE_BYTES)}"
-        )
+        raise too_large(byte_size(file.size), byte_size(limits.IMAGE_FILE_BYTES))
     if file.name[-4:].lower() in CAMERA_RAW_SUFFIXES and not any_kind:
         raise BadImage(
             "camera raw is not supported; convert it to JPEG, PNG or TIFF, or use --decode"

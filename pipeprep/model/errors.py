@@ -100,3 +100,10 @@ def require(module: str, extra: str, purpose: str) -> Any:
         raise MissingExtra(
             f"{purpose} needs {module}, from pipeprep's `{extra}` extra: {install_command(module)}"
         ) from None
+
+
+def too_large(size: str, limit: str) -> BadImage:
+    return BadImage(
+        f"{size} is past the limit of {limit}; only a tiled TIFF may be larger, with --tile and "
+        "the `tiff` extra"
+    )

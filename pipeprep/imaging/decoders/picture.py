@@ -21,7 +21,7 @@ from pipeprep.imaging.values import RawValues
 from pipeprep.imaging.wanted import Wanted
 from pipeprep.model import conversions, limits
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import BadImage, PipeprepError
+from pipeprep.model.errors import BadImage, PipeprepError, too_large
 from pipeprep.model.geometry import FULL
 from pipeprep.model.recipe import Recipe
 
@@ -65,9 +65,7 @@ class Picture(ABC):
         if self.width <= 0 or self.height <= 0:
             raise BadImage("the header gives a size of zero")
         if self.width * self.height > limits.IMAGE_PIXELS:
-            raise BadImage(
-                f"{self.width} x {self.height} is past the limit of {limits.IMAGE_PIXELS:,} pixels"
-            )
+            raise too_large(f"{self.width} x {self.height}", f"{limits.IMAGE_PIXELS:,} pixels")
 
     @abstractmethod
     def read_header(self) -> None:

@@ -6,6 +6,7 @@ the usual decoders show it exactly as they would show the whole.
 
 import io
 import weakref
+from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
@@ -20,7 +21,7 @@ from pipeprep.imaging.orientation import TAG, valid
 from pipeprep.imaging.registry import HEAD_BYTES, image_kind
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import BadImage, MissingExtra
+from pipeprep.model.errors import BadImage
 from pipeprep.model.recipe import MINMAX, Recipe
 from pipeprep.model.regions import Region, size_of
 
@@ -35,7 +36,6 @@ class Slide:
     """Safe from any thread."""
 
     def __init__(self, file: Any) -> None:
-        weakref.finalize(self, file.close)
         file.filehandle.set_lock(True)
         series, first = file.series[0], file.pages.first
         self._first, self._pages = first, list(series)
@@ -120,30 +120,22 @@ def _decoded_tile(pages: list[Any], handle: Any, number: int, index: int) -> Arr
 
 def open_slide(source: bytes | Path, recipe: Recipe) -> Slide | None:
     """None for a file that must be decoded whole. That also words whatever is wrong with it."""
-    if isinstance(source, Path):
-        with source.open("rb") as file:
-            head = file.read(HEAD_BYTES)
-    else:
-        head = source
-    if recipe.decode or MINMAX in recipe.window or image_kind(head) != "TIFF":
+    if recipe.decode or MINMAX in recipe.window:
         return None
-    try:
-        require_extra("tiff", "a slide")
-    except MissingExtra:
-        return None
-    import tifffile
+    # Damaged input surfaces as almost any exception.
+    with suppress(Exception), ExitStack() as stack:
+        stream = stack.enter_context(
+            source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
+        )
+        if image_kind(stream.read(HEAD_BYTES)) == "TIFF":
+            require_extra("tiff", "a slide")
+            import tifffile
 
-    opened = None
-    try:
-        stream = source if isinstance(source, Path) else io.BytesIO(source)
-        # An OME header may name other files, which are not to be opened.
-        opened = tifffile.TiffFile(stream, _multifile=False)
-        if _is_slide(opened, recipe):
-            return Slide(opened)
-    except Exception:  # Damaged input surfaces as almost any exception.
-        pass
-    if opened is not None:
-        opened.close()
+            # An OME header may name other files, which are not to be opened.
+            file = tifffile.TiffFile(stream, offset=0, _multifile=False)
+            if _is_slide(file, recipe):
+                weakref.finalize(slide := Slide(file), stack.pop_all().close)
+                return slide
     return None
 
 

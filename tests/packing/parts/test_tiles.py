@@ -260,3 +260,12 @@ def test_options_that_cannot_work_are_refused(scenes):
 def test_prepare_gives_an_images_tiles(scenes):
     store = packed("in", size=16, **TILES)
     assert np.array_equal(store.prepare("in/s0.png"), store[:6])
+
+
+def inverted_in_place(image):
+    return np.invert(image, out=image)
+
+
+def test_a_transform_cannot_touch_the_neighbouring_tile(scenes):
+    store = packed("in", transform=inverted_in_place, **TILES)
+    assert all(np.array_equal(whole, ~scenes[name]) for name, whole in store.stitch(store))
