@@ -1,5 +1,6 @@
-"""Joining a million-row table to its images, and packing one store from another."""
+"""Labels for a million images, from a table or their paths, and packing one store from another."""
 
+import re
 import time
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import pipeprep
 from benchmarks.harness import Bench, table
 from pipeprep.config.settings import TableSettings
 from pipeprep.files.folder import Folder
-from pipeprep.files.listing import Listing
+from pipeprep.files.listing import Listing, group_samples
+from pipeprep.files.patterns import Pattern
 from pipeprep.files.tree import File
 from pipeprep.tables.catalog import read_catalog
 
@@ -43,12 +45,41 @@ def table_join(folder: Path, count: int) -> str:
     sources = {"Parquet": folder / "t.parquet", "DataFrame": frame, "CSV": folder / "t.csv"}
     for name, labels in sources.items():
         started, cpu = time.perf_counter(), time.process_time()
-        catalog = read_catalog(listing, (), TableSettings(labels=labels))
+        catalog = read_catalog(
+            listing, group_samples(listing, (), False), TableSettings(labels=labels)
+        )
         rows.append(
             [name, f"{time.perf_counter() - started:.1f}", f"{time.process_time() - cpu:.1f}"]
         )
         assert np.array_equal(catalog.labels.targets, frame["target"])
     return table([f"{count:,} rows of 6 columns", "seconds", "CPU seconds"], rows)
+
+
+def paths(bench: Bench) -> str:
+    """From a made-up listing to typed labels in order, beside a bare regular expression."""
+    count, rows = bench.capped(1_000_000), []
+    listing = Listing(Folder(str(bench.scratch())))
+    for number in np.random.default_rng(0).permutation(count).tolist():
+        patient, label = 8000 + number % 280, number // 7 % 2
+        name = f"{patient}/{label}/{patient}_idx5_x{number}_y{number % 3001}_class{label}.png"
+        listing.add(File(name, 1), 0)
+    expressions = {
+        "{patient}/{label}/*": r"([^/]+)/([^/]+)/[^/]*",
+        "**/{patient}_idx5_x{x:d}_y{y:d}_class{label}": (
+            r"(?:.*/)?([^/]+)_idx5_x([0-9]+)_y([0-9]+)_class([^/]+)\.png"
+        ),
+    }
+    for text, expression in expressions.items():
+        times = [time.perf_counter()]
+        theirs = [found.groups() for found in map(re.compile(expression).fullmatch, listing.names)]
+        times.append(time.perf_counter())
+        samples = group_samples(listing, (), False, Pattern(text))
+        times.append(time.perf_counter())
+        catalog = read_catalog(listing, samples, TableSettings())
+        times.append(time.perf_counter())
+        assert catalog.labels.targets.sum() == sum(groups[-1] == "1" for groups in theirs)
+        rows.append([f"`{text}`", *(f"{seconds:.1f}" for seconds in np.diff(times))])
+    return table([f"seconds for {count:,} paths", "re", "--pattern", "sorting and typing"], rows)
 
 
 def store_to_store(bench: Bench) -> str:

@@ -27,7 +27,8 @@ class TableOptions(Group):
         repeats=True,
     )
     id: Option[str, str | None] = Option(
-        "The column that names the image files, or a template such as {patient}/{image}. "
+        "The column that names the image files, or a template such as {patient}/{image}. If it is "
+        "a column of --pattern, a row labels all the files that have its value. "
         "Default: the column whose values match the files.",
         text("COL"),
     )

@@ -116,6 +116,11 @@ class BuildSettings(
     """What `resize` and `pack` share."""
 
     _: KW_ONLY
+    pattern: Option[str, str | None] = Option(
+        "Which files are the images, and the columns that their paths hold, as in "
+        "'{patient}/{label}/*'. {name:d} is digits; {name:path} and **/ cross folders.",
+        text("PATTERN"),
+    )
     like: Option[Location, str | None] = Option(
         "For a test or validation set: treat the images, and number the classes, as in this "
         "training store. What `info --json` printed can stand in for the store.",
@@ -169,7 +174,7 @@ class ResizeSettings(BuildSettings):
 @frozen
 class PackSettings(BuildSettings, TableSettings):
     command = "pack"
-    main = ("size", "labels", "folds", "group", "like")
+    main = ("size", "labels", "pattern", "folds", "group", "like")
     heading = Heading.STORAGE
 
     source: Option[Images, Origin] = Argument(

@@ -146,6 +146,8 @@ def read_records(
         if merged and merged.steps != record.steps:
             raise DataError(f"{tree.label} holds folders that were resized with different recipes")
         merged = replace(record, files=ours | merged.files)
+        if folder:  # Its pattern is for the paths below another folder.
+            merged.options.pop("pattern", None)
     return merged, tuple(passed_over)
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from pipeprep import fields
 from pipeprep.config.option import Frame
+from pipeprep.files.patterns import Pattern
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array, blanks, is_text, locate, text_array, texts
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import FOLD, Labels, find_column
@@ -16,7 +18,8 @@ from pipeprep.tables.lists import read_sheets
 from pipeprep.tables.merge import Table, merge
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldRows
-from pipeprep.tables.rows.options import chosen_rows, with_ids
+from pipeprep.tables.rows.options import chosen_rows, column_of, with_ids
+from pipeprep.tables.rows.own_columns import own_names_in, own_sheet, row_for_each_file
 
 
 def label_changes(
@@ -28,14 +31,20 @@ def label_changes(
     options = contents.options
     names, ids = tuple(options.get("names", ())), set(texts(labels.ids))
     sheets = read_sheets(locations, text_encoding, names, lambda cells: len(ids & set(cells)))
-    if "id" in options:
+    own = options.get("own_columns", ())
+    if "pattern" in options and own_names_in(options.get("id"), Pattern(options["pattern"]).names):
+        files = _own_columns(contents)
+        sheets = [row_for_each_file(sheet, options["id"], *files)[0] for sheet in sheets]
+    elif "id" in options:
         sheets = [with_ids(sheet, options["id"])[0] for sheet in sheets]
     id_column = labels.id_column
     table = merge(
         sheets,
         [find_column(id_column, sheet.columns) or _id_column(sheet, ids) for sheet in sheets],
     )
-    whole = FieldRows(table, chosen_rows(table, options.get("where", ())))
+    # The rows that a condition on the source's own columns passed over are in `left_out`.
+    where = [one for one in options.get("where", ()) if not find_column(column_of(one), own)]
+    whole = FieldRows(table, chosen_rows(table, where))
     changes, table, is_chosen = fields.table_changes(contents, whole)
     chosen = np.flatnonzero(is_chosen)
     table_ids = text_array(table.ids)[chosen]
@@ -64,8 +73,21 @@ def label_changes(
         added = [name for name in table.columns if not find_column(name, stored + placeholders)]
         changes += [Fault(f"column {name}", "was added to the table") for name in added]
     for name in stored:
-        changes += _column_changes(name, labels, table, rows)
+        changes += [] if name in own else _column_changes(name, labels, table, rows)
     return changes
+
+
+def _own_columns(contents: Contents) -> tuple[Sheet, list[str]]:
+    """What the pattern read, as it was written, and the ids of those files."""
+    ids, ending = (
+        texts(contents.labels.ids),
+        "".join(f"_{one}" for one in contents.recipe.channels[:1]),
+    )
+    paths = [
+        name if split_suffix(name)[1] in IMAGE_SUFFIXES else f"{name}{ending}.png" for name in ids
+    ]
+    fitting, columns = Pattern(contents.options["pattern"]).for_any_extension().match(paths)
+    return own_sheet(columns, len(fitting)), [ids[row] for row in fitting]
 
 
 def _id_column(sheet: Sheet, ids: set[str]) -> str:

@@ -38,6 +38,7 @@ def description_of(contents: Contents) -> dict[str, Any]:
             for name, cells in labels.columns.items()
         },
         "categories": labels.categories,
+        **{name: value for name, value in contents.options.items() if name == "pattern"},
     }
 
 
@@ -71,4 +72,5 @@ def _described(given: dict[str, Any]) -> Contents:
     targets = np.zeros((1, *given["target_shape"])) if target else None
     labels = Labels(np.zeros(1, "S1"), columns, None, target, targets, given["categories"])
     labels.check_names()
-    return Contents(steps, schema, labels, np.zeros((1, len(schema)), INDEX_ENTRY))
+    options = {"pattern": str(given["pattern"])} if "pattern" in given else {}
+    return Contents(steps, schema, labels, np.zeros((1, len(schema)), INDEX_ENTRY), options=options)

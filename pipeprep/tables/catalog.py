@@ -1,11 +1,13 @@
 """The catalog: each row that a job will write, with its files and its labels.
 
-Without a table, `class_folders` makes the labels. With one, `readers` turn each file into a sheet
-of text, `merge` makes the sheets one table, `matching` finds each row's image, and `labelling`
-types the columns. `inference` decides what the target's cells are, and `numbers` encodes them.
+`readers` turn each table into a sheet of text, `merge` makes the sheets one table, `matching` finds
+each row's image, `own_columns` adds what a pattern read from the paths, and `labelling` types the
+columns. `inference` decides what the target's cells are, and `numbers` encodes them. With neither
+a table nor a pattern, `class_folders` makes the labels.
 """
 
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -15,14 +17,13 @@ from pipeprep.files.listing import (
     MISSING,
     Listing,
     Samples,
-    default_ids,
-    group_samples,
+    file_ids,
     natural_order,
     sample_tokens,
 )
 from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array, digests, locate, text_array, texts, utf8
-from pipeprep.model.errors import DataError, UsageError
+from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed
 from pipeprep.tables.labelling import ids_as_labels, table_labels
@@ -32,7 +33,18 @@ from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldColumns, FieldRows, without_columns
 from pipeprep.tables.rows.matching import Matcher, choose_id_columns, join
 from pipeprep.tables.rows.options import chosen_rows
-from pipeprep.tables.targets.class_folders import folder_labels
+from pipeprep.tables.rows.own_columns import (
+    chosen_with,
+    own_names_in,
+    own_sheet,
+    own_table,
+    row_for_each_file,
+    rows_of_unfit_files,
+    rows_without_their_files,
+    with_own_columns,
+)
+from pipeprep.tables.targets.class_folders import ClassFolders, folder_labels
+from pipeprep.tables.targets.offers import refuse_options_for_columns, way_to_a_target
 
 # Ids and file names are hashed with different seeds. Otherwise a row that was left out for lack of
 # an image would hide that image from `verify` when it arrives.
@@ -45,12 +57,15 @@ class Catalog:
     listing: Listing
     files: Array  # (rows, files a row): indices into the listing
     labels: Labels
-    classes_are_folders: bool = False
+    sorted_by_class: bool = False  # as far as that follows from their paths
     # Digests of the ids and file names that --subset passed over, so that `verify` can tell
     # them from additions.
     left_out: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     notes: tuple[str, ...] = ()
     field_rows: FieldRows | None = None  # the table, until the other fields have read it
+    options: dict[str, object] = field(
+        default_factory=dict
+    )  # how the rows were found, for `verify`
 
     def __len__(self) -> int:
         return len(self.files)
@@ -96,30 +111,32 @@ class Catalog:
 
 def read_catalog(
     listing: Listing,
-    channels: tuple[str, ...],
+    samples: Samples,
     settings: TableSettings,
     like: Labels | None = None,
     for_fields: FieldColumns = _NO_FIELDS,
 ) -> Catalog:
-    if not listing.names:
-        raise DataError(f"there are no images in {listing.tree.label}")
-    if channels and listing.tree.sequential:
-        raise UsageError("--channels cannot read a compressed tar; decompress it to a plain .tar")
-    samples = group_samples(listing, channels, settings.subset)
     check_target_options(settings)
+    own = own_sheet(samples.columns, len(samples.names)) if samples.pattern else None
     if settings.labels:
-        return from_tables(listing, samples, [], settings, like, for_fields)
-    for name in ("id", "target", "multi_label", "names", "where", "fill_target"):
-        if getattr(settings, name):
-            raise UsageError(f"{flag(name)} needs a table: add --labels FILE")
-    if settings.group_columns:
-        raise UsageError("--group needs a table: add --labels FILE")
-    if settings.target_type not in (None, "class"):
-        raise UsageError(f"--target-type {settings.target_type} needs a table: add --labels FILE")
-    # With a field as the target, a single folder such as images/ is not a class.
-    if for_fields.give_target and len({name.partition("/")[0] for name in samples.names}) == 1:
-        settings = settings.changed(no_target=True)
-    return _from_folders(listing, samples, settings, like)
+        folders = None
+        if not (own or settings.no_target or for_fields.give_target or listing.tree.is_list):
+            folders = ClassFolders(listing, samples, settings, has_field_target=False)
+        catalog = from_tables(listing, samples, [], settings, like, for_fields, own, folders)
+    elif given := [name for name in ("id", "names") if getattr(settings, name)]:
+        raise UsageError(f"{flag(given[0])} needs a table: add --labels FILE")
+    elif own:
+        catalog = _from_own_columns(listing, samples, own, settings, like, for_fields)
+    else:
+        refuse_options_for_columns(listing.tree, samples, settings)
+        catalog = _from_folders(listing, samples, settings, like, for_fields)
+    notes = catalog.notes
+    if not (catalog.labels.target or settings.no_target or like or for_fields.give_target):
+        notes += (way_to_a_target(catalog.labels, samples),)
+    if unfit := samples.unfit:
+        notes += (f"--pattern left out {counted(len(unfit), 'file')}: {listed(sorted(unfit), 3)}",)
+    pattern = {"pattern": samples.pattern.text} if samples.pattern else {}
+    return replace(catalog, notes=notes, options=catalog.options | pattern)
 
 
 def check_target_options(settings: TableSettings) -> None:
@@ -129,23 +146,63 @@ def check_target_options(settings: TableSettings) -> None:
         raise UsageError(f"--multi-label cannot go with --target-type {settings.target_type}")
 
 
+def _in_order(listing: Listing, samples: Samples) -> tuple[list[int], list[str]]:
+    """The samples' order where no table gives one, and their ids in it."""
+    ids = file_ids(listing.tree, samples)
+    order = list(range(len(ids))) if listing.tree.is_list else natural_order(samples.names)
+    return order, [ids[sample] for sample in order]
+
+
 def _from_folders(
-    listing: Listing, samples: Samples, settings: TableSettings, like: Labels | None
+    listing: Listing,
+    samples: Samples,
+    settings: TableSettings,
+    like: Labels | None,
+    for_fields: FieldColumns,
 ) -> Catalog:
-    if listing.tree.is_list:  # Their order is the user's, and their folders say nothing.
-        if settings.target_type:
-            raise UsageError("a list of paths has no classes; give a DataFrame with their labels")
-        return Catalog(listing, samples.files, Labels(text_array(samples.names)))
-    order = natural_order(samples.names)
-    unordered = default_ids(samples)
-    ids = [unordered[sample] for sample in order]
-    if settings.no_target or not any("/" in name for name in ids):
+    if listing.tree.is_list and settings.target_type:
+        raise UsageError("a list of paths has no classes; give a DataFrame with their labels")
+    as_written, like_target = settings.target_type == "class", like.target if like else None
+    classes = None
+    if not (settings.no_target or listing.tree.is_list):
+        folders = ClassFolders(listing, samples, settings, for_fields.give_target)
+        classes = folders.classes(as_written, like_target)
+    order, ids = _in_order(listing, samples)
+    if classes is None:
         if settings.target_type and not like:
             raise UsageError("--target-type needs class folders, or a table: add --labels FILE")
         return Catalog(listing, samples.files[order], Labels(text_array(ids)))
-    as_written = settings.target_type == "class"
-    labels = folder_labels(listing, ids, as_written, like.target if like else None)
-    return Catalog(listing, samples.files[order], labels, classes_are_folders=True)
+    labels = folder_labels(ids, [classes[sample] for sample in order], as_written, like_target)
+    return Catalog(listing, samples.files[order], labels, sorted_by_class=True)
+
+
+def _from_own_columns(
+    listing: Listing,
+    samples: Samples,
+    own: Sheet,
+    settings: TableSettings,
+    like: Labels | None,
+    for_fields: FieldColumns,
+) -> Catalog:
+    table = own_table(own, file_ids(listing.tree, samples))
+    table.needs_target = not for_fields.give_target
+    chosen, order = chosen_rows(table, settings.where), np.array(_in_order(listing, samples)[0])
+    rows = order[chosen[order]]
+    labels = table_labels(table, text_array(table.ids)[rows], rows, settings, like)
+    left_out = digests(map(utf8, compress(samples.names, ~chosen)), LEFT_OUT_FILE)
+    return Catalog(
+        listing,
+        samples.files[rows],
+        replace(labels, id_column=None),
+        sorted_by_class=labels.target is not None,
+        left_out=np.unique(left_out),
+        notes=(*_similar_classes(labels.target), *_where_notes(settings, chosen)),
+    )
+
+
+def _where_notes(settings: TableSettings, chosen: Array) -> list[str]:
+    took = f"--where took {chosen.sum():,} of {counted(len(chosen), 'row')}."
+    return [took] if settings.where else []
 
 
 def from_tables(
@@ -155,36 +212,61 @@ def from_tables(
     settings: TableSettings,
     like: Labels | None,
     for_fields: FieldColumns = _NO_FIELDS,
+    own: Sheet | None = None,
+    folders: ClassFolders | None = None,
 ) -> Catalog:
-    """`sheets` come before those of --labels."""
+    """`sheets` come before those of --labels. `folders` label the rows of a bare list of ids."""
     matcher = Matcher(samples, listing.tree)
-    given = read_sheets(settings.labels, settings.text_encoding, settings.names, matcher.count)
-    tables = choose_id_columns(sheets + given, settings, samples, matcher)
+    sheets = sheets + read_sheets(
+        settings.labels, settings.text_encoding, settings.names, matcher.count
+    )
+    if folders and all(len(one.columns) == 1 and not one.is_submission for one in sheets):
+        own = folders.for_lists(like.target if like else None)
+        if own and not (like or settings.target_type or settings.multi_label):
+            settings = settings.changed(target_type="class")
+    by_value = settings.id if own and own_names_in(settings.id, own.columns) else None
+    if own and by_value:
+        names = file_ids(listing.tree, samples)
+        tables = [row_for_each_file(sheet, by_value, own, names) for sheet in sheets]
+    else:
+        tables = choose_id_columns(sheets, settings, samples, matcher)
     if like and not (settings.target or for_fields.columns):
         tables = _submissions_first(tables)
     table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
     written, table = len(table.ids), for_fields.completed(table, samples, matcher, settings.subset)
     added = len(table.ids) - written
-    whole = FieldRows(table, chosen_rows(table, settings.where))
+    spared, passed_over = np.zeros(len(samples.names), bool), set()
+    if own:
+        found = matcher.match(table.ids)
+        table = with_own_columns(table, own, found)
+        chosen, spared = chosen_with(table, own, found, settings.where)
+        chosen &= ~rows_of_unfit_files(table, found, samples, listing.tree)
+        passed_over = set(compress(table.ids, ~chosen))
+        passed_over |= rows_without_their_files(by_value, own, found) if by_value else set()
+    else:
+        chosen = chosen_rows(table, settings.where)
+    whole = FieldRows(table, chosen)
     table, chosen = without_columns(
         whole, for_fields.columns, compare_others=not settings.no_target
     )
     table.needs_target = not for_fields.give_target
-    rows, matched = join(table, samples, matcher, settings.subset, chosen)
+    rows, matched = join(table, samples, matcher, settings.subset, chosen, spared)
     del matcher  # Its index of the names is large.
     ids = text_array([table.ids[row] for row in rows.tolist()])
-    notes = [f"--assume-empty gave {counted(added, 'image')} a blank row."] if added else []
     if settings.no_target:
         labels = ids_as_labels(table, ids, rows, settings)
+    elif own and table.own == list(table.columns):
+        # The classes come from every file, so that the lists of all splits number them alike.
+        every = replace(
+            table, ids=samples.stems, columns={k: own.columns[k] for k in table.own}, sheets=()
+        )
+        labels = table_labels(every, ids, matched, settings, like)
     else:
         labels = table_labels(table, ids, rows, settings, like)
-        if labels.target is None and table.columns and table.needs_target and not like:
-            notes.append(f"No target. Name one with --target; columns: {listed(table.columns, 30)}")
-        notes += _similar_classes(labels.target)
+    notes = [f"--assume-empty gave {counted(added, 'image')} a blank row."] if added else []
+    notes += _similar_classes(labels.target) + _where_notes(settings, chosen)
     extra_rows = np.setdiff1d(np.flatnonzero(chosen), rows, assume_unique=True).tolist()
     extra_images = np.setdiff1d(np.arange(len(samples.names)), matched, assume_unique=True).tolist()
-    if settings.where:
-        notes.append(f"--where took {chosen.sum():,} of {counted(len(chosen), 'row')}.")
     if table.listed is not None:
         notes.append(f"The list chose {len(rows):,} of {counted(len(samples.names), 'image')}.")
     if settings.subset and (extra_rows or extra_images):
@@ -193,10 +275,20 @@ def from_tables(
             f"{counted(len(extra_images), 'image')} without a row."
         )
     left_out = np.union1d(
-        digests((utf8(table.ids[row]) for row in extra_rows), LEFT_OUT_ID),
+        digests(map(utf8, passed_over.union(table.ids[row] for row in extra_rows)), LEFT_OUT_ID),
         digests((utf8(samples.names[k]) for k in extra_images), LEFT_OUT_FILE),
     )
-    return Catalog(listing, samples.files[matched], labels, False, left_out, tuple(notes), whole)
+    options = {"own_columns": table.own, "id": by_value}
+    return Catalog(
+        listing,
+        samples.files[matched],
+        labels,
+        sorted_by_class=bool(labels.target and labels.target.columns[0] in table.own),
+        left_out=left_out,
+        notes=tuple(notes),
+        field_rows=whole,
+        options={name: value for name, value in options.items() if value},
+    )
 
 
 def _submissions_first(tables: list[tuple[Sheet, str]]) -> list[tuple[Sheet, str]]:

@@ -65,6 +65,8 @@ def ids_as_labels(table: Table, ids: Array, rows: Array, settings: TableSettings
 
 
 def _target_columns(table: Table, settings: TableSettings, like: Target | None) -> list[str]:
+    if settings.no_target:
+        return []
     if settings.target:
         given = [named_column(name, table.columns, "--target") for name in settings.target]
         # The same columns in another order must still give the --like store's positions.
@@ -84,6 +86,7 @@ def _target_columns(table: Table, settings: TableSettings, like: Target | None) 
         return named
     not_targets = (FOLD, *map(str.casefold, settings.group_columns))
     others = [name for name in table.columns if name.casefold() not in not_targets]
+    others = [name for name in others if name not in table.own] or others
     return others if len(others) == 1 and _may_be_a_target(table, others[0]) else []
 
 

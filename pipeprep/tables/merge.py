@@ -55,6 +55,7 @@ class Table:
     needs_target: bool = True  # if so, a lone column beside the ids is taken for the target
     kinds: dict[str, CellKind] = field(default_factory=dict)  # where all files agree
     listed: set[str] | None = None  # the ids in the job's lists of ids, if it has any
+    own: list[str] = field(default_factory=list)  # the columns that only the source has
 
     def where(self, row: int) -> str:
         """The file and line of a row."""
@@ -62,7 +63,7 @@ class Table:
             if row < len(sheet.lines):
                 return f"{sheet.label}, {sheet.unit} {sheet.lines[row]}"
             row -= len(sheet.lines)
-        return "its folder"
+        return "its path"
 
     def fault(self, row: int, name: str) -> Fault:
         """A row, with its cell of this column and its place."""

@@ -14,16 +14,16 @@ from xxhash import xxh3_64_intdigest
 
 from pipeprep import fields
 from pipeprep.fields.source import FieldSource, Inputs
-from pipeprep.files.listing import MISSING, Listing, group_samples, read_image
+from pipeprep.files.listing import MISSING, Listing, read_image
 from pipeprep.files.locations import open_tree
 from pipeprep.files.scan import list_images
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
 from pipeprep.model.arrays import Array, digests, locate
-from pipeprep.model.errors import BadImage, Fault, UsageError
+from pipeprep.model.errors import BadImage, Fault
 from pipeprep.model.labels import Labels
-from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, Schema
+from pipeprep.packing.inputs.samples import find_samples, is_unlabelled_test_set
 from pipeprep.packing.job import Job
 from pipeprep.packing.output.draft import row_entry
 from pipeprep.tables.catalog import Catalog, read_catalog
@@ -123,19 +123,19 @@ def scan_files(job: Job, listing: Listing) -> Scan:
     like = job.like.labels if job.like else None
     given = field_inputs(job, listing)
     kinds = fields.sources_for(given)
-    channels, image_files = _channels(job, listing), images_among(listing, kinds)
+    image_files = images_among(listing, kinds)
+    samples = find_samples(job, image_files)
+    table = job.table.changed(no_target=True) if is_unlabelled_test_set(job, samples) else job.table
     columns = tuple(name for kind in kinds for name in kind.columns)
     give_target, checks = any(kind.is_target for kind in kinds), [k.check_table for k in kinds]
     for_fields = FieldColumns(columns, give_target, job.settings.assume_empty, checks)
-    if image_files.names and not job.table.labels:
-        samples = group_samples(image_files, channels, subset=True)
+    if not job.table.labels:
         for known in fields.kinds():
             known.check_samples(given, samples)
-    images = read_catalog(image_files, channels, job.table, like, for_fields)
+    images = read_catalog(image_files, samples, table, like, for_fields)
     images = in_order(job, images)
     others: list[Catalog] = []
     for kind in kinds:
-        samples = group_samples(image_files, channels, subset=True)
         images, own = kind.find_files(given, samples, images)
         others = [one.take(locate(own.labels.ids, one.labels.ids)) for one in others] + [own]
     return Scan((replace(images, field_rows=None), *others), kinds)
@@ -150,20 +150,9 @@ def images_among(listing: Listing, kinds: Sequence[FieldSource]) -> Listing:
 
 def in_order(job: Job, images: Catalog) -> Catalog:
     # A tf.data buffer cannot mix shards that each hold one class.
-    if job.table.shuffle or (job.format.sharded and images.classes_are_folders):
+    if job.table.shuffle or (job.format.sharded and images.sorted_by_class):
         return images.shuffled(job.table.seed)
     return images
-
-
-def _channels(job: Job, listing: Listing) -> tuple[str, ...]:
-    """As given, or else as in the --like store or the resized folder."""
-    inherited = job.like_steps or listing.resized.steps or (Recipe(),)
-    channels = job.settings.channels or inherited[-1].channels
-    if job.like and channels != inherited[-1].channels:
-        raise UsageError("--channels differs from the --like store's")
-    if channels and job.settings.mode:
-        raise UsageError("--channels sets the number of channels, so --mode cannot go with it")
-    return Recipe(channels=channels).channels
 
 
 def read_sample(

@@ -13,9 +13,10 @@ import numpy as np
 
 from pipeprep import fields
 from pipeprep.config.settings import VerifySettings
-from pipeprep.files.listing import Listing, default_ids, group_samples
+from pipeprep.files.listing import Listing, file_ids, group_samples
 from pipeprep.files.locations import open_tree
 from pipeprep.files.paths import Paths
+from pipeprep.files.patterns import Pattern
 from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.files.scan import list_images
 from pipeprep.files.tree import Tree
@@ -83,7 +84,7 @@ class Source:
         self, job: Job, scan: Scan, new: Contents, old: Contents | None, todo: Steps
     ) -> Contents:
         """`new`, which is to replace `old`, with all that the source knows besides its images."""
-        return new
+        return replace(new, options=new.options | scan.images.options)
 
     def reusable(self, job: Job, scan: Scan, hashes: Array, outline: Outline) -> RowPlaces:
         """The rows that need not be made."""
@@ -116,13 +117,13 @@ class Source:
         location = settings.source if isinstance(settings.source, str) else self.tree.label
         kinds = fields.recorded_sources(contents, location, settings)
         listing = images_among(everything, kinds)
-        samples = group_samples(listing, contents.recipe.channels, subset=True)
+        pattern = Pattern(contents.options["pattern"]) if "pattern" in contents.options else None
+        samples = group_samples(listing, contents.recipe.channels, subset=True, pattern=pattern)
         ids = texts(contents.labels.ids) + [fault.name for fault in contents.skipped]
         if contents.labels.id_column:
             found = Matcher(samples, self.tree).match(ids)
         else:
-            names = samples.names if self.tree.is_list else default_ids(samples)
-            found = locate(text_array(ids), text_array(names))
+            found = locate(text_array(ids), text_array(file_ids(self.tree, samples)))
         present = np.flatnonzero(found >= 0)
         catalog = Catalog(listing, samples.files[found[present]], Labels(text_array(ids)[present]))
         hashes = np.zeros(len(ids), np.uint64)

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pipeprep.files.patterns import Pattern
 from pipeprep.model.arrays import checksum, locate, texts
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.labels import FOLD, Labels
@@ -106,6 +107,11 @@ def check_update(existing: Existing, new: Contents) -> None:
     if (old.steps, old.schema) != (new.steps, new.schema):
         how = differences(old.steps, new.steps) or _field_differences(old, new)
         raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
+    if "pattern" in old.options and "pattern" not in new.options:
+        raise StoreError(
+            f"{output.label} was made with {Pattern(old.options['pattern'])}",
+            advice=f"Give that too. Otherwise: {_OVERWRITE}",
+        )
     if old.labels.id_column and not new.labels.id_column:
         raise StoreError(f"{output.label} would lose its table, from --labels", advice=_OVERWRITE)
     refuse_lost_rows(existing, new.labels)

@@ -65,6 +65,8 @@ class StoreSource(Source):
                     advice="Choose another name, and rename it afterwards.",
                 )
         fields.refuse_options(job.settings)
+        if job.settings.pattern:
+            raise UsageError("--pattern is for image files; a store has its columns already")
         if job.settings.scheduler:
             raise UsageError("--scheduler is for image files; a store is read on this machine")
         return replace(job, table=fold_options(job.table, self.tree))

@@ -162,8 +162,8 @@ class ResizedFolder(Format):
         return _StoredFiles(path, self, contents)
 
     def as_recorded(self, contents: Contents) -> Contents:
-        # Only a folder with further fields needs to say how its inputs were found.
-        if "fields" in contents.options:
+        contents = replace(contents, labels=Labels(contents.labels.ids))
+        if _says_how_found(contents):
             return replace(contents, source_bytes=0)
         return replace(contents, source_bytes=0, left_out=contents.left_out[:0], options={})
 
@@ -229,6 +229,11 @@ def _names(contents: Contents, rows: list[int] | slice = slice(None)) -> list[st
     return [name + ending for name in texts(contents.labels.ids[rows]) for ending in endings]
 
 
+def _says_how_found(contents: Contents) -> bool:
+    """Only a folder with a pattern or further fields needs to say how its inputs were found."""
+    return "fields" in contents.options or "pattern" in contents.options
+
+
 def _record(contents: Contents, files: dict[str, ResizedFile]) -> ResizeRecord:
     return ResizeRecord(
         contents.steps,
@@ -237,7 +242,7 @@ def _record(contents: Contents, files: dict[str, ResizedFile]) -> ResizeRecord:
         contents.libraries,
         files,
         contents.skipped,
-        contents.options if "fields" in contents.options else {},
+        contents.options if _says_how_found(contents) else {},
         contents.left_out.tolist(),
     )
 

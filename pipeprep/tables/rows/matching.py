@@ -164,12 +164,12 @@ def choose_id_columns(
 
 
 def join(
-    table: Table, samples: Samples, matcher: Matcher, subset: bool, chosen: Array
+    table: Table, samples: Samples, matcher: Matcher, subset: bool, chosen: Array, spared: Array
 ) -> tuple[Array, Array]:
     """Returns the table's rows that are kept, and the sample of each.
 
     A row that is not `chosen` needs no image, and its image needs no other row. Nor does an image
-    that a list of ids leaves out.
+    that is `spared`, or that a list of ids leaves out.
     """
     found = np.full(len(chosen), _NOT_CHOSEN)
     found[chosen] = matcher.match(list(compress(table.ids, chosen.tolist())))
@@ -194,7 +194,7 @@ def join(
         "Keep one row for each image." + (_JOINING_TABLES if len(table.sheets) > 1 else ""),
     )
     uses[excused[excused >= 0]] += 1
-    lacking, unlisted = np.flatnonzero(found == NO_FILE), np.flatnonzero(uses == 0)
+    lacking, unlisted = np.flatnonzero(found == NO_FILE), np.flatnonzero((uses == 0) & ~spared)
     if table.listed is not None and len(rows):
         unlisted = unlisted[:0]
     if not len(rows) or (not subset and len(lacking) + len(unlisted)):

@@ -1,6 +1,6 @@
 """The options that work on a table's rows: an --id template, --where and --fill-target."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from string import Formatter
 
@@ -38,10 +38,15 @@ def with_ids(sheet: Sheet, given: str) -> tuple[Sheet, str]:
             except ValueError as error:
                 raise DataError(f"{option}: :{spec} is for whole numbers; {error}") from None
         ids = [start + text + cell for start, cell in zip(ids, cells, strict=True)]
-    name = "id"
-    while find_column(name, sheet.columns):
-        name = f"full_{name}"
+    name = free_id_name(sheet.columns)
     return replace(sheet, columns={name: ids} | sheet.columns), name
+
+
+def free_id_name(columns: Collection[str]) -> str:
+    name = "id"
+    while find_column(name, columns):
+        name = f"full_{name}"
+    return name
 
 
 def chosen_rows(table: Table, conditions: Sequence[str], only: Sequence[str] = ()) -> Array:

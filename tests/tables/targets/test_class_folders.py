@@ -12,6 +12,8 @@ from tests.drawing import encoded, number_in, photo, put
 from tests.helpers import packed
 from tests.imaging.scans import dicom
 
+AS_WRITTEN = "target.type.{1,2}class"
+
 
 def draw(folders, root="in"):
     for number, folder in enumerate(folders):
@@ -35,7 +37,11 @@ def top_folders(store):
         ["lernen/cat", "lernen/dog", "pruefen/cat", "pruefen/dog"],
         ["a/0", "a/1", "a/2", "b/0", "b/1"],
         ["covid/images", "covid/masks", "normal/images", "normal/masks"],
-        ["data/cat", "data/dog"],
+        ["birds/wren", "birds/owl", "trees/oak", "trees/ash"],
+        ["p1/benign", "p2/malignant", "p3/benign"],
+        ["benign/40X", "benign/100X", "malignant/40X", "malignant/100X"],
+        ["box_train", "box_test", "gt_box", "gt_query", "query"],
+        ["imagesTr", "labelsTr"],
         ["images", "masks"],
         ["JPEGImages", "SegmentationClass"],
         ["photos", "ground_truth"],
@@ -68,7 +74,7 @@ def top_folders(store):
 )
 def test_folders_that_may_not_be_classes_stop_until_told(folders):
     draw(folders)
-    with pytest.raises(pipeprep.DataError, match='target_type="class"'):
+    with pytest.raises(pipeprep.DataError, match=AS_WRITTEN):
         packed("in", size=8)
     store = packed("in", size=8, target_type="class")
     assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
@@ -82,10 +88,7 @@ def test_folders_that_may_not_be_classes_stop_until_told(folders):
     [
         ["terrier", "bull terrier", "bull"],
         ["Apple___healthy", "Apple___Apple_scab", "Corn_(maize)___Common_rust_"],
-        ["apple/healthy", "apple/scab", "corn/healthy", "corn/rust"],
         ["train", "bus", "bullet train", "car"],
-        ["ann/session1", "ann/session2", "bob/session1", "bob/session2"],
-        ["ann/2024-05-01", "ann/2024-05-02", "bob/2024-05-01", "bob/2024-05-02"],
         ["n01443537/images", "n01629819/images"],
         ["with_mask", "without_mask"],
         ["mask", "no_mask"],
@@ -102,9 +105,8 @@ def test_folders_that_may_not_be_classes_stop_until_told(folders):
         ["BMW Series 3", "BMW Series 5"],
         ["p0", "p1", "p2"],
         ["trains", "parts", "party"],
-        ["train/steam", "train/diesel", "bus/school", "bus/city"],
-        ["benign/40X", "benign/100X", "malignant/40X", "malignant/100X"],
-        ["A/A1", "A/A2", "B/B1"],
+        ["cat/cat", "dog/dog"],
+        ["cat", "dog", "dog/more"],
     ],
     ids=str,
 )
@@ -114,12 +116,21 @@ def test_ordinary_class_folders_need_no_flag(folders):
     assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
 
 
-@pytest.mark.parametrize("folders", [["scans", "lung mask"], ["image", "depth", "normal"]], ids=str)
-def test_files_with_the_same_names_of_their_own_are_pairs(folders):
-    for number, folder in enumerate(folders):
-        put(f"in/{folder}/case_17.png", number)
-    with pytest.raises(pipeprep.DataError, match="images and their masks"):
-        packed("in", size=8)
+@pytest.mark.parametrize("kind", [None, "zip"])
+def test_the_one_level_that_varies_may_lie_inside_others(kind):
+    draw(["data/v1/cat/images", "data/v1/dog/images"])
+    store = packed(shutil.make_archive("all", kind, "in") if kind else "in", size=8)
+    assert classes_of_rows(store) == ["cat", "dog"] and list(map(number_in, store)) == [0, 1]
+    put("val/data/dog/7.jpg", 7)
+    assert packed("val", "val.h5", like="s.h5").targets.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("folder", "classes"), [("cat", ["cat"]), ("images", None), ("data/v1", None)]
+)
+def test_a_lone_folder_is_a_class_unless_it_only_wraps_the_files(folder, classes):
+    draw([folder])
+    assert packed("in", size=8).classes == classes
 
 
 @pytest.mark.parametrize("suffix", [".dcm", ""])
@@ -138,96 +149,73 @@ def test_numbered_folders_of_dicom_may_be_patients(folders, are_classes, suffix)
     for number, folder in enumerate(folders):
         put(f"in/{folder}/{number}{suffix}", dicom(np.full((8, 8), number, np.uint8)))
     if not are_classes:
-        with pytest.raises(pipeprep.DataError, match=r"(?s)patients or studies.*no_target=True"):
+        with pytest.raises(pipeprep.DataError, match=r"(?s)patients or studies.*no.target"):
             packed("in", size=8)
     store = packed("in", size=8, target_type=None if are_classes else "class")
     assert classes_of_rows(store) == top_folders(store) and len(store) == len(folders)
 
 
-NUMBERS = ["0", "1", "2"]
-OWN_NAMES = "baby bird bridge coast comic face lenna zebra".split()
+def outline(picture):
+    return picture.convert("L").point(lambda value: int(value > 128))
 
 
-def draw_files(folders):
-    paths = [f"{folder}/{name}" for folder, names in folders.items() for name in names]
-    for number, path in enumerate(paths):
-        put(f"in/{path}.jpg", number)
-    return len(paths)
+VERSIONS = {
+    "grey": ("A/{}.png", "B/{}.png", lambda picture: picture.convert("L")),
+    "outline": ("x/{}_0000.png", "y/{}_seg.png", outline),
+    "smaller": ("HR/000{}.png", "LR/X4/000{}x4.png", lambda picture: picture.resize((16, 12))),
+    "prefix": ("rain/rain-{}.jpg", "norain/norain-{}.png", lambda picture: picture),
+    "stereo": ("left/{}.jpg", "right/{}.jpg", lambda picture: picture.crop((1, 0, 64, 48))),
+}
 
 
-@pytest.mark.parametrize(
-    "folders",
-    [
-        *(
-            dict.fromkeys(names.split(), NUMBERS)
-            for names in [
-                "input target",
-                "Inputs Outputs",
-                "input target depth",
-                "x y",
-                "train_X train_Y",
-                "noisy clean",
-                "lr hr",
-                "low_res high_res",
-                "lowRes highRes",
-                "blur sharp",
-                "left right",
-                "train train_cleaned",
-            ]
-        ),
-        {"input": NUMBERS, "target": [*NUMBERS, "3", "4", "5"]},
-        {"DIV2K_LR_bicubic": ["X4/0001x4", "X4/0002x4"], "DIV2K_HR": ["0001", "0002"]},
-        {"hazy": ["1_hazy", "2_hazy"], "clear": ["1_GT", "2_GT"]},
-        {"rain": ["rain-001", "rain-002"], "norain": ["norain-001", "norain-002"]},
-        {"real": OWN_NAMES, "fake": OWN_NAMES},
-        dict.fromkeys(["A", "B"], tuple(f"scan_{7_000_000 + 913 * k}" for k in range(8))),
-    ],
-    ids=lambda folders: "+".join(folders),
-)
-def test_two_versions_of_each_image_stop_until_told(folders):
-    count = draw_files(folders)
-    with pytest.raises(pipeprep.DataError, match=r'(?s)versions.*goes with.*target_type="class"'):
+@pytest.mark.parametrize("kind", VERSIONS)
+def test_two_versions_of_each_image_stop_until_told(kind):
+    first, second, change = VERSIONS[kind]
+    for number in range(8):
+        put("in/" + first.format(number), photo(64, 48, number))
+        put("in/" + second.format(number), change(photo(64, 48, number)))
+        put(f"in/unrelated/{number}.jpg", photo(64, 48, 10 + number))
+    put("in/" + first.format(9), b"damaged")
+    put("in/" + second.format(9), b"damaged")
+    source = shutil.make_archive("data", "gztar", "in") if kind == "grey" else "in"
+    with pytest.raises(pipeprep.DataError, match=rf"(?s)versions.*goes with.*{AS_WRITTEN}"):
+        packed(source, size=8)
+    store = packed(source, size=8, target_type="class", skip_bad=True)
+    assert classes_of_rows(store) == top_folders(store) and len(store) == 24
+
+
+@pytest.mark.parametrize("dataset", ["oxford_pets", "camvid"])
+def test_real_photos_beside_their_masks_stop_under_any_names(dataset, real):
+    folders = [folder for folder in (real / "masks" / dataset).iterdir() if folder.is_dir()]
+    for name, folder in zip("AB", folders, strict=True):
+        shutil.copytree(folder, f"in/{name}")
+    with pytest.raises(pipeprep.DataError, match="versions"):
         packed("in", size=8)
-    store = packed("in", size=8, target_type="class")
-    assert classes_of_rows(store) == top_folders(store) and len(store) == count
-    assert packed("in", "val.h5", like="s.h5").targets.tolist() == store.targets.tolist()
-    assert packed("in", "plain.h5", size=8, no_target=True).targets is None
 
 
 @pytest.mark.parametrize(
-    "folders",
-    [
-        *(
-            dict.fromkeys(names.split(), NUMBERS)
-            for names in [
-                "cat dog",
-                "real fake",
-                "a b",
-                "x o",
-                "x y z",
-                "low medium high",
-                "low_risk high_risk",
-                "clean dirty",
-                "blur noise",
-                "target nontarget",
-                "left right forward",
-                "0 x",
-            ]
-        ),
-        {"noisy": NUMBERS, "clean": [*NUMBERS, "3", "4"]},
-        {"input": ["mouse", "keyboard"], "output": ["screen", "printer"]},
-        {"left": ["left_0", "left_1"], "right": ["right_2", "right_3"]},
-        dict.fromkeys(["cat", "dog"], tuple("abcdefghij")),
-        dict.fromkeys(["cat", "dog"], tuple(f"Image ({977 * k})" for k in range(10))),
-        dict.fromkeys(["fig", "kiwi"], tuple(f"{r}{k}_100" for r in ("", "r_") for k in range(5))),
-        dict.fromkeys("ABCD", OWN_NAMES),
-    ],
-    ids=lambda folders: "+".join(folders),
+    ("folders", "count"),
+    [("cat dog", 3), ("left right", 12), ("input target", 5), ("x y z w", 6), ("0 1 2 3 4 5", 3)],
 )
-def test_classes_may_repeat_their_file_names(folders):
-    count = draw_files(folders)
+def test_classes_may_repeat_their_file_names(folders, count):
+    paths = [f"{folder}/{number}.png" for folder in folders.split() for number in range(count)]
+    for seed, path in enumerate(paths):
+        picture = photo(32, 32, seed)
+        picture.paste("white", (0, 0, 32, 6))  # What all share is no sign of one scene.
+        put(f"in/{path}", picture)
     store = packed("in", size=8)
-    assert classes_of_rows(store) == top_folders(store) and len(store) == count
+    assert classes_of_rows(store) == top_folders(store) and len(store) == len(paths)
+
+
+def test_folders_may_be_patients_where_masks_are_divided_into_folds():
+    for number in range(9):
+        put(f"in/TCGA_{'ABC'[number % 3]}/{number}.png", number)
+        put(f"in/TCGA_{'ABC'[number % 3]}/{number}_mask.png", outline(photo(48, 36, number)))
+    options = {"size": 8, "mask_suffix": "_mask", "folds": 3}
+    with pytest.raises(pipeprep.DataError, match=r"(?s)patients or videos.*\{patient\}/\*"):
+        packed("in", **options)
+    store = packed("in", pattern="{patient}/*", group="patient", **options)
+    assert len(set(zip(top_folders(store), store.table["fold"], strict=True))) == 3
 
 
 @pytest.mark.parametrize("kind", [None, "zip", "gztar"])

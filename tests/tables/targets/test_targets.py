@@ -111,8 +111,7 @@ def test_like_keeps_the_targets_meaning():
 def test_a_folder_that_wraps_the_classes_is_not_their_class():
     put("in/data/ant/a.jpg", 0)
     put("in/data/bee/a.jpg", 1)
-    with pytest.raises(pipeprep.DataError, match=r"pack in.data"):
-        packed("in", size=8)
+    assert packed("in", "classes.h5", size=8).classes == ["ant", "bee"]
     assert packed("in", size=8, no_target=True).ids.tolist() == ["data/ant/a", "data/bee/a"]
 
 
