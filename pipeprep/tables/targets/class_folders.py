@@ -16,7 +16,7 @@ from pipeprep.model.wording import counted, listed
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.own_columns import own_sheet
-from pipeprep.tables.targets.folder_roles import Role, names_images
+from pipeprep.tables.targets.folder_roles import Role, names_images, split_in
 from pipeprep.tables.targets.inference import doubt_about_names
 from pipeprep.tables.targets.numbers import TargetColumn, encode_targets
 from pipeprep.tables.targets.offers import Levels, name_pattern, offered, one_folder
@@ -26,7 +26,6 @@ _OTHER_WAYS = (
     "Or give --labels, or --no-target. If each top folder is a class, add --target-type class."
 )
 _NEXT_STEPS = {
-    Role.SPLITS: "Pack each split on its own, and the others --like the first.",
     Role.IMAGES: "Name a folder of masks with --masks.",
     Role.LEFTOVERS: "Move it out, or leave it out as shown.",
 }
@@ -76,7 +75,8 @@ class ClassFolders:
         # With --like, a folder that is not among its classes is a fault in any case.
         if role and (role is Role.SPLITS or not like):
             headline = f"{self._label} holds {role.value} ({listed(names, 5)}), not classes"
-            raise self._stop(headline, next_step=_NEXT_STEPS.get(role))
+            step = self._commands(level, names) if role is Role.SPLITS else _NEXT_STEPS.get(role)
+            raise self._stop(headline, next_step=step)
         if len(varying) > 1:
             raise self._stop(
                 f"{self._label} has {len(varying)} levels of folders that could be the classes"
@@ -101,6 +101,16 @@ class ClassFolders:
                 "or add --no-target if the folders are not classes.",
             )
         return [path.split("/", level + 1)[level] for path in paths]
+
+    def _commands(self, level: int, splits: list[str]) -> str:
+        around = "".join(f"{self._levels.names(outer)[0]}/" for outer in range(level))
+        first, *others = sorted(splits, key=lambda name: split_in(name) != "train")
+        lines = ["Or pack each split on its own:"]
+        for name in [first, *others[:2]]:
+            source, store = quoted(self._listing.tree.path_of(around + name)), quoted(f"{name}.h5")
+            option = "--size 256" if name == first else f"--like {quoted(f'{first}.h5')}"
+            lines.append(f"  pipeprep pack {source} {store} {option}")
+        return "\n".join(lines)
 
     def _is_only_a_wrapper(self) -> bool:
         """For files that all lie in one folder, which is else the only class so far."""
