@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeprep.config.for_python import for_python
 from pipeprep.config.keywords import documented, keywords_of
-from pipeprep.config.option import Images, Location, Tables
+from pipeprep.config.option import DataFrame, Images, Location, Tables
 from pipeprep.config.resolve import resolve
 from pipeprep.config.settings import (
     BenchSettings,
@@ -108,6 +108,7 @@ def verify(
     *store: Location | Sequence[Location],
     source: Images | None = None,
     masks: Location | None = None,
+    boxes: Location | DataFrame | None = None,
     labels: Tables | None = None,
     strict: bool | None = None,
     text_encoding: str | None = None,

@@ -57,6 +57,7 @@ class Heading(StrEnum):
     PARTS = "Crops and tiles"
     STORAGE = "Compression and shards"
     MASKS = "Segmentation masks"
+    BOXES = "Boxes for detection"
     SCANS = "Medical, microscope and satellite images"
     STOPS = "When a job stops"
     GENERAL = "General options"

@@ -9,8 +9,29 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
-from pipeprep.config.kinds import BANDS, FUNCTION, NAMES, SIZE, WINDOW, one_of, path, text, whole
-from pipeprep.config.option import Group, Heading, Kind, Location, Option, frozen, switch
+from pipeprep.config.kinds import (
+    ANNOTATIONS,
+    BANDS,
+    FUNCTION,
+    NAMES,
+    SIZE,
+    WINDOW,
+    one_of,
+    path,
+    text,
+    whole,
+)
+from pipeprep.config.option import (
+    DataFrame,
+    Frame,
+    Group,
+    Heading,
+    Kind,
+    Location,
+    Option,
+    frozen,
+    switch,
+)
 from pipeprep.model.recipe import CHOICES, CROPS, Recipe
 
 Size = int | str | tuple[int, int]
@@ -55,7 +76,7 @@ class PixelOptions(Group):
     fit: Option[str, str | None] = Option(
         "How an image of another shape gets the size: crop keeps its centre, pad adds black, and "
         "stretch distorts it. shorter and longer set that side only, and keep the shape. "
-        "Default: crop, or stretch with masks.",
+        "Default: crop, or stretch with masks or boxes.",
         one_of(CHOICES["fit"]),
     )
     filter: Option[str, str | None] = Option(
@@ -168,8 +189,8 @@ class MaskOptions(Group):
         "The mask's value where --fit pad adds a border. Default: 0.", whole(0, 65535)
     )
     mask_frame: Option[str, str | None] = Option(
-        "For photos that an EXIF tag turns: whether their masks were drawn on the stored or the "
-        "upright picture.",
+        "For photos that an EXIF tag turns: whether their masks or boxes were drawn on the stored "
+        "or the upright picture.",
         one_of(("stored", "upright")),
     )
     rle: Option[str, str | None] = Option(
@@ -184,6 +205,34 @@ class MaskOptions(Group):
     )
     rle_class: Option[str, str | None] = Option(
         "The column with each run's class. Each class gets a mask plane of its own.", text("COL")
+    )
+
+
+@frozen
+class BoxOptions(Group):
+    heading = Heading.BOXES
+
+    _: KW_ONLY
+    boxes: Option[Location | DataFrame, str | Frame | None] = Option(
+        "A COCO JSON file, a folder of VOC XML or YOLO text files, or a table with a row for each "
+        "box.",
+        ANNOTATIONS,
+    )
+    box_columns: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        "The table's four columns with a box's numbers, or the one that has all four. Default: "
+        "found by name, as xmin,ymin,xmax,ymax is.",
+        NAMES,
+        default=(),
+    )
+    box_format: Option[str, str | None] = Option(
+        "What the numbers are, where their names do not say: xyxy (two corners), xywh (the top "
+        "left corner and the size) or cxcywh (the centre and the size).",
+        one_of(("xyxy", "xywh", "cxcywh")),
+    )
+    box_class: Option[str, str | None] = Option(
+        "The table's column with each box's class, or none. Default: the one called class, label "
+        "or category.",
+        text("COL"),
     )
 
 

@@ -6,10 +6,11 @@ from dataclasses import KW_ONLY, fields
 from inspect import getattr_static
 from typing import Any, ClassVar, Self
 
-from pipeprep.config.kinds import ENCODING_NAME, LIKE, SOURCE, TABLE, path, text, whole
+from pipeprep.config.kinds import ANNOTATIONS, ENCODING_NAME, LIKE, SOURCE, TABLE, path, text, whole
 from pipeprep.config.label_options import FoldOptions, TableOptions
 from pipeprep.config.option import (
     Argument,
+    DataFrame,
     Frame,
     Group,
     Heading,
@@ -22,6 +23,7 @@ from pipeprep.config.option import (
     switch,
 )
 from pipeprep.config.pixel_options import (
+    BoxOptions,
     MaskOptions,
     PartOptions,
     PixelOptions,
@@ -172,7 +174,7 @@ class ResizeSettings(BuildSettings):
 
 
 @frozen
-class PackSettings(BuildSettings, TableSettings):
+class PackSettings(BuildSettings, TableSettings, BoxOptions):
     command = "pack"
     main = ("size", "labels", "pattern", "folds", "group", "like")
     heading = Heading.STORAGE
@@ -212,13 +214,17 @@ class VerifySettings(SourceSettings):
     masks: Option[Location, str | None] = Option(
         "With --source, the folder of the mask files, if they have moved.", path("DIR")
     )
+    boxes: Option[Location | DataFrame, str | Frame | None] = Option(
+        "With --source, the annotations of the boxes, if they have moved.", ANNOTATIONS
+    )
     strict: Option[bool, bool] = switch(
         "Also fail if the stores share images or near-duplicates, or have different classes."
     )
 
     def check_moved_fields(self) -> None:
-        if self.masks and not (self.source or self.config):
-            raise UsageError("--masks needs --source, to tell which image each mask belongs to")
+        if (self.masks or self.boxes) and not (self.source or self.config):
+            option = "--masks" if self.masks else "--boxes"
+            raise UsageError(f"{option} needs --source, to tell which image each belongs to")
 
 
 @frozen
@@ -229,7 +235,7 @@ class InfoSettings(Settings):
     store: Option[Location, str] = Argument("The store to describe.", path("STORE"))
     _: KW_ONLY
     preview: Option[Location, str | None] = Option(
-        "Draw a sheet of sample images, with their ids, labels and masks.", path("FILE.png")
+        "Draw a sheet of sample images, with their ids, labels, masks and boxes.", path("FILE.png")
     )
     csv: Option[Location, str | None] = Option(
         "Write the store's table as a CSV that is safe to open in a spreadsheet.", path("FILE")

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pipeprep.config.option import flag
 from pipeprep.fields.kind import FieldKind
 from pipeprep.imaging.functions.transform import Function, Transform, load_function
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault, UsageError
+from pipeprep.model.geometry import Size
 from pipeprep.model.schema import IMAGE, Field, Schema
 
 if TYPE_CHECKING:  # Reading a store loads none of these.
@@ -22,9 +24,10 @@ if TYPE_CHECKING:  # Reading a store loads none of these.
 
 @cache
 def _by_name() -> dict[str, type[FieldKind]]:
+    from pipeprep.fields.boxes.kind import BoxKind
     from pipeprep.fields.mask.kind import Mask
 
-    return {Mask.name: Mask}
+    return {kind.name: kind for kind in (Mask, BoxKind)}
 
 
 def register(kind: type[FieldKind]) -> None:
@@ -43,8 +46,9 @@ def kind_of(field: Field) -> type[FieldKind]:
 
 def sources_for(given: "Inputs") -> tuple["FieldSource", ...]:
     sources = tuple(source for kind in kinds() if (source := kind.source_for(given)))
-    if given.settings.assume_empty and not sources:
-        raise UsageError("--assume-empty needs --masks, --rle or --boxes")
+    for name in ("assume_empty", "mask_frame"):
+        if getattr(given.settings, name) and not sources:
+            raise UsageError(f"{flag(name)} needs --masks, --rle or --boxes")
     return sources
 
 
@@ -66,9 +70,16 @@ def stored_as(
     return field
 
 
+def record_features(field: Field, values: Array, size: Size) -> dict[str, Array]:
+    return kind_of(field).record_features(field, values, size)
+
+
 def load_transform(given: str | Function | None) -> Transform | None:
     probes = {kind.name: kind.probe for kind in kinds()}
-    return None if given is None else Transform(*load_function(given, "--transform"), probes)
+    with_items = [kind.name for kind in kinds() if kind.has_items]
+    if given is None:
+        return None
+    return Transform(*load_function(given, "--transform"), probes, with_items)
 
 
 def check_transform(transform: Transform, schema: Schema) -> None:

@@ -7,6 +7,7 @@ blended. For items it works out the matrix that the image followed, and the kind
 A reader has only the store, so a kind has no state, and its methods take the store's `Field`.
 """
 
+import colorsys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,13 @@ if TYPE_CHECKING:  # Reading a store loads none of these.
     from pipeprep.files.listing import Samples
     from pipeprep.store.contents import Contents
     from pipeprep.tables.rows.field_columns import FieldRows
+
+
+_GOLDEN_TURN = 0.381966  # Each class's hue is this far round from the last, so none repeats.
+
+
+def class_color(number: int) -> tuple[int, ...]:
+    return tuple(map(int, colorsys.hsv_to_rgb(number * _GOLDEN_TURN % 1, 1, 255)))
 
 
 @dataclass(frozen=True)
@@ -103,6 +111,17 @@ class FieldKind:
         return [], []
 
     @classmethod
+    def record_features(cls, field: Field, values: Array, size: Size) -> dict[str, Array]:
+        """For items: lists that other tools look for in a TFRecord, whose image is of this size."""
+        return {}
+
+    @classmethod
+    def in_words(cls, field: Field, entries: Array) -> str:
+        """For the summary of a build, from the field's index entries."""
+        planes = f"{field.depth} planes of " if field.depth > 1 else ""
+        return f"{planes}{field.dtype}, {field.encoding}"
+
+    @classmethod
     def overview(cls, field: Field, rows: Iterable[Array]) -> FieldOverview:
         return FieldOverview(field.dtype)
 
@@ -158,6 +177,15 @@ class FieldKind:
         `values` is an array or tensor of any framework, and `as_whole` makes class numbers of one.
         """
         return values
+
+    @classmethod
+    def to_albumentations(cls, field: Field, values: Array, pipeline: Any) -> dict[str, Any]:
+        """The keywords under which this pipeline takes a shaped row."""
+        return {field.name: values}
+
+    @classmethod
+    def from_albumentations(cls, field: Field, result: dict[str, Any]) -> Any:
+        return result[field.name]
 
     @classmethod
     def pil_maker(cls, field: Field) -> Callable[[Array], Any]:

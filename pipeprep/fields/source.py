@@ -40,6 +40,7 @@ class Inputs(NamedTuple):
     no_exif: bool
     subset: bool
     keeps_file_names: bool  # whether the output is a resized folder
+    parsed: dict[Any, Any]  # by location, a file that one field has read and a later one may need
 
 
 class Paired(NamedTuple):
@@ -82,6 +83,7 @@ class FieldSource(ABC):
     columns: tuple[str, ...] = ()
     # Whether it is what a model learns, so that a table's only other column is not taken for that.
     is_target = False
+    reads_id_option = False  # whether --id may be for a table of its own
 
     def images_among(self, listing: Listing) -> Listing:
         """The source's listing less this field's own files."""

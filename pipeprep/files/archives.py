@@ -43,10 +43,12 @@ class Archive(Tree):
         self.path, self.label = os.path.abspath(path), label
         self.prefix = inner + "/" if inner else ""
         self.root_names = tuple(filter(None, inner.split("/")))
-        self._outside: dict[str, File] = {}  # the records of `resize` that lie outside the prefix
+        self._outside: dict[str, File] = {}  # those in the folders that hold the prefix
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_open"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_open", "_outside")
+        }
 
     @cached_property
     def _open(self) -> OpenFiles:
@@ -79,7 +81,7 @@ class Archive(Tree):
                         f"{self.label} has a member outside its own tree: {printable(member.name)}"
                     )
                 if not name.startswith(self.prefix):
-                    if posixpath.basename(name).startswith(".pipeprep"):
+                    if self.prefix.startswith(name[: name.rfind("/") + 1]):
                         self._outside[name] = member
                 elif not is_litter(name := name[len(self.prefix) :]):
                     files[name] = member._replace(name=name)

@@ -11,13 +11,13 @@ from pipeprep.files.tree import Tree
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.wording import byte_size
 
-_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 def open_tree(location: str, text_encoding: str | None = None) -> Tree:
     """`text_encoding` is for the names in a zip that are not Unicode."""
     if urls.is_url(location):
-        if any(part.endswith(_ARCHIVE_SUFFIXES) for part in urls.redacted(location).split("/")):
+        if any(part.endswith(ARCHIVE_SUFFIXES) for part in urls.redacted(location).split("/")):
             raise UsageError(f"{urls.redacted(location)}: download an archive first, then name it")
         from pipeprep.files.bucket import Bucket
 

@@ -122,7 +122,8 @@ def typical_bytes(recipe: Recipe, shape: Shape) -> int:
 
 def _for_png(pixels: Array) -> Array:
     """PNG has four channels at most, so more are kept as one grey picture of (H, W * C)."""
-    return pixels if pixels.shape[2] <= 4 else pixels.reshape(len(pixels), -1, 1)
+    height, width, depth = pixels.shape
+    return pixels if depth <= 4 else pixels.reshape(height, width * depth, 1)
 
 
 def _encode_png(pixels: Array, unfiltered: bool) -> bytes:

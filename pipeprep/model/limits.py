@@ -10,6 +10,8 @@ OUTPUT_SIDE = 16_384
 CHANNELS = 64
 ROW_BYTES = 1_000_000_000
 TABLE_FILE_BYTES = 256_000_000
+COCO_FILE_BYTES = 2_000_000_000
+BOX_FILE_BYTES = 64_000_000  # of one image's boxes
 TABLE_COLUMNS = 2_000
 TABLE_CELLS = 50_000_000
 # Past this, text is kept without padding, and a multi-label target as lists of class numbers.

@@ -75,7 +75,7 @@ class Field:
     @property
     def holds_items(self) -> bool:
         """Whether a row's height may be any count, from 0, as of the points in an image."""
-        return self.kind != IMAGE and self.size is None and self.encoding == "raw"
+        return bool(self.options.get("items"))
 
     @property
     def pixel_bytes(self) -> int:
@@ -99,6 +99,11 @@ class Field:
 
 
 Schema = tuple[Field, ...]
+
+
+def row_offsets(entries: Array, unit: int) -> Array:
+    """Where each payload starts and the last one ends, in units of so many bytes."""
+    return np.append(0, np.cumsum(entries["length"], dtype=np.int64) // unit)
 
 
 def row_shapes(field: Field, entries: Array) -> Array:

@@ -6,13 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeprep.fields import kind_of
 from pipeprep.imaging import codecs
 from pipeprep.model import conversions
 from pipeprep.model.errors import Fault, fault_lines
 from pipeprep.model.recipe import FREE_ASPECT_FITS
 from pipeprep.model.report import Report, entry, paragraph, tally_text
-from pipeprep.model.schema import IMAGE, Field
-from pipeprep.model.wording import byte_size, counted, dimensions, duration, listed, printable
+from pipeprep.model.schema import IMAGE
+from pipeprep.model.wording import (
+    byte_size,
+    counted,
+    dimensions,
+    duration,
+    listed,
+    plural,
+    printable,
+)
 from pipeprep.packing.output.commit import Outcome
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.settle.settling import Settled
@@ -48,7 +57,7 @@ class OutputSummary:
             entry("images", f"{self.images:,} of {shape} {self.dtype}, {self.encoding}"),
             entry("size", f"{byte_size(self.bytes)} (source: {byte_size(self.source_bytes)})"),
         ]
-        lines += [entry(f"{name}s", text) for name, text in self.fields.items()]
+        lines += [entry(plural(name), text) for name, text in self.fields.items()]
         if self.id_column:
             lines.append(entry("ids", printable(self.id_column)))
         if self.format != "folder" and (self.target or not self.fields):
@@ -121,11 +130,6 @@ def summarize(
     return BuildReport(plan.job.settings.command, summaries, notes, seconds)
 
 
-def _in_words(field: Field) -> str:
-    planes = f"{field.depth} planes of " if field.depth > 1 else ""
-    return f"{planes}{field.dtype}, {field.encoding}"
-
-
 def _summary(settled: Settled, status: str) -> OutputSummary:
     contents, output = settled.contents, settled.plan.output
     recipe, labels = contents.recipe, contents.labels
@@ -151,6 +155,10 @@ def _summary(settled: Settled, status: str) -> OutputSummary:
         id_column=labels.id_column,
         folds=fold_sizes,
         duplicates=int(is_repeat.sum()) if output.format.holds_table else 0,
-        fields={field.name: _in_words(field) for field in contents.schema if field.kind != IMAGE},
+        fields={
+            field.name: kind_of(field).in_words(field, entries)
+            for field, entries in zip(contents.schema, contents.index.T, strict=True)
+            if field.kind != IMAGE
+        },
         side=recipe.size[0] if recipe.size and recipe.fit in FREE_ASPECT_FITS else None,
     )

@@ -141,7 +141,7 @@ def test_a_store_in_the_wrong_place_is_explained(dataset, arguments, words):
     [
         ("pack", "size labels folds group like"),
         ("resize", "size fit encoding quality"),
-        ("verify", "source labels masks strict"),
+        ("verify", "source labels masks boxes strict"),
     ],
 )
 def test_help_lists_each_option_once_and_the_main_ones_first(command, first):

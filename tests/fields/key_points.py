@@ -45,7 +45,7 @@ class KeyPoints(FieldKind, FieldFiles):
         return Paired(files, np.array(found), [files.names[place] for place in places.values()])
 
     def field(self, image, encodings, old):
-        return Field(self.name, self.name, "float32", "raw", 3, None)
+        return Field(self.name, self.name, "float32", "raw", 3, None, {"items": True})
 
     def decode(self, field, files, geometry):
         try:

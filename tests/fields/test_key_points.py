@@ -71,7 +71,7 @@ def test_resume_update_and_repair_redo_one_row(path):
     place = store.stored.contents.index[2, 1]
     flip(store.stored.parts[place["part"]], int(place["offset"]) + 4)
     (fault,) = pipeprep.verify(path).stores[0].faults
-    assert (fault.name, fault.cause) == ("c", "has a damaged points")
+    assert (fault.name, fault.cause) == ("c", "has damaged points")
     assert again() == ("repaired", 1) and bytes_of(path) == whole
 
 
@@ -121,8 +121,8 @@ def test_h5py_and_numpy_find_the_points():
     flat = [point for row in STRETCHED for point in row]
     packed("images", "s.h5", **OPTIONS)
     with h5py.File("s.h5") as file:
-        assert file["pointss"][:].view(np.float32).reshape(-1, 3).tolist() == flat
-        assert file["points_shapes"][:, 0].tolist() == [0, 1, 3, 0]
+        assert file["points"][:].tolist() == flat
+        assert file["points_offsets"][:].tolist() == [0, 0, 1, 4, 4]
     packed("images", "s.npy", **OPTIONS)
     with open("s.npy", "rb") as file:
         assert [np.load(file) for _ in iter(lambda: file.peek(1), b"")][-1].tolist() == flat

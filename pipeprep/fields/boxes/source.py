@@ -153,7 +153,7 @@ class BoxSource(FieldFiles):
             "classes": old.options["classes"] if old and keeps else self.classes
         }
         options |= {"frame": self._frame} if self._frame else {}
-        return Field(self.name, self.name, "float32", "raw", 5, None, options)
+        return Field(self.name, self.name, "float32", "raw", 5, None, options | {"items": True})
 
     def check_decoded(self, name: str, image_file: bytes, size: Size) -> None:
         frames.check_size_kept(name, image_file, size, self._frame)

@@ -25,7 +25,7 @@ from pipeprep.tables.readers.contract import TableFile
 
 _FOR_FILES = ("masks", "mask_suffix", "mask_pattern", "mask_threshold", "mask_colors", "mask_map")
 _FOR_RUNS = ("rle", "rle_order", "rle_class", "rle_relative")
-_FOR_BOTH = ("mask_pad", "mask_frame")
+_FOR_BOTH = ("mask_pad",)
 _COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\s,]+(.*))?")
 
 
@@ -76,7 +76,9 @@ def masks_for(given: Inputs) -> MaskSource | None:
 
 
 def refuse_options(settings: BuildSettings) -> None:
-    if given := _given(settings, (*_FOR_FILES, *_FOR_RUNS, *_FOR_BOTH, "assume_empty")):
+    if given := _given(
+        settings, (*_FOR_FILES, *_FOR_RUNS, *_FOR_BOTH, "mask_frame", "assume_empty")
+    ):
         raise UsageError(
             f"{given[0]} needs the original images; a source store's masks come as they are"
         )

@@ -1,6 +1,5 @@
 """Masks as `info` shows them: their pixels counted by class, and tinted on the preview."""
 
-import colorsys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,14 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from pipeprep.fields.kind import FieldOverview
+from pipeprep.fields.kind import FieldOverview, class_color
 from pipeprep.fields.mask.rules import MaskRules
 from pipeprep.model.arrays import Array
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted
 
 _OPACITY = 0.45
-_GOLDEN_TURN = 0.381966  # Each class's hue is this far round from the last, so none repeats.
 
 
 @dataclass(frozen=True)
@@ -88,4 +86,4 @@ def _color(number: int, rules: MaskRules) -> Array:
         return np.array(rules.mask_colors[number])
     if number == 255:  # Often "ignore", and its hue would be that of class 1.
         return np.array([255, 0, 255])
-    return np.array(colorsys.hsv_to_rgb((number - 1) * _GOLDEN_TURN % 1, 1, 255))
+    return np.array(class_color(number - 1))

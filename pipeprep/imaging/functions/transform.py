@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
@@ -24,6 +24,7 @@ Function = Callable[..., Any]
 class Transform(UserFunction):
     function: Function
     field_probes: Mapping[str, Callable[[Array], Array]]  # each makes a field for the probe
+    with_items: Collection[str]  # the fields that it may lengthen or shorten
 
     def __call__(self, pixels: Array) -> Array:
         """For an image without its fields, such as a test set's, each is None, and so returned."""
@@ -38,7 +39,7 @@ class Transform(UserFunction):
         if not isinstance(result, tuple | list) or len(result) != 1 + len(fields):
             raise BadImage(f"{self.name} must return the {' and the '.join(['image', *fields])}")
         return self._checked(result[0], pixels, ""), [
-            self._checked(returned, given, f"a {name} of ")
+            self._checked(returned, given, name)
             for returned, (name, given) in zip(result[1:], fields.items(), strict=True)
         ]
 
@@ -71,14 +72,16 @@ class Transform(UserFunction):
         except Exception as error:
             raise BadImage(f"{self.name} raised {type(error).__name__}: {error}") from error
 
-    def _checked(self, returned: Any, given: Array, what: str) -> Array:
+    def _checked(self, returned: Any, given: Array, field: str) -> Array:
         try:
             result = np.asarray(returned)
         except Exception as error:
             raise BadImage(f"{self.name} returned no array: {error}") from error
         if result.ndim == 2 and given.ndim == 3:
             result = result[..., None]
-        if result.shape != given.shape or result.dtype != given.dtype:
+        free_axes = int(field in self.with_items)
+        if (result.shape[free_axes:], result.dtype) != (given.shape[free_axes:], given.dtype):
+            what = field and (f"{field} of " if free_axes else f"a {field} of ")
             raise BadImage(
                 f"{self.name} returned {what}{result.dtype} {result.shape}; "
                 f"it must keep {given.dtype} {given.shape}"

@@ -132,6 +132,8 @@ def scan_files(job: Job, listing: Listing) -> Scan:
     if not job.table.labels:
         for known in fields.kinds():
             known.check_samples(given, samples)
+    if not table.labels and any(kind.reads_id_option for kind in kinds):
+        table = table.changed(id=None)
     images = read_catalog(image_files, samples, table, like, for_fields)
     images = in_order(job, images)
     others: list[Catalog] = []
@@ -197,4 +199,5 @@ def field_inputs(job: Job, listing: Listing) -> Inputs:
         no_exif=job.settings.no_exif or any(step.no_exif for step in job.like_steps),
         subset=job.table.subset,
         keeps_file_names=not job.format.holds_table,
+        parsed={},
     )

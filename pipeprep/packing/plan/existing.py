@@ -11,7 +11,7 @@ from pipeprep.model.labels import FOLD, Labels
 from pipeprep.model.recipe import differences
 from pipeprep.model.schema import Field
 from pipeprep.model.sealed import NewerFormat
-from pipeprep.model.wording import counted, dimensions, listed, printable
+from pipeprep.model.wording import counted, dimensions, listed, plural, printable
 from pipeprep.packing.job import Output
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.contract import Stored
@@ -190,13 +190,13 @@ def notes_on_update(existing: Existing, new: Contents) -> list[str]:
 
 
 def _field_differences(old: Contents, new: Contents) -> str:
-    before, after = ({field.name: field for field in one.schema} for one in (old, new))
-    found = [f"it has {name}s, and this job has none" for name in before if name not in after]
-    found += [f"it has no {name}s" for name in after if name not in before]
+    before, after = ({plural(field.name): field for field in one.schema} for one in (old, new))
+    found = [f"it has {name}, and this job has none" for name in before if name not in after]
+    found += [f"it has no {name}" for name in after if name not in before]
     for name in [name for name in before if name in after]:
         first, second = _facts(before[name]), _facts(after[name])
         found += [
-            f"{name}s with {fact} {first.get(fact, 'none')} against {second.get(fact, 'none')}"
+            f"{name} with {fact} {first.get(fact, 'none')} against {second.get(fact, 'none')}"
             for fact in first | second
             if first.get(fact) != second.get(fact)
         ]

@@ -160,7 +160,8 @@ def make_plan(job: Job, source: Source, scan: Scan, locked: bool) -> Plan:
     hashes = dispatcher.hashed(hashes, offered)
     outputs = []
     for one, provisional in zip(outlines, folds, strict=True):
-        reused, layout = source.reusable(job, scan, hashes, one), job.format.layout(one.contents)
+        reused = source.reusable(job, scan, hashes, one)
+        layout = job.format.layout(one.contents, fields.record_features)
         outputs.append(
             OutputPlan(one.existing, one.steps, one.contents, provisional, layout, reused)
         )

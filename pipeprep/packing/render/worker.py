@@ -329,7 +329,7 @@ class RowMaker:
                 for field, values in zip(fields, others, strict=True)
             }
             image, changed = self._transform.with_fields(image, given)
-            others[:] = map(np.reshape, changed, [values.shape for values in others])
+            others[:] = map(np.reshape, changed, [(-1, *values.shape[1:]) for values in others])
             return image
 
         image = render(transform)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipeprep.fields import record_features
 from pipeprep.model.arrays import Array
 from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.output.write import Written, WrittenOutput
@@ -53,7 +54,8 @@ def _for_rows(plan: Plan, scan: Scan, kept: Array) -> Plan:
             left_out=scan.images.left_out,
         )
         contents = folds.added_to(contents, folds.folds) if folds else contents
-        layout, places = plan.job.format.layout(contents), output.row_places.take(kept)
+        layout = plan.job.format.layout(contents, record_features)
+        places = output.row_places.take(kept)
         outputs.append(
             replace(output, contents=contents, folds=folds, layout=layout, row_places=places)
         )

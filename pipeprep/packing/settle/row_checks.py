@@ -12,7 +12,7 @@ from pipeprep.model import conversions
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import Labels
-from pipeprep.model.wording import counted, listed
+from pipeprep.model.wording import counted, listed, plural
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.reuse import RowPlaces
 from pipeprep.store.contents import Contents
@@ -64,7 +64,9 @@ def _refuse_only_empty(
     if any(map(classes_of, kept.tolist())):
         return
     if faults := [fault for row, fault in skipped.items() if classes_of(row)]:
-        raise DataError(f"--skip-bad would leave only the empty {noun}s", faults, "Correct these.")
+        raise DataError(
+            f"--skip-bad would leave only the empty {plural(noun)}", faults, "Correct these."
+        )
 
 
 def _refuse_lost_classes(

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeprep.fields import kind_of
+from pipeprep.fields import kind_of, record_features
 from pipeprep.imaging.libraries import versions_for
 from pipeprep.imaging.signature import SIGNATURE_BYTES
 from pipeprep.model import conversions
@@ -208,7 +208,9 @@ def _with_folds(settled: Settled, final_folds: dict[ProvisionalFolds, Array]) ->
         return settled
     folds = final_folds[provisional]
     # In TFRecords the fold picks the shard, so the rows get a new layout.
-    layout = planned.output.format.layout(provisional.added_to(planned.contents, folds))
+    layout = planned.output.format.layout(
+        provisional.added_to(planned.contents, folds), record_features
+    )
     contents = provisional.added_to(settled.contents, folds[settled.rows])
     return replace(settled, contents=contents, layout=layout)
 

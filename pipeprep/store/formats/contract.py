@@ -7,7 +7,7 @@ parts into the output, and `Format.read` gives that back as a `Stored`.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ import numpy as np
 
 from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import Fault
+from pipeprep.model.geometry import Size
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import Field, Schema
 from pipeprep.store.contents import Contents, Identity
@@ -27,6 +28,8 @@ from pipeprep.system.progress import Advance
 IN_PLACE = 2**32 - 1
 # A part's number may have that of a sub-folder in its bits from this one up.
 FOLDER_BIT = 26
+# From a row's items and its image's size to named lists, for a format with room for them.
+Describe = Callable[[Field, Array, Size], dict[str, Array]]
 
 
 def part_name(number: int) -> str:
@@ -92,7 +95,9 @@ class Stored:
 
     def _fault_of(self, row: int, number: int) -> Fault:
         (name,) = texts(self.contents.labels.ids[[row]])
-        cause = f"has a damaged {self.contents.schema[number].name}" if number else "is damaged"
+        own = self.contents.schema[number]
+        article = "" if own.holds_items else "a "
+        cause = f"has {article}damaged {own.name}" if number else "is damaged"
         return Fault(f"row {row}" if "ids" in self.damaged_arrays else name, cause)
 
 
@@ -128,7 +133,7 @@ class Format(ABC):
         """Raise StoreError if committing `new` might replace a file of the user's."""
 
     @abstractmethod
-    def layout(self, plan: Contents) -> Layout:
+    def layout(self, plan: Contents, describe: Describe) -> Layout:
         """`plan` has every row that might be written, none of them placed yet."""
 
     def begin(self, path: Path, plan: Contents) -> None:  # noqa: B027

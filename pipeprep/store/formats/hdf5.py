@@ -14,8 +14,9 @@ import numpy as np
 
 from pipeprep.model.arrays import Array, is_text, text_array
 from pipeprep.model.errors import StoreError
-from pipeprep.model.schema import IMAGE, Field, row_shapes
+from pipeprep.model.schema import IMAGE, Field, row_offsets, row_shapes
 from pipeprep.model.sealed import seal
+from pipeprep.model.wording import plural
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.single_file import COPY_BYTES, SingleFile, Tail
 from pipeprep.store.manifest import COLUMN_PREFIX, MADE_FROM_PREFIX, arrays_of, manifest_of
@@ -91,19 +92,23 @@ def _reserve(h5: Any, field: Field, count: int, length: int) -> int:
     properties.set_alloc_time(h5d.ALLOC_TIME_EARLY)
     properties.set_fill_time(h5d.FILL_TIME_NEVER)
     properties.set_obj_track_times(False)
-    flat = _is_flat(field)
-    space = h5s.create_simple((length,) if flat else (count, *field.array_shape))
-    kind = h5t.py_create(np.dtype(np.uint8 if flat else field.dtype))
-    dataset = h5d.create(h5.id, f"{field.name}s".encode(), kind, space, properties)
+    dtype, shape = field.dtype, (count, *field.array_shape)
+    if field.holds_items:
+        shape = (length // field.pixel_bytes, field.depth)
+    elif _is_flat(field):
+        dtype, shape = "uint8", (length,)
+    kind, space = h5t.py_create(np.dtype(dtype)), h5s.create_simple(shape)
+    dataset = h5d.create(h5.id, plural(field.name).encode(), kind, space, properties)
     return int(dataset.get_offset()) if length else 0
 
 
 def _describe_flat_field(h5: Any, field: Field, entries: Array) -> None:
-    """What h5py's users need to find a row in flat bytes."""
+    """What h5py's users need to find a row in flat bytes, or among the items of all rows."""
     prefix = "" if field.name == IMAGE else f"{field.name}_"
     if _is_flat(field):
-        _add(h5, f"{prefix}offsets", np.append(0, np.cumsum(entries["length"], dtype=np.int64)))
-    if field.size is None:
+        unit = field.pixel_bytes if field.holds_items else 1
+        _add(h5, f"{prefix}offsets", row_offsets(entries, unit))
+    if field.size is None and not field.holds_items:
         _add(h5, f"{prefix}shapes", row_shapes(field, entries))
 
 

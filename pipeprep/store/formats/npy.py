@@ -11,7 +11,7 @@ import numpy as np
 from pipeprep.model.arrays import Array, check_stored_size, is_text, raw_bytes, readable
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import Labels
-from pipeprep.model.schema import Field
+from pipeprep.model.schema import Field, row_offsets
 from pipeprep.model.sealed import seal
 from pipeprep.store.contents import Contents
 from pipeprep.store.formats.packed import npy_header, write_arrays
@@ -28,7 +28,7 @@ class Npy(SingleFile):
     encodings = ("raw",)
 
     def head_size(self, plan: Contents) -> int:
-        if any(field.size is None and not field.holds_items for field in plan.schema):
+        if plan.schema[0].size is None:
             raise UsageError(
                 "an NPY file is one array, so it cannot hold rows that differ in shape",
                 advice="Name a .h5 or .tfrec store, or use --fit crop, pad or stretch.",
@@ -67,10 +67,12 @@ def _head(contents: Contents) -> bytes:
 
 
 def _field_header(field: Field, entries: Array) -> bytes:
-    """The items of all rows lie end to end."""
-    items = int(entries["length"].sum()) // field.pixel_bytes, field.depth
-    rows = len(entries), *filter(None, field.array_shape)
-    return npy_header(np.dtype(field.dtype), items if field.holds_items else rows)
+    """The items of all rows lie end to end, after an array that says where each row's begin."""
+    if field.size:
+        return npy_header(np.dtype(field.dtype), (len(entries), *filter(None, field.array_shape)))
+    offsets = row_offsets(entries, field.pixel_bytes)
+    items = npy_header(np.dtype(field.dtype), (int(offsets[-1]), field.depth))
+    return npy_header(offsets.dtype, offsets.shape) + offsets.tobytes() + items
 
 
 def _columns(labels: Labels) -> dict[str, Array]:

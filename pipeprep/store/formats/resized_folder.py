@@ -30,7 +30,15 @@ from pipeprep.model.schema import INDEX_ENTRY, Field, Schema, split_into_planes
 from pipeprep.model.sealed import NewerFormat, well_formed
 from pipeprep.model.wording import counted, listed
 from pipeprep.store.contents import Contents
-from pipeprep.store.formats.contract import FOLDER_BIT, IN_PLACE, Format, Layout, Stored, part_name
+from pipeprep.store.formats.contract import (
+    FOLDER_BIT,
+    IN_PLACE,
+    Describe,
+    Format,
+    Layout,
+    Stored,
+    part_name,
+)
 from pipeprep.system import disk
 from pipeprep.system.progress import Advance
 from pipeprep.system.read_ahead import read_ahead
@@ -83,7 +91,7 @@ class ResizedFolder(Format):
                 )
         _refuse_users_files(label, _names(new), _survey(path)[1])
 
-    def layout(self, plan: Contents) -> Layout:
+    def layout(self, plan: Contents, describe: Describe) -> Layout:
         return _PartPerPayload(len(plan.schema))
 
     def begin(self, path: Path, plan: Contents) -> None:

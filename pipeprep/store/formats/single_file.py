@@ -19,7 +19,7 @@ from pipeprep.model.arrays import Array, checksum
 from pipeprep.model.errors import Fault, StoreError
 from pipeprep.model.sealed import unseal
 from pipeprep.store.contents import Contents, Identity
-from pipeprep.store.formats.contract import Layout, Stored
+from pipeprep.store.formats.contract import Describe, Layout, Stored
 from pipeprep.store.formats.packed import Located, PackedFormat
 from pipeprep.system import disk
 
@@ -73,7 +73,7 @@ class SingleFile(PackedFormat):
     def write_tail(self, file: IO[bytes], contents: Contents, streams: Sequence[Path]) -> Tail:
         """Append what follows the images, and return what goes before them."""
 
-    def layout(self, plan: Contents) -> Layout:
+    def layout(self, plan: Contents, describe: Describe) -> Layout:
         return _PartPerField(self.head_size(plan), len(plan.schema))
 
     def commit(self, parts: Path, path: Path, contents: Contents) -> None:

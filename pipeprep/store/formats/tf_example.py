@@ -65,6 +65,23 @@ def feature_entries(name: str, values: Array | MultiHot) -> list[bytes]:
     return [_entry_opening(name, kind, len(content)) + content for content in contents]
 
 
+def list_entry(name: str, values: Array) -> bytes:
+    """One row's entry with any number of values."""
+    if is_text(values):
+        kind, items = _BYTES_LIST, values.tolist()
+    elif values.dtype.kind == "i":
+        kind, items = _INT64_LIST, [b"".join(map(_varint, values.tolist()))]
+    else:
+        kind, items = _FLOAT_LIST, [values.astype("<f4").tobytes()]
+    listed = b"".join(_wrapped(_FIRST, item) for item in items)
+    feature = _wrapped(_SECOND, _wrapped(kind, listed if len(values) else b""))
+    return _wrapped(_FIRST, _wrapped(_FIRST, utf8(name)) + feature)
+
+
+def _wrapped(tag: int, content: bytes) -> bytes:
+    return _opening(tag, len(content)) + content
+
+
 def frame_record(
     entries: Sequence[bytes], names: Sequence[str], payloads: Sequence[bytes]
 ) -> list[tuple[bytes, bytes]]:

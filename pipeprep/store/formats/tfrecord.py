@@ -4,10 +4,10 @@ import io
 import os
 import re
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,11 +20,11 @@ from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.schema import Schema, row_shapes
 from pipeprep.model.sealed import MARK, seal, unseal, well_formed
 from pipeprep.store.contents import Contents, Identity
-from pipeprep.store.formats.contract import Layout, Stored
+from pipeprep.store.formats.contract import Describe, Layout, Stored
 from pipeprep.store.formats.packed import Located, PackedFormat, write_arrays
-from pipeprep.store.formats.tf_example import feature_entries, features_of, frame_record
+from pipeprep.store.formats.tf_example import feature_entries, features_of, frame_record, list_entry
 from pipeprep.store.manifest import arrays_of, label_arrays, manifest_of
-from pipeprep.store.payloads import members_by_part
+from pipeprep.store.payloads import members_by_part, values_of
 from pipeprep.system import disk
 from pipeprep.system.read_ahead import change_all, read_ahead
 
@@ -42,8 +42,8 @@ class TFRecord(PackedFormat):
     sharded = True
     signature = MANIFEST, None
 
-    def layout(self, plan: Contents) -> Layout:
-        return Records.of(plan)
+    def layout(self, plan: Contents, describe: Describe) -> Layout:
+        return Records.of(plan, describe)
 
     def commit(self, parts: Path, path: Path, contents: Contents) -> None:
         _name_and_describe_shards(parts, path.stem, contents)
@@ -231,14 +231,16 @@ class Records(Layout):
     shard_of: Array
     schema: Schema
     features: dict[str, Array | MultiHot]
+    describe: Describe
     key: str
 
     @classmethod
-    def of(cls, plan: Contents) -> Self:
+    def of(cls, plan: Contents, describe: Describe) -> Self:
         # Records hold their labels, so a corrected table means writing them again.
         sums = [(name, checksum(array)) for name, array in label_arrays(plan.labels).items()]
         features = features_of(plan.labels, plan.schema)
-        return cls(_shard_of_rows(plan), plan.schema, features, checksum(ascii(sums).encode()))
+        key = checksum(ascii(sums).encode())
+        return cls(_shard_of_rows(plan), plan.schema, features, describe, key)
 
     def parts(self, rows: Array, written: int) -> Array:
         return np.repeat(self.shard_of[rows, None], len(self.schema), axis=1)
@@ -262,8 +264,15 @@ class Records(Layout):
         names, frames = [field.name for field in self.schema], []
         for row, features in enumerate(zip(*columns, strict=True)):
             own = payloads[row * len(names) : (row + 1) * len(names)]
-            frames += frame_record(features, names, own)
+            frames += frame_record([*features, *self._of_items(index[row], own)], names, own)
         return frames
+
+    def _of_items(self, entries: Array, payloads: Sequence[bytes]) -> Iterator[bytes]:
+        for number, field in enumerate(self.schema):
+            if field.holds_items:
+                sizes = entries[["height", "width"]].tolist()
+                items = values_of(field, payloads[number], sizes[number])
+                yield from starmap(list_entry, self.describe(field, items, sizes[0]).items())
 
 
 def _shard_of_rows(plan: Contents) -> Array:
