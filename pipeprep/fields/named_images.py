@@ -4,7 +4,8 @@ import numpy as np
 
 from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.errors import DataError, Fault, of_both_kinds
+from pipeprep.model.wording import counted
 from pipeprep.tables.rows.matching import NO_FILE, SEVERAL_FILES, Matcher
 
 
@@ -39,3 +40,23 @@ def places_of_samples(
     places[found[named]] = named
     spare = [] if listing.tree.is_list else [names[k] for k in np.flatnonzero(found == NO_FILE)]
     return places, spare
+
+
+def unmatched_annotations(
+    own: Listing, lacking: list[str], spare: list[str], matched: int
+) -> DataError:
+    advice = [
+        "Check that the annotations belong to these images, and name them as their files are."
+    ]
+    if matched:
+        advice = ["If those images show nothing, add --assume-empty."] * bool(lacking)
+        advice.append(f"--subset keeps the {matched:,} that match.")
+    return DataError(
+        f"{own.tree.label} and the images do not match: {counted(len(lacking), 'image')} without "
+        f"an annotation, {counted(len(spare), 'annotation')} without an image",
+        of_both_kinds(
+            [Fault(name, "has no annotation") for name in lacking],
+            [Fault(name, "has no image") for name in spare],
+        ),
+        " ".join(advice),
+    )

@@ -10,7 +10,8 @@ from pipeprep.files.listing import natural_order
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault
-from pipeprep.model.wording import counted
+from pipeprep.model.wording import counted, listed
+from pipeprep.tables.spelling import composed, plain, sharing
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,18 @@ class Annotations:
     crowds: int = 0  # how many were left out
 
 
-def numbered(names: Sequence[str]) -> tuple[list[str], Array]:
+def numbered(label: str, names: Sequence[str]) -> tuple[list[str], Array]:
     """The classes, and that of each name. Whole numbers stay the numbers that they are."""
+    names = list(map(composed, names))
     classes = sorted(set(names))
+    # Single letters may be the characters of a text.
+    if alike := sharing(
+        [one for one in classes if len(one) > 1], lambda one: plain(one).rstrip(".")
+    ):
+        raise DataError(
+            f"{label} has classes that are spelt nearly alike: {listed(map(repr, alike))}",
+            advice="Spell each class in one way, or give different classes different names.",
+        )
     numbers = [int(name) for name in classes if name.isdecimal() and len(name) < 10]
     if set(map(str, numbers)) == set(classes) and max(numbers, default=0) < limits.NUMBERED_CLASSES:
         classes = list(map(str, range(max(numbers, default=-1) + 1)))

@@ -85,7 +85,7 @@ def _content(tree: Tree, file: File) -> bytes | OSError:
 
 def _joined(label: str, parsed: dict[str, _Parsed]) -> Annotations:
     boxes = [box for one in parsed.values() for box in one.boxes]
-    classes, class_of = numbered([name for name, _ in boxes])
+    classes, class_of = numbered(label, [name for name, _ in boxes])
     return Annotations(
         label,
         [posixpath.splitext(name)[0] for name in parsed],

@@ -121,12 +121,11 @@ def read_table(table: Table, columns: BoxColumns, class_is_given: bool) -> Annot
         _refuse(table, has_box & (np.array(names) == ""), columns.classes, "a box and no class")
     elif not class_is_given and (doubtful := _possible_classes(table, columns, has_box)):
         raise _which_class(table.sheets[0], doubtful)
-    classes, class_of = numbered([names[row] for row in np.flatnonzero(has_box)])
+    label = table.sheets[0].label
+    classes, class_of = numbered(label, [names[row] for row in np.flatnonzero(has_box)])
     sizes = _stated_sizes(table, owners, as_edges(numbers, columns.box_format), columns)
     boxes = owners[has_box], numbers[has_box], class_of
-    return Annotations(
-        table.sheets[0].label, list(places), sizes, classes, columns.box_format, *boxes
-    )
+    return Annotations(label, list(places), sizes, classes, columns.box_format, *boxes)
 
 
 def _refuse(table: Table, is_bad: Array, column: str, what: str) -> None:

@@ -15,7 +15,7 @@ from pipeprep.fields import frames
 from pipeprep.fields.boxes import records
 from pipeprep.fields.boxes.asked import Asked
 from pipeprep.fields.coco import Coco
-from pipeprep.fields.named_images import places_of_samples
+from pipeprep.fields.named_images import places_of_samples, unmatched_annotations
 from pipeprep.fields.source import (
     FieldFiles,
     FieldValues,
@@ -30,7 +30,7 @@ from pipeprep.files.locations import relative_location
 from pipeprep.files.resize_record import RECORD_NAME
 from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError, Fault, UsageError, of_both_kinds
+from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field
@@ -82,6 +82,7 @@ class BoxSource(FieldFiles):
         """`columns` are its own, if its table is one of --labels too."""
         self._asked, self._frame, self.columns = asked, frame, tuple(columns)
         self._how_found = asked.to_json(source) | {"columns": columns}
+        self._how_found["blank_rows"] = bool(columns) and asked.assume_empty
         self._coco: Coco | None = None
         self._resized_by: Steps = ()
         self._notes: list[str] = []
@@ -139,7 +140,7 @@ class BoxSource(FieldFiles):
                 f"the --like store's boxes have no class {listed(unknown)}",
                 advice=f"Its classes: {listed(self.classes)}.",
             )
-        images, files = self.matched_rows(given, paired, names, images, _unmatched)
+        images, files = self.matched_rows(given, paired, names, images, unmatched_annotations)
         images = replace(images, notes=(*images.notes, *self._notes))
         return images, Catalog(paired.listing, files[:, None], images.labels)
 
@@ -206,21 +207,3 @@ class BoxSource(FieldFiles):
             ]
         except DataError as error:
             return [Fault("the boxes", f"cannot be read now: {error.headline}"), *error.faults]
-
-
-def _unmatched(own: Listing, lacking: list[str], spare: list[str], matched: int) -> DataError:
-    advice = [
-        "Check that the annotations belong to these images, and name them as their files are."
-    ]
-    if matched:
-        advice = ["If those images show nothing, add --assume-empty."] * bool(lacking)
-        advice.append(f"--subset keeps the {matched:,} that match.")
-    return DataError(
-        f"{own.tree.label} and the images do not match: {counted(len(lacking), 'image')} without "
-        f"an annotation, {counted(len(spare), 'annotation')} without an image",
-        of_both_kinds(
-            [Fault(name, "has no annotation") for name in lacking],
-            [Fault(name, "has no image") for name in spare],
-        ),
-        " ".join(advice),
-    )
