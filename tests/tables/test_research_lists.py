@@ -136,6 +136,9 @@ FORMS = {
     "a title": ("The training images of 2020\nphoto kind", "{id}.jpg {label}"),
     "commas": ("", "{id}.jpg,{label}"),
     "commas and a comment": ("# made in May", "{id},{label}"),
+    "tabs and a count": ("4", "{id}\t{label}"),
+    "a title of one word": ("Birds", "{id}.jpg {label}"),
+    "quotes, as from R": ('"file" "label"', '"{n}" "{id}.jpg" {label}'),
     "no name for the ids": ("label", "{id}.jpg\t{label}"),
     "no name for the row numbers": ("file,label", "{n},{id}.jpg,{label}"),
 }
@@ -169,6 +172,14 @@ def test_the_images_show_where_a_name_with_spaces_begins():
     assert pack(labelled)[0].targets.tolist() == [0, 1, 2]
     assert pack(label_first, "b.h5")[0].targets.tolist() == [2, 1, 0]
     assert pack(lines("c.txt", *names[1:]), "c.h5")[1].tolist() == [1, 2]
+
+
+def test_numbers_after_a_path_may_be_columns():
+    draw(f"{n}.jpg" for n in range(6))
+    table = lines("t.txt", *(f"{n}.jpg {n + 2} {n % 2}" for n in range(6)))
+    assert "a name for each column" in stop(table)
+    store, numbers = pack(table, names="id,breed,label")
+    assert (store.targets == numbers % 2).all()
 
 
 def test_an_attribute_may_be_called_label():

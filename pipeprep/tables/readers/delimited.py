@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -12,6 +13,7 @@ from pipeprep.tables.readers.contract import Sheet, TableFile, check_size
 from pipeprep.tables.readers.headers import PREVIEW_ROWS, split_header, text_sheet
 
 _DELIMITERS = ",;\t|"
+_QUOTED_AND_SPACED = re.compile(r'"[^"\n]*" +"')  # as R writes a table
 _LONGEST_TEXT = 2**17
 
 
@@ -23,7 +25,8 @@ def read(file: TableFile) -> Sheet:
     # Run lengths can pass the limit on a cell. The whole process shares it, so it is never lowered.
     csv.field_size_limit(max(csv.field_size_limit(), len(file.text)))
     label, text = file.label, file.text
-    delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
+    candidates = _DELIMITERS + " " if _QUOTED_AND_SPACED.match(text) else _DELIMITERS
+    delimiter = max(candidates, key=lambda candidate: _regularity(text, candidate))
     header, rows = split_header(_rows(text, delimiter, label), file, delimiter)
     width = len(header)
     check_size(label, 0, width)

@@ -74,7 +74,7 @@ def text_sheet(
     if at and _counts_up(columns[0]):
         header[0] = ""
     others = [k for k, name in enumerate(header) if name and k != at]
-    if len(others) == 1:
+    if len(others) == 1 and not is_path(columns[others[0]][0]):
         header[others[0]] = "label"
     sheet = Sheet.from_columns(file.label, header, columns, lines, delimiter)
     return replace(sheet, is_list=not others, invented=[header[k] for k in others])
@@ -101,7 +101,8 @@ def with_ids_name(
     are_attributes = len(header) > 2 and all(is_number(cell) for row in rows for cell in row[1:])
     telling = header[:1] if are_attributes else header
     names_no_id = not (may_be_overfull or any(map(_HEADER_WORD.fullmatch, telling)))
-    if names_no_id or header[0].casefold() in TARGET_NAMES:
+    # One word alone may as well be a title, or a count of the rows.
+    if (names_no_id and len(header) > 1) or header[0].casefold() in TARGET_NAMES:
         return ["path" if is_path(rows[0][0]) else "id", *header]
     return header
 

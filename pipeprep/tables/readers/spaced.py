@@ -54,10 +54,9 @@ def read(file: TableFile) -> Sheet:
     if header and file.names and " ".join(header).casefold() != " ".join(file.names).casefold():
         refuse_own_header(header, file)
     words = [_cells(line, before) for line in sample_of(texts[start:])]
-    if file.names or not header:
-        header = list(file.names) or [""] * _width(words, before)
-    else:
-        header = with_ids_name(header, words)
+    header = list(file.names) or (header and with_ids_name(header, words))
+    if len(header) < 2:  # a title, or nothing
+        header = [""] * _width(words, before)
     if (widest := max(map(len, words), default=len(header))) < len(file.names):
         raise NamesDoNotFit(f"--names gives {len(header)} columns, but {file.label} has {widest}")
     check_size(file.label, len(lines), len(header))
@@ -110,12 +109,12 @@ def _cells_before_id(lines: list[str], file: TableFile) -> tuple[int, int]:
 
 
 def _width(rows: list[list[str]], before: int) -> int:
-    """What follows the id is one label, such as `Boeing 737`, unless it has columns of numbers."""
+    """What follows the id is one label, such as `Boeing 737`, unless the rows show more columns."""
     widths = set(map(len, rows))
     if len(widths) == 1:
         numeric = [all(map(is_number, column)) for column in zip(*rows, strict=True)][before + 1 :]
         # The numbers after a path are as a rule its classes, or a vector.
-        is_one_target = all(numeric) and not before and is_path(rows[0][0])
-        if sum(numeric) > 1 and not is_one_target:
+        is_one_target = all(numeric) and is_path(rows[0][0])
+        if before or (sum(numeric) > 1 and not is_one_target):
             return len(rows[0])
     return min(max(widths), before + 2)

@@ -43,6 +43,7 @@ _FEWEST_ROWS = 30  # In a smaller table, classes have no room to repeat.
 _ONE_CLASS = "--target-type class if each cell is one class, as written"
 _CLASSES = "--target-type multi-label (or --multi-label) if each cell lists classes"
 _VECTOR = "--target-type vector if each cell is a row of numbers to learn"
+_COLUMNS = "--names with a name for each column, if each number is a column of its own"
 _REAL = "--target-type real if each cell is a quantity"
 _TAGS_AS_WRITTEN = "--target-type multi-label to take each class as written"
 _SPELLINGS = "one class spelt in several ways?"
@@ -74,10 +75,13 @@ def infer_type(table: Table, name: str) -> str:
     doubt = doubt or _class_count(kind, uses)
     if doubt is None:
         return kind
+    ways_out = doubt.ways_out
+    if _VECTOR in ways_out and any(name in sheet.invented for sheet in table.sheets):
+        ways_out += (_COLUMNS,)
     raise DataError(
         f"the target column {name!r} is unclear: {doubt.problem}",
         _rows_that_show(table, name, doubt.cells),
-        "\n".join([f"{doubt.correction}, or add", *(f"  {way}" for way in doubt.ways_out)]),
+        "\n".join([f"{doubt.correction}, or add", *(f"  {way}" for way in ways_out)]),
     )
 
 
