@@ -27,7 +27,7 @@ from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed
 from pipeprep.tables.labelling import ids_as_labels, table_labels
-from pipeprep.tables.lists import read_sheets
+from pipeprep.tables.lists import only_chooses, read_sheets
 from pipeprep.tables.merge import merge
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldColumns, FieldRows, without_columns
@@ -220,7 +220,7 @@ def from_tables(
     sheets = sheets + read_sheets(
         settings.labels, settings.text_encoding, settings.names, matcher.count
     )
-    if folders and all(len(one.columns) == 1 and not one.is_submission for one in sheets):
+    if folders and all(map(only_chooses, sheets)):
         own = folders.for_lists(like.target if like else None)
         if own and not (like or settings.target_type or settings.multi_label):
             settings = settings.changed(target_type="class")

@@ -33,6 +33,12 @@ def read_sheets(
     return [_named_by_file(one, len(beside) > 1) if one in beside else one for one in sheets]
 
 
+def only_chooses(sheet: Sheet) -> bool:
+    """Whether it says no more than which images there are, and perhaps the split of each."""
+    is_split = len(sheet.invented) == 1 and is_bookkeeping(sheet.invented[0])
+    return (sheet.is_list or len(sheet.columns) == 1 or is_split) and not sheet.is_submission
+
+
 def _with_paths(sheet: Sheet, index: Sheet) -> Sheet:
     """Where `index` has lines of `1 bird.jpg`, the other lists name that image by its number."""
     path_of = dict(zip(*index.columns.values(), strict=True))

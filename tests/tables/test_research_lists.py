@@ -121,6 +121,23 @@ def test_cubs_lists_name_images_by_their_numbers():
     assert len(store) == 6 and (store.targets == 1 + numbers % 2).all()
     store, numbers = pack(tables, "t.h5", where="split=1", target="image_class_labels")
     assert sorted(numbers) == [0, 1, 2, 3] and (store.targets == 1 + numbers % 2).all()
+    for count, options in [
+        (6, {"labels": tables[0]}),
+        (2, {"labels": tables[::2], "where": "split=0"}),
+    ]:
+        store, numbers = pack(path=f"{count}.h5", **options)
+        assert len(store) == count and classes_of(store) == [BIRDS[n][:8] for n in numbers]
+
+
+@pytest.mark.parametrize("pattern", [None, "{label}/*"])
+def test_food_101s_splits_keep_their_folders_classes(pattern):
+    dishes = ["apple_pie", "baklava", "hot_dog"]
+    names = [f"{dishes[n % 3]}/{1005649 - 7 * n}" for n in range(8)]
+    draw(f"{name}.jpg" for name in names)
+    train, numbers = pack(lines("train.txt", *names[:6]), pattern=pattern)
+    assert numbers.tolist() == list(range(6)) and (train.targets == numbers % 3).all()
+    test, numbers = pack(lines("test.txt", names[7]), "test.h5", pattern=pattern)
+    assert numbers.tolist() == [7] and test.targets.tolist() == [1] and test.classes == dishes
 
 
 FORMS = {
@@ -175,8 +192,8 @@ def test_the_images_show_where_a_name_with_spaces_begins():
 
 
 def test_numbers_after_a_path_may_be_columns():
-    draw(f"{n}.jpg" for n in range(6))
-    table = lines("t.txt", *(f"{n}.jpg {n + 2} {n % 2}" for n in range(6)))
+    draw(f"im{n}.jpg" for n in range(6))
+    table = lines("t.txt", *(f"im{n}.jpg {n + 2} {n % 2}" for n in range(6)))
     assert "a name for each column" in stop(table)
     store, numbers = pack(table, names="id,breed,label")
     assert (store.targets == numbers % 2).all()
@@ -238,7 +255,10 @@ def test_a_list_of_ids_chooses_masks_too():
 
 def test_a_label_is_not_taken_for_the_id_of_a_numbered_slice():
     draw(f"s{study}/{k}.png" for study in range(2) for k in (0, 1))
-    assert "'**/{study}/*'" in stop(lines("t.csv", "study,label", "s0,0", "s1,1"))
+    table = lines("t.csv", "study,label", "s0,0", "s1,1")
+    assert 'pattern="**/{study}/*", id="study"' in stop(table)
+    store, numbers = pack(table, pattern="**/{study}/*", id="study")
+    assert len(store) == 4 and (store.targets == numbers // 2).all()
 
 
 @pytest.mark.parametrize(
