@@ -63,7 +63,6 @@ class FieldKind:
     has_items = False
     plural = "other fields"  # for messages
     holds = "values"  # for messages
-    albumentations_keyword: str | None = None  # where it is not the field's name
 
     @classmethod
     def source_for(cls, given: "Inputs") -> "FieldSource | None":

@@ -82,7 +82,9 @@ class Contents:
         image = codecs.typical_bytes(self.recipe, (height, width, self.recipe.depth))
         others = [one for one in self.schema if one.kind != IMAGE and one.encoding == "raw"]
         return image + sum(
-            math.prod(one.size or (height, width)) * one.pixel_bytes for one in others
+            math.prod(one.size or (height, width)) * one.pixel_bytes
+            for one in others
+            if not one.holds_items
         )
 
     def by_file(self) -> "Contents":

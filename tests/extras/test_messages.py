@@ -28,7 +28,7 @@ def test_every_extra_has_a_short_use():
 @pytest.mark.parametrize("extra", EXTRAS)
 def test_the_command_for_a_missing_extra_keeps_numpy_and_pillow(extra):
     library = re.match(r"[\w-]+", EXTRAS[extra][0])[0]
-    module = "cv2" if extra == "augment" else library.replace("-", "_")
+    module = {"augment": "cv2", "yolo": "yaml"}.get(extra, library.replace("-", "_"))
     draw(extra)
     # Python imports this as it starts, so the decoders' child processes lack the library too.
     hiding = put("hiding/sitecustomize.py", f"import sys; sys.modules[{module!r}] = None")

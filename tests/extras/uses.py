@@ -164,6 +164,12 @@ def use_tiff():
     assert np.array_equal(packed("bands", bands="all", dtype="uint16")[0], DEEP)
 
 
+def use_yolo():
+    put("yolo/im0.txt", "1 0.5 0.5 0.5 0.5")
+    put("yolo/data.yaml", "names: [ant, bee]")
+    assert packed("in", boxes="yolo", assume_empty=True).boxes.classes == ["ant", "bee"]
+
+
 def use_dask():
     cluster = nullcontext((f"tcp://127.0.0.1:{free_ports(1)[0]}", lambda count: None))
     if find_spec("distributed"):  # Without it, the error must be pipeprep's.

@@ -65,12 +65,12 @@ class Layout:
 
     def through_albumentations(self, pipeline: Any, image: Any, **fields: Any) -> Any:
         """It takes keywords alone and returns a dict. This returns what other functions do."""
-        given = {
-            kind_of(self.fields[name]).albumentations_keyword or name: values
-            for name, values in fields.items()
-        }
+        given: Parts = {}
+        for name, field in self.fields.items():
+            given |= kind_of(field).to_albumentations(field, fields[name], pipeline)
         result = pipeline(image=image, **given)
-        return (result["image"], *(result[name] for name in given)) if given else result["image"]
+        others = [kind_of(one).from_albumentations(one, result) for one in self.fields.values()]
+        return (result["image"], *others) if others else result["image"]
 
     def transformed(
         self, transform: Any, parts: Parts, axes: tuple[int, ...], then: Callable[[Any], Any]

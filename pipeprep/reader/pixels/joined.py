@@ -9,7 +9,7 @@ import numpy as np
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.schema import Field
-from pipeprep.model.wording import dimensions
+from pipeprep.model.wording import dimensions, plural
 from pipeprep.reader.pixels.planes import ChannelOptions, are_at_odds
 from pipeprep.reader.pixels.source import LeastDetail, Origin, PixelSource, RowPixels
 
@@ -88,8 +88,8 @@ def _common_field(sources: list[PixelSource]) -> Field:
             named = f" ({channels})" if any(channels) else ""
             faults.append(Fault(one.path.name, f"{dimensions(field.shape)} {field.dtype}{named}"))
         raise UsageError(
-            f"these stores cannot be joined: their {fields[0].name}s differ in size, channels, "
-            f"window or dtype",
+            f"these stores cannot be joined: their {plural(fields[0].name)} differ in size, "
+            "channels, window or dtype",
             faults,
             "Pack the others with --like the first, or with the same options.",
         )

@@ -17,11 +17,13 @@ import numpy as np
 from pipeprep.config.for_python import for_python
 from pipeprep.config.option import Location, View
 from pipeprep.fields import kind_of
+from pipeprep.fields.boxes.kind import Boxes, BoxKind
 from pipeprep.fields.mask.kind import Mask, Masks
 from pipeprep.fields.mask.rules import MASK
 from pipeprep.imaging.pixels import full_scale
 from pipeprep.model.arrays import Array, checksum, readable, text_array
 from pipeprep.model.errors import UsageError
+from pipeprep.model.geometry import Geometry
 from pipeprep.model.labels import FOLD, Labels, named_column
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.schema import IMAGE, regions_in
@@ -359,10 +361,16 @@ class Store:
     @cached_property
     def masks(self) -> Masks | None:
         """`masks[i]` is row i's (H, W) mask, or its (H, W, K) planes. None without masks."""
-        if MASK not in self.fields:
-            return None
-        rows = self.field(MASK)
-        return Masks(rows, rows.pixels.field)
+        return (
+            Masks(self.field(MASK), self.pixels.other_field(MASK).field)
+            if MASK in self.fields
+            else None
+        )
+
+    @cached_property
+    def boxes(self) -> Boxes | None:
+        """`boxes[i]` is row i's (K, 5) left, top, right, bottom and class. None without boxes."""
+        return Boxes(self.field(BoxKind.name), BoxKind) if BoxKind.name in self.fields else None
 
     def restore(self, index: int, mask: Any) -> Array:
         """A mask of the whole of a row, put back on the upright original.
@@ -375,10 +383,25 @@ class Store:
             index: The row's position in this view.
             mask: (H, W) or (H, W, K), of any size.
         """
-        row = np.asarray(self.rows[index])
-        if row.ndim:
-            raise UsageError("restore takes one row's position and its mask")
-        return Mask.restore(mask, geometries(self.pixels, row))
+        return Mask.restore(mask, self._geometries(index))
+
+    def restore_boxes(self, index: int, boxes: Any) -> Array:
+        """Boxes on a row, put back on the upright original and clipped to it.
+
+            found = store.restore_boxes(7, predicted_boxes)
+
+        Arguments:
+            index: The row's position in this view.
+            boxes: (K, 4) left, top, right and bottom, in the stored row's pixels. Further columns,
+                such as a score, stay as they are.
+        """
+        return BoxKind.restore(boxes, self._geometries(index))
+
+    def _geometries(self, index: int) -> list[Geometry]:
+        """What each step of packing did to the upright original of one row."""
+        if (row := np.asarray(self.rows[index])).ndim:
+            raise UsageError("restore takes one row's position, and what was predicted for it")
+        return geometries(self.pixels, row)
 
     @cached_property
     def originals(self) -> Array:
