@@ -9,7 +9,7 @@ TFRecord) only decides where the bytes go, so one writer and one reader serve al
 
 from typing import TYPE_CHECKING
 
-from pipeprep.api import bench, concat, info, open, pack, resize, to_rle, verify
+from pipeprep.api import bench, concat, info, open, pack, prepare, resize, to_rle, verify
 from pipeprep.model.errors import BadImage, DataError, PipeprepError, StoreError, UsageError
 from pipeprep.version import VERSION as __version__
 
@@ -29,6 +29,7 @@ __all__ = [
     "info",
     "open",
     "pack",
+    "prepare",
     "resize",
     "to_rle",
     "verify",

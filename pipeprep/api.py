@@ -61,6 +61,35 @@ def concat(stores: Iterable["Store"]) -> "Store":
     return concat(stores)
 
 
+@for_python
+def prepare(
+    images: Iterable[Any],
+    like: "Location | Store",
+    size: int | tuple[int, int] | None = None,
+    normalize: str | tuple[Any, Any] | None = None,
+    transform: Any = None,
+    decode: Any = None,
+) -> Any:
+    """The (B, H, W, C) array that `Batches` would give for new images, packed like a store.
+
+        batch = pipeprep.prepare([upload], like="train.json", size=224, normalize="imagenet")
+
+    Raises BadImage, which names the first image that cannot be used.
+
+    Arguments:
+        images: Paths, files' bytes, (H, W, C) arrays or PIL images. For a store of `channels`, each
+            is a list with one for each channel. For a store of tiles, each gives all its tiles.
+        like: The file that `pipeprep info --json` prints, or a store or its path.
+        size: A number or (height, width), to which the centre of each is resized.
+        normalize: "unit" for floats on 0-1, "imagenet", or (mean, std) on 0-1.
+        transform: The transform that the store was packed with, if any.
+        decode: The decoder that it was packed with, if any.
+    """
+    from pipeprep.reader.batches.serving import prepare
+
+    return prepare(images, like, size, normalize, transform, decode)
+
+
 def _notebook_html(store: "Store") -> str:
     from pipeprep.inspect.overview import as_html
 

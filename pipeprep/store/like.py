@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeprep.files import urls
 from pipeprep.files.locations import read_file
-from pipeprep.model import limits
+from pipeprep.model import conversions, limits
 from pipeprep.model.arrays import is_text
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import Labels, Target
@@ -38,6 +38,7 @@ def description_of(contents: Contents) -> dict[str, Any]:
             for name, cells in labels.columns.items()
         },
         "categories": labels.categories,
+        "conversions": conversions.union(contents.rows["conversions"]) & conversions.NEARLY_BLANK,
         **{name: value for name, value in contents.options.items() if name == "pattern"},
     }
 
@@ -73,4 +74,7 @@ def _described(given: dict[str, Any]) -> Contents:
     labels = Labels(np.zeros(1, "S1"), columns, None, target, targets, given["categories"])
     labels.check_names()
     options = {"pattern": str(given["pattern"])} if "pattern" in given else {}
-    return Contents(steps, schema, labels, np.zeros((1, len(schema)), INDEX_ENTRY), options=options)
+    index = np.zeros((1, len(schema)), INDEX_ENTRY)
+    # `prepare` takes a nearly blank slice only if the store has one.
+    index["conversions"] = given.get("conversions", 0) & conversions.NEARLY_BLANK
+    return Contents(steps, schema, labels, index, options=options)
