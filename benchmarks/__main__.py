@@ -45,6 +45,7 @@ SUITES = {
     "mask_reading": masks.reading,
     "reading_options": reading_options.reading_options,
     "concat": views.concatenation,
+    "stacks": views.stacks,
     "quality": quality.quality,
     "overheads": overheads.overheads,
     "gil": gil.gil_share,

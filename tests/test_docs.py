@@ -46,6 +46,13 @@ def draw_competition():
     shutil.make_archive("data", "zip", ".")
     for number in range(30):
         put(f"dicom/ISIC_{number}.dcm", dicom(ramp(-1000 + number)))
+    slices = [(f"{study}_{number}", study, number) for study in range(4) for number in range(3)]
+    for name, study, number in slices:
+        put(f"ct/{name}.png", photo(seed=3 * study + number))
+    put(
+        "slices.csv",
+        "id,study,slice,target\n" + "".join(f"{i},{s},{n},{s % 2}\n" for i, s, n in slices),
+    )
     for name in ("train.h5", "train.npy", "train.tfrec"):
         pipeprep.pack("jpeg/train", name, size=256, labels="train.csv", folds=5, group="patient_id")
 
@@ -142,3 +149,17 @@ def test_the_script_goes_from_tiles_to_stitched_masks(example):
         true, found = (np.array(Image.open(one)) > 0 for one in (file, f"predicted/{file.name}"))
         scores.append(2 * (found & true).sum() / (found.sum() + true.sum()))
     assert len(scores) == 20 and np.mean(scores) > 0.9
+
+
+@pytest.mark.long
+def test_a_classifier_learns_from_the_order_of_slices(example):
+    """A disc grows or shrinks along each study, and the files' names are mixed."""
+    random, (y, x) = np.random.default_rng(0), np.ogrid[-16:16, -16:16]
+    for study in range(24):
+        radii = np.linspace(3, 12, 6 + study % 5)[:: 1 if study % 2 else -1]
+        for name, place in enumerate(random.permutation(len(radii)).tolist()):
+            values = 200 * (np.hypot(y, x) < radii[place]) + random.integers(-50, 50, (32, 32))
+            tags = {"SeriesInstanceUID": f"1.{study}", "ImagePositionPatient": [0, 0, place]}
+            put(f"scans/s{study}/{name}.dcm", dicom(values.astype(np.int16), **tags))
+    put("studies.csv", "study,label\n" + "".join(f"s{n},{n % 2}\n" for n in range(24)))
+    assert float(example("classify_studies").split()[-1]) == 1

@@ -8,6 +8,7 @@ from pipeprep import fields
 from pipeprep.config.option import Frame
 from pipeprep.files.patterns import Pattern
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
+from pipeprep.model import series
 from pipeprep.model.arrays import Array, blanks, is_text, locate, text_array, texts
 from pipeprep.model.errors import DataError, Fault
 from pipeprep.model.labels import FOLD, Labels, find_column
@@ -68,12 +69,14 @@ def label_changes(
     spec = FoldSpec.from_json(contents.folds) if contents.folds else None
     for_folds = spec.groups + spec.stratify if spec else ()
     # With --no-target the store took nothing but ids, and what its folds need.
-    if labels.target or set(stored).difference(for_folds):
+    if labels.target or set(stored).difference(for_folds, series.COLUMNS):
         placeholders = [name for sheet in sheets if sheet.is_submission for name in sheet.columns]
         added = [name for name in table.columns if not find_column(name, stored + placeholders)]
         changes += [Fault(f"column {name}", "was added to the table") for name in added]
     for name in stored:
-        changes += [] if name in own else _column_changes(name, labels, table, rows)
+        changes += (
+            [] if name in (*own, *series.COLUMNS) else _column_changes(name, labels, table, rows)
+        )
     return changes
 
 

@@ -151,7 +151,7 @@ class Masks:
         """`rows` is the view that `store.field` gives."""
         self._rows, self.rules = rows, MaskRules.of(field)
         self._shaped = partial(Mask.shaped, field)
-        self.shape = (len(rows), *field.array_shape)
+        self.shape = (*rows.shape[:-3], *field.array_shape)
         self.dtype = np.dtype(field.dtype)
 
     @property

@@ -1,7 +1,6 @@
 """`store.stack`: which rows make each stack, in which order, and the labels that they share."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -50,21 +49,21 @@ def stacked(
     shared = {
         name: cells for name, cells in labels.columns.items() if not _differ(cells, leaders).any()
     }
-    return in_order[picked], replace(labels, ids=ids, columns=shared, id_column=None).take(firsts)
+    own = Labels(ids, shared, None, labels.target, labels.targets, labels.categories)
+    return in_order[picked], own.take(firsts)
 
 
 def refuse_split_stacks(view: Labels, whole: Labels, by: str | Sequence[str]) -> None:
     """A view from `split` has one side of a stack only, so its store is looked at too."""
-    names = [find_column(str(name), whole.columns) for name in np.atleast_1d(by)]
-    if None in names or view.folds is None or whole.folds is None:
+    names = [name for one in np.atleast_1d(by) if (name := find_column(str(one), whole.columns))]
+    if len(names) < np.size(by) or view.folds is None or whole.folds is None:
         return
-    known = list(filter(None, names))
-    rows = locate(view.ids, whole.ids)
+    found = locate(view.ids, whole.ids)
+    rows, folds = found[found >= 0], view.folds[found >= 0]
     # Folds that `with_columns` has replaced no longer count.
-    rows = rows[(rows >= 0) & (view.folds.astype(str) == whole.folds[rows].astype(str))]
-    if len(rows) == np.count_nonzero(locate(view.ids, whole.ids) >= 0):
-        ids = _ids(whole, known)
-        _refuse_two_folds(whole.take(np.flatnonzero(np.isin(ids, ids[rows]))), known)
+    if readable(folds).tolist() == readable(whole.folds[rows]).tolist():
+        ids = _ids(whole, names)
+        _refuse_two_folds(whole.take(np.flatnonzero(np.isin(ids, ids[rows]))), names)
 
 
 def _ids(labels: Labels, names: list[str]) -> Array:
