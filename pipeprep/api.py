@@ -106,8 +106,12 @@ def pack(settings: PackSettings) -> "BuildReport":
     The source may also be another store or some of its rows, a list of paths, or a DataFrame,
     whose column `id` holds the paths and whose other columns are the table.
 
-    The keywords are the command's options, with `_` for `-`. To repeat one, give a list. A tuple
-    as `size` is (height, width), and `transform` and `decode` take the function itself too.
+    Listed paths start from the working folder, and become the ids, as written and in that order.
+    One that leads to no file is a bad image.
+
+    The keywords are the command's options, with `_` for `-`, and None for the default. To repeat
+    one, give a list. A tuple as `size` is (height, width). `transform` and `decode` take the
+    function itself too, `labels` a DataFrame or Series, and an open store can stand for its path.
 
     Raises UsageError, DataError (whose `faults` name every bad image) or StoreError. Finished work
     is kept, and the same call resumes it.
@@ -124,7 +128,8 @@ def resize(settings: ResizeSettings) -> "BuildReport":
 
         pipeprep.resize("jpeg/train", "train_256", size=256)
 
-    Raises and resumes as `pack` does.
+    It needs `size` or `like`, and takes `pack`'s options but for shards, targets and folds. It
+    raises and resumes as `pack` does.
     """
     from pipeprep.packing.resize import resize
 
@@ -149,7 +154,8 @@ def verify(
 
         assert pipeprep.verify("train.h5", source="jpeg/train", labels="train.csv").ok
 
-    Damage is reported, not raised: see `report.ok` and `report.stores`.
+    Damage is reported, not raised: see `report.ok` and `report.stores`. `source` and `labels` may
+    have any form that `pack` takes.
     """
     # No dataclass takes any number of arguments, so this signature is written out.
     given = dict(locals())

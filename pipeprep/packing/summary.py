@@ -102,7 +102,7 @@ def expected_size(plan: Plan, planned: OutputPlan) -> str:
     if recipe.encoding == "jpeg" and recipe.size is None:  # JPEGs are copied.
         expected = min(expected, source_bytes)
     text = (
-        f"{output.label}: {counted(len(contents), 'image')}, {byte_size(source_bytes)}; "
+        f"{printable(output.label)}: {counted(len(contents), 'image')}, {byte_size(source_bytes)}; "
         f"expect about {byte_size(expected)} as {recipe.encoding}"
     )
     compressed = replace(contents, steps=(replace(recipe, encoding="jpeg"),))
