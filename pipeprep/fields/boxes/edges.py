@@ -31,15 +31,18 @@ def turned(boxes: Array, orientation: int, upright_size: Size) -> Array:
     return np.column_stack([left, top, right, bottom, classes])
 
 
-def moved(boxes: Array, matrix: Array, size: Size) -> Array:
-    """Each around its moved corners, and cut to a picture of this size."""
+def moved(boxes: Array, matrix: Array, size: Size, most_area: float = np.inf) -> Array:
+    """Each around its moved corners, and cut to a picture of this size.
+
+    What is left of a box is weighed against its area, or `most_area` if that is less.
+    """
     linear, xy = matrix[:, :2].T, boxes[:, :2].astype(float)
     half_sides = (boxes[:, 2:4] - xy) / 2
     middles, reach = (xy + half_sides) @ linear + matrix[:, 2], half_sides @ np.abs(linear)
     starts, ends = np.maximum(middles - reach, 0), np.minimum(middles + reach, size[::-1])
-    shares = np.maximum(ends - starts, 0) / np.maximum(2 * reach, 1e-12)
+    areas = np.clip(4 * reach.prod(axis=1), 1e-24, most_area)
     result = np.concatenate([starts, ends, boxes[:, 4:]], axis=1, dtype=np.float32)
-    kept: Array = result[shares[:, 0] * shares[:, 1] >= LEAST_LEFT - 1e-9]
+    kept: Array = result[np.maximum(ends - starts, 0).prod(axis=1) / areas >= LEAST_LEFT - 1e-9]
     return kept
 
 
@@ -54,7 +57,12 @@ def scaled_in_graph(boxes: Any, matrix: Any, size: Size, tf: Any) -> Any:
 def fitted(boxes: Array, geometry: Geometry) -> Array:
     """From an upright image to the row that is made of it."""
     scale, corner = _scale_and_corner(geometry)
-    result = moved(boxes, np.column_stack([np.diag(scale), -corner * scale]), geometry.scaled_size)
+    matrix, (height, width) = (
+        np.column_stack([np.diag(scale), -corner * scale]),
+        geometry.scaled_size,
+    )
+    # An object that is larger than a tile must not vanish from all its tiles.
+    result = moved(boxes, matrix, (height, width), most_area=height * width)
     result[:, :4] += geometry.offset[::-1] * 2
     return result
 

@@ -25,6 +25,7 @@ from pipeprep.model.errors import Fault
 from pipeprep.model.geometry import Size
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Steps
+from pipeprep.model.schema import regions_in
 from pipeprep.packing.inputs.scan import Scan, combined_hash, images_among, scan_files
 from pipeprep.packing.job import Job
 from pipeprep.packing.plan.existing import Existing
@@ -89,7 +90,13 @@ class Source:
     def reusable(self, job: Job, scan: Scan, hashes: Array, outline: Outline) -> RowPlaces:
         """The rows that need not be made."""
         wanted = hashes[:, scan.columns_for(outline.contents.schema)]
-        return find_rows(scan.ids, wanted, outline.donors, job.settings.lenient)
+        places = find_rows(scan.ids, wanted, outline.donors, job.settings.lenient)
+        if scan.parts is None or not places.donors:
+            return places
+        # A file may have changed between its survey and the making of its rows.
+        rows = np.flatnonzero(places.present)
+        regions = regions_in(places.index(rows, wanted.shape[1])[:, 0])
+        return places.without(rows[(regions != scan.parts["region"][rows]).any(axis=1)])
 
     def batches(
         self, job: Job, dispatcher: Dispatcher, work: Work, needs: Array, row_bytes: int

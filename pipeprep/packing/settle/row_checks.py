@@ -34,18 +34,25 @@ def check_rows(plan: Plan, planned: OutputPlan, contents: Contents, row_places: 
     ids = {row: scan.images.id_of(row) for row in np.flatnonzero(~row_places.present).tolist()}
     skipped = {row: faults[name] for row, name in ids.items() if name not in before}
 
+    if skipped and (targets_of := _target_classes(scan.images.labels)):
+        _refuse_lost_classes("target", targets_of, kept, skipped)
+    found = contents.index["conversions"]
+    if scan.parts is not None:  # The other checks are of files, so like rows of one count once.
+        files = scan.parts["file"]
+        keys = np.column_stack([files[kept], found])
+        firsts = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+        kept, found, is_new = kept[firsts], found[firsts], is_new[firsts]
+        skipped = {row: skipped[row] for row in {files[row]: row for row in skipped}.values()}
     if plan.source.holds_originals:  # A store's rows have been judged, perhaps beside others.
-        refuse_blank_series(scan.images, kept, contents.rows["conversions"], is_new)
+        refuse_blank_series(scan.images, kept, found[:, 0], is_new)
     # Counted from the end, since the image may take several fields.
     for number, kind in enumerate(scan.kinds, -len(scan.kinds)):
         own = scan.catalogs[number]
-        kind.check(TriedRows(own, kept, contents.index["conversions"][:, number], is_new, skipped))
+        kind.check(TriedRows(own, kept, found[:, number], is_new, skipped))
         if skipped:
             classes_of = partial(kind.classes_of, own)
             _refuse_only_empty(kind.name, classes_of, kept, skipped)
             _refuse_lost_classes(kind.name, classes_of, kept, skipped)
-    if skipped and (targets_of := _target_classes(scan.images.labels)):
-        _refuse_lost_classes("target", targets_of, kept, skipped)
 
 
 def _target_classes(labels: Labels) -> ClassesOfRow | None:
@@ -88,7 +95,7 @@ def _refuse_lost_classes(
         raise DataError(
             f"--skip-bad would leave out every image of {counted(len(gone), 'class', 'classes')} "
             f"of the {noun}: {listed(sorted(gone))}",
-            [fault for row, fault in skipped.items() if of_skipped[row] & gone],
+            dict.fromkeys(fault for row, fault in skipped.items() if of_skipped[row] & gone),
             "Correct these. To do without the class, take its images out of the source or table.",
         )
 
