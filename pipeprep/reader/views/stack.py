@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeprep.files.listing import natural_order
 from pipeprep.model import conversions, limits
-from pipeprep.model.arrays import Array, blanks, is_text, locate, readable, text_array, texts
+from pipeprep.model.arrays import Array, blanks, is_text, readable, text_array, texts
 from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.labels import Labels, find_column, named_column
 from pipeprep.model.series import POSITION, SERIES
@@ -53,15 +53,13 @@ def stacked(
     return in_order[picked], own.take(firsts)
 
 
-def refuse_split_stacks(view: Labels, whole: Labels, by: str | Sequence[str]) -> None:
-    """A view from `split` has one side of a stack only, so its store is looked at too."""
+def refuse_split_stacks(view: Labels, whole: Labels, rows: Array, by: str | Sequence[str]) -> None:
+    """A view from `split` has one side of a stack only, so the store of its `rows` counts too."""
     names = [name for one in np.atleast_1d(by) if (name := find_column(str(one), whole.columns))]
     if len(names) < np.size(by) or view.folds is None or whole.folds is None:
         return
-    found = locate(view.ids, whole.ids)
-    rows, folds = found[found >= 0], view.folds[found >= 0]
     # Folds that `with_columns` has replaced no longer count.
-    if readable(folds).tolist() == readable(whole.folds[rows]).tolist():
+    if readable(view.folds).tolist() == readable(whole.folds[rows]).tolist():
         ids = _ids(whole, names)
         _refuse_two_folds(whole.take(np.flatnonzero(np.isin(ids, ids[rows]))), names)
 
@@ -85,7 +83,7 @@ def _places(labels: Labels, order: str | None, done: Array, ids: Array, leaders:
         _refuse(labels, blanks(cells), f"no {printable(name)} to order by", "Use subset first.")
     elif (done & conversions.DICOM).any() or POSITION in labels.columns:
         name, cells = POSITION, labels.columns.get(POSITION, np.full(len(labels), np.nan))
-        other = "Give order= with a column of your own."
+        other = "Give order= with a column of your own, as from with_columns(name=store.ids)."
         _refuse(labels, blanks(cells), "no DICOM position in the store", other)
         advice = f'Stack by "{SERIES}", or keep one series of each with subset. {other}'
         series = labels.columns[SERIES]

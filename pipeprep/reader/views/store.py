@@ -468,8 +468,8 @@ class Store:
             raise UsageError("the rows of this view are stacks already")
         done = self.pixels.entries(self.rows)["conversions"]
         positions, labels = stacked(self.labels, by, count, order, done)
-        for stored in self.all_stored:
-            refuse_split_stacks(self.labels, stored.contents.labels, by)
+        for files, places, rows in self.pixels.origins(self.rows):
+            refuse_split_stacks(self.labels.take(places), files.stored.contents.labels, rows, by)
         return Store(self.pixels, self.rows[positions], None, labels, relabelled=True)
 
     def with_targets(self, targets: Any, classes: Sequence[str] | None = None) -> "Store":
