@@ -28,7 +28,7 @@ _FLAG = (
     rf"(?P<repeats>(?: (?P=flag) {_VALUE})*)"
 )
 # A plain word after a flag is prose, as in "--group needs", unless the phrase ends with it.
-_PHRASE_END = re.compile(r"[.,;:]|$| (to |\()", re.MULTILINE)
+_PHRASE_END = re.compile(r"[.,;:]|$| (to |\(| #)", re.MULTILINE)
 
 
 def for_python(function: Callable[P, R]) -> Callable[P, R]:

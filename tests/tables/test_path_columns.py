@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import warnings
 
+import fsspec
 import pytest
 
 import pipeprep
@@ -60,6 +62,12 @@ def test_an_archive_gives_the_same_store(kind):
     assert bytes_of("s.h5") == bytes_of("folder.h5")
 
 
+def test_a_bucket_gives_the_same_store(tmp_path):
+    fsspec.filesystem("memory").put("in", f"/{tmp_path.name}", recursive=True)
+    assert_labelled(store := packed(f"memory://{tmp_path.name}", size=8, pattern=PATTERN))
+    assert len(store) == 12 and changes(source=f"memory://{tmp_path.name}") == []
+
+
 def test_a_list_of_paths_keeps_its_order():
     paths = [os.path.abspath(f"in/{path_of(number)}.png") for number in (5, 0, 11)]
     assert_labelled(store := packed(paths, size=8, pattern="**/" + PATTERN))
@@ -99,6 +107,7 @@ def test_where_verify_and_updates():
         ({"pattern": "{label}/*"}, r"(?s)no image.*007/benign/im0.png"),
         ({"pattern": "**/{a}i{b}/*", "where": "c=1"}, "no column 'c'"),
         ({"pattern": "*/{a}n{b}/*"}, "two ways"),
+        ({"folds": 3}, r'pattern="\{patient\}/\{label\}/\*", group="patient"'),
         ({"pattern": PATTERN, "id": "patient"}, "needs a table"),
         ({"group": "case", "folds": 3}, r"(?s)or a pattern.*\{case\}/\{label\}/\*"),
     ],
@@ -211,3 +220,17 @@ def test_through_a_resized_folder(again):
 def test_a_store_without_a_target_says_how_to_get_one():
     report = pipeprep.pack("in", "s.h5", size=8, pattern="{case}/{kind}/*", quiet=True)
     assert "--target; columns: case, kind" in str(report)
+    from pipeprep.reader.torch import Loader
+
+    with pytest.raises(pipeprep.UsageError, match=r"target= \(one of case, kind\)"):
+        Loader("s.h5", 2, balance=True)
+    with pytest.warns(UserWarning, match=r"no target.*pattern="):
+        Loader("s.h5", 2, shuffle=True)
+    with warnings.catch_warnings(action="error"):
+        Loader("s.h5", 2), Loader("s.h5", 2, shuffle=True, keys=["image"])
+
+
+def test_a_column_may_be_called_id():
+    packed("in", size=8, pattern="{id}/{label}/*")
+    store = packed("s.h5", "people.h5", target="id")
+    assert store.targets.tolist() == [n // 4 for n in numbers(store)] and len(store) == 12

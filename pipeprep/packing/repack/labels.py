@@ -26,7 +26,7 @@ from pipeprep.tables.merge import merge
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.readers.values import typed_sheet
 from pipeprep.tables.rows.field_columns import FieldColumns
-from pipeprep.tables.rows.options import chosen_rows, column_of, narrowed
+from pipeprep.tables.rows.options import chosen_rows, column_of, free_id_name, narrowed
 
 
 def stored_catalog(source: StoreRows, table: TableSettings, like: Labels | None) -> Catalog:
@@ -149,7 +149,8 @@ def _carried_fill(table: TableSettings, old: Contents) -> str | None:
 def _as_sheet(source: StoreRows) -> tuple[Sheet, str]:
     """The store's table, and the name of its ids there."""
     labels = source.contents.labels
-    columns = labels.columns if labels.id_column else labels.beside({"id": labels.ids})
+    id_column = labels.id_column or free_id_name(labels.columns)
+    columns = labels.columns if labels.id_column else {id_column: labels.ids} | labels.columns
     values = []
     for column in columns.values():
         cells = readable(column).tolist()
@@ -160,7 +161,7 @@ def _as_sheet(source: StoreRows) -> tuple[Sheet, str]:
                 cells = [int(cell) if cell == cell else None for cell in cells]
         values.append(cells)
     sheet = typed_sheet(source.label, list(columns), values, range(len(labels)), "row")
-    return sheet, labels.id_column or "id"
+    return sheet, id_column
 
 
 def _carried(labels: Labels, no_target: bool, like: Labels | None) -> Labels:

@@ -6,6 +6,7 @@ pixels. A `Pass` is one trip through it, which makes one rank's batches in order
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -20,7 +21,7 @@ from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.batches.arguments import check_transform, check_whole
 from pipeprep.reader.batches.layout import Keys, Layout, is_albumentations
-from pipeprep.reader.batches.order import Order, Position, Shuffle, checked_order
+from pipeprep.reader.batches.order import Order, Position, Shuffle, checked_order, ways_to_a_target
 from pipeprep.reader.batches.prefetch import default_threads, prefetched
 from pipeprep.reader.batches.scaling import Factors, Normalize, Scaler, Scaling
 from pipeprep.reader.changes.draws import Batch, Draw, part_of, sample_keys
@@ -141,6 +142,13 @@ class Feed:
         )
         self.layout.check_function("transform", self.transform, "images")
         self.stages = Stages(self.layout, options)
+        wants_pairs = not (self.layout.fields or self.layout.keys or options.get("views"))
+        if shuffle and wants_pairs and store.labels.targets is None:
+            warnings.warn(
+                f"{store.name} has no target to train on. {ways_to_a_target(store)} If the images "
+                'alone are wanted, keys=["image"] says so.',
+                stacklevel=3,
+            )
         largest = min(self.order.batch_size, self.order.length)
         self._most_pictures = largest * self.stages.pictures
         store.pixels.check_fits(largest * self.stages.reads)

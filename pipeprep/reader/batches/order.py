@@ -15,7 +15,7 @@ import numpy as np
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, blanks, is_text, texts
 from pipeprep.model.errors import UsageError
-from pipeprep.model.labels import named_column
+from pipeprep.model.labels import FOLD, named_column
 from pipeprep.model.wording import listed
 from pipeprep.reader.batches.arguments import check_flag, check_ranks, check_whole, is_flag
 from pipeprep.reader.views.given_rows import for_each_row
@@ -217,11 +217,23 @@ def checked_order(
     )
 
 
+def ways_to_a_target(store: Store) -> str:
+    columns = [name for name in store.labels.columns if name not in (store.labels.id_column, FOLD)]
+    from_column = f"target= (one of {listed(columns, 8)}), " if columns else ""
+    return (
+        f"To get a target, pack with {from_column}labels= or pattern=, or use "
+        "store.with_targets(values)."
+    )
+
+
 def _classes(store: Store) -> Array:
     classes = store.labels.class_of_rows()
     if classes is None:
-        target = store.labels.target or "none"
-        raise UsageError(f"balance needs classes, and this store's target is {target}")
+        target = store.labels.target
+        raise UsageError(
+            f"balance needs classes, and this store's target is {target or 'none'}",
+            advice="" if target else ways_to_a_target(store),
+        )
     return classes
 
 

@@ -16,7 +16,7 @@ from pipeprep.model.wording import counted, listed
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.own_columns import own_sheet
-from pipeprep.tables.targets.folder_roles import Role, names_images, split_in
+from pipeprep.tables.targets.folder_roles import Role, names_a_set, split_in
 from pipeprep.tables.targets.inference import doubt_about_names
 from pipeprep.tables.targets.numbers import TargetColumn, encode_targets
 from pipeprep.tables.targets.offers import Levels, name_pattern, offered, one_folder
@@ -115,9 +115,7 @@ class ClassFolders:
     def _is_only_a_wrapper(self) -> bool:
         """For files that all lie in one folder, which is else the only class so far."""
         levels = self._levels
-        return (
-            levels.depth > 1 or names_images(*levels.names(0)) or bool(name_pattern(levels.paths))
-        )
+        return levels.depth > 1 or names_a_set(*levels.names(0)) or bool(name_pattern(levels.paths))
 
     def _refuse_versions(self, level: int, folders: list[str]) -> None:
         if pairs := versions_among(self._listing, self._samples, folders):

@@ -94,8 +94,9 @@ def names_annotations(name: str) -> bool:
     return _ANNOTATIONS.search(words_of(name)) is not None
 
 
-def names_images(name: str) -> bool:
-    return _IMAGES.fullmatch(name) is not None
+def names_a_set(name: str) -> bool:
+    """`img_align_celeba` or `val2017`. Alone, such a folder is no class."""
+    return bool(split_in(name)) or any(map(_IMAGES.fullmatch, re.findall("[a-z]+", words_of(name))))
 
 
 def names_annotations_of(name: str, other: str) -> bool:
@@ -111,7 +112,7 @@ def _images_among(folders: list[str]) -> list[str]:
     if not 1 < len(folders) <= 1 + _MOST_BESIDE_IMAGES:
         return []
     may_be_a_class = len(folders) > 2 and not any(map(names_annotations, folders))
-    images = filter(names_images, folders)
+    images = filter(_IMAGES.fullmatch, folders)
     return [name for name in images if not (may_be_a_class and name.lower() == "image")]
 
 

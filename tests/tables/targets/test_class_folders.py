@@ -126,7 +126,7 @@ def test_the_one_level_that_varies_may_lie_inside_others(kind):
 
 
 @pytest.mark.parametrize(
-    ("folder", "classes"), [("cat", ["cat"]), ("images", None), ("data/v1", None)]
+    ("folder", "classes"), [("cat", ["cat"]), ("img_all", None), ("data/v1", None)]
 )
 def test_a_lone_folder_is_a_class_unless_it_only_wraps_the_files(folder, classes):
     draw([folder])
