@@ -52,7 +52,7 @@ test-environments:
 
 # The recipes that need torchvision, which comes with a PyTorch of its own (about 6 GB).
 test-vision: $(VISION)/installed
-	cd $(HERE) && EXPECT_TORCHVISION=1 $(VISION)/bin/python -m pytest tests/test_recipes.py -k "timm or fastai"
+	cd $(HERE) && EXPECT_TORCHVISION=1 $(VISION)/bin/python -m pytest tests/test_recipes.py tests/test_detection_example.py -k "timm or fastai or detector"
 
 # On Windows CPython under Wine, which the script installs. It needs Debian, and root or sudo.
 test-windows:
