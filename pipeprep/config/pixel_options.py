@@ -155,7 +155,8 @@ class MaskOptions(Group):
 
     _: KW_ONLY
     masks: Option[Location, str | None] = Option(
-        "The folder with a mask file for each image, named like the image.", path("DIR")
+        "The folder with a mask file for each image, named like the image, or a COCO JSON file.",
+        path("SOURCE"),
     )
     mask_pattern: Option[str, str | None] = Option(
         "Which files are masks, under --masks or else under the source, as in '{id}_gt*'. Each "

@@ -212,7 +212,7 @@ class VerifySettings(SourceSettings):
         repeats=True,
     )
     masks: Option[Location, str | None] = Option(
-        "With --source, the folder of the mask files, if they have moved.", path("DIR")
+        "With --source, where the masks are, if they have moved.", path("SOURCE")
     )
     boxes: Option[Location | DataFrame, str | Frame | None] = Option(
         "With --source, the annotations of the boxes, if they have moved.", ANNOTATIONS

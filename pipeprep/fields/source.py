@@ -14,7 +14,7 @@ import numpy as np
 from pipeprep.config.settings import BuildSettings
 from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.model.arrays import Array, digests, locate, texts, utf8
-from pipeprep.model.errors import Fault
+from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import counted
@@ -133,6 +133,7 @@ class FieldFiles(FieldSource):
     """A source with a file for each image."""
 
     a_file = "a file"  # what messages call one
+    option: str  # the one that names them, without its dashes
 
     @abstractmethod
     def pair(
@@ -206,7 +207,14 @@ class FieldFiles(FieldSource):
         """
         ids, rows = texts(contents.labels.ids), np.flatnonzero(sample_of_row >= 0)
         by_sample = {int(sample_of_row[row]): ids[row] for row in rows}
-        paired = self.pair(listing, samples, by_sample, list_folder)
+        try:
+            paired = self.pair(listing, samples, by_sample, list_folder)
+        except UsageError as error:
+            cause = f"were not found ({error.headline}); name them with --{self.option}"
+            return [Fault(f"the {self.option}", cause)]
+        except DataError as error:
+            cause = f"cannot be read now: {error.headline}"
+            return [Fault(f"the {self.option}", cause), *error.faults]
         found = paired.files[sample_of_row[rows]]
         is_there = found != MISSING
         hashes = hashed(

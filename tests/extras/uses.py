@@ -3,6 +3,7 @@
 .ci/environments runs them. Each works in the current folder, on files that `draw` has put there.
 """
 
+import json
 import os
 import runpy
 import sys
@@ -140,6 +141,17 @@ def use_imagecodecs():
 def use_tables():
     for table in ("t.parquet", "t.xlsx"):
         labelled(labels=table)
+
+
+def use_coco():
+    square = {"image_id": 0, "category_id": 7, "segmentation": [[0, 0, 8, 0, 8, 8, 0, 8]]}
+    document = {
+        "images": [{"id": number, "file_name": f"im{number}.png"} for number in NUMBERS],
+        "annotations": [square],
+        "categories": [{"id": 7, "name": "cat"}],
+    }
+    mask = packed("in", masks=put("c.json", json.dumps(document))).masks[0]
+    assert (mask[:8, :8] == 7).all() and np.count_nonzero(mask) == 64
 
 
 def use_pandas():

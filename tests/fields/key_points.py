@@ -24,7 +24,7 @@ FOLDER = "points"
 
 
 class KeyPoints(FieldKind, FieldFiles):
-    name = "points"
+    name = option = "points"
     plural = "key points"
     in_batches = has_items = True
 

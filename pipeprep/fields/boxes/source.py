@@ -30,7 +30,7 @@ from pipeprep.files.locations import relative_location
 from pipeprep.files.resize_record import RECORD_NAME
 from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError, Fault, UsageError
+from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field
@@ -75,7 +75,8 @@ def recorded_boxes(
 
 
 class BoxSource(FieldFiles):
-    name, a_file = "boxes", "an annotation"
+    name = option = "boxes"
+    a_file = "an annotation"
     is_target = reads_id_option = True
 
     def __init__(self, asked: Asked, source: str, columns: list[str], frame: str | None) -> None:
@@ -197,13 +198,3 @@ class BoxSource(FieldFiles):
         (file,) = own.files_of(row)
         boxes = self.record(file.place if file else records.NO_BOXES).boxes
         return {self.classes[int(number)] for number in boxes[:, 4]}
-
-    def changes(self, *arguments: Any) -> list[Fault]:
-        try:
-            return super().changes(*arguments)
-        except UsageError as error:
-            return [
-                Fault("the boxes", f"were not found ({error.headline}); name them with --boxes")
-            ]
-        except DataError as error:
-            return [Fault("the boxes", f"cannot be read now: {error.headline}"), *error.faults]

@@ -8,13 +8,15 @@ from typing import Any
 from pipeprep.config.option import flag
 from pipeprep.config.pixel_options import pairs_in
 from pipeprep.config.settings import BuildSettings
+from pipeprep.fields.coco import is_coco
+from pipeprep.fields.mask.from_coco import CocoMasks
 from pipeprep.fields.mask.from_files import MaskFiles
 from pipeprep.fields.mask.from_resized import ResizedMasks, has_values_as_drawn
 from pipeprep.fields.mask.from_runs import RunLengths, Runs
 from pipeprep.fields.mask.pairing import CLASS, MaskFolder
 from pipeprep.fields.mask.rules import MaskRules, Pairs, mask_field
 from pipeprep.fields.mask.source import MaskSource
-from pipeprep.fields.source import Inputs
+from pipeprep.fields.source import FieldFiles, Inputs
 from pipeprep.files import urls
 from pipeprep.files.locations import location_from, read_file, relative_location
 from pipeprep.model import limits
@@ -25,6 +27,7 @@ from pipeprep.tables.readers.contract import TableFile
 
 _FOR_FILES = ("masks", "mask_suffix", "mask_pattern", "mask_threshold", "mask_colors", "mask_map")
 _FOR_RUNS = ("rle", "rle_order", "rle_class", "rle_relative")
+_FOR_COCO = ("masks", "mask_map")
 _FOR_BOTH = ("mask_pad",)
 _COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\s,]+(.*))?")
 
@@ -60,6 +63,16 @@ def masks_for(given: Inputs) -> MaskSource | None:
                 advice="Pack from the originals, or give --rle to `pipeprep resize`.",
             )
         return RunLengths(runs, rules)
+    if settings.masks and is_coco(settings.masks):
+        if others := _given(settings, [one for one in _FOR_FILES if one not in _FOR_COCO]):
+            raise UsageError(f"{others[0]} is for mask files, and not for a COCO file")
+        if listing.resized:
+            raise UsageError(
+                f"{source} was resized, and COCO's polygons lie on the originals",
+                advice="Pack from the originals, or give --masks to `pipeprep resize`.",
+            )
+        encoding = settings.text_encoding
+        return CocoMasks(settings.masks, source, rules, encoding, settings.assume_empty)
     if settings.masks or settings.mask_suffix or settings.mask_pattern:
         suffix, pattern = settings.mask_suffix or "", settings.mask_pattern
         if suffix and pattern:
@@ -86,7 +99,7 @@ def refuse_options(settings: BuildSettings) -> None:
 
 def recorded_masks(
     how_found: dict[str, Any], source: str, moved_to: str | None
-) -> MaskFiles | None:
+) -> FieldFiles | None:
     """Where the files are now: as given, or else where they were, seen from the source."""
     if "masks" not in how_found:
         if moved_to:
@@ -95,6 +108,9 @@ def recorded_masks(
     location = moved_to or how_found["masks"]
     if not (moved_to or urls.is_url(location)):
         location = location_from(source, location)
+    if is_coco(location):
+        encoding = how_found.get("text_encoding")
+        return CocoMasks(location, source, MaskRules(), encoding, "assume_empty" in how_found)
     folder = MaskFolder(location, source, how_found["mask_suffix"], how_found.get("mask_pattern"))
     return MaskFiles(folder, MaskRules(), False, assume_empty="assume_empty" in how_found)
 

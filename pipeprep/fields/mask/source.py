@@ -17,7 +17,7 @@ from pipeprep.model.wording import counted, listed
 
 
 class MaskSource(FieldSource):
-    name = MASK
+    name, option = MASK, "masks"
     is_target = True
     rules: MaskRules
     deep = False  # whether the sources' values need 16 bits
