@@ -71,6 +71,8 @@ class Asked:
 
     def read(self, samples: Samples, listing: Listing, coco: Coco | None) -> Annotations:
         """`coco` is the file, if another field has parsed it already."""
+        if isinstance(self.boxes, str) and self.boxes.lower().endswith((".xml", ".yaml")):
+            raise UsageError("for VOC or YOLO, --boxes is the folder with a file for each image")
         if self.is_table:
             sheet, columns = self._flat(read_sheet(self.boxes, self.text_encoding))
             # --id may be meant for --labels alone.

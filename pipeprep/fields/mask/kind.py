@@ -1,9 +1,8 @@
 """The mask as a kind of field, and `store.masks`. What only packing needs is loaded late."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from pipeprep.fields.kind import FieldKind, FieldOverview
 from pipeprep.fields.mask.findings import SAMPLE_SIZE, Look, black_and_white, look_of, looks_in
 from pipeprep.fields.mask.rules import MASK, MaskRules, lossless_encoding, mask_field
 from pipeprep.fields.mask.showing import mask_overview, with_mask
+from pipeprep.fields.view import FieldView
 from pipeprep.imaging import nearest
 from pipeprep.imaging.codecs import decode_unfiltered_into
 from pipeprep.model.arrays import Array
@@ -139,7 +139,7 @@ class Mask(FieldKind):
         return nearest.restored(mask, geometries)
 
 
-class Masks:
+class Masks(FieldView):
     """A store's masks, indexed as the store is. One is (H, W), or (H, W, K) with planes.
 
         first, several = store.masks[0], store.masks[:8]
@@ -147,27 +147,15 @@ class Masks:
     `shape`, `dtype` and `classes` describe them all.
     """
 
-    def __init__(self, rows: Any, field: Field) -> None:
-        """`rows` is the view that `store.field` gives."""
-        self._rows, self.rules = rows, MaskRules.of(field)
-        self._shaped = partial(Mask.shaped, field)
-        self.shape = (*rows.shape[:-3], *field.array_shape)
-        self.dtype = np.dtype(field.dtype)
+    def __init__(self, rows: Any) -> None:
+        super().__init__(rows, Mask)
+        self.rules, self.dtype = MaskRules.of(self._field), np.dtype(self._field.dtype)
+        self.shape = (*rows.shape[:-3], *self._field.array_shape)
 
     @property
     def classes(self) -> list[str] | None:
         """The name of each value from --mask-colors, or of each plane."""
         return list(self.rules.classes) if self.rules.classes else None
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: Any) -> Any:
-        masks = self._rows[index]
-        return list(map(self._shaped, masks)) if isinstance(masks, list) else self._shaped(masks)
-
-    def __iter__(self) -> Iterator[Array]:
-        return map(self._shaped, self._rows)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)

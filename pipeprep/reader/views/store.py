@@ -361,11 +361,7 @@ class Store:
     @cached_property
     def masks(self) -> Masks | None:
         """`masks[i]` is row i's (H, W) mask, or its (H, W, K) planes. None without masks."""
-        return (
-            Masks(self.field(MASK), self.pixels.other_field(MASK).field)
-            if MASK in self.fields
-            else None
-        )
+        return Masks(self.field(MASK)) if MASK in self.fields else None
 
     @cached_property
     def boxes(self) -> Boxes | None:
