@@ -43,6 +43,10 @@ def draw_competition():
         )
     runs = [f"ISIC_{n},{organ},{n + 1} 500\n" for n in range(30) for organ in ("liver", "lung")]
     put("runs.csv", "id,organ,pixels\n" + "".join(runs))
+    boxes = [f"ISIC_{n},{n},20,{200 + n},180,{('mole', 'scar')[n % 2]}\n" for n in range(30)]
+    put("boxes.csv", "image,xmin,ymin,xmax,ymax,class\n" + "".join(boxes))
+    for name in ("boxes.h5", "boxes.npy"):
+        pipeprep.pack("jpeg/train", name, size=32, boxes="boxes.csv")
     shutil.make_archive("data", "zip", ".")
     for number in range(30):
         put(f"dicom/ISIC_{number}.dcm", dicom(ramp(-1000 + number)))
