@@ -12,6 +12,7 @@ import joblib
 
 from benchmarks import (
     augmenting,
+    boxes,
     cluster,
     dicom,
     gil,
@@ -43,6 +44,8 @@ SUITES = {
     "inputs": inputs.inputs,
     "recipe": augmenting.recipe,
     "mask_reading": masks.reading,
+    "box_reading": boxes.reading,
+    "box_joining": boxes.joining,
     "reading_options": reading_options.reading_options,
     "concat": views.concatenation,
     "stacks": views.stacks,

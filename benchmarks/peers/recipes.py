@@ -18,7 +18,7 @@ FULL_RECIPE = CROP_AND_FLIPS | {
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
 
-def albumentations_pipeline(size, full, to_tensors=False):
+def albumentations_pipeline(size, full, to_tensors=False, with_boxes=False):
     """What FULL_RECIPE does, or else what CROP_AND_FLIPS does."""
     import albumentations as A
     import cv2
@@ -33,7 +33,7 @@ def albumentations_pipeline(size, full, to_tensors=False):
                 translate_percent=(-0.06, 0.06),
                 rotate=(-45, 45),
                 keep_ratio=True,
-                border_mode=cv2.BORDER_REFLECT,
+                border_mode=cv2.BORDER_CONSTANT if with_boxes else cv2.BORDER_REFLECT,
                 p=1,
             ),
             A.ColorJitter(0.2, 0.2, 0.2, 0.05, p=1),
@@ -43,7 +43,7 @@ def albumentations_pipeline(size, full, to_tensors=False):
         from albumentations.pytorch import ToTensorV2
 
         steps += [A.Normalize(), ToTensorV2()]
-    return A.Compose(steps)
+    return A.Compose(steps, A.BboxParams("pascal_voc", min_visibility=0.25) if with_boxes else None)
 
 
 def our_adapter(name):
@@ -57,7 +57,7 @@ def our_adapter(name):
     return getattr(keras, name)
 
 
-def data_loader(samples, batch_size, threads):
+def data_loader(samples, batch_size, threads, collate=None):
     """PyTorch's own loader, shuffled, with a lasting worker process for each core."""
     from torch.utils.data import DataLoader
 
@@ -66,6 +66,7 @@ def data_loader(samples, batch_size, threads):
         batch_size,
         shuffle=True,
         num_workers=threads,
+        collate_fn=collate,
         persistent_workers=True,
         multiprocessing_context="fork",
     )
