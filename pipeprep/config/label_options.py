@@ -15,8 +15,8 @@ class TableOptions(Group):
 
     _: KW_ONLY
     labels: Option[Tables, tuple[str | Frame, ...]] = Option(
-        "A table with a row for each image: CSV, Parquet, xlsx, JSON Lines, or lines of "
-        "`path label`. Repeat it for several. Without it, sub-folders are the classes.",
+        "A table with a row for each image: CSV, Parquet, xlsx, JSON, lines of `path label`, or a "
+        "list of ids. Repeat it for several. Without it, sub-folders are the classes.",
         TABLE,
         repeats=True,
     )

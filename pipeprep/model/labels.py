@@ -189,6 +189,6 @@ def named_column(name: str, columns: Iterable[str], option: str) -> str:
     on_one_line = {" ".join(column.split()): column for column in columns}
     found = find_column(name, columns) or on_one_line.get(find_column(name, on_one_line) or "")
     if found is None:
-        present = listed(columns, 40) or "none"
+        present = listed(columns, 60) or "none"
         raise UsageError(f"{option}: there is no column {name!r}", advice=f"Columns: {present}")
     return found
