@@ -1,6 +1,7 @@
 """`--masks instances.json`, with pycocotools' own `annToMask` as the oracle."""
 
 import json
+import re
 import sys
 
 import numpy as np
@@ -81,6 +82,12 @@ def test_polygons_and_both_kinds_of_runs(path):
     assert_right(store, file)
     assert store.masks.classes == ["background", "", "", "car", "", "", "", "cat"]
     assert store.masks[store.ids.tolist().index("0")][9, 11] == 7 and not changes(path)
+
+
+def test_info_lists_the_categories_that_are_present_first():
+    packed("in", masks=annotated([(7, [SQUARE])]))
+    listed = re.findall(r"^ +(\d+ \w*) .*%", str(pipeprep.info("s.h5")), re.MULTILINE)
+    assert listed == ["0 background", "7 cat", "3 car"]
 
 
 def test_real_annotations_beside_their_boxes(real):

@@ -36,13 +36,14 @@ class MaskOverview(FieldOverview):
                 f"{count:>15,} {count / self.total_pixels:6.1%}  "
                 f"in {counted(self.images[name], 'image')}",
             )
-            for name, count in self.pixels.items()
+            # Absent classes come last, since a long list is cut short.
+            for name, count in sorted(self.pixels.items(), key=lambda pair: not pair[1])
         ]
 
 
 def mask_overview(field: Field, masks: Iterable[Array]) -> MaskOverview:
     rules, total = MaskRules.of(field), 0
-    named = dict.fromkeys(range(len(rules.classes or ())), 0)
+    named = {number: 0 for number, name in enumerate(rules.classes or ()) if name}
     pixels, images = Counter(named), Counter(named)
     for mask in masks:
         counts = rules.pixel_counts(mask)
@@ -52,7 +53,7 @@ def mask_overview(field: Field, masks: Iterable[Array]) -> MaskOverview:
         total += mask.shape[0] * mask.shape[1]
     return MaskOverview(
         field.dtype,
-        len(named) if rules.channel_axis else None,
+        field.depth if rules.channel_axis else None,
         rules.as_options(),
         total,
         {rules.name_of(number): pixels[number] for number in sorted(pixels)},
