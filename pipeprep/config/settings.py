@@ -112,10 +112,8 @@ class StopOptions(Group):
 
 
 @frozen
-class BuildSettings(
-    SourceSettings, PixelOptions, PartOptions, StorageOptions, MaskOptions, ScanOptions, StopOptions
-):
-    """What `resize` and `pack` share."""
+class PathOptions(Group):
+    heading = Heading.TABLE
 
     _: KW_ONLY
     pattern: Option[str, str | None] = Option(
@@ -123,6 +121,22 @@ class BuildSettings(
         "'{patient}/{label}/*'. {name:d} is digits; {name:path} and **/ cross folders.",
         text("PATTERN"),
     )
+
+
+@frozen
+class BuildSettings(
+    SourceSettings,
+    PathOptions,
+    PixelOptions,
+    PartOptions,
+    StorageOptions,
+    MaskOptions,
+    ScanOptions,
+    StopOptions,
+):
+    """What `resize` and `pack` share."""
+
+    _: KW_ONLY
     like: Option[Location, str | None] = Option(
         "For a test or validation set: treat the images, and number the classes, as in this "
         "training store. What `info --json` printed can stand in for the store.",
@@ -176,7 +190,7 @@ class ResizeSettings(BuildSettings):
 @frozen
 class PackSettings(BuildSettings, TableSettings, BoxOptions):
     command = "pack"
-    main = ("size", "labels", "pattern", "folds", "group", "like")
+    main = ("size", "labels", "folds", "group", "like")
     heading = Heading.STORAGE
 
     source: Option[Images, Origin] = Argument(

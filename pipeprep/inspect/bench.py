@@ -146,7 +146,8 @@ def _from_memory(view: Store, batch_size: int, threads: int) -> float:
             return min(len(field[rows]) for field in fields)
 
         return repeated_rate(lambda: sum(prefetched(read_rows, batches, threads)))
-    feed = Feed(view, batch_size, True, 0, False, None, threads=threads)
+    keys = None if len(view.fields) > 1 else ["image"]
+    feed = Feed(view, batch_size, True, 0, False, None, threads=threads, keys=keys)
 
     def read_batch(batch: Batch) -> int:
         return len(feed.images(batch, feed.other_fields(batch)))

@@ -82,13 +82,9 @@ def label_changes(
 
 def _own_columns(contents: Contents) -> tuple[Sheet, list[str]]:
     """What the pattern read, as it was written, and the ids of those files."""
-    ids, ending = (
-        texts(contents.labels.ids),
-        "".join(f"_{one}" for one in contents.recipe.channels[:1]),
-    )
-    paths = [
-        name if split_suffix(name)[1] in IMAGE_SUFFIXES else f"{name}{ending}.png" for name in ids
-    ]
+    ids, channels = texts(contents.labels.ids), contents.recipe.channels
+    ending = f"_{channels[0]}.png" if channels else ".png"  # which makes an id a file's name again
+    paths = [one if split_suffix(one)[1] in IMAGE_SUFFIXES else one + ending for one in ids]
     fitting, columns = Pattern(contents.options["pattern"]).for_any_extension().match(paths)
     return own_sheet(columns, len(fitting)), [ids[row] for row in fitting]
 

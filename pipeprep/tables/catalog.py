@@ -184,7 +184,7 @@ def _from_own_columns(
     like: Labels | None,
     for_fields: FieldColumns,
 ) -> Catalog:
-    table = own_table(own, file_ids(listing.tree, samples))
+    table = replace(own_table(own, file_ids(listing.tree, samples)), own=list(samples.columns))
     table.needs_target = not for_fields.give_target
     chosen, order = chosen_rows(table, settings.where), np.array(_in_order(listing, samples)[0])
     rows = order[chosen[order]]

@@ -86,7 +86,8 @@ def _target_columns(table: Table, settings: TableSettings, like: Target | None) 
         return named
     not_targets = (FOLD, *map(str.casefold, settings.group_columns))
     others = [name for name in table.columns if name.casefold() not in not_targets]
-    others = [name for name in others if name not in table.own] or others
+    # A pattern may name a part of the path only to match it, and can call its target `label`.
+    others = [name for name in others if name not in table.own]
     return others if len(others) == 1 and _may_be_a_target(table, others[0]) else []
 
 

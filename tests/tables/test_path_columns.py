@@ -230,6 +230,10 @@ def test_a_store_without_a_target_says_how_to_get_one():
         Loader("s.h5", 2), Loader("s.h5", 2, shuffle=True, keys=["image"])
 
 
+def test_a_lone_column_of_a_pattern_is_no_target_unasked():
+    assert packed("in", size=8, pattern="*/*/im{n:d}").targets is None
+
+
 def test_a_column_may_be_called_id():
     packed("in", size=8, pattern="{id}/{label}/*")
     store = packed("s.h5", "people.h5", target="id")

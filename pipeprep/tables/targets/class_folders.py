@@ -62,6 +62,8 @@ class ClassFolders:
         for level in [0, *(varying or range(levels.depth))] if len(varying) < 2 else [0]:
             if as_written or known.issuperset(levels.names(level)):
                 return self._folders_at(level)
+        if self._has_field_target and len(levels.sizes) == len(levels.paths):
+            return None  # Each image has a folder to itself, and to its masks.
         if self._has_field_target and self._settings.folds and varying:
             raise self._stop(
                 f"the folders of {self._label} may be patients or videos, which --folds must keep "

@@ -35,7 +35,8 @@ def versions_among(listing: Listing, samples: Samples, folders: list[str]) -> li
     compared = []
     for (first, one), (second, other) in combinations(sorted(by_name.items()), 2):
         pairs = [(one[name], other[name]) for name in sorted(one.keys() & other.keys())]
-        if pairs and (names_annotations_of(first, second) or names_annotations_of(second, first)):
+        are_named_so = names_annotations_of(first, second) or names_annotations_of(second, first)
+        if are_named_so and 2 * len(pairs) > min(len(one), len(other)):
             return _as_faults(pairs, samples)
         if len(pairs) >= _FEWEST_PAIRS:
             compared.append(pairs[:: -(-len(pairs) // _MOST_PAIRS)])

@@ -207,6 +207,14 @@ def test_classes_may_repeat_their_file_names(folders, count):
     assert classes_of_rows(store) == top_folders(store) and len(store) == len(paths)
 
 
+def test_a_folder_for_each_image_and_its_masks_is_no_class():
+    for number, name in enumerate(["0a7d", "1f3c", "9bb2"]):
+        put(f"in/{name}/images/{name}.png", number)
+        put(f"in/{name}/masks/1.png", outline(photo(48, 36, number)))
+    store = packed("in", size=8, mask_pattern="{id}/masks/*", folds=3)
+    assert store.targets is None and len(store) == 3
+
+
 def test_folders_may_be_patients_where_masks_are_divided_into_folds():
     for number in range(9):
         put(f"in/TCGA_{'ABC'[number % 3]}/{number}.png", number)
