@@ -43,7 +43,8 @@ class MaskOverview(FieldOverview):
 
 def mask_overview(field: Field, masks: Iterable[Array]) -> MaskOverview:
     rules, total = MaskRules.of(field), 0
-    named = {number: 0 for number, name in enumerate(rules.classes or ()) if name}
+    # A colour is a class even without a name. A gap between COCO's ids is none.
+    named = {n: 0 for n, name in enumerate(rules.classes or ()) if name or rules.mask_colors}
     pixels, images = Counter(named), Counter(named)
     for mask in masks:
         counts = rules.pixel_counts(mask)
