@@ -234,6 +234,7 @@ def _and_more(count: int) -> str:
 
 def _flags(step: Recipe) -> str:
     words = [
+        "" if step.from_rows else step.parts_in_words(),
         f"{dimensions(step.size)} {step.fit} {step.filter}" if step.size else "same size",
         "exact" if step.exact else "",
         f"decode {step.decode}" if step.decode else "",

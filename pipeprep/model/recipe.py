@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pipeprep.model import limits
 from pipeprep.model.errors import UsageError
+from pipeprep.model.wording import dimensions
 
 CHOICES = {
     "fit": ("crop", "pad", "stretch", "shorter", "longer"),
@@ -122,6 +123,11 @@ class Recipe:
     @property
     def keeps_numbers(self) -> bool:
         return NO_WINDOW in self.window
+
+    def parts_in_words(self) -> str:
+        tile = self.tile and dimensions(self.tile)
+        options = {"tile": tile, "overlap": self.overlap, "crop": self.crop, "margin": self.margin}
+        return " ".join(f"{name} {value}" for name, value in options.items() if value)
 
     @property
     def planes(self) -> int:

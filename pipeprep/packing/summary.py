@@ -12,7 +12,7 @@ from pipeprep.model import conversions
 from pipeprep.model.errors import Fault, fault_lines
 from pipeprep.model.recipe import FREE_ASPECT_FITS
 from pipeprep.model.report import Report, entry, paragraph, tally_text
-from pipeprep.model.schema import IMAGE
+from pipeprep.model.schema import IMAGE, regions_in
 from pipeprep.model.wording import (
     byte_size,
     counted,
@@ -25,6 +25,7 @@ from pipeprep.model.wording import (
 from pipeprep.packing.output.commit import Outcome
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.settle.settling import Settled
+from pipeprep.store.contents import Contents
 from pipeprep.store.duplicates import swamped_fold_notes
 
 
@@ -49,6 +50,7 @@ class OutputSummary:
     duplicates: int
     fields: dict[str, str]  # each of the other fields, in words
     side: int | None  # the length that --fit shorter or longer gave to that side
+    parts: str | None  # how rows were cut from how many files, in words
 
     def __str__(self) -> str:
         shape = f"{self.fit} side {self.side}," if self.side else dimensions(self.shape)
@@ -58,6 +60,8 @@ class OutputSummary:
             entry("size", f"{byte_size(self.bytes)} (source: {byte_size(self.source_bytes)})"),
         ]
         lines += [entry(plural(name), text) for name, text in self.fields.items()]
+        if self.parts:
+            lines.append(entry("parts", self.parts))
         if self.id_column:
             lines.append(entry("ids", printable(self.id_column)))
         if self.format != "folder" and (self.target or not self.fields):
@@ -99,11 +103,12 @@ class BuildReport(Report):
 def expected_size(plan: Plan, planned: OutputPlan) -> str:
     contents, output, source_bytes = planned.contents, planned.output, int(plan.scan.sizes.sum())
     recipe, expected = contents.recipe, len(contents) * contents.typical_row_bytes
-    if recipe.encoding == "jpeg" and recipe.size is None:  # JPEGs are copied.
+    if recipe.encoding == "jpeg" and not (recipe.size or recipe.takes_parts):  # JPEGs are copied.
         expected = min(expected, source_bytes)
     text = (
         f"{printable(output.label)}: {counted(len(contents), 'image')}, {byte_size(source_bytes)}; "
-        f"expect about {byte_size(expected)} as {recipe.encoding}"
+        f"expect {'up to' if recipe.skips_blanks else 'about'} {byte_size(expected)} "
+        f"as {recipe.encoding}"
     )
     compressed = replace(contents, steps=(replace(recipe, encoding="jpeg"),))
     as_jpeg = len(contents) * compressed.typical_row_bytes
@@ -161,4 +166,13 @@ def _summary(settled: Settled, status: str) -> OutputSummary:
             if field.kind != IMAGE
         },
         side=recipe.size[0] if recipe.size and recipe.fit in FREE_ASPECT_FITS else None,
+        parts=_parts_in_words(contents) if contents.steps[0].takes_parts else None,
     )
+
+
+def _parts_in_words(contents: Contents) -> str:
+    files, regions = contents.by_file().rows, regions_in(contents.rows)
+    whole = files["source_height"].astype(float) @ files["source_width"]
+    share = (regions[:, 2:] - regions[:, :2]).prod(axis=1).sum() / whole
+    rule = contents.steps[0].parts_in_words()
+    return f"{rule}; {share:.0%} of the pixels of {counted(len(files), 'file')}"

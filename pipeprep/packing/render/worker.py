@@ -180,9 +180,8 @@ def _render(
     sample = Sample(files[0], work.first_step, work.lenient, work.decoder, work.is_long)
     requests = [work.requests[k] for k in {k for cut in task.cuts for k in cut.outputs}]
     needed = max(sample.working_bytes(request.steps[0]) for request in requests)
-    is_plain = not (work.kinds or work.first_step.takes_parts)
-    whole = None if is_plain else sample.geometry(requests[0].steps[0])
-    height, width = size = whole.source_size if whole else (0, 0)
+    whole = sample.geometry(requests[0].steps[0])
+    height, width = size = whole.source_size
     for number, kind in enumerate(work.kinds, -len(work.kinds)):
         needed += kind.working_bytes(requests[0].schema[number], files[number], size)
     with PIXEL_MEMORY.reserve(needed):
@@ -190,9 +189,8 @@ def _render(
         others = [
             FieldArea(decode_field(work, task, number, own, whole, files[0][0]), area)
             for number, own in enumerate(files[1:], 1)
-            if whole
         ]
-        add_rows(work, task, makers, sample, area, others, Origins(hashes, [0], whole and size))
+        add_rows(work, task, makers, sample, area, others, Origins(hashes, [0], size))
         del sample, others  # Their decoded pixels must go before the reservation does.
 
 
@@ -225,21 +223,21 @@ def add_rows(
     found = [*origins.conversions, *(own.decoded.conversions for own in others)]
     origins = origins._replace(conversions=found)
     for number, maker in enumerate(makers):
-        fields = zip(work.kinds, maker.other_fields, others, strict=True)
-        for cut in (cuts := [cut for cut in task.cuts if number in cut.outputs]):
-            try:
-                if cut is cuts[0]:
-                    values = [
-                        (kind.for_output(field, own.decoded.values), own.area)
-                        for kind, field, own in fields
-                    ]
+        if not (cuts := [cut for cut in task.cuts if number in cut.outputs]):
+            continue
+        try:
+            values = [
+                (kind.for_output(field, own.decoded.values), own.area)
+                for kind, field, own in zip(work.kinds, maker.other_fields, others, strict=True)
+            ]
+            for cut in cuts:
                 _add(maker, cut, sample, area, values, origins)
-            except (BadImage, MissingExtra) as error:
-                if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
-                    fault = Fault(_name_of(task), str(error))
-                    raise DataError("an extra is missing", [fault]) from None
-                maker.faults[cut.row] = str(error)
-                break  # A file's rows stand or fall together.
+        except (BadImage, MissingExtra) as error:
+            if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
+                fault = Fault(_name_of(task), str(error))
+                raise DataError("an extra is missing", [fault]) from None
+            # A file's rows stand or fall together.
+            maker.faults |= {cut.row: str(error) for cut in cuts}
 
 
 def _add(

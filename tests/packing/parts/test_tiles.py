@@ -154,6 +154,7 @@ def test_rows_of_a_file_share_a_fold_through_updates_and_repacking(scenes):
     put("in/s0.png", noise(40, 32))
     assert not pipeprep.verify("s.h5", source="in", quiet=True).ok
     done = pack(**options)
+    assert done.parts == "tile 32x32 overlap 8; 138% of the pixels of 4 files"
     assert (done.status, done.images, done.decoded) == ("updated", 11, 2)
     assert folds_of("s.h5") == before
     assert pack(**options).status == "up to date"
@@ -184,6 +185,14 @@ def test_a_bad_file_is_skipped_whole(scenes, path):
     assert set(pipeprep.open(path).originals) == {"s2", "s3"}
     assert pack(path, skip_bad=True).status == "up to date"
     assert pipeprep.verify(path, source="in", quiet=True).ok
+
+
+def test_skipping_a_file_cannot_take_a_class_away(scenes):
+    for name in ("s0", "s2"):
+        put(f"in/{name}.png", b"not an image")
+    with pytest.raises(pipeprep.DataError, match="every image of 1 class") as raised:
+        pack(labels="t.csv", skip_bad=True)
+    assert [fault.name for fault in raised.value.faults] == ["s0", "s2"]
 
 
 def test_an_update_refuses_to_lose_a_file_or_to_change_the_rule(scenes):
@@ -260,6 +269,7 @@ def test_options_that_cannot_work_are_refused(scenes):
 def test_prepare_gives_an_images_tiles(scenes):
     store = packed("in", size=16, **TILES)
     assert np.array_equal(store.prepare("in/s0.png"), store[:6])
+    assert np.array_equal(pipeprep.prepare(sorted(Path("in").iterdir()), like=store), store[:])
 
 
 def inverted_in_place(image):
