@@ -62,7 +62,8 @@ class ClassFolders:
         for level in [0, *(varying or range(levels.depth))] if len(varying) < 2 else [0]:
             if as_written or known.issuperset(levels.names(level)):
                 return self._folders_at(level)
-        if self._has_field_target and len(levels.sizes) == len(levels.paths):
+        level = varying[0] if varying else 0
+        if self._has_field_target and len(levels.names(level)) == len(levels.paths):
             return None  # Each image has a folder to itself, and to its masks.
         if self._has_field_target and self._settings.folds and varying:
             raise self._stop(
@@ -72,7 +73,6 @@ class ClassFolders:
             )
         if self._has_field_target and len(set(levels.column(0))) == 1:
             return None
-        level = varying[0] if varying else 0
         role, names = levels.role(level)
         # With --like, a folder that is not among its classes is a fault in any case.
         if role and (role is Role.SPLITS or not like):
