@@ -38,6 +38,7 @@ SUITES = {
     "packing_options": packing_options.packing_options,
     "sources": writing.other_sources,
     "masks": masks.packing,
+    "mask_patterns": masks.patterns,
     "parts": parts.packing,
     "slides": parts.slides,
     "dicom": dicom.dicom,

@@ -1,5 +1,10 @@
 """With masks: `pack` beside an OpenCV script, and augmented reading beside albumentations."""
 
+import io
+import zipfile
+
+from PIL import Image
+
 import pipeprep
 from benchmarks.augmenting import compared
 from benchmarks.harness import Bench, run, table
@@ -25,6 +30,26 @@ def packing(bench: Bench) -> str:
         rates = [f"{bench.capped(count) / took[who]:,.0f}" for who in ("ours", "opencv")]
         rows.append([f"{name}, {size}", *rates, f"{took['opencv'] / took['ours']:.2f}x"])
     return table(["pairs/s", "pack .h5", "OpenCV", "ratio"], rows)
+
+
+def patterns(bench: Bench) -> str:
+    """Tiny pairs in a zip, so that what is timed is the pairing and not the pixels."""
+    count, data = bench.capped(50_000), bench.work / "tiny_pairs.zip"
+    Image.new("L", (8, 8), 1).save(png := io.BytesIO(), "PNG")
+    with zipfile.ZipFile(data, "w") as archive:
+        for number in range(count):
+            for name in ("in/{}_photo.png", "gt/{}_photo.png", "gt/{}_road.png"):
+                archive.writestr(name.format(f"city{number % 20}/{number}"), png.getvalue())
+    named = ["--pattern", "{city}/{n:d}_photo", "--mask-pattern"]
+    ways = {
+        "by id": ["--subset"],
+        "by two names": [*named, "{city}/{n:d}_road"],
+        "two masks merged": [*named, "{city}/{n:d}_*"],
+        "two planes": [*named, "{city}/{n:d}_{class}"],
+    }
+    job = ["pack", f"{data}/in", bench.out / "s.h5", "--masks", f"{data}/gt", "--no-target"]
+    took = bench.race({way: bench.pipeprep(*job, *own) for way, own in ways.items()}, turns=1)
+    return table(["masks", "images/s"], [[way, f"{count / took[way]:,.0f}"] for way in took])
 
 
 def reading(bench: Bench) -> str:

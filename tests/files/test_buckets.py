@@ -14,6 +14,8 @@ import s3fs
 import pipeprep
 from tests.conftest import ROOT
 from tests.drawing import draw_dataset, number_in, put
+from tests.fields.test_mask_layouts import assert_true
+from tests.fields.test_mask_patterns import PLANES, parts
 from tests.helpers import PIPEPREP, bytes_of, cli, damage_row, packed
 from tests.servers import free_ports, has_journalled, start, stop, wait_until
 
@@ -181,3 +183,12 @@ def test_a_refused_store_is_not_called_missing(server, uploaded, path):
     wrong = os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}
     refused = cli("info", f"s3://data/none/{path}", env=wrong)
     assert "cannot read" in refused.stderr and "does not exist" not in refused.stderr
+
+
+def test_a_mask_pattern_pairs_the_files_of_a_bucket(server):
+    parts()
+    for folder in ("in", "gt"):
+        server.upload(Path(folder), Path("data/parts") / folder)
+    source = "s3://data/parts/in"
+    assert_true(packed(source, **PLANES | {"masks": "s3://data/parts/gt"}), 3)
+    assert pipeprep.verify("s.h5", source=source).ok

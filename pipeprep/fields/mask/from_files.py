@@ -43,7 +43,7 @@ from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, texts
-from pipeprep.model.errors import BadImage, DataError, Fault, UsageError
+from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import counted, printable
@@ -75,9 +75,8 @@ class MaskFiles(MaskSource, FieldFiles):
     def pair(
         self, listing: Listing, samples: Samples, ids: dict[int, str], list_folder: ListFolder
     ) -> Paired:
-        found = self.folder.pair(
-            self.folder.files(listing, list_folder), Images(samples, ids), listing
-        )
+        files = self.folder.files(listing, list_folder)
+        found = self.folder.pair(files, Images(samples, ids), listing)
         return self._paired(found._replace(masks=_read_ahead(found.masks)), len(samples.names))
 
     def _paired(self, found: Found, count: int) -> Paired:
@@ -161,9 +160,8 @@ class MaskFiles(MaskSource, FieldFiles):
                 else:
                     _merge(own, self.for_output(field, values)[..., 0], empty)
             except BadImage as error:
-                raise BadImage(
-                    f"{error}" if name == members[0].name else f"with {name}: {error}"
-                ) from None
+                which = "" if name == members[0].name else f"with {name}: "
+                raise BadImage(f"{which}{error}") from None
             found.append(bits)
         return FieldValues(whole, findings.of_several(found))
 
@@ -229,13 +227,6 @@ class MaskFiles(MaskSource, FieldFiles):
         if self.rules.channel_axis:
             return set(map(self.rules.name_of, present))
         return {UNNAMED if n in WHITES else self.rules.name_of(n) for n in present if n}
-
-    def changes(self, *arguments: Any) -> list[Fault]:
-        try:
-            return super().changes(*arguments)
-        except UsageError as error:
-            cause = f"were not found ({error.headline}); name them with --masks"
-            return [Fault("the masks", cause)]
 
 
 def _look_before_map(as_saved: Array, pairs: list[list[int]]) -> Look:

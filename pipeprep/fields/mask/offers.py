@@ -20,7 +20,6 @@ from pipeprep.fields.mask.values import read_mask, replaced
 from pipeprep.fields.source import Inputs
 from pipeprep.files.listing import MISSING, Listing, Samples, read_image
 from pipeprep.files.patterns import Pattern, comparable, escaped, quoted
-from pipeprep.files.tree import File
 from pipeprep.imaging.registry import image_kind, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, PipeprepError, of_both_kinds
@@ -151,11 +150,8 @@ def _readings(images: Images) -> Iterator[tuple[str, Images, dict[str, list[str]
         text = _image_pattern(paths)
         matches = Pattern(text).match([f"{path}.png" for path in paths])
         if matches.columns and len(matches.fitting) == len(paths):
-            yield (
-                text,
-                Images(replace(samples, columns=matches.columns), images.ids),
-                matches.columns,
-            )
+            named = replace(samples, columns=matches.columns)
+            yield text, Images(named, images.ids), named.columns
 
 
 def _image_pattern(paths: list[str]) -> str:
@@ -163,7 +159,7 @@ def _image_pattern(paths: list[str]) -> str:
     parts = [path.split("/") for path in paths]
     is_even = len(set(map(len, parts))) == 1
     levels = list(map(set, zip(*parts, strict=True))) if is_even else [set(paths)]
-    names = [f"folder{number}" for number in range(1, len(levels))]
+    names = ["folder", *(f"folder{number}" for number in range(2, len(levels)))][: len(levels) - 1]
     pieces = []
     for name, level in zip([*names, "name" if is_even else "name:path"], levels, strict=True):
         start = _common_words(level)
@@ -241,9 +237,11 @@ def _tried(
     elif len(lacking) and not (settings.assume_empty or given.subset):
         options.append("--assume-empty")
         remarks.append(
-            f"That gives {counted(len(lacking), 'image')} an empty mask. If they do show "
-            "something, add their masks, or leave them out with --subset."
+            f"That gives {counted(len(lacking), 'image')} an empty mask, as if there were nothing "
+            "to find. If they were never annotated, give --subset in place of --assume-empty."
         )
+    if _NO_MASK in owners or "*/" in offer.mask_pattern:
+        remarks.append("If each file is one class, write {class} where the masks' paths differ.")
     peak, threshold, trouble = _glance(masks, paired)
     if not (settings.mask_threshold or settings.mask_colors or settings.mask_map):
         options += [f"--mask-threshold {threshold}"] if threshold else []
@@ -256,11 +254,10 @@ def _tried(
 def _glance(masks: Listing, places: Array) -> tuple[float, int | None, str]:
     """Of the largest masks: the greatest value, any threshold that they need, and any fault."""
     seen, trouble = [], ""
-    for place in places[np.argsort(np.asarray(masks.sizes)[places])[-_MASKS_READ:]].tolist():
+    largest = places[np.argsort(np.asarray(masks.sizes)[places])[-_MASKS_READ:]]
+    for file in filter(None, map(masks.file, largest.tolist())):
         try:
-            data = read_image(
-                masks.tree, File(masks.names[place], masks.sizes[place], masks.places[place])
-            )
+            data = read_image(masks.tree, file)
             values = replaced(read_mask(data, as_levels=image_kind(data) == "JPEG")[0], ())
             seen.append((int(values.max()), look_of(values)))
         except BadImage as error:
