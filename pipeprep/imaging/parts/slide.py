@@ -124,7 +124,7 @@ def open_slide(source: bytes | Path, recipe: Recipe) -> Slide | None:
         return None
     # Damaged input surfaces as almost any exception.
     with suppress(Exception), ExitStack() as stack:
-        stream = stack.enter_context(
+        stream: Any = stack.enter_context(
             source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
         )
         if image_kind(stream.read(HEAD_BYTES)) == "TIFF":
