@@ -69,8 +69,9 @@ def test_a_store_with_a_table_verifies_and_is_not_read_again(monkeypatch):
 
 def test_a_series_shares_a_fold():
     draw(count=3)
-    store = packed("in", "s.h5", folds=3)
-    assert sorted(store.stack("dicom_series", 2).table["fold"]) == [0, 1, 2]
+    for name, group in ("s.h5", None), ("named.h5", "dicom_series"):
+        store = packed("in", name, folds=3, group=group)
+        assert sorted(store.stack("dicom_series", 2).table["fold"]) == [0, 1, 2]
     with pytest.raises(DataError, match=r"(?s)needs that many DICOM series.*none"):
         packed("in", "four.h5", folds=4)
     assert len(set(packed("in", "four.h5", folds=4, group="none").table["fold"])) == 4

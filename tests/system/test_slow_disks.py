@@ -167,6 +167,16 @@ def test_rows_are_asked_for_before_their_batch_and_others_are_not(disk):
     assert len(taken) == ROWS // 3 and disk.bytes_read < 1.15 * len(taken) * store[0].nbytes
 
 
+def test_every_slice_of_a_stack_is_asked_for_before_its_batch(disk):
+    from pipeprep.reader.torch import Loader
+
+    store = pipeprep.open("slow/raw.h5").with_targets(None)
+    stacks = store.with_columns(study=np.arange(ROWS) % 12).stack("study", 3)
+    for batch in Loader(stacks, 2, True, 0, keys=["image", "row"], threads=0):
+        assert disk.has_read(stacks, stacks.rows[batch["row"].tolist()].ravel())
+    assert disk.most_at_once["read"] > 1
+
+
 def test_reading_ahead_is_bounded_in_bytes(disk, memory_of):
     from pipeprep.reader.torch import Loader
 

@@ -15,6 +15,7 @@ from pipeprep.files.tree import Tree
 from pipeprep.imaging.registry import is_named_like_dicom
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import Labels
+from pipeprep.model.series import SERIES
 from pipeprep.model.wording import counted, listed, shortened
 from pipeprep.tables.targets.folder_roles import Role, role_of, split_in
 
@@ -165,7 +166,7 @@ def refuse_options_for_columns(tree: Tree, samples: Samples, settings: TableSett
     """For a job that has neither a table nor a pattern."""
     names = ("target", "multi_label", "where", "fill_target")
     given = [flag(name) for name in names if getattr(settings, name)]
-    given += ["--group"] if settings.group_columns else []
+    given += ["--group"] if set(settings.group_columns) - {SERIES} else []
     if settings.target_type not in (None, "class"):
         given.append(f"--target-type {settings.target_type}")
     if not given:

@@ -8,6 +8,7 @@ from PIL import Image
 from pipeprep import UsageError
 from pipeprep.reader.augment import Augment
 from pipeprep.reader.torch import Dataset, Loader
+from tests.drawing import put
 from tests.reader.samples import COLOURS, GEOMETRY, VALUES, WARPS, read, smooth, store_of
 
 EVERYTHING = Augment(**GEOMETRY, **WARPS, **VALUES)
@@ -74,3 +75,38 @@ def test_each_view_has_its_own_generator_and_the_target_is_not_repeated(store, d
     for wrong in 0, True, 2.0, 10**6, "two":
         with pytest.raises(UsageError, match="views is one of"):
             Loader(store, 4, views=wrong)
+
+
+def spot(left, top):
+    """A white square on black, and its box of class 1."""
+    image = np.zeros((48, 48, 3), np.uint8)
+    image[top : top + 12, left : left + 12] = 255
+    return image, np.array([[left, top, left + 12, top + 12, 1]], np.float32)
+
+
+def extent(image):
+    lines, columns = np.nonzero(np.asarray(image)[..., 0] > 127)
+    return [columns.min(), lines.min(), columns.max() + 1, lines.max() + 1]
+
+
+def test_boxes_follow_one_sample():
+    image, boxes = spot(8, 20)
+    for seed in range(6):
+        changed, moved = Augment(rot90=True, shift=0.15, zoom=0.2)(image, seed, boxes=boxes)
+        assert moved[0].tolist() == pytest.approx([*extent(changed), 1], abs=1)
+    assert Augment(hflip=True)(image, 0, boxes=np.zeros((0, 5)))[1].shape == (0, 5)
+
+
+@pytest.mark.parametrize("views", [2, "flips"])
+def test_boxes_follow_each_view_of_each_slice(views):
+    spots = [spot(8 + 4 * number, 20) for number in range(4)]
+    lines = [f"{n:03},{','.join(map(str, boxes[0, :4]))}\n" for n, (_, boxes) in enumerate(spots)]
+    table = put("boxes.csv", "id,xmin,ymin,xmax,ymax\n" + "".join(lines))
+    store = store_of([image for image, _ in spots], boxes=table)
+    stacks = store.with_columns(study=[0, 0, 1, 1]).stack("study", 2)
+    ((images, targets),) = Loader(stacks, 2, seed=0, augment="rot90", views=views)
+    for row, view, place in np.ndindex(images.shape[:3]):
+        found = targets[row][view][place]["boxes"][0].tolist()
+        assert found == pytest.approx(extent(images[row, view, place].movedim(0, -1)), abs=0.01)
+    assert stacks.boxes[:][1][1][0, :4].tolist() == extent(spots[3][0])
+    assert Dataset(stacks)[1][1][1]["boxes"].tolist() == spots[3][1][:, :4].tolist()
