@@ -43,6 +43,7 @@ SUITES = {
     "slides": parts.slides,
     "dicom": dicom.dicom,
     "inputs": inputs.inputs,
+    "paths": inputs.paths,
     "recipe": augmenting.recipe,
     "mask_reading": masks.reading,
     "box_reading": boxes.reading,

@@ -45,6 +45,7 @@ class OutputSummary:
     skipped: list[Fault]
     fit: str
     target: str | None
+    first_classes: str  # their names, which show whether the right thing was taken for the target
     id_column: str | None
     folds: list[int]  # their sizes
     duplicates: int
@@ -66,6 +67,8 @@ class OutputSummary:
             lines.append(entry("ids", printable(self.id_column)))
         if self.format != "folder" and (self.target or not self.fields):
             lines.append(entry("target", self.target or "none"))
+        if self.first_classes:
+            lines.append(entry("classes", self.first_classes))
         if self.folds:
             lines.append(
                 entry("folds", f"{len(self.folds)} ({listed(f'{n:,}' for n in self.folds)})")
@@ -157,6 +160,7 @@ def _summary(settled: Settled, status: str) -> OutputSummary:
         skipped=contents.skipped,
         fit=recipe.fit,
         target=str(labels.target) if labels.target else None,
+        first_classes=listed((labels.target and labels.target.classes) or (), 5),
         id_column=labels.id_column,
         folds=fold_sizes,
         duplicates=int(is_repeat.sum()) if output.format.holds_table else 0,

@@ -22,9 +22,6 @@ from pipeprep.tables.targets.numbers import TargetColumn, encode_targets
 from pipeprep.tables.targets.offers import Levels, name_pattern, offered, one_folder
 from pipeprep.tables.targets.same_scenes import versions_among
 
-_OTHER_WAYS = (
-    "Or give --labels, or --no-target. If each top folder is a class, add --target-type class."
-)
 _NEXT_STEPS = {
     Role.IMAGES: "Name a folder of masks with --masks.",
     Role.LEFTOVERS: "Move it out, or leave it out as shown.",
@@ -94,13 +91,12 @@ class ClassFolders:
     def _folders_at(self, level: int) -> list[str]:
         paths = self._samples.names
         if loose := [path for path in paths if path.count("/") <= level]:
-            folder = "*/" * level + "{label}/**/*"
             raise DataError(
                 f"{self._label} has class folders ({listed(self._levels.names(level), 5)}), and "
                 f"{counted(len(loose), 'image')} outside them",
                 [Fault(name, "is in no class folder") for name in sorted(loose)],
-                f"Move them, or leave them out with --pattern {quoted(folder)}. Or give --labels, "
-                "or add --no-target if the folders are not classes.",
+                f"Move them, or leave them out with --pattern {quoted(_classes_at(level))}. Or "
+                "give --labels, or add --no-target if the folders are not classes.",
             )
         return [path.split("/", level + 1)[level] for path in paths]
 
@@ -135,8 +131,16 @@ class ClassFolders:
             raise DataError(
                 f"the class folders of {self._label} are unclear: {doubt.problem}",
                 [Fault(name, "is a folder") for name in doubt.cells],
-                f"Rename, merge or remove them. {_OTHER_WAYS}",
+                f"Rename, merge or remove them. {self._other_ways()}",
             )
+
+    def _other_ways(self) -> str:
+        level = self._levels.varying[0] if len(self._levels.varying) == 1 else 0
+        pattern = f"--pattern {quoted(_classes_at(level))} " if level else ""
+        return (
+            f"Or give --labels, or --no-target. If each folder of level {level + 1} is a class, "
+            f"add {pattern}--target-type class."
+        )
 
     def _stop(
         self,
@@ -149,8 +153,12 @@ class ClassFolders:
         advice = ["Say which files to take and what their paths hold, as in", *offers]
         if any("--group" in line for line in offers):
             advice.append("{patient} stands for whatever must stay in one fold, such as a video.")
-        advice += [*filter(None, [next_step]), _OTHER_WAYS]
+        advice += [*filter(None, [next_step]), self._other_ways()]
         return DataError(headline, faults or self._levels.shown(), "\n".join(advice))
+
+
+def _classes_at(level: int) -> str:
+    return "*/" * level + "{label}/**/*"
 
 
 def folder_labels(

@@ -121,6 +121,10 @@ def test_the_one_level_that_varies_may_lie_inside_others(kind):
     draw(["data/v1/cat/images", "data/v1/dog/images"])
     store = packed(shutil.make_archive("all", kind, "in") if kind else "in", size=8)
     assert classes_of_rows(store) == ["cat", "dog"] and list(map(number_in, store)) == [0, 1]
+    assert "classes     cat, dog" in str(pipeprep.pack("in", "t.h5", size=8, quiet=True))
+    draw(["data/sub-01", "data/sub-02"], "people")
+    with pytest.raises(pipeprep.DataError, match=r'level 2 .* pattern="\*/\{label\}/\*\*/\*"'):
+        packed("people", "people.h5", size=8)
     put("val/data/dog/7.jpg", 7)
     assert packed("val", "val.h5", like="s.h5").targets.tolist() == [1]
 
