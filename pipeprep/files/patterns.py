@@ -41,10 +41,10 @@ class _Piece(NamedTuple):
     def __str__(self) -> str:
         if self.name:
             return f"{{{self.name}{self.takes}}}"
-        return "*" if self.takes == _STAR else escaped(self.takes)
+        return "*" if self.takes == _STAR else as_literal(self.takes)
 
 
-def escaped(text: str) -> str:
+def as_literal(text: str) -> str:
     """Literal text, as a pattern writes it."""
     return text.replace("{", "{{").replace("}", "}}")
 

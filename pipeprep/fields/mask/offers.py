@@ -19,7 +19,7 @@ from pipeprep.fields.mask.pairing import ID, SEVERAL, Images, ends_of, mask_patt
 from pipeprep.fields.mask.values import read_mask, replaced
 from pipeprep.fields.source import Inputs
 from pipeprep.files.listing import MISSING, Listing, Samples, read_image
-from pipeprep.files.patterns import Pattern, comparable, escaped, quoted
+from pipeprep.files.patterns import Pattern, as_literal, comparable, quoted
 from pipeprep.imaging.registry import image_kind, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, PipeprepError, of_both_kinds
@@ -165,7 +165,7 @@ def _image_pattern(paths: list[str]) -> str:
         start = _common_words(level)
         end = _common_words([one[len(start) :][::-1] for one in level])[::-1]
         varying = f"{{{name}}}" if len(level) > 1 else ""
-        pieces.append(escaped(start) + varying + escaped(end))
+        pieces.append(as_literal(start) + varying + as_literal(end))
     return "/".join(pieces)
 
 
@@ -196,7 +196,7 @@ def _draft(name: str, samples: Samples, columns: dict[str, list[str]]) -> str | 
 
 def _spaced(text: str) -> str:
     """With a zero at each edge of a word, so that `1` is not found in `21`."""
-    return "\0".join(["", *map(escaped, _WORDS.findall(text)), ""])
+    return "\0".join(["", *map(as_literal, _WORDS.findall(text)), ""])
 
 
 def _widened(draft: str) -> Iterator[str]:

@@ -18,7 +18,7 @@ from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.files.locations import relative_location
 from pipeprep.files.names import from_system, to_system
 from pipeprep.files.paths import Paths
-from pipeprep.files.patterns import Matches, Pattern, comparable, escaped
+from pipeprep.files.patterns import Matches, Pattern, as_literal, comparable
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, UsageError
@@ -104,7 +104,7 @@ class MaskFolder:
 
     @cached_property
     def pattern(self) -> Pattern:
-        return mask_pattern(self.written or "{id}" + escaped(self.suffix))
+        return mask_pattern(self.written or "{id}" + as_literal(self.suffix))
 
     @cached_property
     def way_from_source(self) -> str | None:

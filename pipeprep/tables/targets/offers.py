@@ -10,7 +10,7 @@ from functools import cached_property
 from pipeprep.config.option import flag
 from pipeprep.config.settings import TableSettings
 from pipeprep.files.listing import Samples
-from pipeprep.files.patterns import Pattern, escaped, quoted
+from pipeprep.files.patterns import Pattern, as_literal, quoted
 from pipeprep.files.tree import Tree
 from pipeprep.imaging.registry import is_named_like_dicom
 from pipeprep.model.errors import DataError, Fault, UsageError
@@ -77,7 +77,7 @@ def offered(levels: Levels, settings: TableSettings, by_group: bool = False) -> 
         role, names = levels.role(level)
         if role in (Role.SPLITS, Role.IMAGES):
             taken = next((name for name in names if split_in(name) == "train"), names[0])
-            pieces[level], levels = escaped(taken), levels.within(level, taken)
+            pieces[level], levels = as_literal(taken), levels.within(level, taken)
         elif role is Role.PATIENTS and group_piece not in pieces.values():
             pieces[level] = group_piece
         elif role in (None, Role.LEFTOVERS):
@@ -146,7 +146,7 @@ def _outcome(pattern: Pattern, label: str, levels: Levels) -> str:
 
 def one_folder(levels: Levels, level: int, name: str) -> str:
     """A line to paste, for the files of one folder alone."""
-    return f"  {Pattern(_joined({level: escaped(name)}, levels.within(level, name)))}"
+    return f"  {Pattern(_joined({level: as_literal(name)}, levels.within(level, name)))}"
 
 
 def name_pattern(paths: Sequence[str], label: str = "label") -> str | None:
