@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 
 from tests.conftest import ROOT
 
-LAYERS = """version model config system imaging files tables store fields packing reader inspect
+LAYERS = """version model config system imaging files tables store containers fields packing reader inspect
 api cli __main__""".split()
 FILES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file

@@ -3,9 +3,10 @@
 import operator
 import os
 import re
+from collections.abc import Mapping
 from typing import Any, cast
 
-from pipeprep.config.option import Frame, Kind, Origin, View
+from pipeprep.config.option import Frame, Kind, Origin, PythonImages, View
 from pipeprep.model.errors import UsageError
 from pipeprep.model.recipe import ALL_BANDS, parse_window
 from pipeprep.model.wording import without_surrogates
@@ -78,8 +79,18 @@ def _source(value: Any) -> Origin:
         return cast(View, value.on_disk())
     if isinstance(value, str | bytes | os.PathLike) or hasattr(value, "columns"):
         return _table(value)
+    if hasattr(value, "__len__") and hasattr(value, "__getitem__") and _holds_images(value):
+        return PythonImages(list(value) if hasattr(value, "iloc") else value)
     # The order of a set differs from run to run.
     return tuple(map(_text, sorted(value) if isinstance(value, set | frozenset) else value))
+
+
+def _holds_images(value: Any) -> bool:
+    """The other reading is a list of paths, or a mapping from paths to labels."""
+    first = next(iter(value.values() if isinstance(value, Mapping) else value), None)
+    if isinstance(first, bytes):
+        return not os.path.exists(first)
+    return not isinstance(first, str | os.PathLike | int | float | None)
 
 
 def _condition(value: Any) -> str:
@@ -136,7 +147,12 @@ CELL = Kind(_cell, "a value that is not blank", "VALUE")
 TABLE = Kind(_table, "a file's name, or a pandas DataFrame", "FILE")
 ANNOTATIONS = Kind(_table, "a path, or a pandas DataFrame", "SOURCE")
 LIKE = Kind(_like, "text that is not empty, or an open store", "STORE")
-SOURCE = Kind(_source, "text that is not empty, a list of paths or a pandas DataFrame", "SOURCE")
+SOURCE = Kind(
+    _source,
+    "text that is not empty, a list of paths or a pandas DataFrame, or images in a mapping or a "
+    "sequence with a length",
+    "SOURCE",
+)
 SIZE = Kind(_size, "a number such as 256, or HxW such as 192x256", "N", takes_tuple=True)
 NAMES = Kind(_names, "names with commas between them", "NAMES")
 COLUMN = Kind(lambda value: without_surrogates(str(value)), "a column's name", "COL")

@@ -6,7 +6,7 @@ and Python keywords all go through the same check.
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, dataclass_transform, overload
@@ -32,6 +32,13 @@ class Frame:
     value: Any
 
 
+@dataclass(frozen=True, eq=False)
+class PythonImages:
+    """A mapping or a sequence whose items are images, wrapped likewise."""
+
+    value: Any
+
+
 @dataclass(frozen=True)
 class View:
     """Some rows of a store on disk, in this order."""
@@ -42,8 +49,8 @@ class View:
 
 Location = str | os.PathLike[str]
 Tables = Location | DataFrame | Sequence[Location | DataFrame]
-Images = Location | DataFrame | Iterable[Location]  # a source of images, as it is given
-Origin = str | Frame | View | tuple[str, ...]  # the same, as the code reads it
+Images = Location | DataFrame | Iterable[Any] | Sized  # a source of images, as it is given
+Origin = str | Frame | View | PythonImages | tuple[str, ...]  # the same, as the code reads it
 
 
 class Heading(StrEnum):

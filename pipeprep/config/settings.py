@@ -145,6 +145,16 @@ class BuildSettings(
     scheduler: Option[str, str | None] = Option(
         "Run on the Dask cluster at this address.", text("ADDRESS")
     )
+    image: Option[str, str | None] = Option(
+        "For images inside other files: the column, data set or feature that holds them, where "
+        "several could.",
+        text("NAME"),
+    )
+
+    @property
+    def field_columns(self) -> tuple[str, ...]:
+        """What may name the source's other columns of images."""
+        return (self.masks,) if self.masks else ()
 
 
 @frozen
@@ -153,8 +163,10 @@ class ResizeSettings(BuildSettings):
     main = ("size", "fit", "encoding", "quality")
     heading = Heading.TABLE
 
-    source: Option[Location, str] = Argument(
-        "The images: a folder, a path inside a zip or tar, or a URL.", path("SOURCE")
+    source: Option[Images, Origin] = Argument(
+        "The images: a folder, a path inside a zip or tar, a URL, or files that hold images, such "
+        "as Parquet.",
+        SOURCE,
     )
     output: Option[Location, str] = Argument("The folder to write.", path("OUTPUT"))
     _: KW_ONLY
@@ -194,7 +206,9 @@ class PackSettings(BuildSettings, TableSettings, BoxOptions):
     heading = Heading.STORAGE
 
     source: Option[Images, Origin] = Argument(
-        "The images: a folder, a path inside a zip or tar, a URL, or another store.", SOURCE
+        "The images: a folder, a path inside a zip or tar, a URL, another store, or Parquet, HDF5, "
+        ".npy, TFRecord or WebDataset files.",
+        SOURCE,
     )
     store: Option[Location, str] = Argument(
         "The store to write. Its ending picks the format: .h5 (if in doubt), .npy, or .tfrec for "

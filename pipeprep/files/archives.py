@@ -31,7 +31,7 @@ BAD_DEFLATE = cast(type[Exception], zlib.error)
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, BAD_DEFLATE, lzma.LZMAError, EOFError, OSError)
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flags of a zip member
 _MOST_LINK_HOPS, _MOST_LINKED_FILES = 8, 5_000_000
-DECOMPRESSORS: dict[bytes, Callable[[str], Any]] = {
+DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
@@ -243,7 +243,7 @@ def _through_links(files: dict[str, File], links: dict[str, str]) -> Iterator[Fi
 class CompressedTar(Tar):
     """Seeking back means decompressing again from the start, so one stream moves forward."""
 
-    sequential = True
+    sequential = is_one_stream = True
 
     def __init__(self, path: str, inner: str, label: str, opener: Callable[[str], Any]) -> None:
         super().__init__(path, inner, label)

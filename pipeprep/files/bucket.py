@@ -39,6 +39,9 @@ class Bucket(Tree):
             link = info["name"] if web else None  # It escapes the name in the server's own way.
             yield File(name, info["size"] or 0, link), stamp
 
+    def url_of(self, file: File) -> str:
+        return str(file.place or f"{self.url.rstrip('/')}/{file.name}")
+
     def read(self, file: File, most: int | None = None) -> bytes:
         path = file.place or self.root + file.name
         if most is None:

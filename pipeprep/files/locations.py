@@ -45,7 +45,7 @@ def _open_archive(path: str, inner: str, label: str, text_encoding: str | None) 
     for magic, decompressor in DECOMPRESSORS.items():
         if head.startswith(magic):
             return CompressedTar(path, inner, label, decompressor)
-    raise UsageError(f"{path} is neither a folder nor a zip or tar file")
+    raise UsageError(f"{path} is neither a folder, a zip or tar, nor a file that holds images")
 
 
 def read_file(location: str, limit: int, text_encoding: str | None = None) -> bytes:

@@ -42,6 +42,7 @@ class Tree(ABC):
     remote = False  # every read is a request to a server
     most_requests: int | None = None  # that may be made at once, if the tree has a limit
     sequential = False  # reads are only quick in the order of `File.place`
+    is_one_stream = False  # and going back means starting again from the first file
     # The user has named each file: all are images, in the order given, and folders mean nothing.
     is_list = False
 
@@ -59,6 +60,10 @@ class Tree(ABC):
         Call after `walk`. A tree that cannot see above itself finds none.
         """
         return []
+
+    def column(self, name: str) -> "Tree | None":
+        """Where the files are a container's column: its other column of images by this name."""
+        return None
 
     def name_of(self, path: Path) -> str | None:
         """The name that a real path on this machine has in the tree, if it lies there."""

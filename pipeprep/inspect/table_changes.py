@@ -16,7 +16,7 @@ from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import LEFT_OUT_ID, not_left_out
 from pipeprep.tables.folds.drawing import FoldSpec
 from pipeprep.tables.lists import read_sheets
-from pipeprep.tables.merge import Table, merge
+from pipeprep.tables.merge import Table, merge, without_extension
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldRows
 from pipeprep.tables.rows.options import chosen_rows, column_of, with_ids
@@ -32,13 +32,31 @@ def label_changes(
     options = contents.options
     names, ids = tuple(options.get("names", ())), set(texts(labels.ids))
     sheets = read_sheets(locations, text_encoding, names, lambda cells: len(ids & set(cells)))
-    own = options.get("own_columns", ())
     if "pattern" in options and own_names_in(options.get("id"), Pattern(options["pattern"]).names):
         files = _own_columns(contents)
         sheets = [row_for_each_file(sheet, options["id"], *files)[0] for sheet in sheets]
     elif "id" in options:
         sheets = [with_ids(sheet, options["id"])[0] for sheet in sheets]
-    id_column = labels.id_column
+    return _changes(contents, sheets, ids)
+
+
+def changes_inside(contents: Contents, sheet: Sheet) -> list[Fault]:
+    """For a container's own table, or for those of its columns that joined another table."""
+    labels = contents.labels
+    if contents.options.get("table_inside"):
+        return _changes(contents, [sheet], set(texts(labels.ids)))
+    table = merge([sheet], [next(iter(sheet.columns))])
+    # The other table may write its ids with or without their extension.
+    rows = locate(
+        *(text_array(list(map(without_extension, ids))) for ids in (texts(labels.ids), table.ids))
+    )
+    own = labels.columns.keys() & contents.options.get("own_columns", ()) & table.columns.keys()
+    return [fault for name in sorted(own) for fault in _column_changes(name, labels, table, rows)]
+
+
+def _changes(contents: Contents, sheets: list[Sheet], ids: set[str]) -> list[Fault]:
+    labels, options = contents.labels, contents.options
+    id_column, own = labels.id_column or "", options.get("own_columns", ())
     table = merge(
         sheets,
         [find_column(id_column, sheet.columns) or _id_column(sheet, ids) for sheet in sheets],

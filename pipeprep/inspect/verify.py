@@ -129,7 +129,7 @@ def _check(stored: Stored, label: str, settings: VerifySettings, progress: Progr
         faults = stored.faults(advance)
     changes = []
     if not stored.damaged_arrays and (settings.source or settings.labels):
-        from pipeprep.inspect.table_changes import label_changes
+        from pipeprep.inspect.table_changes import changes_inside, label_changes
         from pipeprep.packing.inputs.origin import open_origin
 
         encoding = settings.text_encoding or contents.options.get("text_encoding")
@@ -137,6 +137,12 @@ def _check(stored: Stored, label: str, settings: VerifySettings, progress: Progr
             id_option = contents.options.get("id", contents.labels.id_column)
             source = open_origin(settings.source, id_option, encoding)
             changes += source.changes(contents, settings, encoding, progress)
+            if source.table_inside and not is_folder:
+                known, found = (
+                    {one.name for one in changes},
+                    changes_inside(contents.by_file(), source.table_inside),
+                )
+                changes += [fault for fault in found if fault.name not in known]
         tables = (settings.source,) if isinstance(settings.source, Frame) else ()
         if tables or settings.labels:
             changes += label_changes(contents.by_file(), tables + settings.labels, encoding)

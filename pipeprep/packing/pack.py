@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from glob import glob
 from pathlib import Path
 
 from pipeprep.config.option import Frame, flag
@@ -39,7 +40,9 @@ def _is_absent(source: object) -> bool:
     """A path that leads into an archive is left for the archive to answer."""
     if not isinstance(source, str) or urls.is_url(source):
         return False
-    return not (os.path.exists(source) or any(map(Path.is_file, Path(source).parents)))
+    return not (
+        os.path.exists(source) or glob(source) or any(map(Path.is_file, Path(source).parents))
+    )
 
 
 def _pack_one(settings: PackSettings) -> BuildReport:

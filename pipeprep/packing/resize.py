@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from pipeprep.config.option import PythonImages
 from pipeprep.config.settings import ResizeSettings
-from pipeprep.files.locations import open_tree
+from pipeprep.containers.opening import open_container
 from pipeprep.model.errors import UsageError
+from pipeprep.packing.inputs.origin import open_origin
 from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.inputs.source import Source
 from pipeprep.packing.job import Job, make_job
@@ -20,11 +22,17 @@ def resize(settings: ResizeSettings) -> BuildReport:
         raise UsageError(
             f"resize writes a folder of images; for {settings.output}, use `pipeprep pack`"
         )
-    if names_store(settings.source):
+    if not isinstance(settings.source, str | PythonImages):
+        raise UsageError("resize takes a location or images; for paths or a store, use `pack`")
+    if (
+        isinstance(settings.source, str)
+        and names_store(settings.source)
+        and not open_container(settings.source)
+    ):
         raise UsageError(
             f"resize reads image files; for a smaller store, `pipeprep pack` {settings.source}"
         )
-    tree = open_tree(settings.source, settings.text_encoding)
+    tree = open_origin(settings.source, None, settings.text_encoding).tree
     job = make_job(settings, settings.table_settings(), tree, settings.output, ResizedFolder())
     if not (settings.size or (job.like_steps and job.like_steps[0].size)):
         raise UsageError("resize needs --size")

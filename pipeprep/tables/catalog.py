@@ -115,10 +115,18 @@ def read_catalog(
     settings: TableSettings,
     like: Labels | None = None,
     for_fields: FieldColumns = _NO_FIELDS,
+    inside: Sheet | None = None,
 ) -> Catalog:
+    """`inside` is a container's table: a row for each sample, and the ids in its first column."""
     check_target_options(settings)
     own = own_sheet(samples.columns, len(samples.names)) if samples.pattern else None
-    if settings.labels:
+    if inside and not settings.labels:
+        by_id = settings.changed(id=next(iter(inside.columns)))
+        catalog = from_tables(listing, samples, [inside], by_id, like, for_fields, own)
+        catalog = replace(catalog, options=catalog.options | {"table_inside": True})
+    elif settings.labels:
+        if inside and (columns := dict(list(inside.columns.items())[1:])):
+            own = replace(inside, columns=columns | samples.columns)
         folders = None
         if not (own or settings.no_target or for_fields.give_target or listing.tree.is_list):
             folders = ClassFolders(listing, samples, settings, has_field_target=False)
@@ -278,12 +286,13 @@ def from_tables(
         digests(map(utf8, passed_over.union(table.ids[row] for row in extra_rows)), LEFT_OUT_ID),
         digests((utf8(samples.names[k]) for k in extra_images), LEFT_OUT_FILE),
     )
+    from_paths = table.own if own and not own.gives_way else []
     options = {"own_columns": table.own, "id": by_value}
     return Catalog(
         listing,
         samples.files[matched],
         labels,
-        sorted_by_class=bool(labels.target and labels.target.columns[0] in table.own),
+        sorted_by_class=bool(labels.target and labels.target.columns[0] in from_paths),
         left_out=left_out,
         notes=tuple(notes),
         field_rows=whole,

@@ -79,13 +79,15 @@ def _target_columns(table: Table, settings: TableSettings, like: Target | None) 
             return list(filter(None, inherited))
         if like.columns[0].casefold() not in TARGET_NAMES:
             return []
-    named = [name for name in table.columns if name.casefold() in TARGET_NAMES]
+    possible = [name for name in table.columns if table.is_target.get(name, True)]
+    named = [name for name in possible if name.casefold() in TARGET_NAMES]
+    named = named or [name for name in possible if name in table.is_target and table.needs_target]
     if len(named) > 1:
         raise UsageError(f"the target could be any of {listed(named)}; say which with --target")
     if named or like or not table.needs_target:
         return named
     not_targets = (FOLD, *map(str.casefold, settings.group_columns))
-    others = [name for name in table.columns if name.casefold() not in not_targets]
+    others = [name for name in possible if name.casefold() not in not_targets]
     # A pattern may name a part of the path only to match it, and can call its target `label`.
     others = [name for name in others if name not in table.own]
     return others if len(others) == 1 and _may_be_a_target(table, others[0]) else []

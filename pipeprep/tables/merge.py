@@ -56,6 +56,8 @@ class Table:
     kinds: dict[str, CellKind] = field(default_factory=dict)  # where all files agree
     listed: set[str] | None = None  # the ids in the job's lists of ids, if it has any
     own: list[str] = field(default_factory=list)  # the columns that only the source has
+    classes: dict[str, list[str]] = field(default_factory=dict)  # these two are as in `Sheet`
+    is_target: dict[str, bool] = field(default_factory=dict)
 
     def where(self, row: int) -> str:
         """The file and line of a row."""
@@ -113,7 +115,7 @@ def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
 
 def _listed_ids(table: Table, lists: Table) -> set[str]:
     """As the table spells them, which may be with another extension or none."""
-    own, names = list(map(_without_extension, table.ids)), list(map(_without_extension, lists.ids))
+    own, names = list(map(without_extension, table.ids)), list(map(without_extension, lists.ids))
     known, chosen = set(own), set(names)
     if unknown := [row for row, name in enumerate(names) if name not in known]:
         raise DataError(
@@ -124,7 +126,7 @@ def _listed_ids(table: Table, lists: Table) -> set[str]:
     return set(compress(table.ids, map(chosen.__contains__, own)))
 
 
-def _without_extension(name: str) -> str:
+def without_extension(name: str) -> str:
     stem, suffix = split_suffix(name)
     return stem if suffix in IMAGE_SUFFIXES else name
 
@@ -150,6 +152,7 @@ def _merged(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
             cells.extend([""] * (rows - len(cells)))
     order = list(columns)
     table = Table(id_columns[0], columns.pop(id_columns[0]), columns, order, sheets)
+    table.classes, table.is_target = sheets[0].classes, sheets[0].is_target
     for name in table.columns:
         twins = ((sheet, find_column(name, sheet.kinds)) for sheet in sheets)
         kind, *others = {sheet.kinds[twin] if twin else None for sheet, twin in twins}

@@ -41,8 +41,8 @@ def test_a_report_claims_no_shape_for_rows_that_have_their_own(build, name, fit)
 @pytest.mark.parametrize(
     "options",
     [
-        {"source": [encoded(noise(seed=seed)) for seed in range(20)]},
-        {"source": [np.zeros((8, 8, 3))] * 300},
+        {"source": ["a.png", *(encoded(noise(seed=seed)) for seed in range(20))]},
+        {"source": [np.zeros((3, 8, 8))] * 300},
         {"source": encoded(noise())},
         {"source": LONG},
         {"source": pd.DataFrame({LONG: ["a"]})},

@@ -25,17 +25,20 @@ class Member(NamedTuple):
 
 
 class _Bundles(Tree):
-    """The `place` of a file is the plane and the file of each of its masks."""
+    """A file's `place` is its turn to be read, and the plane and the file of each of its masks."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree, self.label = tree, tree.label
         self.remote, self.most_requests = tree.remote, tree.most_requests
+        self.sequential = tree.sequential
 
     def walk(self) -> Iterator[tuple[File, int]]:
         return iter(())
 
     def read(self, file: File, most: int | None = None) -> bytes:
-        members = [Member(own.name, plane, self._tree.read(own, most)) for plane, own in file.place]
+        members = [
+            Member(own.name, plane, self._tree.read(own, most)) for plane, own in file.place[1]
+        ]
         if len(members) == 1 and not members[0].plane:
             return members[0].data
         header = json.dumps([(name, plane, len(data)) for name, plane, data in members])
@@ -61,8 +64,9 @@ def bundled(
             ]
             tokens, places[image] = [masks.tokens[k] for k in indices], len(listing.names)
             identity = repr(([(plane, file.name) for plane, file in members], tokens))
+            place = min(indices, default=0), members
             listing.add(
-                File(files[0].name if files else "", sum(file.size for file in files), members),
+                File(files[0].name if files else "", sum(file.size for file in files), place),
                 UNKNOWN if UNKNOWN in tokens else token(identity),
             )
     return listing, places

@@ -77,7 +77,10 @@ def masks_for(given: Inputs) -> MaskSource | None:
         suffix, pattern = settings.mask_suffix or "", settings.mask_pattern
         if suffix and pattern:
             raise UsageError("--mask-suffix is short for a --mask-pattern; give only one of them")
-        folder = MaskFolder(settings.masks or source, source, suffix, pattern)
+        location = settings.masks or source
+        if column := listing.tree.column(location):
+            location = column.label
+        folder = MaskFolder(location, source, suffix, pattern)
         if settings.mask_colors and CLASS in folder.pattern.names:
             raise UsageError("with {class} each file is one class, so leave out --mask-colors")
         if made:

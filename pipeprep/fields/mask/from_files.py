@@ -309,7 +309,7 @@ def _unlike(rules: MaskRules, like: Schema) -> list[str]:
 
 def _read_ahead(masks: Listing) -> Listing:
     """Masks are wanted in the order of their images, and a compressed tar cannot go back."""
-    if not masks.tree.sequential:
+    if not masks.tree.is_one_stream:
         return masks
     contents: list[bytes | OSError] = [b""] * len(masks.names)
     for index in sorted(range(len(contents)), key=lambda index: masks.places[index][0]):

@@ -87,6 +87,8 @@ def _indices_used(tree: Tree, files: Sequence[File]) -> dict[int, str]:
 
 
 def _for_each(look: Callable[[Tree, File], T], tree: Tree, files: Sequence[File]) -> Iterator[T]:
+    if tree.sequential:
+        return map(partial(look, tree), files)
     return read_ahead(partial(look, tree), files, lambda file: file.size, tree.most_requests)
 
 

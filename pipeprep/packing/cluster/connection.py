@@ -61,7 +61,7 @@ class Inspection:
         for name, version in versions_for(self.decoders).items():
             if self.versions.get(name) != version:
                 return f"has {name} {version}, not {self.versions.get(name)}"
-        if self.file:
+        if self.file and not self.tree.sequential:  # Such a tree's files are sent to the workers.
             try:
                 content = read_sample(self.tree, [self.file], any_kind=True)
             except DataError:

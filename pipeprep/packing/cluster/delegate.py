@@ -90,8 +90,8 @@ def _why_source_stays_here(plan: Plan) -> str | None:
     listing = plan.scan.images.listing
     if plan.scan.parts is not None:
         return "a file gives several rows"
-    if listing.tree.sequential:
-        return "a compressed tar can only be read from its start"
+    if in_order := [one.listing.tree for one in plan.scan.catalogs if one.listing.tree.sequential]:
+        return f"{in_order[0].label} can only be read in order"
     if listing.resized.lacks_any(listing.names):
         return "some files are not where `pipeprep resize` wrote them"
     return None

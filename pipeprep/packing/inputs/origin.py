@@ -3,7 +3,8 @@
 import os
 from collections import Counter
 
-from pipeprep.config.option import Frame, Origin, View
+from pipeprep.config.option import Frame, Origin, PythonImages, View
+from pipeprep.containers.opening import Container, open_container
 from pipeprep.files.locations import open_tree
 from pipeprep.files.paths import Paths
 from pipeprep.model.errors import DataError, Fault, UsageError
@@ -18,9 +19,13 @@ from pipeprep.tables.rows.options import with_ids
 def open_origin(source: Origin, id_option: str | None, text_encoding: str | None) -> Source:
     """`id_option` is the column or template that gives a DataFrame's paths."""
     if isinstance(source, str):
+        if container := open_container(source):
+            return Source(container)
         if names_store(source):
             return StoreSource(StoreRows(source))
         return Source(open_tree(source, text_encoding))
+    if isinstance(source, PythonImages):
+        return Source(Container.of_python(source.value))
     if isinstance(source, View):
         return StoreSource(StoreRows(source.path, source.ids))
     if isinstance(source, Frame):

@@ -13,20 +13,21 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pipeprep import fields
+from pipeprep.containers.opening import Choice, list_source, open_beside
+from pipeprep.containers.tree import Column
 from pipeprep.fields.source import FieldSource, Inputs
-from pipeprep.files.listing import MISSING, Listing, read_image
-from pipeprep.files.locations import open_tree
-from pipeprep.files.scan import list_images
+from pipeprep.files.listing import MISSING, Listing, Samples, read_image
 from pipeprep.files.tree import File, Tree
 from pipeprep.imaging.sample import per_channel
 from pipeprep.model.arrays import Array, digests, locate
-from pipeprep.model.errors import BadImage, Fault
+from pipeprep.model.errors import BadImage, Fault, UsageError
 from pipeprep.model.labels import Labels
 from pipeprep.model.schema import IMAGE, Schema
 from pipeprep.packing.inputs.samples import find_samples, is_unlabelled_test_set
 from pipeprep.packing.job import Job
 from pipeprep.packing.output.draft import row_entry
 from pipeprep.tables.catalog import Catalog, read_catalog
+from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldColumns
 
 # What a survey finds out about one of a file's tiles or boxes.
@@ -84,6 +85,11 @@ class Scan:
             sizes[np.diff(self.parts["file"], prepend=-1) == 0] = 0
         return sizes
 
+    def reading_order(self) -> Array:
+        """That of the images, unless only another field must be read in order."""
+        in_order = (one for one in self.catalogs if one.listing.tree.sequential)
+        return next(in_order, self.images).reading_order()
+
     def columns_for(self, schema: Schema) -> list[int]:
         """For each field, the column of its source."""
         names = [IMAGE, *(kind.name for kind in self.kinds)]
@@ -134,13 +140,30 @@ def scan_files(job: Job, listing: Listing) -> Scan:
             known.check_samples(given, samples)
     if not table.labels and any(kind.reads_id_option for kind in kinds):
         table = table.changed(id=None)
-    images = read_catalog(image_files, samples, table, like, for_fields)
+    images = read_catalog(
+        image_files, samples, table, like, for_fields, _table_inside(job, image_files, samples)
+    )
+    if isinstance(listing.tree, Column) and (job.settings.image or job.settings.field_columns):
+        images = replace(images, options=images.options | {"image": listing.tree.name})
     images = in_order(job, images)
     others: list[Catalog] = []
     for kind in kinds:
         images, own = kind.find_files(given, samples, images)
         others = [one.take(locate(own.labels.ids, one.labels.ids)) for one in others] + [own]
     return Scan((replace(images, field_rows=None), *others), kinds)
+
+
+def _table_inside(job: Job, listing: Listing, samples: Samples) -> Sheet | None:
+    """A container's own table. Bare keys that are paths are read as those of a folder are."""
+    tree = listing.tree
+    if not isinstance(tree, Column):
+        if job.settings.image:
+            raise UsageError(f"--image is for images inside other files, not for {tree.label}")
+        return None
+    are_paths = len(tree.table.columns) == 1 and any("/" in name for name in samples.names)
+    if are_paths or samples.files.shape[1] > 1 or not job.format.holds_table:
+        return None
+    return tree.table_of([listing.places[index] for index in samples.files[:, 0].tolist()])
 
 
 def images_among(listing: Listing, kinds: Sequence[FieldSource]) -> Listing:
@@ -186,9 +209,9 @@ def combined_hash(hashes: Sequence[int]) -> int:
 
 def field_inputs(job: Job, listing: Listing) -> Inputs:
     def list_folder(location: str) -> Listing:
-        tree = open_tree(location, job.settings.text_encoding)
+        tree = open_beside(listing.tree, location, job.settings.text_encoding)
         with job.progress.bar("scanning") as advance:
-            return list_images(tree, advance, job.outputs_within(tree))
+            return list_source(tree, Choice(), advance, job.outputs_within(tree))
 
     return Inputs(
         job.settings,

@@ -13,12 +13,12 @@ import numpy as np
 
 from pipeprep import fields
 from pipeprep.config.settings import VerifySettings
+from pipeprep.containers.opening import Choice, list_source, open_beside
+from pipeprep.containers.tree import Column
 from pipeprep.files.listing import Listing, file_ids, group_samples
-from pipeprep.files.locations import open_tree
 from pipeprep.files.paths import Paths
 from pipeprep.files.patterns import Pattern
 from pipeprep.files.resize_record import ResizeRecord
-from pipeprep.files.scan import list_images
 from pipeprep.files.tree import Tree
 from pipeprep.model.arrays import Array, locate, text_array, texts
 from pipeprep.model.errors import Fault
@@ -36,6 +36,7 @@ from pipeprep.packing.render.worker import RenderedRows, Results, Work
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out
+from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.matching import Matcher
 
 
@@ -43,6 +44,7 @@ class Source:
     """The methods are in the order in which a build calls them."""
 
     holds_originals = True
+    table_inside: Sheet | None = None  # that of a container, once `changes` has read it
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
@@ -53,11 +55,15 @@ class Source:
 
     def scan(self, job: Job) -> Scan:
         any_kind = bool(job.decoder) or any(step.decode for step in job.like_steps)
-        return scan_files(job, self.listing(job.progress, any_kind, job.outputs_within(self.tree)))
+        choice = Choice(job.settings.image, job.settings.field_columns, job.table.id)
+        listing = self.listing(job.progress, any_kind, choice, job.outputs_within(self.tree))
+        return scan_files(job, listing)
 
-    def listing(self, progress: Progress, any_kind: bool, exclude: tuple[str, ...] = ()) -> Listing:
+    def listing(
+        self, progress: Progress, any_kind: bool, choice: Choice, exclude: tuple[str, ...] = ()
+    ) -> Listing:
         with progress.bar("scanning") as advance:
-            return list_images(self.tree, advance, exclude, any_kind)
+            return list_source(self.tree, choice, advance, exclude, any_kind)
 
     def known_hashes(self, job: Job, scan: Scan, existing: Sequence[Existing]) -> Array:
         """Those that take no reading."""
@@ -117,10 +123,14 @@ class Source:
             return dispatcher.hashed(np.zeros((len(rows), 1), np.uint64), rows)[:, 0]
 
         def list_folder(location: str) -> Listing:
-            return list_images(open_tree(location, encoding))
+            return list_source(open_beside(everything.tree, location, encoding), Choice())
 
         contents = contents.by_file()
-        everything = self.listing(progress, any_kind=bool(contents.steps[0].decode))
+        options = contents.options
+        choice = Choice(options.get("image"), (), options.get("id", contents.labels.id_column))
+        everything = self.listing(progress, bool(contents.steps[0].decode), choice)
+        if isinstance(everything.tree, Column):
+            self.table_inside = everything.tree.table
         location = settings.source if isinstance(settings.source, str) else self.tree.label
         kinds = fields.recorded_sources(contents, location, settings)
         listing = images_among(everything, kinds)
@@ -156,7 +166,9 @@ class Source:
 class PathSource(Source):
     tree: Paths
 
-    def listing(self, progress: Progress, any_kind: bool, exclude: tuple[str, ...] = ()) -> Listing:
+    def listing(
+        self, progress: Progress, any_kind: bool, choice: Choice, exclude: tuple[str, ...] = ()
+    ) -> Listing:
         with progress.bar("scanning"):
             return replace(self.tree.listing(), any_kind=any_kind)
 

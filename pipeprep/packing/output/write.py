@@ -136,7 +136,7 @@ def of_right_sizes(scan: Scan, schemas: list[Schema], batch: Results) -> Results
 
 def check_space(plan: Plan) -> None:
     """Refuse a job that certainly cannot fit."""
-    in_order = not plan.job.tree.sequential or (np.diff(plan.scan.images.reading_order()) > 0).all()
+    in_order = (np.diff(plan.scan.reading_order()) > 0).all()
     needs = []
     for one in plan.outputs:
         rows = one.new_rows

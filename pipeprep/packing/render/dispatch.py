@@ -73,7 +73,7 @@ class Dispatcher:
         self, work: Work, rows: Array, needs: Array, row_bytes: int, activity: str
     ) -> Generator[Results, None, None]:
         """Run the chosen rows, in order. `needs` says which outputs want each of them."""
-        order = self.scan.images.reading_order()
+        order = self.scan.reading_order()
         order = order[rows[order]]
         if not len(order):
             return

@@ -6,6 +6,7 @@ commit first writes down what it is about to do; `recover` then finishes an inte
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import suppress
@@ -49,6 +50,8 @@ _MOVES, _NEW_RECORD = "moves.json", "record.json"
 # A disk creates one file at a time in each folder, however many threads ask.
 _PART_FOLDERS = 16
 _WORKSPACE = ".pipeprep-work"
+# A container's keys are any text. These lead out of the folder or into hidden ones, on some system.
+_UNSAFE_NAME = re.compile(r"(^|/)[./]|(^|\\)\.*\\" + r"|:|\\" * (os.name == "nt"))
 
 
 class _PartPerPayload(Layout):
@@ -83,12 +86,13 @@ class ResizedFolder(Format):
         return (path / RECORD_NAME).exists()
 
     def check_room(self, path: Path, label: str, new: Contents) -> None:
-        if len(new.schema) > 1:  # The field x of a.png would take the name of the image a_x.png.
-            uses = Counter(map(str.casefold, _names(new)))
-            if clashes := [name for name, count in uses.items() if count > 1]:
-                raise StoreError(
-                    f"{label} would hold two files named {listed(clashes, 3)}; rename one"
-                )
+        if unsafe := list(filter(_UNSAFE_NAME.search, _names(new))):
+            faults = [Fault(name, "would not stay inside it") for name in unsafe]
+            raise StoreError(f"some ids cannot name files in {label}", faults, "Pack them instead.")
+        # The field x of a.png would take the name of the image a_x.png.
+        uses = Counter(map(str.casefold, _names(new)))
+        if clashes := [name for name, count in uses.items() if count > 1]:
+            raise StoreError(f"{label} would hold two files named {listed(clashes, 3)}; rename one")
         _refuse_users_files(label, _names(new), _survey(path)[1])
 
     def layout(self, plan: Contents, describe: Describe) -> Layout:
@@ -239,7 +243,7 @@ def _names(contents: Contents, rows: list[int] | slice = slice(None)) -> list[st
 
 def _says_how_found(contents: Contents) -> bool:
     """Only a folder with a pattern or further fields needs to say how its inputs were found."""
-    return "fields" in contents.options or "pattern" in contents.options
+    return not contents.options.keys().isdisjoint(["fields", "pattern", "image"])
 
 
 def _record(contents: Contents, files: dict[str, ResizedFile]) -> ResizeRecord:

@@ -1,7 +1,7 @@
 """TensorFlow's record framing and Example message, without TensorFlow or protobuf."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 
@@ -121,30 +121,3 @@ def _varint(number: int) -> bytes:
         digits.append(number & 0x7F | 0x80)
         number >>= 7
     return bytes(digits) + bytes((number,))
-
-
-def byte_features(example: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """(name, value) for each byte string in an Example. Raises ValueError if it is none."""
-    for features in _fields(example, _FIRST):
-        for entry in _fields(features, _FIRST):
-            name = b"".join(_fields(entry, _FIRST))
-            for feature in _fields(entry, _SECOND):
-                for values in _fields(feature, _BYTES_LIST):
-                    for value in _fields(values, _FIRST):
-                        yield name, value
-
-
-def _fields(message: bytes, wanted: int) -> Iterator[bytes]:
-    position = 0
-    while position < len(message):
-        tag, size, shift = message[position], 0, 0
-        for position in range(position + 1, min(position + 11, len(message))):  # noqa: B020
-            size |= (message[position] & 0x7F) << shift
-            shift += 7
-            if message[position] < 0x80:
-                break
-        position += 1 + size
-        if tag not in (_FIRST, _SECOND, _THIRD) or not shift or position > len(message):
-            raise ValueError("not an Example")
-        if tag == wanted:
-            yield message[position - size : position]

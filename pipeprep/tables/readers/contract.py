@@ -87,6 +87,11 @@ class Sheet:
     unit: str = "line"  # what `lines` counts
     is_list: bool = False  # of ids alone, with no header. It chooses the rows of a job
     invented: list[str] = field(default_factory=list)  # the names that we gave to other columns
+    # What a container says of its columns: their classes, in the order of their numbers, and
+    # whether each is meant as the target. Its columns give way to those of --labels.
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    is_target: dict[str, bool] = field(default_factory=dict)
+    gives_way: bool = False
 
     @classmethod
     def from_columns(

@@ -43,12 +43,21 @@ def with_own_columns(table: Table, own: Sheet, found: Array) -> Table:
     for name, values in own.columns.items():
         cells = [values[sample] for sample in samples]
         if twin := find_column(name, table.order):
-            _refuse_disagreement(table, twin, cells, rows, own.label)
+            if twin == table.id_column or not own.gives_way:
+                _refuse_disagreement(table, twin, cells, rows, own.label)
         else:
             columns[name] = cells
             kinds |= {name: own.kinds[name]} if name in own.kinds else {}
             added.append(name)
-    return replace(table, columns=columns, kinds=kinds, order=table.order + added, own=added)
+    return replace(
+        table,
+        columns=columns,
+        kinds=kinds,
+        order=table.order + added,
+        own=added,
+        classes=table.classes | {name: own.classes[name] for name in own.classes.keys() & added},
+        is_target=table.is_target | {k: own.is_target[k] for k in own.is_target.keys() & added},
+    )
 
 
 def _refuse_disagreement(table: Table, name: str, own: list[str], rows: Array, place: str) -> None:
@@ -63,7 +72,8 @@ def _refuse_disagreement(table: Table, name: str, own: list[str], rows: Array, p
             f"the table and {place} disagree about {printable(name)} in "
             f"{counted(len(faults), 'row')}",
             faults,
-            "Correct them or, if these are two things, give one of the columns another name.",
+            "Correct them or, if these are two things, give one of the columns another name."
+            + (f" To join by it, add --id {printable(name)}." if name == table.id_column else ""),
         )
 
 

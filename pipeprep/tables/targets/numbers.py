@@ -52,6 +52,8 @@ def encode_targets(
     if len(names) > 1:
         return Target("columns", names, names), np.stack([one.reals() for one in columns], axis=1)
     (column,) = columns
+    if not like and column.name in table.classes:
+        like = column.as_declared()
     kind = asked or (like.kind if like else infer_type(table, column.name))
     if kind == "class":
         return column.classes(asked is not None, like)
@@ -69,6 +71,15 @@ class TargetColumn:
     table: Table
     name: str
     rows: Array  # those that need a target
+
+    def as_declared(self) -> Target:
+        """Its source has numbered its classes. Any of --fill-target comes after those."""
+        cells, separator = set(self.table.columns[self.name]) - {""}, None
+        if self.table.kinds.get(self.name) is CellKind.LIST:
+            separator = separator_of(cells)
+            cells = {name for cell in cells for name in classes_in(cell, separator)}
+        classes = list(dict.fromkeys([*self.table.classes[self.name], *sorted(cells)]))
+        return Target("multi-label" if separator else "class", [self.name], classes, separator)
 
     def classes(self, as_written: bool, like: Target | None) -> tuple[Target, Array]:
         """A class is numbered by its place in the sorted names, but an integer keeps its value.

@@ -1,0 +1,162 @@
+"""A container's columns of images, each as a tree with a file for each row."""
+
+import errno
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from pipeprep.containers.items import AtOffsets, InTurn, Item, Items
+from pipeprep.containers.part import Part
+from pipeprep.containers.table import own_table
+from pipeprep.files.bucket import Bucket
+from pipeprep.files.tree import UNKNOWN, File, Tree, token
+from pipeprep.imaging.decoders.array import as_file
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, image_kind, split_suffix
+from pipeprep.model.errors import BadImage, DataError, PipeprepError, UsageError
+from pipeprep.model.wording import listed
+from pipeprep.tables.readers.contract import Sheet
+
+Parts = list[tuple[Part, dict[str, Items]]]
+_ROWS_TRIED, _MOST_COLUMNS_TRIED = 8, 100
+
+
+class Column(Tree):
+    """A file's `place` is its row, the number of its way of access, and its position there."""
+
+    def __init__(
+        self, label: str, parts: Parts, name: str, id_option: str | None, of: "Column | None" = None
+    ) -> None:
+        """`of` is the column of the images, if this one belongs to them."""
+        self.label, self._parts, self.name = label, parts, name
+        self._own = [(part, columns[name]) for part, columns in parts if name in columns]
+        self._items = [items.listed() for _, items in self._own]
+        self._is_optional = of is not None
+        ids = of._ids if of else {}
+        if not all(id(items.rows) in ids for _, items in self._own):
+            self.table, names = own_table(label, self._own, list(map(len, self._items)), id_option)
+            ids = {id(items.rows): own for (_, items), own in zip(self._own, names, strict=True)}
+        self._ids: dict[int, list[str]] = ids  # by each part's `Rows`
+        self._ways = list({item.access: 0 for items in self._items for item in items if item})
+        self._reader = _Reader()
+        self.remote = any("://" in part.location for part, _ in self._own)
+        self.sequential = not all(isinstance(way, AtOffsets) for way in self._ways)
+        self.most_requests = Bucket.most_requests if self.remote else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker is told each file that it reads, and is sent those that are read in turn."""
+        return {"label": self.label, "_ways": [] if self.sequential else self._ways}
+
+    def column(self, name: str) -> "Column | None":
+        if name == self.name or not any(name in columns for _, columns in self._parts):
+            return None
+        return Column(self.path_of(name), self._parts, name, None, of=self)
+
+    def table_of(self, places: list[Any]) -> Sheet:
+        """The rows of the table that belong to these files."""
+        rows = [place[0] for place in places]
+        columns = {name: [cells[row] for row in rows] for name, cells in self.table.columns.items()}
+        return replace(self.table, columns=columns, lines=rows)
+
+    def walk(self) -> Iterator[tuple[File, int]]:
+        numbers, row = {way: number for number, way in enumerate(self._ways)}, 0
+        for (part, own), items in zip(self._own, self._items, strict=True):
+            for key, item in zip(self._ids[id(own.rows)], items, strict=True):
+                if item:
+                    file = File(
+                        _file_name(key), item.size, (row, numbers[item.access], item.position)
+                    )
+                    stamp = part.token and token(f"{part.token} {self.name} {item.position} {row}")
+                    yield file, stamp
+                elif not self._is_optional:
+                    yield File(_file_name(key), 0, (row, None, 0)), UNKNOWN
+                row += 1
+
+    def read(self, file: File, most: int | None = None) -> bytes:
+        _, way, position = file.place
+        item = None if way is None else Item(self._ways[way], position, file.size)
+        return (self._reader if self.sequential else _Reader()).read(item, most)
+
+
+def _file_name(key: str) -> str:
+    """A file's extension is no part of its id, so a key such as `scan.v2` needs one."""
+    return key if split_suffix(key)[1] in ("", *IMAGE_SUFFIXES) else f"{key}.item"
+
+
+class _Reader:
+    """Going back among items that are read in turn means starting again, so it keeps its place."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._way: InTurn | None = None
+        self._items: Iterator[Callable[[], Any]] = iter(())
+        self._position = 0
+        self._latest: Callable[[], Any] = bytes
+
+    def read(self, item: Item | None, most: int | None = None) -> bytes:
+        if item and isinstance(item.access, AtOffsets):
+            part, header = item.access
+            return (header + part.read_at(item.position, min(item.size, most or item.size)))[:most]
+        try:
+            with self._lock:
+                return _content(item and self._in_turn(item.access, item.position))[:most]
+        except Exception as error:  # Damage surfaces from a library as almost any exception.
+            stops_job = isinstance(error, PipeprepError | MemoryError) or getattr(error, "errno", 0)
+            if stops_job and not isinstance(error, BadImage):
+                raise
+            raise OSError(errno.EIO, str(error)) from None
+
+    def _in_turn(self, way: Any, position: int) -> Any:
+        if way is not self._way or position < self._position:
+            self._items, self._position = way(position), position - 1
+        self._way = None  # An iterator that has raised gives nothing more.
+        if position > self._position:
+            self._latest = next(islice(self._items, position - self._position - 1, None))
+        self._way, self._position = way, position
+        return self._latest()
+
+
+def _content(cell: Any) -> bytes:
+    if isinstance(cell, Mapping):
+        cell = cell.get("bytes")
+        if cell is None:
+            raise BadImage("it has no bytes, and a path is not followed; pack the files themselves")
+    if cell is None:
+        raise BadImage("the row has no image")
+    return as_file(cell)
+
+
+def images_of(
+    label: str, parts: Parts, image: str | None, taken: Collection[str], id_option: str | None
+) -> Column | None:
+    """`image` names the column, and `taken` are those that other fields read."""
+    first: dict[str, Items] = {}
+    for _, columns in parts:
+        first = columns | first
+    names = [name for name, items in first.items() if not (items.if_named or name in taken)]
+    if image:
+        names = [name for name in (image, image.strip("/")) if name in first][:1]
+        if not names:
+            raise UsageError(
+                f"--image: {label} has no images called {image!r}",
+                advice=f"It has: {listed(first, 30) or 'none'}",
+            )
+    if 1 < len(names) <= _MOST_COLUMNS_TRIED:
+        names = [name for name in names if _holds_images(first[name].listed)] or names
+    if len(names) > 1:
+        raise UsageError(
+            f"the images of {label} could be any of {listed(sorted(names), 8)}",
+            advice="Say which with --image.",
+        )
+    for part, columns in parts:
+        if names and names[0] not in columns and any(not one.if_named for one in columns.values()):
+            raise DataError(f"{part.label} has no {names[0]!r}, as the other parts have")
+    return Column(label, parts, names[0], id_option) if names else None
+
+
+def _holds_images(items: Callable[[], Sequence[Item | None]]) -> bool:
+    try:
+        return any(map(image_kind, map(_Reader().read, filter(None, items()[:_ROWS_TRIED]))))
+    except (DataError, OSError):  # They may be the images, so they cannot be passed over.
+        return True

@@ -1,0 +1,148 @@
+"""WebDataset: a tar whose members are named KEY.EXTENSION, with a row for each key."""
+
+import json
+import re
+import tarfile
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from itertools import islice
+from types import NoneType
+from typing import IO, Any
+
+from pipeprep.containers.items import AtOffsets, Item, Items, Rows, check_table_bytes, columns_of
+from pipeprep.containers.part import Part
+from pipeprep.files.archives import DECOMPRESSORS, Tar, normal_name
+from pipeprep.files.litter import is_litter
+from pipeprep.files.tree import File
+from pipeprep.imaging.registry import IMAGE_SUFFIXES
+from pipeprep.model.errors import DataError
+from pipeprep.model.wording import printable
+
+TARGET, _ONLY_IMAGE = "cls", "image"
+_LABELS = (TARGET, "txt", "json")
+_MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
+_FIRST_MEMBERS = 32
+
+
+class _Shard(Tar):
+    """A `place` is an offset, and the content of a label."""
+
+    def __init__(self, part: Part) -> None:
+        super().__init__(part.location, "", part.label)
+        self._part, self._label_bytes = part, 0
+        head = part.read_at(0, 8)
+        self.unpack = next(
+            (how for mark, how in DECOMPRESSORS.items() if head.startswith(mark)), None
+        )
+
+    def open_stream(self) -> IO[bytes]:
+        stream: IO[bytes] = self._part.stream()
+        return self.unpack(stream) if self.unpack else stream
+
+    def place_of(self, info: tarfile.TarInfo, stream: IO[bytes]) -> tuple[int, bytes | None]:
+        if info.name.rpartition(".")[2].lower() not in _LABELS:
+            return info.offset_data, None
+        self._label_bytes += info.size
+        check_table_bytes(self._part, self._label_bytes)
+        return info.offset_data, stream.read(info.size)
+
+    def keyed_members(self) -> Iterator[tuple[str, str, File]]:
+        for file in self.members():
+            name = normal_name(file.name)
+            if (found := _MEMBER.fullmatch(name)) and not is_litter(name):
+                yield found[1], found[2].lower(), file
+
+
+def read_if_one(part: Part, named: Collection[str]) -> dict[str, Items]:
+    """For a lone tar, which may as well be a packed folder. Empty if it is.
+
+    It is a WebDataset if it has classes or an extension that the options have `named`. Other labels
+    count only if each image has them and there are no class folders, which they could not replace.
+    """
+    first: dict[str, set[str]] = {}
+    for key, extension, _ in islice(_Shard(part).keyed_members(), _FIRST_MEMBERS):
+        first.setdefault(key, set()).add(extension)
+    paired = {extension for own in first.values() if len(own) > 1 for extension in own}
+    if TARGET in paired or set(named) & set().union(*first.values()):
+        return read(part)
+    if paired.isdisjoint(_LABELS) or _ONLY_IMAGE not in (columns := read(part)):
+        return {}
+    rows = columns[_ONLY_IMAGE].rows
+    is_flat = len({key.rpartition("/")[0] for key in rows.keys}) == 1
+    by_row = zip(*rows.columns.values(), strict=True)
+    return columns if is_flat and all(set(map(type, row)) != {NoneType} for row in by_row) else {}
+
+
+def read(part: Part) -> dict[str, Items]:
+    shard = _Shard(part)
+    samples: list[tuple[str, dict[str, File]]] = []
+    latest: dict[str, dict[str, File]] = {}
+    for key, extension, file in shard.keyed_members():
+        if key not in latest or extension in latest[key]:
+            latest[key] = {}
+            samples.append((key, latest[key]))
+        latest[key][extension] = file
+    if any(_is_image(extension) for _, own in samples for extension in own):  # Drop a README.
+        samples = [(key, own) for key, own in samples if TARGET in own or any(map(_is_image, own))]
+    records = [_labels(part, own) for _, own in samples]
+    rows = Rows(columns_of(records, part.label), [key for key, _ in samples], target=[TARGET])
+    extensions = dict.fromkeys(one for _, own in samples for one in own if not _is_label(one))
+    members = {one: [own.get(one) for _, own in samples] for one in extensions}
+    columns = {
+        name: Items(partial(_items, part, shard, files), rows, if_named=True)
+        for name, files in members.items()
+    }
+    images = [[file for one, file in own.items() if _is_image(one)] for _, own in samples]
+    if max(map(len, images), default=0) == 1:  # Some may be JPEGs, and others PNGs.
+        only = [next(iter(files), None) for files in images]
+        return columns | {_ONLY_IMAGE: Items(partial(_items, part, shard, only), rows)}
+    return {
+        name: items._replace(if_named=any(images) and not _is_image(name))
+        for name, items in columns.items()
+    }
+
+
+def _is_image(extension: str) -> bool:
+    return "." + extension.rpartition(".")[2] in IMAGE_SUFFIXES
+
+
+def _is_label(extension: str) -> bool:
+    return extension.rpartition(".")[2] in _LABELS
+
+
+def _labels(part: Part, members: dict[str, File]) -> dict[str, Any]:
+    """A column for each label member, and for each field of a JSON record."""
+    cells: dict[str, Any] = {}
+    for extension in filter(_is_label, members):
+        file = members[extension]
+        try:
+            text = (file.place[1] or b"").decode("utf-8-sig").strip()
+            value = json.loads(text) if extension.endswith("json") else text
+        except ValueError as error:
+            raise DataError(
+                f"{part.label}/{printable(file.name)} cannot be read: {error}"
+            ) from None
+        if not isinstance(value, dict):
+            cells[extension] = value
+            continue
+        for name, cell in value.items():
+            cells[f"{extension}.{name}" if name in members or name in cells else name] = cell
+    return cells
+
+
+def _items(part: Part, shard: _Shard, files: list[File | None]) -> list[Item | None]:
+    def content(stream: IO[bytes], file: Any) -> bytes:
+        stream.seek(file.place[0])
+        return stream.read(file.size)
+
+    def in_turn(start: int) -> Iterator[Callable[[], bytes]]:
+        stream = shard.open_stream()
+        return (partial(content, stream, file) for file in files[start:])
+
+    access = in_turn if shard.unpack else AtOffsets(part)
+    return [
+        Item(access, row if shard.unpack else file.place[0], file.size)
+        if file and file.place[0] >= 0
+        else None
+        for row, file in enumerate(files)
+    ]
