@@ -168,9 +168,6 @@ class MaskOptions(Group):
         "How the masks' names end, as in _mask. It is short for --mask-pattern '{id}_mask'.",
         text("TEXT"),
     )
-    assume_empty: Option[bool, bool] = switch(
-        "An image with no mask, run or box has an empty one, instead of stopping the run."
-    )
     mask_threshold: Option[int, int | None] = Option(
         "Make mask values from N up 1, and the rest 0. For masks of 0 and 255, give 128.",
         whole(1, 65535),

@@ -104,6 +104,9 @@ class StopOptions(Group):
 
     _: KW_ONLY
     skip_bad: Option[bool, bool] = switch("Leave out images that cannot be used, and list them.")
+    assume_empty: Option[bool, bool] = switch(
+        "An image with no mask, run or box has an empty one, instead of stopping the run."
+    )
     lenient: Option[bool, bool] = switch("Accept damaged JPEGs that still decode.")
     overwrite: Option[bool, bool] = switch(
         "Replace the output, even if that changes its pixels or removes rows, labels or folds. "
