@@ -89,6 +89,11 @@ class Samples:
     columns: dict[str, list[str]] = field(default_factory=dict)  # what it read from their paths
     unfit: list[str] = field(default_factory=list)  # the files that it left out
 
+    def passed_over(self) -> "Samples":
+        """The unfit files, to tell the rows and fields that are theirs."""
+        stems = [split_suffix(name)[0] for name in self.unfit]
+        return Samples(self.unfit, stems, np.full((len(stems), 1), MISSING))
+
     def take(self, indices: list[int]) -> "Samples":
         return replace(
             self,

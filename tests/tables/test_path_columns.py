@@ -7,6 +7,7 @@ import warnings
 
 import fsspec
 import pytest
+from PIL import Image
 
 import pipeprep
 from tests.drawing import number_in, put
@@ -215,6 +216,18 @@ def test_through_a_resized_folder(again):
     assert_labelled(packed("small", pattern=again))
     assert changes(source="small") == []
     assert packed("small/007", "part.h5").classes == NAMES
+
+
+def test_the_masks_of_files_that_do_not_fit_are_left_out_too():
+    for number in range(12):
+        put(f"masks/{path_of(number)}.png", Image.new("L", (48, 36), number))
+    options = {"size": 8, "masks": "masks", "pattern": "008/*/*"}
+    store = packed("in", **options)
+    assert [mask.max() for mask in store.masks] == numbers(store) == [4, 6, 5, 7]
+    assert changes(source="in") == []
+    os.remove(f"in/{path_of(4)}.png")
+    with pytest.raises(pipeprep.DataError, match="1 mask without an image"):
+        packed("in", "t.h5", **options)
 
 
 def test_a_store_without_a_target_says_how_to_get_one():

@@ -167,7 +167,10 @@ class MaskFolder:
                 "--mask-suffix (such as _mask.png), or rename the files.",
             )
         # A list of paths may name only some of the images.
-        spare = [] if source.tree.is_list else sorted(compress(masks.names, owners == MISSING))
+        is_spare = (owners == MISSING) & (not source.tree.is_list)
+        if images.samples.unfit and is_spare.any():  # The masks of those are left out with them.
+            is_spare &= Images(images.samples.passed_over(), {}).owners(matches) == MISSING
+        spare = sorted(compress(masks.names, is_spare))
         return Found(masks, owners, matches.columns.get(CLASS, []), spare)
 
 

@@ -102,11 +102,9 @@ def chosen_with(
 
 def rows_of_unfit_files(table: Table, found: Array, samples: Samples, tree: Tree) -> Array:
     """The rows whose images the pattern left out."""
-    stems = [split_suffix(name)[0] for name in samples.unfit]
-    unfit = Samples(samples.unfit, stems, np.arange(len(stems))[:, None])
-    named = (
-        Matcher(unfit, tree).match(table.ids) != NO_FILE if stems else np.zeros(len(found), bool)
-    )
+    if not samples.unfit:
+        return np.zeros(len(found), bool)
+    named = Matcher(samples.passed_over(), tree).match(table.ids) != NO_FILE
     # If images have namesakes among those files, such as their outlines, these prove nothing.
     return np.asarray(named & (found == NO_FILE) & ~named[found >= 0].any())
 
