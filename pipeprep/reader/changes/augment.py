@@ -51,12 +51,12 @@ class Augment(AugmentOptions):
     def __call__(self, image: Array, rng: Any = None, **fields: Any) -> Any:
         """Change one sample. It returns a new image, or with fields a tuple that has them too.
 
-            image, mask = Augment(hflip=True, rotate=20)(image, rng, mask=mask)
+            image, boxes = Augment(hflip=True, rotate=20)(image, rng, boxes=boxes)
 
         Arguments:
             image: An (H, W) or (H, W, C) array of uint8, uint16, float16 or float32.
             rng: A NumPy Generator or a seed. Without it, no two runs are alike.
-            fields: Arrays that move with the image, such as `mask` or `boxes`. None stays None.
+            fields: What moves with it: boxes, or arrays of its height and width. None stays None.
         """
         is_array = isinstance(image, np.ndarray)
         if not (is_array and image.ndim in (2, 3) and image.size and image.dtype.name in _DTYPES):
