@@ -28,6 +28,7 @@ from benchmarks import (
     views,
     writing,
 )
+from benchmarks.containers import suites as containers
 from benchmarks.harness import Bench
 from benchmarks.parts import suites as parts
 
@@ -41,6 +42,8 @@ SUITES = {
     "mask_patterns": masks.patterns,
     "parts": parts.packing,
     "slides": parts.slides,
+    "containers": containers.packing,
+    "container_memory": containers.memory,
     "dicom": dicom.dicom,
     "inputs": inputs.inputs,
     "paths": inputs.paths,

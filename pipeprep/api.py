@@ -106,6 +106,9 @@ def pack(settings: PackSettings) -> "BuildReport":
     The source may also be another store or some of its rows, a list of paths, or a DataFrame,
     whose column `id` holds the paths and whose other columns are the table.
 
+    It may be the images themselves too, in a mapping or a sequence. An item is a file's bytes, an
+    (H, W[, C]) array, a PIL image, an (image, label) pair, or a dict of columns.
+
     Listed paths start from the working folder, and become the ids, as written and in that order.
     One that leads to no file is a bad image.
 

@@ -7,7 +7,9 @@ import shutil
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -57,6 +59,14 @@ def draw_competition():
         "slices.csv",
         "id,study,slice,target\n" + "".join(f"{i},{s},{n},{s % 2}\n" for i, s, n in slices),
     )
+    files = {path.stem: path.read_bytes() for path in Path("jpeg/train").iterdir()}
+    outlines = [Path(f"masks/{name}_mask.png").read_bytes() for name in files]
+    hub = pd.DataFrame({"image": files.values(), "label": [0, 1] * 15})
+    hub.to_parquet("train.parquet")
+    hub.to_parquet("test.parquet")
+    pd.DataFrame({"photo": files.values(), "annotation": outlines}).to_parquet("scenes.parquet")
+    with h5py.File("train-image.hdf5", "w") as file:
+        file.update({name: np.void(data) for name, data in files.items()})
     for name in ("train.h5", "train.npy", "train.tfrec"):
         pipeprep.pack("jpeg/train", name, size=256, labels="train.csv", folds=5, group="patient_id")
 

@@ -46,6 +46,21 @@ def is_labelled_right(store):
     return store.targets.tolist() == [number % 3 for number in numbers(store)]
 
 
+def test_an_lmdb_and_a_csv_of_pixels():
+    import lmdb
+
+    with lmdb.open("photos.lmdb") as database, database.begin(write=True) as records:
+        for number in range(3):
+            records.put(f"k{number}".encode(), put("a.jpg", number).read_bytes())
+    digits = np.random.default_rng(0).integers(0, 256, (4, 784))
+    table((",".join(map(str, [n % 3, *row])) for n, row in enumerate(digits)), "x", "digits.csv")
+    run_blocks(TASKS["Pack an LMDB or a CSV of pixels"])
+    photos, store = pipeprep.open("photos.h5"), pipeprep.open("digits.h5")
+    assert list(photos.ids) == ["k0", "k1", "k2"] and numbers(photos) == [0, 1, 2]
+    assert np.array_equal(store[:].reshape(4, 784), digits)
+    assert store.targets.tolist() == [0, 1, 2, 0]
+
+
 def run_with_read_only(folder, code):
     """Under a read-only mount, as on Kaggle. Where there can be none, without write permission."""
     mount = f'mount -o bind,ro {folder} {folder} && exec "$@"'

@@ -56,6 +56,8 @@ def draw(extra):
 
         table, book = pyarrow.csv.read_csv("t.csv"), openpyxl.Workbook()
         pyarrow.parquet.write_table(table, "t.parquet")
+        files = [Path(f"in/im{number}.png").read_bytes() for number in NUMBERS]
+        pyarrow.parquet.write_table(table.append_column("image", [files]), "images.parquet")
         for row in [table.column_names, *(row.values() for row in table.to_pylist())]:
             book.active.append(list(row))
         book.save("t.xlsx")
@@ -141,6 +143,7 @@ def use_imagecodecs():
 def use_tables():
     for table in ("t.parquet", "t.xlsx"):
         labelled(labels=table)
+    labelled("images.parquet", labels=None)
 
 
 def use_coco():
