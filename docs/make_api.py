@@ -30,7 +30,15 @@ REPORTS = [BuildReport, OutputSummary, VerifyReport, Checked, Overview, BenchRep
 # The others have only their first paragraph, as the manual's pages tell the rest.
 IN_FULL = ("pack", "resize", "verify", "Store")
 # Groups of arguments that are only named here, with the page that describes each.
-OWN_PAGES = {Heading.MASKS: "masks.md", Heading.SCANS: "decoders.md", "Augment": "augmentation.md"}
+OWN_PAGES = {
+    Heading.TABLE: "labels.md",
+    Heading.FOLDS: "labels.md",
+    Heading.PARTS: "regions.md",
+    Heading.BOXES: "boxes.md",
+    Heading.MASKS: "masks.md",
+    Heading.SCANS: "decoders.md",
+    "Augment": "augmentation.md",
+}
 # Members that only pipeprep itself or a framework uses.
 INTERNAL = """all_stored field fields labels on_disk rows_checksum stored
 num_batches on_epoch_begin on_epoch_end""".split()

@@ -33,6 +33,12 @@ def test_every_member(kind):
     assert not missing(vars(kind))
 
 
+def test_an_argument_that_is_only_named_is_described_on_the_page_beside_it():
+    for page, names in re.findall(r"^- \[.*\]\((.*)\): ([^.]*)", PAGE, re.MULTILINE):
+        text = (ROOT / "docs" / page).read_text("utf-8").replace("-", "_")
+        assert [name for name in re.findall(r"\w+", names) if name not in text] == [], page
+
+
 def test_every_attribute_of_an_error():
     assert not missing(vars(pipeprep.DataError("headline")))
 

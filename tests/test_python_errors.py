@@ -8,6 +8,7 @@ from PIL import Image
 import pipeprep
 from pipeprep.config.for_python import with_keywords
 from tests.drawing import put
+from tests.helpers import packed
 from tests.manual import command
 
 
@@ -25,6 +26,14 @@ def test_the_keyword_that_is_offered_gets_past_the_stop():
     pipeprep.pack("in", "s.h5", size=8, skip_bad=True)
     assert error_of(size=4, skip_bad=True).advice.startswith("Add overwrite=True to")
     assert len(traceback.extract_tb(error.__traceback__)) == 2 and error.__cause__ is None
+
+
+def test_a_readers_traceback_is_short_too(dataset):
+    from pipeprep.reader.torch import Loader
+
+    with pytest.raises(pipeprep.UsageError, match="no column 'absent'") as raised:
+        Loader(packed(dataset.images, **dataset.options), 4, columns="absent")
+    assert len(raised.traceback) <= 3
 
 
 def test_a_long_list_of_faults_points_to_the_error_itself():

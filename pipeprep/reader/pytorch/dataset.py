@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pipeprep.config.for_python import for_python
 from pipeprep.config.option import Location
 from pipeprep.fields import kind_of
 from pipeprep.imaging.pixels import as_image
@@ -45,6 +46,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
         keys: Give dicts, with your names for "image", "target", "features", "row" and any field.
     """
 
+    @for_python
     def __init__(
         self,
         store: Store | Location,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, Unpack, cast
 
+from pipeprep.config.for_python import for_python
 from pipeprep.config.option import Location
 from pipeprep.model.errors import UsageError
 from pipeprep.reader.batches.arguments import check_flag, check_whole
@@ -114,6 +115,7 @@ class Loader(torch.utils.data.DataLoader[Any]):
     sampler: TrainerSampler
 
     @also_remade
+    @for_python
     def __init__(
         self,
         store: Store | Location,

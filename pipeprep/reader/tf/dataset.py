@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from pipeprep.config.for_python import for_python
 from pipeprep.config.option import Location
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError, require
@@ -46,6 +47,7 @@ def _arranged(tf: Any, layout: Layout, parts: Parts) -> Any:
     return for_keras(layout, parts, lambda values: tf.cast(values, WHOLE_DTYPE))
 
 
+@for_python
 def tf_dataset(
     store: Store | Location,
     batch_size: int,
@@ -119,6 +121,7 @@ def tf_dataset(
     return _shared_out(tf, dataset, is_one_share=feed.order.world_size > 1)
 
 
+@for_python
 def tfrecord_dataset(
     store: Store | Location,
     batch_size: int,

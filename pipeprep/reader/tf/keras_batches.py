@@ -12,6 +12,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any, Unpack
 
+from pipeprep.config.for_python import for_python
 from pipeprep.config.option import Location
 from pipeprep.model.errors import require
 from pipeprep.reader.batches.feed import FeedOptions, Pass
@@ -48,6 +49,7 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
             `pipeprep.reader.batches.feed.FeedOptions` describes each.
     """
 
+    @for_python
     def __init__(
         self,
         store: Store | Location,
