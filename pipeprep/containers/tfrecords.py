@@ -152,22 +152,21 @@ def features(example: bytes) -> dict[str, list[Any]]:
     """Numbers, or where in the Example each byte string lies. Raises ValueError if it is none."""
     found: dict[str, list[Any]] = {}
     try:
-        for number, mapping in _fields(example, Span(0, len(example))):
-            for _, entry in _fields(example, mapping) if number == 1 else ():
-                pair = dict(_fields(example, entry))
+        for number, mapping in _fields(example, 0, len(example)):
+            for _, entry in _fields(example, *mapping) if number == 1 else ():
+                pair = dict(_fields(example, *entry))
                 values = found[example[slice(*pair[1])].decode()] = []
-                for kind, items in _fields(example, pair.get(2, Span(0, 0))):
-                    for _, span in _fields(example, items):
-                        values += _values(example, kind, span)
+                for kind, items in _fields(example, *pair.get(2, (0, 0))):
+                    for _, span in _fields(example, *items):
+                        values += _values(example, kind, *span)
     except (IndexError, KeyError, ValueError):
         raise ValueError("a record is not a tf.train.Example") from None
     return found
 
 
-def _values(message: bytes, kind: int, span: Span) -> Iterator[Any]:
-    position, end = span
+def _values(message: bytes, kind: int, position: int, end: int) -> Iterator[Any]:
     if kind == _BYTES:
-        yield span
+        yield Span(position, end)
     elif kind == _FLOATS:
         yield from np.frombuffer(message[position:end], "<f4")
     while kind == _INTEGERS and position < end:
@@ -175,25 +174,27 @@ def _values(message: bytes, kind: int, span: Span) -> Iterator[Any]:
         yield number - 2**64 if number >= 2**63 else number
 
 
-def _fields(message: bytes, span: Span) -> Iterator[tuple[int, Span]]:
+def _fields(message: bytes, position: int, end: int) -> list[tuple[int, tuple[int, int]]]:
     """The number of each field of a protobuf message, and where its value lies."""
-    position, end = span
+    found = []
     while position < end:
-        number, wire_type = divmod(message[position], 8)
-        size, after = _varint(message, position + 1) if wire_type != 5 else (4, position + 1)
-        # An integer (0) is its own varint. Bytes (2) follow their length, and a float (5) has 4.
-        value = Span(position + 1, after) if wire_type == 0 else Span(after, after + size)
-        if wire_type not in (0, 2, 5) or (position := value.end) > end:
+        tag, start = message[position], position + 1
+        if tag & 7 == 2:  # bytes, after their length
+            size, start = _varint(message, start)
+            position = start + size
+        elif tag & 7 == 0:  # an integer
+            position = _varint(message, start)[1]
+        elif tag & 7 == 5:  # a float
+            position = start + 4
+        if not start <= position <= end:
             raise ValueError
-        yield number, value
+        found.append((tag >> 3, (start, position)))
+    return found
 
 
 def _varint(message: bytes, position: int) -> tuple[int, int]:
     """The number, and the position after it."""
-    number = 0
-    for shift in range(0, 70, 7):
-        number |= (message[position] & 0x7F) << shift
-        position += 1
-        if message[position - 1] < 0x80:
-            return number, position
-    raise ValueError
+    number = shift = 0
+    while (digit := message[position]) > 0x7F and shift < 63:
+        number, shift, position = number | (digit & 0x7F) << shift, shift + 7, position + 1
+    return number | digit << shift, position + 1

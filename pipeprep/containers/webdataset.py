@@ -3,7 +3,7 @@
 import json
 import re
 import tarfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from types import NoneType
@@ -21,7 +21,12 @@ from pipeprep.model.wording import printable
 TARGET, _ONLY_IMAGE = "cls", "image"
 _LABELS = (TARGET, "txt", "json")
 _MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
-_FIRST_MEMBERS = 32
+_FIRST_MEMBERS, _BLOCK = 32, 512
+# The header of a file with a short name, or of the extra times that WebDataset gives each.
+_PLAIN_HEADER = re.compile(
+    rb"(?s).{124}(?P<size>[0-7]{11}).{13}(?P<sum>[0-7]{6})..(?P<kind>[0x]).{100}ustar.{83}\0"
+)
+_ONLY_TIMES = re.compile(rb"([0-9]+ [acm]time=[0-9.]+\n)+")
 
 
 class _Shard(Tar):
@@ -40,17 +45,42 @@ class _Shard(Tar):
         return self.unpack(stream) if self.unpack else stream
 
     def place_of(self, info: tarfile.TarInfo, stream: IO[bytes]) -> tuple[int, bytes | None]:
-        if info.name.rpartition(".")[2].lower() not in _LABELS:
-            return info.offset_data, None
-        self._label_bytes += info.size
-        check_table_bytes(self._part, self._label_bytes)
-        return info.offset_data, stream.read(info.size)
+        return info.offset_data, self._if_label(info.name, info.size, stream)
 
-    def keyed_members(self) -> Iterator[tuple[str, str, File]]:
-        for file in self.members():
-            name = normal_name(file.name)
-            if (found := _MEMBER.fullmatch(name)) and not is_litter(name):
-                yield found[1], found[2].lower(), file
+    def _if_label(self, name: str, size: int, stream: IO[bytes]) -> bytes | None:
+        if not _is_label(name.lower()):
+            return None
+        self._label_bytes += size
+        check_table_bytes(self._part, self._label_bytes)
+        return stream.read(size)
+
+    def plain_members(self) -> list[File] | None:
+        """None if any needs `tarfile`, whose listing would take a sixth of a job's time."""
+        files, offset, stream = [], 0, self._part.stream()
+        while found := _PLAIN_HEADER.match(header := stream.read(_BLOCK)):
+            if int(found["sum"], 8) != sum(header) - sum(header[148:156]) + 8 * ord(" "):
+                break
+            name, size = header[:100].partition(b"\0")[0], int(found["size"], 8)
+            if found["kind"] == b"0":
+                text = name.decode(errors="surrogateescape")
+                files.append(
+                    File(text, size, (offset + _BLOCK, self._if_label(text, size, stream)))
+                )
+            elif not _ONLY_TIMES.fullmatch(stream.read(min(size, _BLOCK))):
+                break
+            offset = stream.seek(offset + _BLOCK + -(-size // _BLOCK) * _BLOCK)
+        rest = self._part.size - offset
+        is_at_end = _BLOCK < rest < 1 << 20 and self._part.read_at(offset, rest) == bytes(rest)
+        self._label_bytes = 0
+        return files if is_at_end else None
+
+
+def _keyed(files: Iterable[File]) -> Iterator[tuple[str, str, File]]:
+    """Each with its key and its extension."""
+    for file in files:
+        name = normal_name(file.name)
+        if (found := _MEMBER.fullmatch(name)) and not is_litter(name):
+            yield found[1], found[2].lower(), file
 
 
 def read_if_one(part: Part, named: Collection[str]) -> dict[str, Items]:
@@ -60,7 +90,7 @@ def read_if_one(part: Part, named: Collection[str]) -> dict[str, Items]:
     count only if each image has them and there are no class folders, which they could not replace.
     """
     first: dict[str, set[str]] = {}
-    for key, extension, _ in islice(_Shard(part).keyed_members(), _FIRST_MEMBERS):
+    for key, extension, _ in islice(_keyed(_Shard(part).members()), _FIRST_MEMBERS):
         first.setdefault(key, set()).add(extension)
     paired = {extension for own in first.values() if len(own) > 1 for extension in own}
     if TARGET in paired or set(named) & set().union(*first.values()):
@@ -77,7 +107,7 @@ def read(part: Part) -> dict[str, Items]:
     shard = _Shard(part)
     samples: list[tuple[str, dict[str, File]]] = []
     latest: dict[str, dict[str, File]] = {}
-    for key, extension, file in shard.keyed_members():
+    for key, extension, file in _keyed(shard.plain_members() or shard.members()):
         if key not in latest or extension in latest[key]:
             latest[key] = {}
             samples.append((key, latest[key]))

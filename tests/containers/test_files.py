@@ -312,6 +312,16 @@ def test_only_cls_is_a_webdatasets_target_unasked():
     assert packed(write_shard("c.tar", samples(cls=4)), "c.h5").targets.tolist() == [4] * 6
 
 
+def test_long_keys_and_a_damaged_header():
+    keys = ["a", "é" * 80, "b/" * 70 + "c"]
+    write_shard("a.tar", [{"__key__": k, "png": PNGS[n], "cls": n} for n, k in enumerate(keys)])
+    store = packed("a.tar")
+    assert list(store.ids) == keys and np.array_equal(store[:], PIXELS[:3])
+    flip(shard := f"{writing.shards(drawn())}/000001.tar", 1024)
+    with pytest.raises(DataError, match=f"{shard} is cut or damaged"):
+        packed("shards", "b.h5")
+
+
 def test_keys_that_repeat_lose_no_image():
     for shard in range(2):
         write_shard(
