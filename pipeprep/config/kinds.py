@@ -77,12 +77,20 @@ def _like(value: Any) -> str:
 def _source(value: Any) -> Origin:
     if hasattr(value, "on_disk"):  # An open store.
         return cast(View, value.on_disk())
+    is_frame = hasattr(value, "iloc") and value.ndim == 2
+    if is_frame and any(map(_is_file_content, value.iloc[:1].to_numpy().flat)):
+        return PythonImages(value.reset_index(drop=not value.index.name).to_dict("records"))
     if isinstance(value, str | bytes | os.PathLike) or hasattr(value, "columns"):
         return _table(value)
     if hasattr(value, "__len__") and hasattr(value, "__getitem__") and _holds_images(value):
         return PythonImages(list(value) if hasattr(value, "iloc") else value)
     # The order of a set differs from run to run.
     return tuple(map(_text, sorted(value) if isinstance(value, set | frozenset) else value))
+
+
+def _is_file_content(cell: Any) -> bool:
+    data = cell.get("bytes") if isinstance(cell, Mapping) else cell
+    return isinstance(data, bytes) and b"\0" in data
 
 
 def _holds_images(value: Any) -> bool:

@@ -11,7 +11,7 @@ from pipeprep.containers.items import AtOffsets, InTurn, Item, Items, Rows
 from pipeprep.containers.part import Part
 from pipeprep.files import urls
 from pipeprep.imaging.decoders.array import array_header, check_axes
-from pipeprep.model.errors import BadImage, DataError
+from pipeprep.model.errors import BadImage, DataError, Fault
 from pipeprep.tables.readers.contract import check_size
 
 
@@ -38,22 +38,27 @@ def read_npy(part: Part) -> dict[str, Items]:
     return {"array": Items(partial(stacked, part, part.label, dtype, shape, where), Rows())}
 
 
+def check_stack(label: str, shape: tuple[int, ...]) -> None:
+    try:
+        check_axes(shape[1:])
+        if len(shape) == 3 and shape[2] <= 4:
+            raise BadImage("it may be a line of one image in colour, which needs an axis for N")
+    except BadImage as error:
+        raise DataError(
+            f"{label} has the shape {shape}, which is not plainly (N, H, W) or (N, H, W, C)",
+            [Fault("each item:", str(error))],
+            "Reshape it in Python, and give pipeprep.pack that array. It may be memory-mapped.",
+        ) from None
+
+
 def stacked(
     part: Part, label: str, dtype: np.dtype[Any], shape: tuple[int, ...], where: int | InTurn
 ) -> list[Item]:
     """`where` is the offset of an array that lies in one piece. It may be N byte strings too."""
     header = b""
     if not (len(shape) == 1 and dtype.kind in "SV" and not dtype.names):
-        try:
-            if len(shape) == 3 and shape[2] <= 4:
-                raise BadImage("that may be one image in colour; give it an axis for N")
-            check_axes(shape[1:])
-            header = array_header(dtype, shape[1:])
-        except BadImage as error:
-            raise DataError(
-                f"{label} has the shape {shape}, which is not plainly (N, H, W) or (N, H, W, C)",
-                advice=f"As for one item, {error}. pipeprep.pack takes such a view from Python.",
-            ) from None
+        check_stack(label, shape)
+        header = array_header(dtype, shape[1:])
     check_size(label, shape[0], 1)
     size = math.prod(shape[1:]) * dtype.itemsize
     if callable(where):

@@ -15,10 +15,11 @@ from pipeprep.model.wording import byte_size
 from pipeprep.tables.readers.contract import check_size
 from pipeprep.tables.readers.parquet import column_values
 
-_BATCH_BYTES, _BATCH_ROWS = 2_000_000, 64
+_BATCH_BYTES, _BATCH_ROWS, _TABLE_ROWS = 2_000_000, 64, 512
 
 
 def read(part: Part) -> dict[str, Items]:
+    arrow = require("pyarrow", "tables", f"reading {part.label}")
     opened = _opened(part, part.open())
     schema, count = opened.schema_arrow, opened.metadata.num_rows
     check_size(part.label, count, len(schema))
@@ -37,18 +38,22 @@ def read(part: Part) -> dict[str, Items]:
     others = [name for name in others if not name.startswith("__index_level_")]
     paths = [f"{name}.path" for name, leaf in leaves.items() if leaf != name]
     check_table_bytes(part, sum(_group_bytes(opened, others + paths)))
-    table = opened.read(others + paths, use_threads=False)
+    cells: dict[str, list[Any]] = {name: [] for name in [*others, *leaves]}
+    unpacked = 0  # A dictionary can repeat a long cell at no cost in the file.
+    for batch in opened.iter_batches(_TABLE_ROWS, columns=others + paths, use_threads=False):
+        check_table_bytes(part, unpacked := unpacked + batch.nbytes)
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            cells[name] += column_values(arrow.chunked_array([column]))
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
     rows = Rows(
-        {name: column_values(table[name]) for name in others},
+        {name: cells[name] for name in others},
         classes=class_names(features.get("features") or {}),
     )
     columns = {}
     for name, leaf in leaves.items():
         # Without the bytes, a cell is {path}, or None if the row has no image there.
-        cells = table[name].to_pylist() if name in table.column_names else []
-        blanks = {row for row, cell in enumerate(cells) if cell is None}
-        files = [cell and cell["path"] for cell in cells]
+        blanks = {row for row, cell in enumerate(cells[name]) if cell is None}
+        files = [cell and cell["path"] for cell in cells[name]]
         columns[name] = Items(partial(_items, part, opened, leaf, blanks), rows, files)
     return columns
 
@@ -84,7 +89,10 @@ def _items(part: Part, opened: Any, leaf: str, blanks: set[int]) -> list[Item | 
     metadata = opened.metadata
     counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     totals = _group_bytes(opened, [leaf])
-    sizes = [1 + total // max(count, 1) for total, count in zip(totals, counts, strict=True)]
+    # A dictionary holds a repeated image once, so the average may be far too small.
+    least = next(opened.iter_batches(1, columns=[leaf], use_threads=False)).nbytes
+    pairs = zip(totals, counts, strict=True)
+    sizes = [max(1 + total // max(count, 1), least // 2) for total, count in pairs]
     starts = [0, *accumulate(counts)]
 
     def cells_of(file: Any, group: int) -> Iterator[Callable[[], Any]]:

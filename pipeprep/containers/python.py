@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from pipeprep.containers.arrays import check_stack
 from pipeprep.containers.items import Item, Items, Rows, as_text, class_names, columns_of
 from pipeprep.model.errors import BadImage, UsageError
 from pipeprep.model.wording import listed
@@ -23,6 +24,8 @@ _SIZES_TRIED = 4
 
 def read(source: Any, label: str) -> dict[str, Items]:
     classes = {"target": source.classes} if hasattr(source, "classes") else {}
+    if getattr(source, "ndim", 0) > 1:
+        check_stack(label, tuple(source.shape))
     if hasattr(source, "cast_column"):
         if isinstance(source, Mapping):
             raise UsageError(f"choose one split of the dataset: {listed(source)}")

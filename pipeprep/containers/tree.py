@@ -147,7 +147,8 @@ def images_of(
     if len(names) > 1:
         raise UsageError(
             f"the images of {label} could be any of {listed(sorted(names), 8)}",
-            advice="Say which with --image.",
+            advice="Say which with --image. If each is one image, open the file in Python and give "
+            "pipeprep.pack the mapping.",
         )
     for part, columns in parts:
         if names and names[0] not in columns and any(not one.if_named for one in columns.values()):

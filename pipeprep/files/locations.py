@@ -29,7 +29,11 @@ def open_tree(location: str, text_encoding: str | None = None) -> Tree:
         if archive.is_file():
             inner = from_system("/".join(path.parts[len(archive.parts) :]))
             return _open_archive(str(archive), inner, location, text_encoding)
-    advice = "Name the folder itself; a pattern is not expanded." if "*" in location else ""
+    advice = (
+        "Name the folder itself; a * only picks parts, such as Parquet files."
+        if "*" in location
+        else ""
+    )
     raise UsageError(f"{location} does not exist", advice=advice)
 
 
@@ -45,7 +49,10 @@ def _open_archive(path: str, inner: str, label: str, text_encoding: str | None) 
     for magic, decompressor in DECOMPRESSORS.items():
         if head.startswith(magic):
             return CompressedTar(path, inner, label, decompressor)
-    raise UsageError(f"{path} is neither a folder, a zip or tar, nor a file that holds images")
+    raise UsageError(
+        f"{path} is neither a folder nor a zip or tar file",
+        advice="pack and resize also read Parquet, HDF5, .npy and TFRecord files.",
+    )
 
 
 def read_file(location: str, limit: int, text_encoding: str | None = None) -> bytes:

@@ -122,6 +122,12 @@ def test_bad_cells_are_bad_images_and_no_path_is_followed():
     assert list(packed(source, skip_bad=True).ids) == ["0"]
 
 
+def test_a_table_that_unpacks_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("pipeprep.model.limits.TABLE_FILE_BYTES", 40_000)
+    with pytest.raises(DataError, match="past the limit"):
+        packed(table(image=PNGS, caption=["a" * 9000] * 6))
+
+
 def test_splits_are_not_mixed_unasked():
     table("data/train-0.parquet", image=PNGS[:4])
     table("data/test-0.parquet", image=PNGS[4:])

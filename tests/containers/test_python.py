@@ -4,6 +4,7 @@ import sqlite3
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -48,6 +49,18 @@ class Pairs:
 def test_sequences(source):
     store = packed(source, dtype="uint8")
     assert np.array_equal(store[:], PIXELS) and list(store.ids) == list("012345")
+
+
+def test_a_lone_image_is_not_taken_for_its_lines():
+    with pytest.raises(DataError, match="one image in colour"):
+        packed(PIXELS[0])
+
+
+def test_a_dataframe_of_bytes_and_keys_of_channels():
+    store = packed(pd.DataFrame({"image": map(png, PIXELS), "label": list("ababab")}).iloc[::-1])
+    assert np.array_equal(store[:], PIXELS[::-1]) and store.targets.tolist() == [1, 0] * 3
+    planes = {f"{n}_{name}": PIXELS[n, ..., k] for k, name in enumerate("rgb") for n in range(6)}
+    assert np.array_equal(packed(planes, "planes.h5", channels="r,g,b")[:], PIXELS)
 
 
 def test_pairs_give_their_labels_and_classes():

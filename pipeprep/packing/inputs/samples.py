@@ -14,7 +14,7 @@ def find_samples(job: Job, listing: Listing) -> Samples:
     channels = _channels(job, listing)
     if not listing.names:
         raise DataError(f"there are no images in {listing.tree.label}")
-    if channels and listing.tree.sequential:
+    if channels and listing.tree.is_one_stream:
         raise UsageError("--channels cannot read a compressed tar; decompress it to a plain .tar")
     pattern = Pattern(job.settings.pattern) if job.settings.pattern else _inherited(job, listing)
     return group_samples(listing, channels, job.table.subset, pattern)
