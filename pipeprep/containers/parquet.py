@@ -1,6 +1,7 @@
 """Parquet, by pyarrow: a column of bytes, or of Hugging Face's {bytes, path}."""
 
 import json
+import os
 from bisect import bisect
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,6 +20,8 @@ _BATCH_BYTES, _BATCH_ROWS, _TABLE_ROWS = 2_000_000, 64, 512
 
 
 def read(part: Part) -> dict[str, Items]:
+    # Arrow's own allocator reserves a gigabyte at once, which is too much under a `ulimit`.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     arrow = require("pyarrow", "tables", f"reading {part.label}")
     opened = _opened(part, part.open())
     schema, count = opened.schema_arrow, opened.metadata.num_rows

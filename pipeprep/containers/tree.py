@@ -46,7 +46,8 @@ class Column(Tree):
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker is told each file that it reads, and is sent those that are read in turn."""
-        return {"label": self.label, "_ways": [] if self.sequential else self._ways}
+        plain = {name: vars(self)[name] for name in "label sequential remote most_requests".split()}
+        return plain | {"_ways": [] if self.sequential else self._ways}
 
     def column(self, name: str) -> "Column | None":
         if name == self.name or not any(name in columns for _, columns in self._parts):
@@ -102,8 +103,9 @@ class _Reader:
             with self._lock:
                 return _content(item and self._in_turn(item.access, item.position))[:most]
         except Exception as error:  # Damage surfaces from a library as almost any exception.
-            stops_job = isinstance(error, PipeprepError | MemoryError) or getattr(error, "errno", 0)
-            if stops_job and not isinstance(error, BadImage):
+            is_disk = isinstance(error, OSError) and error.errno is not None
+            is_worded = is_disk or isinstance(error, PipeprepError | MemoryError)
+            if is_worded and not isinstance(error, BadImage):
                 raise
             raise OSError(errno.EIO, str(error)) from None
 
