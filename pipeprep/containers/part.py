@@ -35,7 +35,7 @@ class Part:
             return b""
         if urls.is_url(self.location):
             filesystem, path = urls.filesystem(self.location)
-            request = partial(filesystem.cat_file, path, offset, offset + count)
+            request = partial(filesystem.cat_file, path, start=offset, end=offset + count)
             data = bytes(urls.retried(request, self.location))
             if len(data) > count:
                 raise DataError(f"the server cannot send pieces of {self.label}; download it first")

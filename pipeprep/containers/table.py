@@ -10,11 +10,12 @@ from typing import Any
 from pipeprep.containers.items import Items, Rows
 from pipeprep.containers.part import Part
 from pipeprep.model.errors import DataError, Fault
-from pipeprep.model.labels import TARGET_NAMES, find_column
+from pipeprep.model.labels import TARGET_NAMES
 from pipeprep.tables.merge import without_extension
 from pipeprep.tables.readers.contract import Sheet, check_size
 from pipeprep.tables.readers.values import cell_text, typed_sheet
-from pipeprep.tables.rows.options import with_ids
+from pipeprep.tables.rows.options import free_id_name, with_ids
+from pipeprep.tables.rows.own_columns import own_names_in
 from pipeprep.tables.spelling import composed
 
 _NAMES_ROWS = re.compile(
@@ -45,7 +46,7 @@ def own_table(
             columns[name] = _alike(cells)
     keys = [key for rows in tables for key in rows.keys]
     paths = [without_extension(path or "") for _, items in parts for path in items.paths]
-    own_name = next(name for name in ("id", "key", "row", "row id") if not find_column(name, names))
+    own_name = free_id_name(names)
     numbers = list(map(str, range(sum(counts))))
     sheet = typed_sheet(
         label, [own_name, *columns], [numbers, *columns.values()], range(len(numbers)), "row"
@@ -72,8 +73,7 @@ def _with_ids(
     def names_rows(cells: list[str]) -> bool:
         return len(set(cells) - {""}) == len(numbers)
 
-    asked = re.findall(r"\{([^:}]*)", option or "") or [option or ""]
-    if option and all(find_column(name, others) for name in asked):
+    if option and own_names_in(option, others):
         sheet, name = with_ids(replace(sheet, columns=others), option)
         if not names_rows(cells := sheet.columns[name]):
             odd = (cell for cell, count in Counter(cells).items() if count > 1 or not cell)

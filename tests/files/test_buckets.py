@@ -13,6 +13,7 @@ import s3fs
 
 import pipeprep
 from tests.conftest import ROOT
+from tests.containers import writing
 from tests.drawing import draw_dataset, number_in, put
 from tests.fields.test_mask_layouts import assert_true
 from tests.fields.test_mask_patterns import PLANES, parts
@@ -192,3 +193,13 @@ def test_a_mask_pattern_pairs_the_files_of_a_bucket(server):
     source = "s3://data/parts/in"
     assert_true(packed(source, **PLANES | {"masks": "s3://data/parts/gt"}), 3)
     assert pipeprep.verify("s.h5", source=source).ok
+
+
+def test_containers_are_read_in_pieces(server):
+    images = writing.drawn()
+    for writer in (writing.parquet_folder, writing.shards, writing.hdf5_chunks):
+        source = writer(images)
+        server.upload(Path(source), Path("data/inside", source))
+        url = f"s3://data/inside/{source}"
+        assert np.array_equal(packed(url, overwrite=True)[:], list(images.values()))
+        assert pipeprep.pack(url, "s.h5", quiet=True).outputs[0].status == "up to date"
