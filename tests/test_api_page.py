@@ -22,6 +22,10 @@ def missing(names):
     return {name for name in names if not name.startswith("_")} - {*quoted, *MAKER["INTERNAL"]}
 
 
+def test_the_page_is_current():
+    assert MAKER["PAGE"].read_text("utf-8") == PAGE, "run python docs/make_api.py"
+
+
 def test_every_exported_name_and_argument():
     assert not missing([*pipeprep.__all__, *READERS, *FeedOptions.__annotations__])
     for function in (FUNCTIONS | READERS).values():
