@@ -10,10 +10,12 @@ from pathlib import Path
 
 import joblib
 
-from benchmarks import (
+from benchmarks.harness import Bench
+from benchmarks.suites import (
     augmenting,
     boxes,
     cluster,
+    containers,
     dicom,
     gil,
     gpu,
@@ -21,6 +23,7 @@ from benchmarks import (
     masks,
     overheads,
     packing_options,
+    parts,
     quality,
     reading,
     reading_options,
@@ -28,9 +31,6 @@ from benchmarks import (
     views,
     writing,
 )
-from benchmarks.containers import suites as containers
-from benchmarks.harness import Bench
-from benchmarks.parts import suites as parts
 
 SUITES = {
     "packing": writing.packing,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
 
-from benchmarks.writing import H5, TFREC, expert, fastest_stock
+from benchmarks.suites.writing import H5, TFREC, expert, fastest_stock
 
 _PACKING_TITLES = {
     "derm, 256": "1024 px skin JPEGs to 256 px",

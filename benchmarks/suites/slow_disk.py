@@ -10,7 +10,7 @@ from pathlib import Path
 import pipeprep
 from benchmarks import corpora
 from benchmarks.harness import Bench, Command, run, table
-from benchmarks.reading import photo_store
+from benchmarks.suites.reading import photo_store
 
 _COUNT, _WRITTEN = 3000, 1500
 # Each reader's environment, its name in read.py, and the store that it reads.

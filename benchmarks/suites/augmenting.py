@@ -1,7 +1,7 @@
 """Augmented reading: crops beside FFCV, and a competition's recipe beside albumentations."""
 
 from benchmarks.harness import Bench, run, table
-from benchmarks.reading import photo_store
+from benchmarks.suites.reading import photo_store
 
 _ADAPTERS = ("Loader", "Batches")
 # The encoding, the size stored, and the size of the crop.

@@ -6,8 +6,8 @@ import zipfile
 from PIL import Image
 
 import pipeprep
-from benchmarks.augmenting import compared
 from benchmarks.harness import Bench, run, table
+from benchmarks.suites.augmenting import compared
 
 # The corpus, the size, and the number of pairs.
 _JOBS = (("lesion_masks", 256, 1500), ("car_masks", 256, 600), ("pet_masks", 224, 3000))

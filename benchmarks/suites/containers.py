@@ -4,7 +4,7 @@ import shlex
 import shutil
 
 from benchmarks import corpora
-from benchmarks.containers.making import KINDS, container
+from benchmarks.container_files import KINDS, container
 from benchmarks.harness import Bench, Command, run, table
 
 _SIZE = 256

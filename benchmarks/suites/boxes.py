@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import pipeprep
-from benchmarks.augmenting import compared
 from benchmarks.harness import Bench, run, table
+from benchmarks.suites.augmenting import compared
 
 _ADAPTERS = ("Loader", "Batches")
 _WORK = {"crop": "crop and flips", "recipe": "with warps, colour and holes"}

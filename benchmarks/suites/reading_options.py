@@ -10,7 +10,7 @@ import numpy as np
 import pipeprep
 from benchmarks.harness import Bench, table
 from benchmarks.peers.recipes import FULL_RECIPE
-from benchmarks.reading import photo_store
+from benchmarks.suites.reading import photo_store
 from pipeprep.reader.augment import Augment
 
 _BATCH, _WARM_UP = 64, 8

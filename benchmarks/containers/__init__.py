@@ -1,1 +1,0 @@
-"""Images inside other files."""

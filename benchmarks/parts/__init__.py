@@ -1,1 +1,0 @@
-"""Suites for crops and tiles."""
