@@ -58,7 +58,7 @@ def test_it_equals_the_loaders_batch(paths, fit, encoding):
         {"crop": "content"},
         {"tile": 64},
     ],
-    ids=str,
+    ids=" ".join,
 )
 def test_it_follows_the_whole_recipe(paths, options):
     put("in/a.png", Image.fromarray(np.pad(smooth(80, 90), [(30, 9), (5, 40), (0, 0)])))
