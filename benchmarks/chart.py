@@ -134,7 +134,7 @@ def _saved(work: Path, suite: str) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chart", description=__doc__)
     parser.add_argument("--work", type=Path, default=Path(".bench"))
-    parser.add_argument("--output", type=Path, default=Path("docs/speeds.svg"))
+    parser.add_argument("--output", type=Path, default=Path("docs/pictures/speeds.svg"))
     arguments = parser.parse_args()
     packing, readers, crops = (
         _saved(arguments.work, suite) for suite in ("packing", "readers", "crops")
