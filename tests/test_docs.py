@@ -71,9 +71,8 @@ def draw_competition():
         pipeprep.pack("jpeg/train", name, size=256, labels="train.csv", folds=5, group="patient_id")
 
 
-# These two run a section at a time, in test_recipes.py and test_how_to.py.
-BY_SECTION = ("recipes.md", "how-to.md")
-RUN_WHOLE = [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.name not in BY_SECTION]
+# The how-to runs a section at a time, in test_how_to.py and test_recipes.py.
+RUN_WHOLE = [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.name != "how-to.md"]
 
 
 @pytest.mark.parametrize("page", RUN_WHOLE, ids=lambda p: p.name)

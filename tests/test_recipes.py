@@ -6,10 +6,9 @@ from importlib.util import find_spec
 import pytest
 from PIL import Image
 
-from tests.conftest import ROOT
 from tests.drawing import put
 from tests.helpers import packed, python
-from tests.manual import BLOCK, RUN_SCRIPT
+from tests.manual import BLOCK, RUN_SCRIPT, sections
 
 LEARNT = "assert scores.argmax(1).tolist() == val.targets.tolist()"
 # A class is a colour, so the strongest channel of an image says which target belongs to it.
@@ -29,7 +28,7 @@ CHECKS = {
     "fastai": LEARNT + "\nassert targets.tolist() == val.targets.tolist()",
 }
 NEED_TORCHVISION = "timm's transforms", "fastai"
-_, *SECTIONS = (ROOT / "docs/recipes.md").read_text("utf-8").split("\n## ")
+_, *SECTIONS = sections("how-to.md")["Train with other libraries"].split("\n### ")
 RECIPES = {section.partition("\n")[0]: BLOCK.search(section)[2] for section in SECTIONS}
 
 
