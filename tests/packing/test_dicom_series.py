@@ -96,6 +96,53 @@ def test_long_and_deflated_headers_in_an_archive(tags):
     assert places(packed(shutil.make_archive("in", "gztar", "in"))) == [[0, 1, 2, 3]]
 
 
+def put_tilted(name, place, degrees):
+    """An axial slice of 400 mm, tilted about its centre, which lies far from the origin."""
+    down = np.array([0, np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
+    corner = [-200, 40, -500 + 10 * place] - 200 * down
+    tags = {
+        "ImageOrientationPatient": [1, 0, 0, *down.round(6)],
+        "ImagePositionPatient": list(corner.round(4)),
+    }
+    put_slice(name, 0, place, PixelSpacing=[50, 50], **tags)
+
+
+def test_a_series_that_tilts_has_one_axis_also_after_an_update(monkeypatch):
+    monkeypatch.setattr("pipeprep.files.tree._SETTLED_NS", 0)
+    put_tilted("c.dcm", 0, 25)
+    packed("in", "s.h5")
+    for name, place, degrees in ("a", 1, -20), ("d", 2, 0), ("b", 3, 0):
+        put_tilted(f"{name}.dcm", place, degrees)
+    updated, fresh = packed("in", "s.h5"), packed("in", "fresh.h5")
+    assert places(updated) == [[0, 1, 2, 3]]
+    assert updated.table["dicom_position"].tolist() == fresh.table["dicom_position"].tolist()
+
+
+def test_a_scout_view_is_not_stacked_with_its_series():
+    draw(count=1)
+    put_slice("0.dcm", 0, 9, ImageOrientationPatient=[1, 0, 0, 0, 1, 0])
+    store = packed("in")
+    with pytest.raises(UsageError, match=r"(?s)1 image cannot.* 0  has no DICOM position"):
+        places(store)
+    assert places(store.subset(np.isfinite(store.table["dicom_position"]))) == [[0, 1, 2, 3]]
+
+
+def test_the_advice_settles_two_slices_in_one_place():
+    draw(count=1)
+    put_slice("again.dcm", 0, 9, ImagePositionPatient=[2.5, 0, 0])
+    store = packed("in")
+    with pytest.raises(UsageError, match=r"order=\['dicom_position', 'id'\]"):
+        places(store)
+    stacks = store.stack("dicom_series", 5, order=["dicom_position", "id"])
+    assert stacks[0][:, 0, 0, 0].tolist() == [0, 1, 9, 2, 3]
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
+def test_a_series_may_have_an_anonymised_id():
+    draw(count=1, SeriesInstanceUID="ID_0ab5820b2a")
+    assert places(packed("in")) == [[0, 1, 2, 3]]
+
+
 def test_only_slices_have_the_columns():
     put_slice("xray.dcm", 0, 0, ImagePositionPatient=None)
     assert not packed("in", "xrays.h5").table

@@ -3,9 +3,11 @@
 They are read before any image is, because the folds and a TFRecord's records need them.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -15,7 +17,7 @@ from pipeprep.model import limits
 from pipeprep.model.arrays import Array, locate
 from pipeprep.model.errors import DataError
 from pipeprep.model.labels import Labels
-from pipeprep.model.series import POSITION, SERIES
+from pipeprep.model.series import NOWHERE, POSITION, SERIES, Place
 from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.job import Job
 from pipeprep.store.contents import Contents
@@ -24,14 +26,15 @@ from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.folds.drawing import UNASSIGNED
 from pipeprep.tables.folds.groups import group_numbers, joined
 
-Place = tuple[bytes, float] | None
 _HEAD_BYTES = 1 << 14
 # If none of so many files is a slice, the others are not read: they are X-rays, or no DICOM.
 _TRIED_FILES = 16
+# A picture at more than 45 degrees to its series, such as a scout view, is not one of its slices.
+_LEAST_COSINE = 0.707
 
 
 def with_series(job: Job, scan: Scan, hashes: Array, existing: Sequence[Contents]) -> Scan:
-    """A source that an existing output has the columns for, by its hash, is not read."""
+    """A series that an existing output has the columns for, by its files' hashes, is not read."""
     images = scan.images
     series, positions = np.zeros(len(images), "S64"), np.full(len(images), np.nan)
     unknown = np.array([*map(is_named_like_dicom, images.listing.names), False])[images.files[:, 0]]
@@ -46,33 +49,64 @@ def with_series(job: Job, scan: Scan, hashes: Array, existing: Sequence[Contents
             unknown &= ~known
     rows = (order := images.reading_order())[unknown[order]]
     tried = rows[:: 1 if images.listing.tree.sequential else 1 + len(rows) // _TRIED_FILES]
-    if np.isnan(positions).all() and not any(_place(images, row) for row in tried[:_TRIED_FILES]):
+    if np.isnan(positions).all() and not _places(images, tried[:_TRIED_FILES]):
         return scan
     with job.progress.bar("reading headers", len(rows)) as advance:
-        heads = read_ahead(lambda row: _read(images, row, _HEAD_BYTES), rows)
-        for row, head in zip(rows, heads, strict=True):
-            series[row], positions[row] = _place(images, row, head) or (b"", np.nan)
-            advance(1)
+        places = _places(images, rows, advance)
+    changed = [place.series for place in places.values() if place.series]
+    places |= _places(images, order[np.isin(series[order], np.array(changed, "S64"))])
+    # A slice that names no series stands alone.
+    members = defaultdict(list)
+    for row in sorted(places):
+        series[row] = places[row].series
+        members[places[row].series or row].append(row)
+    for own in members.values():
+        positions[own] = _positions([places[row] for row in own])
     columns = images.labels.columns | {SERIES: np.array(series.tolist()), POSITION: positions}
     images = replace(images, labels=replace(images.labels, columns=columns))
     return replace(scan, catalogs=(images, *scan.catalogs[1:]))
 
 
-def _read(images: Catalog, row: int, most: int | None) -> bytes:
-    file = images.files_of(row)[0]
-    with suppress(OSError):  # Packing the file reports that.
-        if file and file.size <= limits.IMAGE_FILE_BYTES:
-            return images.listing.tree.read(file, most)
-    return b""
+def _positions(places: list[Place]) -> Array:
+    """Along the most typical normal, since a series may tilt, as through the discs of a spine."""
+    _, centres, normals = map(np.array, zip(*places, strict=True))
+    typical = normals[(normals @ (normals.T @ normals) * normals).sum(axis=1).argmax()]
+    return np.where(abs(normals @ typical) < _LEAST_COSINE, np.nan, (centres @ typical).round(4))
 
 
-def _place(images: Catalog, row: int, head: bytes | None = None) -> Place:
-    head = _read(images, row, _HEAD_BYTES) if head is None else head
-    if image_kind(head) != "DICOM":
-        return None
+def _places(
+    images: Catalog, rows: Array, advance: Callable[[int], object] = lambda _: None
+) -> dict[int, Place]:
+    """Of the rows that are slices. A file is read whole only if its start is not enough."""
+
+    def read(most: int | None, row: int) -> bytes:
+        with suppress(OSError):  # Packing the file reports that.
+            if (file := images.files_of(row)[0]) and file.size <= limits.IMAGE_FILE_BYTES:
+                return images.listing.tree.read(file, most)
+        return b""
+
+    def size(most: int | None, row: int) -> int:
+        return most or (file.size if (file := images.files_of(row)[0]) else 0)
+
+    places, waiting = {}, rows.tolist()
+    for most in _HEAD_BYTES, None:
+        asked, waiting = waiting, []
+        starts = read_ahead(partial(read, most), asked, partial(size, most))
+        for row, data in zip(asked, starts, strict=True):
+            if (place := _place(data, is_whole=most is None)) is None:
+                waiting.append(row)
+            elif place is not NOWHERE:
+                places[row] = place
+            advance(int(place is not None))
+    return places
+
+
+def _place(data: bytes, is_whole: bool) -> Place | None:
+    if image_kind(data) != "DICOM":
+        return NOWHERE
     from pipeprep.imaging.decoders.dicom.slices import place_of
 
-    return place_of(head, len(head) < _HEAD_BYTES) or place_of(_read(images, row, None), True)
+    return place_of(data, is_whole)
 
 
 def joined_by_series(groups: Array, labels: Labels, kept: Array, count: int) -> Array:

@@ -1,7 +1,6 @@
 """Which series a DICOM slice belongs to, and where it lies in space."""
 
 import io
-import math
 import re
 import warnings
 from contextlib import suppress
@@ -11,15 +10,18 @@ from pydicom.filereader import read_partial
 from pydicom.tag import Tag
 
 from pipeprep.imaging.decoders.dicom.reader import check_inflated_size
+from pipeprep.model.series import NOWHERE, Place
 
-# SeriesInstanceUID, ImagePositionPatient and ImageOrientationPatient
-_TAGS = [Tag(0x20, 0x0E), Tag(0x20, 0x32), Tag(0x20, 0x37)]
+_KEYWORDS = "SeriesInstanceUID ImagePositionPatient ImageOrientationPatient Rows Columns"
+_TAGS = [Tag(keyword) for keyword in (*_KEYWORDS.split(), "PixelSpacing")]
 _LONGEST_TAG_BYTES = 12
-_AXIAL = b"1\\0\\0\\0\\1\\0"
+_AXIAL = 1, 0, 0, 0, 1, 0
+# Anonymised sets have ids such as ID_0ab5820b2a, which the standard does not allow.
+_ID = re.compile(r"[\w.-]{0,64}", re.ASCII)
 
 
-def place_of(data: bytes, is_whole: bool) -> tuple[bytes, float] | None:
-    """From a file, or from its start if that holds enough. Only a well-formed id is given out."""
+def place_of(data: bytes, is_whole: bool) -> Place | None:
+    """From a file, or from its start. None says that the start does not hold enough."""
     # pydicom's warnings and errors may quote the header. Packing the file reports any damage.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         if is_whole:
@@ -28,12 +30,13 @@ def place_of(data: bytes, is_whole: bool) -> tuple[bytes, float] | None:
         header = read_partial(file, lambda tag, *_: int(tag) > last, None, True, _TAGS)
         if not is_whole and file.tell() + _LONGEST_TAG_BYTES > len(data):
             return None
-        found = (header.get_item(tag) for tag in _TAGS)
-        series, corner, axes = (
-            one.value.strip(b"\0 ") if one and one.value else b"" for one in found
-        )
-        across, down = np.array((axes or _AXIAL).split(b"\\"), float).reshape(2, 3)
-        position = float(np.array(corner.split(b"\\"), float) @ np.cross(across, down))
-        if re.fullmatch(rb"[0-9.]{0,64}", series) and math.isfinite(position):
-            return series, round(position, 4)
-    return None
+        series, corner = header.get("SeriesInstanceUID") or "", header.get("ImagePositionPatient")
+        if not (corner and _ID.fullmatch(series)):
+            return NOWHERE
+        axes = np.array(header.get("ImageOrientationPatient") or _AXIAL, float).reshape(2, 3)
+        spacing = np.array(header.get("PixelSpacing") or (0, 0), float)
+        height, width = spacing * (header.Rows, header.Columns)
+        centre = np.array(corner, float) + np.array([width, height]) @ axes / 2
+        if np.isfinite(centre).all():
+            return Place(series.encode(), centre.tolist(), np.cross(*axes).tolist())
+    return NOWHERE if is_whole else None
