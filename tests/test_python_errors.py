@@ -69,3 +69,11 @@ def test_names_that_look_like_flags(name):
 )  # fmt: skip
 def test_values_and_prose(flags, keywords):
     assert with_keywords(flags, []) == keywords
+
+
+def test_a_stores_methods_have_short_tracebacks():
+    put("in/a.png", 1)
+    pipeprep.pack("in", "s.h5", quiet=True)
+    with pytest.raises(pipeprep.UsageError, match="no column 'age'") as caught:
+        pipeprep.open("s.h5").feature_names("age")
+    assert len(caught.traceback) == 2

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import wraps
+from inspect import isfunction
 from typing import Any, ParamSpec, TypeVar
 
 from pipeprep.config.option import Option
@@ -43,6 +44,13 @@ def for_python(function: Callable[P, R]) -> Callable[P, R]:
             raise error.with_traceback(None) from error.__cause__
 
     return public
+
+
+def methods_for_python(kind: type[R]) -> type[R]:
+    for name, member in vars(kind).items():
+        if isfunction(member) and not name.startswith("_"):
+            setattr(kind, name, for_python(member))
+    return kind
 
 
 def _reword(error: PipeprepError, given: list[Any]) -> None:

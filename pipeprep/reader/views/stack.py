@@ -14,89 +14,121 @@ from pipeprep.model.wording import counted, listed, printable
 from pipeprep.reader.batches.arguments import check_whole
 from pipeprep.tables.folds.groups import blank_groups
 
+Names = str | Sequence[str]
 
-def stacked(
-    labels: Labels, by: str | Sequence[str], count: int, order: str | None, done: Array
-) -> tuple[Array, Labels]:
-    """The (N, count) positions of each stack's rows, and its labels.
 
-    `done` has the conversions of each row. Stacks come in the order of their first rows.
-    """
-    count = check_whole("count", count, 1)
-    given = list(by) if isinstance(by, list | tuple) and by else [by]
-    names = [named_column(str(name), labels.columns, "stack") for name in given]
-    for name in names:
-        _refuse(labels, blank_groups(labels, name), f"no {printable(name)}", "Use subset first.")
-    ids = _ids(labels, names)
-    _, firsts, stack_of_row = np.unique(ids, return_index=True, return_inverse=True)
-    if len(firsts) * count > limits.EPOCH_ROWS:
-        raise UsageError(f"stacks may have {limits.EPOCH_ROWS:,} images in all; lower the count")
-    leaders = firsts[stack_of_row]
-    if labels.targets is not None:
-        targets = np.asarray(labels.targets)
-        _refuse_differing(
-            ids,
-            (targets != targets[leaders]).any(axis=tuple(range(1, targets.ndim))),
-            "the target differs",
-            "Give each image its stack's target with with_targets(array), or drop them all: "
-            "with_targets(None).",
+class Stacks:
+    """The rows that share their values of some columns. A stack's *leader* is its first row."""
+
+    def __init__(self, labels: Labels, by: Names) -> None:
+        self.labels = labels
+        self.names = [named_column(name, labels.columns, "stack") for name in _listed(by)]
+        words = [
+            texts(cells) if is_text(cells) else [str(n).removesuffix(".0") for n in cells.tolist()]
+            for cells in (labels.columns[name] for name in self.names)
+        ]
+        self.ids = text_array(list(map("/".join, zip(*words, strict=True))))  # for each row
+        _, firsts, stack_of_row = np.unique(self.ids, return_index=True, return_inverse=True)
+        self.leaders = firsts[stack_of_row]
+
+    def pick(self, count: int, order: Names | None, done: Array) -> tuple[Array, Labels]:
+        """The (N, count) positions of each stack's rows, and its labels.
+
+        `done` has the conversions of each row. Stacks come in the order of their leaders.
+        """
+        labels, count = self.labels, check_whole("count", count, 1)
+        for name in self.names:
+            self._refuse_rows(blank_groups(labels, name), printable(name))
+        if labels.targets is not None:
+            self._refuse(
+                self._differ(np.asarray(labels.targets)),
+                "the target differs",
+                "Give each image its stack's target with with_targets(array), or drop them all: "
+                "with_targets(None).",
+            )
+        self._refuse_two_folds()
+        in_order = self._in_order(self._usual_order(done) if order is None else _listed(order))
+        firsts, starts, sizes = np.unique(self.leaders[in_order], True, return_counts=True)
+        if len(firsts) * count > limits.EPOCH_ROWS:
+            raise UsageError(f"stacks may have {limits.EPOCH_ROWS:,} images; lower the count")
+        shares = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
+        picked = starts[:, None] + np.round(shares * (sizes[:, None] - 1)).astype(np.int64)
+        shared = {name: one for name, one in labels.columns.items() if not self._differ(one).any()}
+        own = Labels(self.ids, shared, None, labels.target, labels.targets, labels.categories)
+        return in_order[picked], own.take(firsts)
+
+    def _usual_order(self, done: Array) -> list[str]:
+        columns = self.labels.columns
+        if not ((done & conversions.DICOM).any() or POSITION in columns):
+            return ["id"]
+        other = 'Or give order=, which may be "id".'
+        positions = columns.get(POSITION, np.full(len(done), np.nan))
+        self._refuse_rows(blanks(positions), "DICOM position among the slices of a series", other)
+        if SERIES in columns:
+            advice = f'Stack by "{SERIES}", or keep one series of each with subset. {other}'
+            self._refuse(self._differ(columns[SERIES]), "the DICOM series differs", advice)
+        return [POSITION]
+
+    def _in_order(self, order: list[str]) -> Array:
+        """The rows, stack by stack."""
+        columns, keys = {"id": self.labels.ids} | self.labels.columns, [self.leaders]
+        names = [named_column(name, columns, "order=") for name in order]
+        for name in names:
+            self._refuse_rows(blanks(columns[name]), f"{printable(name)} to order by")
+            keys.append(_as_numbers(columns[name]))
+        in_order: Array = np.lexsort(keys[::-1])
+        tied = np.all([key[in_order[1:]] == key[in_order[:-1]] for key in keys], axis=0)
+        self._refuse(
+            in_order[1:][tied],
+            f"two images have the same {listed(map(printable, names))}",
+            "Stack by more columns, as in stack([a, b], ...). Or say what decides between them, "
+            f"as in order={[*names, 'column' if 'id' in names else 'id']}.",
         )
-    _refuse_two_folds(labels, names)
-    in_order = np.lexsort((_places(labels, order, done, ids, leaders), leaders))
-    firsts, starts, lengths = np.unique(leaders[in_order], return_index=True, return_counts=True)
-    shares = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
-    picked = starts[:, None] + np.round(shares * (lengths[:, None] - 1)).astype(np.int64)
-    shared = {
-        name: cells for name, cells in labels.columns.items() if not _differ(cells, leaders).any()
-    }
-    own = Labels(ids, shared, None, labels.target, labels.targets, labels.categories)
-    return in_order[picked], own.take(firsts)
+        return in_order
+
+    def _differ(self, cells: Array) -> Array:
+        """Whether each row's cell is unlike its leader's."""
+        differ = (cells != cells[self.leaders]) & ~(blanks(cells) & blanks(cells[self.leaders]))
+        return np.asarray(differ.any(axis=tuple(range(1, cells.ndim))))
+
+    def _refuse_two_folds(self, among: Array | None = None) -> None:
+        """`among` are rows, whose stacks alone count."""
+        if self.labels.folds is not None:
+            counts = True if among is None else np.isin(self.leaders, self.leaders[among])
+            self._refuse(
+                self._differ(self.labels.folds) & counts,
+                "the fold differs",
+                "Such a stack would be in both training and validation. Pack again with "
+                f'group="{printable(self.names[-1])}" and overwrite=True; no image is decoded '
+                "again.",
+            )
+
+    def refuse_cut(self, places: Array, whole: Labels, rows: Array) -> None:
+        """A view from `split` has one side of a stack only, so its store's labels count too.
+
+        These `places` of the view are those `rows` of the store.
+        """
+        own, stored = self.labels.folds, whole.folds
+        if own is None or stored is None:
+            return
+        # Folds that `with_columns` has replaced no longer count.
+        are_stored = readable(own[places]).tolist() == readable(stored[rows]).tolist()
+        if are_stored and all(find_column(name, whole.columns) for name in self.names):
+            Stacks(whole, self.names)._refuse_two_folds(rows)
+
+    def _refuse(self, rows: Array, what: str, advice: str) -> None:
+        if len(names := np.unique(self.ids[rows])):
+            shown = f"{counted(len(names), 'stack')}: {listed(map(printable, texts(names)), 5)}"
+            raise UsageError(f"{what} within {shown}", advice=advice)
+
+    def _refuse_rows(self, wrong: Array, lacking: str, other: str = "") -> None:
+        if faults := [Fault(name, f"has no {lacking}") for name in texts(self.labels.ids[wrong])]:
+            advice = f"Leave such images out with subset. {other}".strip()
+            raise UsageError(f"{counted(len(faults), 'image')} cannot be stacked", faults, advice)
 
 
-def refuse_split_stacks(view: Labels, whole: Labels, rows: Array, by: str | Sequence[str]) -> None:
-    """A view from `split` has one side of a stack only, so the store of its `rows` counts too."""
-    names = [name for one in np.atleast_1d(by) if (name := find_column(str(one), whole.columns))]
-    if len(names) < np.size(by) or view.folds is None or whole.folds is None:
-        return
-    # Folds that `with_columns` has replaced no longer count.
-    if readable(view.folds).tolist() == readable(whole.folds[rows]).tolist():
-        ids = _ids(whole, names)
-        _refuse_two_folds(whole.take(np.flatnonzero(np.isin(ids, ids[rows]))), names)
-
-
-def _ids(labels: Labels, names: list[str]) -> Array:
-    """That of each row's stack: its values of these columns, with slashes between them."""
-    columns = [labels.columns[name] for name in names]
-    words = [
-        texts(cells) if is_text(cells) else [str(n).removesuffix(".0") for n in cells.tolist()]
-        for cells in columns
-    ]
-    return text_array(list(map("/".join, zip(*words, strict=True))))
-
-
-def _places(labels: Labels, order: str | None, done: Array, ids: Array, leaders: Array) -> Array:
-    """Numbers that put the rows of each stack in order."""
-    name = "id"
-    if order is not None:
-        name = named_column(str(order), labels.columns, "order=")
-        cells = labels.columns[name]
-        _refuse(labels, blanks(cells), f"no {printable(name)} to order by", "Use subset first.")
-    elif (done & conversions.DICOM).any() or POSITION in labels.columns:
-        name, cells = POSITION, labels.columns.get(POSITION, np.full(len(labels), np.nan))
-        other = "Give order= with a column of your own, as from with_columns(name=store.ids)."
-        _refuse(labels, blanks(cells), "no DICOM position in the store", other)
-        advice = f'Stack by "{SERIES}", or keep one series of each with subset. {other}'
-        series = labels.columns[SERIES]
-        _refuse_differing(ids, _differ(series, leaders), "the DICOM series differs", advice)
-    else:
-        cells = labels.ids
-    places = _as_numbers(cells)
-    in_order = np.lexsort((places, leaders))
-    tied = np.zeros(len(labels), bool)
-    tied[in_order[1:]] = (np.diff(places[in_order]) == 0) & (np.diff(leaders[in_order]) == 0)
-    advice = "Stack by more columns, as in stack([a, b], ...), or give another order=."
-    _refuse_differing(ids, tied, f"two images have the same {printable(name)}", advice)
-    return places
+def _listed(names: Names) -> list[str]:
+    return list(map(str, names if isinstance(names, list | tuple) and names else [names]))
 
 
 def _as_numbers(cells: Array) -> Array:
@@ -109,34 +141,3 @@ def _as_numbers(cells: Array) -> Array:
         return np.array([float(text.replace("_", "/")) for text in texts(distinct)])[of_row]
     except ValueError:
         return np.argsort(natural_order(texts(distinct)))[of_row]
-
-
-def _differ(cells: Array, leaders: Array) -> Array:
-    """Whether each row's cell is unlike that of its stack's first row."""
-    differ: Array = (cells != cells[leaders]) & ~(blanks(cells) & blanks(cells[leaders]))
-    return differ
-
-
-def _refuse_two_folds(labels: Labels, names: list[str]) -> None:
-    if labels.folds is not None:
-        ids = _ids(labels, names)
-        _, firsts, stack_of_row = np.unique(ids, return_index=True, return_inverse=True)
-        _refuse_differing(
-            ids,
-            _differ(labels.folds, firsts[stack_of_row]),
-            "the fold differs",
-            "Such a stack would be in both training and validation. Pack again with "
-            f'group="{printable(names[-1])}" and overwrite=True; no image is decoded again.',
-        )
-
-
-def _refuse_differing(ids: Array, wrong: Array, what: str, advice: str) -> None:
-    if len(names := np.unique(ids[wrong])):
-        shown = listed(map(printable, readable(names).tolist()), 5)
-        raise UsageError(f"{what} within {counted(len(names), 'stack')}: {shown}", advice=advice)
-
-
-def _refuse(labels: Labels, wrong: Array, what: str, advice: str) -> None:
-    if wrong.any():
-        faults = [Fault(name, f"has {what}") for name in texts(labels.ids[wrong])]
-        raise UsageError(f"{counted(len(faults), 'image')} cannot be stacked", faults, advice)

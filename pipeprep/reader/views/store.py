@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeprep.config.for_python import for_python
+from pipeprep.config.for_python import methods_for_python
 from pipeprep.config.option import Location, View
 from pipeprep.fields import kind_of
 from pipeprep.fields.boxes.kind import Boxes, BoxKind
@@ -84,6 +84,7 @@ def fields_in_batches(store: "Store") -> list[str]:
     return [one.name for one in first.schema if one.name in shared and kind_of(one).in_batches]
 
 
+@methods_for_python
 class Store:
     """Images and their labels, or a view of some of them. `pipeprep.open` gives one.
 
@@ -233,7 +234,6 @@ class Store:
         count = int(self.pixels.sizes(rows).prod(axis=1).sum())
         return mean_and_std(sums, count, full_scale(self.dtype))
 
-    @for_python
     def prepare(self, image: Any, transform: Any = None, decode: Any = None) -> Array:
         """A new image, exactly as this store would hold it. With --tile, all its tiles.
 
@@ -443,7 +443,9 @@ class Store:
         held_out = rows_with(fold, self.labels.columns[name], str(column))
         return self.subset(~held_out), self.subset(held_out)
 
-    def stack(self, by: str | Sequence[str], count: int, order: str | None = None) -> "Store":
+    def stack(
+        self, by: str | Sequence[str], count: int, order: str | Sequence[str] | None = None
+    ) -> "Store":
         """A view with a row for each group of images, such as the slices of a study.
 
             studies = store.stack("study", 16, order="slice")  # studies[0] is (16, H, W, C)
@@ -455,17 +457,17 @@ class Store:
             by: The column whose value the images of a stack share, or a list of such columns.
             count: How many evenly spaced images to take, from the first to the last. A stack with
                 fewer repeats some.
-            order: The column to sort them by, as numbers. The default is a DICOM slice's position
-                in space, and for other images the id.
+            order: The column to sort them by, as numbers, or a list in which later ones settle
+                ties. The default is a DICOM slice's position in space, and for other images "id".
         """
-        from pipeprep.reader.views.stack import refuse_split_stacks, stacked
+        from pipeprep.reader.views.stack import Stacks
 
         if self.rows.ndim > 1:
             raise UsageError("the rows of this view are stacks already")
-        done = self.pixels.entries(self.rows)["conversions"]
-        positions, labels = stacked(self.labels, by, count, order, done)
+        stacks = Stacks(self.labels, by)
+        positions, labels = stacks.pick(count, order, self.pixels.entries(self.rows)["conversions"])
         for files, places, rows in self.pixels.origins(self.rows):
-            refuse_split_stacks(self.labels.take(places), files.stored.contents.labels, rows, by)
+            stacks.refuse_cut(places, files.stored.contents.labels, rows)
         return Store(self.pixels, self.rows[positions], None, labels, relabelled=True)
 
     def with_targets(self, targets: Any, classes: Sequence[str] | None = None) -> "Store":
