@@ -53,6 +53,6 @@ def prepare(
 def _rows(preparer: Preparer, image: Any, number: int) -> list[tuple[Array, bytes]]:
     try:
         return preparer.rows(image)
-    except BadImage as error:
+    except (BadImage, OSError) as error:
         name = printable(str(image)) if isinstance(image, str | os.PathLike) else f"image {number}"
-        raise BadImage(f"{name}: {error}") from error
+        raise BadImage(f"{name}: {getattr(error, 'strerror', None) or error}") from error.__cause__

@@ -66,6 +66,8 @@ class Augment(AugmentOptions):
             )
         pixels = np.atleast_3d(image)
         height, width, depth = pixels.shape
+        if height <= 3 and depth > 4:
+            raise UsageError(f"Augment needs the channels last, unlike those of {image.shape}")
         size, sizes = (height, width), np.array([[height, width]])
         with_items = {kind.name: kind for kind in kinds() if kind.has_items}
         given = {name: np.asarray(values) for name, values in fields.items() if values is not None}

@@ -80,16 +80,10 @@ class Dataset(torch.utils.data.Dataset[Any]):
         layout.check_function("transform", transform, "image")
         self._seeded_with: int | None = None
         # `transform` may be set or cleared later, so both ways to scale are kept.
-        self._plain, self._around_transform = (
-            TensorScaler(
-                self.store,
-                Scaling.of(normalize, self.store.pixels.field, split),
-                None,
-                torch.device("cpu"),
-            )
-            for split in (False, True)
-        )
-        self._after = Scaling.of(normalize, self.store.pixels.field, transformed=True).after
+        whole, split = (Scaling.of(normalize, self.store.pixels.field, t) for t in (False, True))
+        self._plain = TensorScaler(self.store, whole, None, torch.device("cpu"))
+        self._around_transform = TensorScaler(self.store, split, None, torch.device("cpu"))
+        self._after = split.after
 
     def __len__(self) -> int:
         return len(self.store)

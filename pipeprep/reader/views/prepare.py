@@ -69,7 +69,7 @@ class Preparer:
 def _as_bytes(image: Any) -> bytes:
     if isinstance(image, str | os.PathLike):
         return Path(possible_path(os.path.expanduser(image))).read_bytes()
-    return as_file(image)
+    return as_file(image.read() if hasattr(image, "read") else image)
 
 
 def of_one_recipe(stores: Sequence[Stored]) -> list[Contents]:

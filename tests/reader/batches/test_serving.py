@@ -96,3 +96,12 @@ def test_bad_input_is_named(paths):
             pipeprep.prepare([paths[0], bad], like=like, size=8)
     with pytest.raises(BadImage, match=r"cut\.jpg: "):
         pipeprep.prepare([put("cut.jpg", paths[0].read_bytes()[:900])], like=like, size=8)
+
+
+def test_an_open_file_is_read_and_a_missing_one_is_named():
+    put("in/a.png", 1)
+    store = packed("in", size=8)
+    with open("in/a.png", "rb") as upload:
+        assert np.array_equal(pipeprep.prepare([upload], like=store), store[:])
+    with pytest.raises(pipeprep.BadImage, match=r"absent\.png: No such file"):
+        pipeprep.prepare(["in/a.png", "absent.png"], like=store)

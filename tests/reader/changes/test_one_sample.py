@@ -50,6 +50,8 @@ def test_what_it_cannot_change_is_refused():
             Augment(hflip=True)(given, 0)
     with pytest.raises(UsageError, match=r"mask is \(30, 20\)"):
         Augment(hflip=True)(image, 0, mask=np.zeros((30, 20)))
+    with pytest.raises(UsageError, match="channels last"):
+        Augment(hflip=True)(image.transpose(2, 0, 1), 0)
     with pytest.raises(UsageError, match="square"):
         Augment(rot90=True)(image, 0)
     with pytest.raises(UsageError, match="is grey"):
