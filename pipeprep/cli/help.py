@@ -27,7 +27,10 @@ Examples:
   pipeprep pack flowers flowers.h5 --size 224
   pipeprep pack jpeg/train train.h5 --size 256 --labels train.csv --folds 5
   pipeprep pack jpeg/test test.h5 --like train.h5
+  pipeprep pack pets pets.h5 --size 224 --pattern '{label}_{n:d}'
+  pipeprep pack train.parquet hub.h5 --size 224
   pipeprep pack images seg.h5 --size 256 --masks masks --mask-threshold 128
+  pipeprep pack images det.h5 --size 512 --boxes instances.json
   pipeprep pack dicom ct.h5 --size 512 --labels train.csv --window 40:400
 """,
     "resize": """Write a folder of smaller images, with the same names and sub-folders.

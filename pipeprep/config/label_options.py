@@ -16,7 +16,7 @@ class TableOptions(Group):
     _: KW_ONLY
     labels: Option[Tables, tuple[str | Frame, ...]] = Option(
         "A table with a row for each image: CSV, Parquet, xlsx, JSON, lines of `path label`, or a "
-        "list of ids. Repeat it for several. Without it, sub-folders are the classes.",
+        "list of ids. Repeat it for several. Without it or --pattern, sub-folders are the classes.",
         TABLE,
         repeats=True,
     )
@@ -41,7 +41,7 @@ class TableOptions(Group):
     fill_target: Option[str | float, str | None] = Option("Give blank targets this value.", CELL)
     no_target: Option[bool, bool] = switch("Store no target, as for a test set.")
     subset: Option[bool, bool] = switch(
-        "Leave out rows that have no image, and images that have no row or mask, instead of "
+        "Leave out rows that have no image, and images that have no row or annotation, instead of "
         "stopping."
     )
     where: Option[str | Sequence[str], tuple[str, ...]] = Option(
@@ -66,7 +66,7 @@ class FoldOptions(Group):
     )
     group: Option[str | Sequence[str], tuple[str, ...]] = Option(
         "With --folds, keep rows that share this column's value, such as a patient's, in one fold. "
-        "Repeat it for several columns, or give none to divide the rows one by one.",
+        "Repeat it for several columns. The word none says that no rows belong together.",
         text("COL"),
         repeats=True,
     )

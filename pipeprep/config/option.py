@@ -58,7 +58,8 @@ class Heading(StrEnum):
 
     ARGUMENTS = "Arguments"
     MAIN = "Main options"
-    TABLE = "Reading the label table"
+    SOURCE = "Finding the images"
+    TABLE = "Labels and targets"
     FOLDS = "Folds and row order"
     PIXELS = "Resizing and colour"
     PARTS = "Crops and tiles"

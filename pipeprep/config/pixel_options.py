@@ -115,8 +115,8 @@ class PartOptions(Group):
 
     _: KW_ONLY
     crop: Option[str, str | None] = Option(
-        "Before the resize, content cuts off a plain border, and boxes makes a row of each of "
-        "--boxes, with its class as the target.",
+        "What to cut out before the resize: content (the picture without its plain border) or "
+        "boxes (a row for each of --boxes, with its class as the target).",
         one_of(CROPS),
     )
     margin: Option[float, float | None] = Option(
@@ -124,8 +124,8 @@ class PartOptions(Group):
         Kind(_share, "a number from 0 to 10, such as 0.1", "SHARE"),
     )
     tile: Option[Size, tuple[int, int] | None] = Option(
-        "Make a row of each tile of N by N pixels, or HEIGHTxWIDTH. With --crop content, blank "
-        "tiles are left out.",
+        "Cut each image into tiles of N by N pixels, or HEIGHTxWIDTH, with a row for each. With "
+        "--crop content, blank tiles are left out.",
         SIZE,
     )
     overlap: Option[int, int | None] = Option(
@@ -155,7 +155,8 @@ class MaskOptions(Group):
 
     _: KW_ONLY
     masks: Option[Location, str | None] = Option(
-        "The folder with a mask file for each image, named like the image, or a COCO JSON file.",
+        "A folder with a mask file named like each image, a COCO JSON file, or a column of a "
+        "source such as Parquet.",
         path("SOURCE"),
     )
     mask_pattern: Option[str, str | None] = Option(
@@ -165,11 +166,11 @@ class MaskOptions(Group):
         text("PATTERN"),
     )
     mask_suffix: Option[str, str | None] = Option(
-        "How the masks' names end, as in _mask. It is short for --mask-pattern '{id}_mask'.",
+        "How the masks' names end: _mask pairs a.jpg with a_mask.png.",
         text("TEXT"),
     )
     mask_threshold: Option[int, int | None] = Option(
-        "Make mask values from N up 1, and the rest 0. For masks of 0 and 255, give 128.",
+        "Store 1 where a mask is at least N, and 0 elsewhere. For masks of 0 and 255, give 128.",
         whole(1, 65535),
     )
     mask_colors: Option[Location, str | None] = Option(
@@ -178,8 +179,8 @@ class MaskOptions(Group):
         path("FILE"),
     )
     mask_map: Option[Location | Mapping[int, int] | Sequence[Location], tuple[str, ...]] = Option(
-        "Replace mask values, as in 255=1,-1=255; the others stay. 255=255 says that 255 is "
-        "meant. It may be a file of such pairs, and may be repeated.",
+        "Replace mask values by OLD=NEW pairs, as in 255=1,-1=255, or by a file of them. Other "
+        "values stay. 255=255 confirms that 255 is meant.",
         _PAIRS,
         repeats=True,
     )
@@ -228,8 +229,8 @@ class BoxOptions(Group):
         one_of(("xyxy", "xywh", "cxcywh")),
     )
     box_class: Option[str, str | None] = Option(
-        "The table's column with each box's class, or none. Default: the one called class, label "
-        "or category.",
+        "The table's column with each box's class, or the word none for a single class. Default: "
+        "the one called class, label or category.",
         text("COL"),
     )
 
@@ -241,8 +242,8 @@ class ScanOptions(Group):
     _: KW_ONLY
     window: Option[str | Sequence[str], tuple[str, ...]] = Option(
         "The range of values to show from black to white, as in 40:400, or minmax for each "
-        "image's own range. Repeat it to get a channel for each. none keeps the values, with "
-        "--dtype float32. Default for DICOM: the file's own window.",
+        "image's own range. Repeat it to get a channel for each. With --dtype float32, the word "
+        "none keeps the values as they are. Default for DICOM: the file's own window.",
         WINDOW,
         repeats=True,
     )

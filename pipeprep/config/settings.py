@@ -105,7 +105,7 @@ class StopOptions(Group):
     _: KW_ONLY
     skip_bad: Option[bool, bool] = switch("Leave out images that cannot be used, and list them.")
     assume_empty: Option[bool, bool] = switch(
-        "An image with no mask, run or box has an empty one, instead of stopping the run."
+        "Give an empty mask, or no boxes, to images that the annotations leave out."
     )
     lenient: Option[bool, bool] = switch("Accept damaged JPEGs that still decode.")
     overwrite: Option[bool, bool] = switch(
@@ -115,21 +115,27 @@ class StopOptions(Group):
 
 
 @frozen
-class PathOptions(Group):
-    heading = Heading.TABLE
+class FindingOptions(Group):
+    heading = Heading.SOURCE
 
     _: KW_ONLY
     pattern: Option[str, str | None] = Option(
-        "Which files are the images, and the columns that their paths hold, as in "
-        "'{patient}/{label}/*'. {name:d} is digits; {name:path} and **/ cross folders.",
+        "Take the files whose paths look like this, and read labels from the paths, as in "
+        "'{patient}/{label}/*'. Each {name} becomes a column. {name:d} matches only digits; "
+        "{name:path} and **/ cross folders.",
         text("PATTERN"),
+    )
+    image: Option[str, str | None] = Option(
+        "The column, data set or feature with the images, in a source such as Parquet that has "
+        "several.",
+        text("NAME"),
     )
 
 
 @frozen
 class BuildSettings(
     SourceSettings,
-    PathOptions,
+    FindingOptions,
     PixelOptions,
     PartOptions,
     StorageOptions,
@@ -142,16 +148,11 @@ class BuildSettings(
     _: KW_ONLY
     like: Option[Location, str | None] = Option(
         "For a test or validation set: treat the images, and number the classes, as in this "
-        "training store. What `info --json` printed can stand in for the store.",
+        "training store. A file saved from `info --json` also works.",
         LIKE,
     )
     scheduler: Option[str, str | None] = Option(
         "Run on the Dask cluster at this address.", text("ADDRESS")
-    )
-    image: Option[str, str | None] = Option(
-        "For images inside other files: the column, data set or feature that holds them, where "
-        "several could.",
-        text("NAME"),
     )
 
     @property
@@ -205,7 +206,7 @@ class ResizeSettings(BuildSettings):
 @frozen
 class PackSettings(BuildSettings, TableSettings, BoxOptions):
     command = "pack"
-    main = ("size", "labels", "folds", "group", "like")
+    main = ("size", "labels", "target", "folds", "group", "like")
     heading = Heading.STORAGE
 
     source: Option[Images, Origin] = Argument(

@@ -139,7 +139,7 @@ def test_a_store_in_the_wrong_place_is_explained(dataset, arguments, words):
 @pytest.mark.parametrize(
     ("command", "first"),
     [
-        ("pack", "size labels folds group like"),
+        ("pack", "size labels target folds group like"),
         ("resize", "size fit encoding quality"),
         ("verify", "source labels masks boxes strict"),
     ],
