@@ -74,7 +74,7 @@ class FieldKind:
 
     @classmethod
     def check_samples(cls, given: "Inputs", samples: "Samples") -> None:
-        """Raise DataError if files of this kind would be taken for images. No table names them."""
+        """Raise DataError if files of this kind would be taken for images, with no table's word."""
 
     @classmethod
     def fitted(cls, field: Field, values: Array, geometry: Geometry) -> Array:

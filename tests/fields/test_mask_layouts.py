@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import pipeprep
-from tests.drawing import put
-from tests.helpers import cli
+from tests.drawing import photo, put
+from tests.helpers import cli, packed
 
 SHAPE = (24, 32)
 
@@ -185,7 +185,12 @@ def test_oxford_pets_trimaps():
         ("in/2#_training", "gt/2#_manual1", "in --masks gt", "{name}_training", "{name}_manual1"),
         ("in/1#_sat", "in/1#_mask", "in", "{name}_sat", "{name}_mask"),
         ("in/la_00#_0000", "gt/la_00#", "in --masks gt", "la_{name}_0000", "la_{name}"),
-        ("in/c#/images/a", "gt/c#/masks/a", "in --masks gt --no-target", "c{folder}/images/a", "c{folder}/masks/a"),
+        ("in/c#/photo/a", "gt/c#/drawn/a", "in --masks gt --no-target", "c{folder}/photo/a", "c{folder}/drawn/a"),
+        ("in/u#_000#", "gt/u#_road_000#", "in --masks gt", "u{name}_{name2}", "u{name}_road_{name2}"),
+        ("in/#", "gt/0000#_skin", "in --masks gt", "", "{id}_skin"),
+        ("in/0001TP_00#", "in/0001TP_00#_L", "in", "", "{id}_L"),
+        ("in/f#_color", "in/f#_sem", "in", "f{name}_color", "f{name}_sem"),
+        ("in/p#/scan/p#", "in/p#/lesion/p#_x", "in --mask-suffix _x --no-target", "", "{id}/lesion/{id}_x"),
         ("in/a#", "gt/drawn/mask_a#", "in --masks gt", "", "drawn/mask_{id}"),
         ("in/p#/p#_1", "in/p#/p#_1_mask", "in", "", "{id}_mask"),
     ],
@@ -205,3 +210,84 @@ def test_a_folder_of_objects_for_each_image():
             draw(f"stage1/{name}/masks/{k}e5{number}f.png", blob(number + k, 255))
     options = "--pattern {id}/images/* --mask-pattern {id}/masks/* --mask-threshold 128"
     assert_true(pack(f"stage1 {options}"), 3)
+
+
+def test_masks_that_differ_only_in_their_extension():
+    for number in range(3):
+        show(f"in/{number}.jpg", blob(number))
+        draw(f"in/{number}.png", blob(number))
+    assert_true(pack("in", "--mask-pattern", "{id}.png"), 3)
+
+
+def test_isic_2017_has_superpixels_among_its_images():
+    for number in range(3):
+        show(f"in/ISIC_000{number}.jpg", blob(number))
+        draw(f"in/ISIC_000{number}_superpixels.png", blob(1, 40) + blob(2, 80), "RGB")
+        draw(f"gt/ISIC_000{number}_segmentation.png", blob(number, 255))
+    masks = {"masks": "gt", "mask_suffix": "_Segmentation", "mask_threshold": 128}
+    for options in ({}, masks | {"assume_empty": True}):
+        with pytest.raises(pipeprep.DataError, match=r"ISIC_\{name\}\.jpg"):
+            packed("in", **options)
+    assert_true(packed("in", "subset.h5", subset=True, **masks), 3)
+    adds = "--pattern ISIC_{name}.jpg --mask-pattern {id}_segmentation --mask-threshold 128"
+    assert_true(pack("in --masks gt", *adds.split()), 3)
+
+
+def test_chase_has_two_observers():
+    for number in range(4):
+        stem = f"in/Image_0{number // 2}{'LR'[number % 2]}"
+        show(f"{stem}.jpg", blob(number))
+        draw(f"{stem}_1stHO.png", blob(number, 255), "1")
+        draw(f"{stem}_2ndHO.png", blob(number + 1, 255), "1")
+    assert_true(pack("in --mask-suffix _1stHO", "--pattern", "Image_{name}.jpg"), 4)
+
+
+def test_versions_that_are_not_drawn_are_samples():
+    for number in range(4):
+        for ending in (".jpg", "_flip.png"):
+            put(f"in/{number}{ending}", photo(32, 32, number))
+    assert len(packed("in")) == 8
+
+
+@pytest.mark.parametrize(
+    ("image", "masks", "pattern"),
+    [
+        ("CXR_#", ("left/CXR_#", "right/CXR_#"), "{class}/{id}"),
+        ("#", ("0/0000#_hair", "0/0000#_l_eye"), "0/{id:d}_{class}"),
+    ],
+    ids=["Montgomery", "CelebAMask-HQ"],
+)
+def test_a_file_for_each_class(image, masks, pattern):
+    for number in range(1, 4):
+        show(f"in/{image}.png".replace("#", str(number)), blob(number) + blob(number + 1, 2))
+        for k, mask in enumerate(masks):
+            draw(f"gt/{mask}.png".replace("#", str(number)), blob(number + k))
+    assert_true(pack("in --masks gt", "--mask-pattern", pattern), 3)
+
+
+def test_an_offered_pattern_keeps_each_folder_in_one_fold():
+    cityscapes()
+    images, masks = "{folder}/{name}_leftImg8bit", "{folder}/{name}_gtFine_labelIds"
+    command = "leftImg8bit/train --masks gtFine/train --folds 2 --no-target"
+    store = pack(command, "--pattern", images, "--group", "folder", "--mask-pattern", masks)
+    assert len(set(zip(store.table["folder"], store.table["fold"], strict=True))) == 2
+
+
+def test_camvid_names_its_colours_first():
+    show("in/a.png", blob(0))
+    draw("gt/a.png", np.dstack([blob(0, 64), blob(0, 0), blob(0, 128)]))
+    put("class_dict.csv", "name,r,g,b\r\nVoid,0, 0, 0\r\nSUV 4x4,64, 0, 128\r\n")
+    store = packed("in", masks="gt", mask_colors="class_dict.csv")
+    assert_true(store, 1)
+    assert store.masks.classes == ["Void", "SUV 4x4"]
+
+
+def test_uw_madison_makes_its_ids_from_the_paths():
+    rows = ["id,class,segmentation"]
+    for n in range(3):
+        show(f"in/case{n}/case{n}_day0/scans/slice_0001_32_24.png", blob(n) + blob(n + 1, 2))
+        rows += [f"case{n}_day0_slice_0001,organ{k},{runs(blob(n + k))}" for k in (0, 1)]
+    put("train.csv", "\n".join(rows))
+    options = "--labels train.csv --rle segmentation --rle-order columns --rle-class class"
+    paths = "--pattern {case}/{day}/scans/slice_{n:d}_* --id {day}_slice_{n}"
+    assert_true(pack(f"in {options} {paths}"), 3)

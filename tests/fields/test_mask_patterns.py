@@ -175,3 +175,21 @@ def test_skip_bad_loses_no_plane():
     put("in/im2.png", b"")
     with pytest.raises(pipeprep.DataError, match=r"every image of 1 class of the mask: organ12"):
         packed("in", skip_bad=True, **PLANES)
+
+
+def test_runs_in_any_order_are_sound_if_they_cannot_be_relative():
+    show("in/a.png", blob(2))
+    pairs = np.array(runs(blob(2)).split()).reshape(-1, 2)
+    put("t.csv", f"id,runs\na,{' '.join(pairs[::-1].ravel())}")
+    assert_true(packed("in", **RUNS), 1)
+    assert_true(packed("in", **RUNS), 1)
+
+
+def test_mask_files_are_not_images_without_runs():
+    for number in range(3):
+        show(f"in/1_{number}.tif", blob(number))
+        draw(f"in/1_{number}_mask.tif", blob(number, 255))
+    put("t.csv", "\n".join(["id,runs", *(f"1_{k},{runs(blob(k))}" for k in range(3))]))
+    with pytest.raises(pipeprep.DataError, match=r"1_\{name:d\}"):
+        packed("in", assume_empty=True, **RUNS)
+    assert_true(packed("in", subset=True, **RUNS), 3)

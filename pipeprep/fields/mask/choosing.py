@@ -29,7 +29,9 @@ _FOR_FILES = ("masks", "mask_suffix", "mask_pattern", "mask_threshold", "mask_co
 _FOR_RUNS = ("rle", "rle_order", "rle_class", "rle_relative")
 _FOR_COCO = ("masks", "mask_map")
 _FOR_BOTH = ("mask_pad",)
-_COLOR_LINE = re.compile(r"([0-9]{1,3})[\s,]+([0-9]{1,3})[\s,]+([0-9]{1,3})(?:[\s,]+(.*))?")
+_COLOR = r"(?P<color>[0-9]{1,3}(?:[\s,]+[0-9]{1,3}){2})"
+_COLOR_LINE = re.compile(rf"(?P<before>[^\d,][^,]*,)?\s*{_COLOR}(?:[\s,]+(?P<after>.*))?")
+_COLORS_HEADER = re.compile(r"(?i).*\br(ed)?\W+g(reen)?\W+b(lue)?\b\D*")
 
 
 def masks_for(given: Inputs) -> MaskSource | None:
@@ -75,7 +77,7 @@ def masks_for(given: Inputs) -> MaskSource | None:
         return CocoMasks(settings.masks, source, rules, encoding, settings.assume_empty)
     if settings.masks or settings.mask_suffix or settings.mask_pattern:
         suffix, pattern = settings.mask_suffix or "", settings.mask_pattern
-        if suffix and pattern:
+        if pattern and not pattern.endswith(suffix):
             raise UsageError("--mask-suffix is short for a --mask-pattern; give only one of them")
         location = settings.masks or source
         if column := listing.tree.column(location):
@@ -87,7 +89,8 @@ def masks_for(given: Inputs) -> MaskSource | None:
             raise UsageError(f"{source} has masks of its own from `resize`; leave out --masks")
         return MaskFiles(folder, rules, given.no_exif, pairs, settings.assume_empty)
     if idle := for_files + for_runs + _given(settings, _FOR_BOTH):
-        raise UsageError(f"{idle[0]} needs {'--rle' if for_runs else '--masks'}")
+        needed = "--rle" if for_runs else "--masks, or --mask-suffix for masks beside their images"
+        raise UsageError(f"{idle[0]} needs {needed}")
     return None
 
 
@@ -172,13 +175,15 @@ def _read_colors(location: str, text_encoding: str | None) -> tuple[list[list[in
     names: dict[tuple[int, ...], str] = {}
     for number, line in _lines(location, label, text_encoding):
         found = _COLOR_LINE.fullmatch(line.strip())
-        color = tuple(map(int, found.groups()[:3])) if found else ()
+        if not (found or names) and _COLORS_HEADER.fullmatch(line):
+            continue
+        color = tuple(map(int, re.findall("[0-9]+", found["color"]))) if found else ()
         if not found or max(color) > 255 or color in names:
             raise DataError(
                 f"{label}, line {number}: {line[:60]!r} is not a new colour",
                 advice="Write each class once, as `R G B name`, with numbers from 0 to 255.",
             )
-        names[color] = found[4] or ""
+        names[color] = (found["before"] or "").rstrip(", ") or found["after"] or ""
     if not 0 < len(names) <= 65536:
         raise DataError(f"{label} has {len(names):,} colours; --mask-colors takes 1 to 65,536")
     return list(map(list, names)), list(names.values())

@@ -76,7 +76,7 @@ class MaskFiles(MaskSource, FieldFiles):
         self, listing: Listing, samples: Samples, ids: dict[int, str], list_folder: ListFolder
     ) -> Paired:
         files = self.folder.files(listing, list_folder)
-        found = self.folder.pair(files, Images(samples, ids), listing)
+        found = self.folder.pair(files, Images(samples, ids, self.folder.source), listing)
         return self._paired(found._replace(masks=_read_ahead(found.masks)), len(samples.names))
 
     def _paired(self, found: Found, count: int) -> Paired:
@@ -93,7 +93,8 @@ class MaskFiles(MaskSource, FieldFiles):
         self, given: Inputs, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
         chosen, pattern = samples_of_rows(samples, images), self.folder.pattern
-        known = Images(samples, dict(zip(chosen.tolist(), texts(images.labels.ids), strict=True)))
+        ids = dict(zip(chosen.tolist(), texts(images.labels.ids), strict=True))
+        known = Images(samples, ids, self.folder.source)
         files = self.folder.files(given.listing, given.list_folder)
         found = self.folder.pair(files, known, given.listing)
         masks = _read_ahead(found.masks)

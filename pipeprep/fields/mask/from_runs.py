@@ -8,6 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from pipeprep.fields.frames import FRAME_UNCLEAR, check_size_kept
 from pipeprep.fields.mask.rules import MASK, MaskRules
-from pipeprep.fields.mask.run_lengths import from_rle, has_runs, seem_relative
+from pipeprep.fields.mask.run_lengths import disorder, from_rle, has_runs, too_long_if_relative
 from pipeprep.fields.mask.source import MaskSource, planes_for, those_given
 from pipeprep.fields.source import FieldValues, Inputs, TriedRows, samples_of_rows, stored_hashes
 from pipeprep.files.in_memory import InMemory
@@ -34,6 +35,7 @@ from pipeprep.tables.merge import Table
 from pipeprep.tables.rows.field_columns import FieldRows
 
 _RELATIVE = b" relative"  # It ends such a file, as the same numbers then make another mask.
+_NOT_RELATIVE = 4  # among a row's conversions: its runs would then go past its end
 
 
 class Runs(NamedTuple):
@@ -59,7 +61,7 @@ class Runs(NamedTuple):
             return [""] * len(table.ids)
         return table.columns[named_column(self.rle_class, table.columns, "--rle-class")]
 
-    def check(self, table: Table, unlisted: list[str]) -> None:
+    def stop(self, unlisted: list[str], may_be_relative: bool) -> DataError:
         """One stop names all that is unsettled."""
         doubts = {}
         if unlisted:
@@ -68,24 +70,30 @@ class Runs(NamedTuple):
                 "without a row",
                 "An image without a row is then empty; to leave it out, give --subset instead.",
             )
-        if not self.rle_relative and seem_relative(self.cells(table)):
+        if may_be_relative:
             doubts["--rle-relative"] = (
                 f"the starts in {printable(self.rle)} do not rise, so they may be relative",
                 "Each start then counts from the end of the run before. Otherwise, sort the runs.",
             )
-        if doubts:
-            headlines, effects = zip(*doubts.values(), strict=True)
-            advice = "\n".join(["Add:", "  " + " ".join(doubts), *effects])
-            faults = [Fault(name, "has no row") for name in unlisted]
-            raise DataError("; and ".join(headlines), faults, advice)
+        headlines, effects = zip(*doubts.values(), strict=True)
+        advice = "\n".join(["Add:", "  " + " ".join(doubts), *effects])
+        faults = [Fault(name, "has no row") for name in unlisted]
+        return DataError("; and ".join(headlines), faults, advice)
 
 
 class RunLengths(MaskSource):
     def __init__(self, runs: Runs, rules: MaskRules) -> None:
         self._runs, self.rules, self.columns = runs, rules, runs.columns
+        self._is_unsorted = False  # If so, only the images' sizes can show that it is not relative.
 
     def check_table(self, table: Table, unlisted: list[str]) -> None:
-        self._runs.check(table, unlisted)
+        runs = self._runs
+        goes_back, overlaps = (False, 0) if runs.rle_relative else disorder(runs.cells(table))
+        self._is_unsorted = goes_back and not overlaps
+        # One cell whose runs overlap is reported with its image, which --skip-bad can leave out.
+        may_be_relative = goes_back and overlaps > 1
+        if unlisted or may_be_relative:
+            raise runs.stop(unlisted, may_be_relative)
 
     def find_files(
         self, given: Inputs, samples: Samples, images: Catalog
@@ -124,9 +132,13 @@ class RunLengths(MaskSource):
         ]
         is_unclear = orientation != 1 and not rules.mask_frame and any(map(np.any, planes))
         values = upright(np.moveaxis(np.array(planes), 0, 2), orientation)
-        return FieldValues(values, FRAME_UNCLEAR if is_unclear else 0)
+        unsorted = chain(*cells.values()) if self._is_unsorted else ()
+        is_absolute = any(too_long_if_relative(cell, size) for cell in unsorted)
+        return FieldValues(values, FRAME_UNCLEAR * is_unclear | _NOT_RELATIVE * is_absolute)
 
     def check(self, rows: TriedRows) -> None:
+        if self._is_unsorted and rows.is_new.all() and not (rows.conversions & _NOT_RELATIVE).any():
+            raise self._runs.stop([], may_be_relative=True)
         if (unclear := rows.conversions & FRAME_UNCLEAR != 0).any():
             raise DataError(
                 "run lengths cannot show whether they count an image's pixels as stored or upright",

@@ -45,9 +45,9 @@ class Mask(FieldKind):
 
     @classmethod
     def check_samples(cls, given: "Inputs", samples: "Samples") -> None:
-        from pipeprep.fields.mask.offers import refuse_masks_as_images
+        from pipeprep.fields.mask.strays import refuse_strays
 
-        refuse_masks_as_images(given, samples)
+        refuse_strays(given, samples)
 
     @classmethod
     def fitted(cls, field: Field, values: Array, geometry: Geometry) -> Array:

@@ -27,9 +27,8 @@ from pipeprep.model.wording import counted, printable
 
 _MASKS_DRAFTED, _MASKS_TRIED, _MASKS_READ, _MOST_OFFERS = 8, 5000, 8, 5
 _WORDS = re.compile(r"\d+|[^\W\d_]+|.")
-_MASK_WORD = re.compile(r"(?<![a-z])(mask|seg|segmentation|gt|label|annotation)s?(?![a-z])")
 _SUFFIX = re.compile(r"{id}([-\w.]+)")
-_EVERY_FILE = "**/*"
+_CLASS = "{class}"
 _NO_MASK = -3  # in place of a sample, for a file that does not fit
 
 
@@ -44,42 +43,6 @@ class Offer(NamedTuple):
         owners = np.full(len(names), _NO_MASK)
         owners[matches.fitting] = self.images.owners(matches)
         return owners
-
-
-def refuse_masks_as_images(given: Inputs, samples: Samples) -> None:
-    """Files such as `a_mask.png` beside `a.png`, unless the user has named each sample."""
-    listing = given.listing
-    if listing.tree.is_list or (samples.pattern and samples.pattern.text == _EVERY_FILE):
-        return
-    suspects = set(filter(_says_mask, samples.names))
-    for values in samples.columns.values() if suspects else ():  # Its word may be a label.
-        pairs = zip(samples.names, values, strict=True)
-        suspects -= {name for name, value in pairs if _MASK_WORD.fullmatch(value.lower())}
-    if not suspects:
-        return
-    others = samples.take([k for k, name in enumerate(samples.names) if name not in suspects])
-    folders = {name.rpartition("/")[0] for name in others.names}
-    masks = listing.only(lambda name: name.rpartition("/")[0] in folders and _says_mask(name))
-    if not (masks.names and (offers := _best_offers(Images(others, {}), masks))):
-        return
-    owners = offers[0].owners(masks.names)
-    found = zip(masks.names, owners.tolist(), strict=True)
-    paired = sorted((name, owner) for name, owner in found if owner >= 0 and name in suspects)
-    # Among many images, a few such as mustang_gt_2.jpg pair by chance.
-    is_common = 10 * np.count_nonzero(owners >= 0) >= len(others.names)
-    if is_common and 2 * len(paired) > len(suspects.intersection(masks.names)):
-        raise DataError(
-            f"{listing.tree.label} holds {counted(len(paired), 'file')} that may be masks of the "
-            "images beside them, and not samples",
-            [Fault(name, f"goes with {others.names[owner]}") for name, owner in paired],
-            f"{_advice(offers, masks, given)}\n"
-            f"If every file is a sample, give --labels or --pattern {quoted(_EVERY_FILE)}.",
-            shown=3,
-        )
-
-
-def _says_mask(name: str) -> bool:
-    return bool(_MASK_WORD.search(name.rpartition("/")[2].lower()))
 
 
 def unmatched(
@@ -103,7 +66,7 @@ def unmatched(
     if files.tree is given.listing.tree:  # No image is its own mask.
         names = set(images.samples.names)
         files = files.only(lambda name: name not in names)
-    offers = _best_offers(images, files, current)
+    offers = best_offers(images, files, current)
     if not offers:
         advice = (
             "A mask is named like its image, with the same folders. For other names give "
@@ -112,20 +75,24 @@ def unmatched(
     elif spare and offers[0][:2] == ("", current):
         advice = f"Add the missing files, or --subset to keep the {matched:,} that match."
     else:
-        advice = _advice(offers, files, given, current)
+        advice = advice_for(offers, files, given, current)
     return DataError(headline, of_both_kinds(no_mask, no_image), advice)
 
 
-def _best_offers(images: Images, masks: Listing, current: str = "") -> list[Offer]:
-    """All that pair equally well. The `current` mask pattern stands alone if none does better."""
+def best_offers(images: Images, masks: Listing, current: str = "") -> list[Offer]:
+    """All that pair equally well, after any that takes more of the masks as planes.
+
+    The `current` mask pattern stands alone if none pairs better.
+    """
     names = sorted(masks.names)[:_MASKS_TRIED]
     drafted = names[:_MASKS_DRAFTED] + names[:: 1 + len(names) // _MASKS_DRAFTED]
+    drafted += [re.sub(r"(?<!\d)0+(?=\d)", "", name) for name in drafted]
     offers = [Offer("", current, images)] if current else []
     for pattern, known, columns in _readings(images):
-        drafts = (_draft(path, known.samples, columns) for path in drafted)
+        drafts = (_draft(path, known.samples, columns) for path in dict.fromkeys(drafted))
         widened = (one for draft in filter(None, drafts) for one in _widened(draft))
         offers += [Offer(pattern, text, known) for text in dict.fromkeys(widened)]
-    scores = {}
+    scores, planes = {}, {}
     for offer in dict.fromkeys(offers):
         with suppress(PipeprepError):
             owners, text = offer.owners(names), offer.mask_pattern
@@ -134,9 +101,16 @@ def _best_offers(images: Images, masks: Listing, current: str = "") -> list[Offe
                 fit = len(np.unique(paired)), -text.count("*/"), len(paired)
                 is_current = text == current and not offer.pattern
                 simplicity = not offer.pattern, -text.count("{"), -text.count("*")
-                scores[offer] = (*fit, is_current, *simplicity)
-    best = max(scores.values(), default=None)
-    return [offer for offer, score in scores.items() if score == best][:_MOST_OFFERS]
+                if _CLASS in text and not is_current:
+                    planes[offer] = (fit[0], len(paired), *simplicity)
+                else:
+                    scores[offer] = (*fit, is_current, *simplicity)
+    best = [offer for offer in scores if scores[offer] == max(scores.values())][:_MOST_OFFERS]
+    if best and planes and best[0][:2] != ("", current):
+        offer = max(planes, key=planes.__getitem__)
+        if planes[offer][:2] > (scores[best[0]][0], scores[best[0]][2]):
+            best.insert(0, offer)
+    return best
 
 
 def _readings(images: Images) -> Iterator[tuple[str, Images, dict[str, list[str]]]]:
@@ -146,27 +120,42 @@ def _readings(images: Images) -> Iterator[tuple[str, Images, dict[str, list[str]
     yield "", images, {ID: [path.rpartition("/")[2] for path in paths]}
     if samples.columns:
         yield "", images, samples.columns
-    with suppress(PipeprepError):
-        text = _image_pattern(paths)
-        matches = Pattern(text).match([f"{path}.png" for path in paths])
-        if matches.columns and len(matches.fitting) == len(paths):
-            named = replace(samples, columns=matches.columns)
-            yield text, Images(named, images.ids), named.columns
+    for text in dict.fromkeys(_image_pattern(paths, marks) for marks in ("/", "/_")):
+        with suppress(PipeprepError):
+            matches = Pattern(text).match([f"{path}.png" for path in paths])
+            if matches.columns and len(matches.fitting) == len(paths):
+                named = replace(samples, columns=matches.columns)
+                yield text, Images(named, images.ids), named.columns
 
 
-def _image_pattern(paths: list[str]) -> str:
-    """At each level, a name for what varies between the words that all paths begin and end with."""
-    parts = [path.split("/") for path in paths]
+def _image_pattern(paths: list[str], marks: str = "/") -> str:
+    """Between the marks, a name for what varies between the words that all begin and end with."""
+    parts = [re.split(f"(?<=[{marks}])", path) for path in paths]
     is_even = len(set(map(len, parts))) == 1
-    levels = list(map(set, zip(*parts, strict=True))) if is_even else [set(paths)]
-    names = ["folder", *(f"folder{number}" for number in range(2, len(levels)))][: len(levels) - 1]
-    pieces = []
-    for name, level in zip([*names, "name" if is_even else "name:path"], levels, strict=True):
+    text = ""
+    for level in map(set, zip(*parts, strict=True)) if is_even else [set(paths)]:
         start = _common_words(level)
         end = _common_words([one[len(start) :][::-1] for one in level])[::-1]
-        varying = f"{{{name}}}" if len(level) > 1 else ""
-        pieces.append(as_literal(start) + varying + as_literal(end))
-    return "/".join(pieces)
+        name = "folder" if end.endswith("/") else "name"
+        name += str(earlier + 1) if (earlier := text.count("{" + name)) else ""
+        varying = f"{{{name}{'' if is_even else ':path'}}}" if len(level) > 1 else ""
+        text += as_literal(start) + varying + as_literal(end)
+    return text
+
+
+def pattern_without(strays: Collection[str], samples: Samples, text: str = "") -> str:
+    """A --pattern, made from `text` if given, that all the samples fit and no stray. Else empty."""
+    own = samples.pattern.text if samples.pattern else ""
+    paths = list(map(comparable, samples.stems))
+    whole, by_word = (text or own or _image_pattern(paths, marks) for marks in ("/", "/_"))
+    extension = samples.names[0].removeprefix(samples.stems[0])
+    numbered = (re.sub(r"{(\w+)}(?!.*{)", r"{\1:d}", one) for one in (whole, by_word))
+    for one in (whole, whole + extension, *numbered):
+        with suppress(PipeprepError):
+            fitting = Pattern(one).match([*samples.names, *strays]).fitting
+            if fitting == list(range(len(samples.names))):
+                return one
+    return ""
 
 
 def _common_words(texts: Collection[str]) -> str:
@@ -189,7 +178,9 @@ def _draft(name: str, samples: Samples, columns: dict[str, list[str]]) -> str | 
             readings.append({key: value for key, value in own.items() if value in runs})
     if not readings:
         return None
-    for key, value in max(readings, key=lambda own: sum(map(len, own.values()))).items():
+    # Of two that are as long, the later is likelier to name the file, and not its folder.
+    readings.sort(key=lambda own: (sum(map(len, own.values())), max(map(path.rfind, own.values()))))
+    for key, value in readings[-1].items():
         draft = draft.replace(_spaced(value), f"\0{{{key}}}\0")
     return draft.replace("\0", "")
 
@@ -204,32 +195,54 @@ def _widened(draft: str) -> Iterator[str]:
     *folders, name = draft.split("/")
     any_folders = [folder if "{" in folder else "*" for folder in folders]
     names = [name, re.sub(r"\d+$", "{part:d}", name), name + "*"] if "{" in name else [name, "*"]
-    return ("/".join([*way, end]) for way, end in product([folders, any_folders], names))
+    by_class = re.sub(r"(?<=}[-_. ])[^{}]+$", _CLASS, name)
+    names += [by_class, re.sub(r"{(\w+)}(?=.{class})", r"{\1:d}", by_class)]
+    yield from ("/".join([*way, end]) for way, end in product([folders, any_folders], names))
+    if any_folders[-1:] == ["*"]:
+        yield "/".join([*folders[:-1], _CLASS, name])
 
 
-def _advice(offers: list[Offer], masks: Listing, given: Inputs, current: str = "") -> str:
+def advice_for(
+    offers: list[Offer], masks: Listing, given: Inputs, current: str, strays: Collection[str] = ()
+) -> str:
     """A line of options for each offer, with all else that its masks are seen to need."""
-    # Class numbers are low, unlike those of instances and colours.
-    tried = sorted((_tried(offer, masks, given, current) for offer in offers), key=itemgetter(0))
+    each = (_tried(offer, masks, given, current, strays) for offer in offers)
+    tried = sorted(filter(None, each), key=itemgetter(0))
     _, pairs, options, remarks = tried[0]
     others = [f"or:\n  {one[2]}" for one in tried[1:]]
     return "\n".join([f"To pair {pairs}, add:\n  {options}", *others, *remarks])
 
 
 def _tried(
-    offer: Offer, masks: Listing, given: Inputs, current: str
-) -> tuple[float, str, str, list[str]]:
-    """The masks' greatest value, the pairs in words, the options, and remarks on those."""
+    offer: Offer, masks: Listing, given: Inputs, current: str, strays: Collection[str]
+) -> tuple[float, str, str, list[str]] | None:
+    """Its rank, the pairs in words, the options, and remarks on those. None if it cannot work."""
     settings, samples, owners = given.settings, offer.images.samples, offer.owners(masks.names)
     paired, options, remarks = np.flatnonzero(owners >= 0), [], []
     lacking = np.setdiff1d(list(offer.images.ids) or np.arange(len(samples.names)), owners)
-    if offer.pattern:
-        options.append(f"--pattern {quoted(offer.pattern)}")
+    peak, threshold, trouble = _glance(masks, paired)
+    # Class numbers are low, unlike those of instances and colours.
+    rank, pattern = peak, offer.pattern
+    if _CLASS in offer.mask_pattern and offer.mask_pattern != current:
+        if settings.mask_colors or not (threshold or peak == 1):
+            return None
+        rank = 0
+    text, taken = offer.mask_pattern, set()
+    if masks.tree is given.listing.tree:
+        taken = {masks.names[k] for k in paired}
+        if split_suffix(masks.names[paired[0]])[0] == samples.stems[owners[paired[0]]]:
+            text += masks.names[paired[0]].removeprefix(samples.stems[owners[paired[0]]])
+    if not taken.issuperset(strays):
+        pattern = pattern_without(strays, samples, pattern)
+    if pattern:
+        options.append(f"--pattern {quoted(pattern)}")
+        if "{folder}" in pattern and getattr(settings, "folds", None):
+            options += [] if getattr(settings, "group", None) else ["--group folder"]
     if offer.mask_pattern != current:
-        options.append(f"--mask-pattern {quoted(offer.mask_pattern)}")
+        options.append(f"--mask-pattern {quoted(text)}")
         if settings.mask_suffix:
-            remarks.append("Leave out --mask-suffix.")
-        elif suffix := _SUFFIX.fullmatch(offer.mask_pattern):
+            remarks += [] if text.endswith(settings.mask_suffix) else ["Leave out --mask-suffix."]
+        elif suffix := _SUFFIX.fullmatch(text):
             remarks.append(f"For short, in place of that pattern, add --mask-suffix={suffix[1]}.")
     if MISSING in owners and not (given.subset or given.listing.tree.is_list):
         options.append("--subset")
@@ -240,15 +253,12 @@ def _tried(
             f"That gives {counted(len(lacking), 'image')} an empty mask, as if there were nothing "
             "to find. If they were never annotated, give --subset in place of --assume-empty."
         )
-    if _NO_MASK in owners or "*/" in offer.mask_pattern:
-        remarks.append("If each file is one class, write {class} where the masks' paths differ.")
-    peak, threshold, trouble = _glance(masks, paired)
     if not (settings.mask_threshold or settings.mask_colors or settings.mask_map):
         options += [f"--mask-threshold {threshold}"] if threshold else []
         remarks += [f"As for that mask, {trouble}."] if trouble else []
     example = printable(f"{samples.names[owners[paired[0]]]} with {masks.names[paired[0]]}")
     pairs = f"{counted(len(np.unique(owners[paired])), 'image')}, such as {example}"
-    return peak, pairs, " ".join(options), remarks
+    return rank, pairs, " ".join(options), remarks
 
 
 def _glance(masks: Listing, places: Array) -> tuple[float, int | None, str]:

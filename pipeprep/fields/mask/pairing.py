@@ -5,10 +5,11 @@ the names that both patterns use. Every image has an `{id}`.
 """
 
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import NamedTuple
 
@@ -23,11 +24,12 @@ from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.wording import counted, listed
+from pipeprep.tables.targets.folder_roles import names_a_set, names_annotations, split_in, words_of
 
 ID, CLASS = "id", "class"
 SEVERAL = -2  # in place of a sample
 # The ways to write an image's {id}, in the order in which they are tried.
-_SPELLINGS = ("column", "stem", "name", "id", "end")
+_SPELLINGS = ("column", "stem", "name", "id", "end", "loose")
 
 
 def mask_pattern(text: str) -> Pattern:
@@ -36,11 +38,13 @@ def mask_pattern(text: str) -> Pattern:
 
 
 class Images:
-    """The samples, to be looked up by what a mask's path says. `ids` are by sample."""
+    """The samples, to be looked up by what a mask's path says."""
 
-    def __init__(self, samples: Samples, ids: dict[int, str]) -> None:
+    def __init__(self, samples: Samples, ids: dict[int, str], source: str = "") -> None:
+        """`ids` are by sample. A mask's path may begin with the name of the `source`."""
         self.samples, self.ids = samples, ids
-        self._indexes: dict[tuple[str, ...], dict[str, int]] = {}
+        self._top = source and os.path.basename(os.path.abspath(source))
+        self._indexes: dict[tuple[object, ...], dict[str, int]] = {}
 
     def owners(self, masks: Matches) -> Array:
         """For each mask that fits: its sample, MISSING or SEVERAL."""
@@ -48,38 +52,61 @@ class Images:
         shared = [name for name in masks.columns if name != ID and name in self.samples.columns]
         has_id = ID in masks.columns
         parts = [masks.columns[name] for name in [ID] * has_id + shared]
-        keys = list(map("\0".join, zip(*parts, strict=True)))
-        for spelling in _SPELLINGS if has_id else [""] * bool(shared):
+        for spelling in _SPELLINGS if has_id else ["column", "loose"] * bool(shared):
             if not (left := found == MISSING).any():
                 break
-            index = self._index(spelling, shared)
-            now = np.array([index.get(key, MISSING) for key in compress(keys, left)])
+            index = self._index(spelling, has_id, shared)
+            keys = _keys([compress(part, left) for part in parts], spelling)
+            now = np.array([index.get(key, MISSING) for key in keys])
             # An image that has masks by a fuller name takes no more.
             found[left] = np.where(np.isin(now, found[found >= 0]), MISSING, now)
         return found
 
-    def _index(self, spelling: str, shared: list[str]) -> dict[str, int]:
-        if (spelling, *shared) not in self._indexes:
-            samples, ids = self._spelled(spelling)
+    def _index(self, spelling: str, has_id: bool, shared: list[str]) -> dict[str, int]:
+        if (spelling, has_id, *shared) not in self._indexes:
+            samples, ids = self._spelled(spelling if has_id else "stem")
             parts = [[self.samples.columns[name][k] for k in samples] for name in shared]
-            parts[:0] = [list(map(comparable, ids))] if spelling else []
-            index = self._indexes[spelling, *shared] = {}
-            for sample, key in zip(samples, map("\0".join, zip(*parts, strict=True)), strict=True):
-                index[key] = SEVERAL if key in index else sample
-        return self._indexes[spelling, *shared]
+            parts[:0] = [list(map(comparable, ids))] if has_id else []
+            index = self._indexes[spelling, has_id, *shared] = {}
+            for sample, key in zip(samples, _keys(parts, spelling), strict=True):
+                index[key] = sample if index.get(key, sample) == sample else SEVERAL
+        return self._indexes[spelling, has_id, *shared]
 
     def _spelled(self, spelling: str) -> tuple[Sequence[int], Sequence[str]]:
         """Some samples, and the id of each."""
         samples = self.samples
         if spelling == "id":
             return list(self.ids), list(self.ids.values())
-        if spelling == "end":  # An image's path may begin with folders that the masks lack.
-            ends = [(k, end) for k, stem in enumerate(samples.stems) for end in ends_of(stem)[1:]]
+        if spelling in ("end", "loose"):  # An image's path may begin with folders that masks lack.
+            top = f"{self._top}/" if spelling == "loose" else ""
+            ends = [(k, end) for k, stem in enumerate(samples.stems) for end in ends_of(top + stem)]
             return [sample for sample, _ in ends], [end for _, end in ends]
         ids = {"column": samples.columns.get(ID, []), "name": samples.names}.get(
             spelling, samples.stems
         )
         return range(len(ids)), ids
+
+
+def _keys(parts: Sequence[Iterable[str]], spelling: str) -> Iterator[str]:
+    loosened = (map(_loosely, part) if spelling == "loose" else part for part in parts)
+    return map("\0".join, zip(*loosened, strict=True))
+
+
+def _loosely(path: str) -> str:
+    """So that `case2/masks/007` is `case2/images/7`, but never `case3/images/7`."""
+    folders, _, name = path.rpartition("/")
+    return _telling_words(folders) + (name.lstrip("0") if name.isdigit() else name)
+
+
+@lru_cache(maxsize=4096)
+def _telling_words(folders: str) -> str:
+    """Without those that only say whether the files are images or masks."""
+    words = filter(None, re.split("[-_ /]", words_of(folders)))
+    return "".join(
+        f"{word}/"
+        for word in words
+        if split_in(word) or not (names_a_set(word) or names_annotations(word))
+    )
 
 
 def ends_of(path: str) -> list[str]:
@@ -114,14 +141,22 @@ class MaskFolder:
     def is_source(self) -> bool:
         return self.way_from_source == "."
 
+    def _match(self, names: list[str]) -> Matches:
+        """Unlike a pattern, a suffix may be in any letter case."""
+        if self.suffix and not self.written:
+            ending = re.compile(re.escape(self.suffix) + r"(?=(\.\w+)?$)", re.IGNORECASE)
+            names = [ending.sub(lambda _: self.suffix, name) for name in names]
+        return self.pattern.match(names)
+
     def images_among(self, listing: Listing) -> Listing:
         if self.is_source:
-            masks = self.pattern.match(listing.names).fitting
+            masks = self._match(listing.names).fitting
             if masks and len(masks) == len(listing.names):
                 raise UsageError(
                     f"every file in {listing.tree.label} fits {self.pattern}, so none is an image",
-                    advice="Name the masks' own folder with --masks, or say how their names "
-                    "differ, as in --mask-suffix _mask or --mask-suffix .png.",
+                    advice="Name the masks' own folder with --masks, or say how their paths "
+                    "differ, as in --mask-suffix _mask, --mask-suffix .png or\n"
+                    "--pattern '{case}/images/{n}' --mask-pattern '{case}/masks/{n}'.",
                 )
             return listing.take(np.setdiff1d(np.arange(len(listing.names)), masks).tolist())
         if inside := _as_prefix(self.way_from_source):
@@ -146,11 +181,11 @@ class MaskFolder:
                 found = os.listdir(os.path.expanduser(to_system(folder)) or ".")
                 names += [folder + from_system(name) for name in found]
         names = sorted(name for name in names if split_suffix(name)[1] in IMAGE_SUFFIXES)
-        masks = [names[k] for k in self.pattern.match(names).fitting]
+        masks = [names[k] for k in self._match(names).fitting]
         return Listing.of_every_file(Paths(masks, os.getcwd()))
 
     def pair(self, files: Listing, images: Images, source: Listing) -> Found:
-        matches = self.pattern.match(files.names)
+        matches = self._match(files.names)
         masks, owners = files.take(matches.fitting), images.owners(matches)
         if len(shared := np.flatnonzero(owners == SEVERAL)):
             raise DataError(

@@ -65,8 +65,8 @@ def has_runs(cell: str) -> bool:
     return cell.strip().lower() not in _EMPTY and bool(words) and set(words[1::2]) != {"0"}
 
 
-def seem_relative(cells: Iterable[str]) -> bool:
-    """Whether the starts often go back. They do so seldom where objects' runs have been joined."""
+def disorder(cells: Iterable[str]) -> tuple[bool, int]:
+    """Whether the starts often go back, as relative ones do, and in how many cells runs overlap."""
     steps, faulty = [], 0
     for cell in islice(filter(has_runs, cells), _CELLS_JUDGED):
         with suppress(BadImage):
@@ -74,9 +74,11 @@ def seem_relative(cells: Iterable[str]) -> bool:
             steps += np.diff(starts).tolist()
             order = np.argsort(starts)
             faulty += bool((np.diff(starts[order]) < lengths[order][:-1]).any())
-    back = sum(step <= 0 for step in steps)
-    # One cell whose runs overlap is reported with its image, which --skip-bad can leave out.
-    return faulty != 1 and 4 * back > len(steps)
+    return 4 * sum(step <= 0 for step in steps) > len(steps), faulty
+
+
+def too_long_if_relative(cell: str, size: Size) -> bool:
+    return bool(_pairs(cell).sum() > size[0] * size[1])
 
 
 def _pairs(cell: str) -> Array:

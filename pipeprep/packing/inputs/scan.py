@@ -135,7 +135,7 @@ def scan_files(job: Job, listing: Listing) -> Scan:
     columns = tuple(name for kind in kinds for name in kind.columns)
     give_target, checks = any(kind.is_target for kind in kinds), [k.check_table for k in kinds]
     for_fields = FieldColumns(columns, give_target, job.settings.assume_empty, checks)
-    if not job.table.labels:
+    if not job.table.labels or columns:  # A field's table need not have a row for each sample.
         for known in fields.kinds():
             known.check_samples(given, samples)
     if not table.labels and any(kind.reads_id_option for kind in kinds):

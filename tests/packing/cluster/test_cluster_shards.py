@@ -101,6 +101,15 @@ def test_duplicates_found_late_move_between_folds(both):
     assert folds[0:40:2] == folds[1:40:2]
 
 
+def test_images_with_no_mask_or_several(both):
+    for number in range(COUNT):
+        for organ in range(number % 3):
+            put(f"masks/{organ}/{number}.png", Image.new("1", (40 + number % 3 * 8, 48), 1))
+    both(size=24, masks="masks", mask_pattern="{class}/{id}", assume_empty=True, shards=4)
+    planes = pipeprep.open("out/s.tfrec").masks[:3].all(axis=(1, 2))
+    assert planes.tolist() == [[False, False], [True, False], [True, True]]
+
+
 def test_masks_and_the_folds_that_they_stratify(both):
     for number in range(COUNT):
         mask = np.zeros((48, 40 + number % 3 * 8), np.uint8)

@@ -1,0 +1,121 @@
+"""*Strays* are masks, or other drawings, that lie beside their images and would become samples.
+
+They have a word in their names that the images lack, which may be the extension, and they look
+drawn where the images do not. Without a stop, a model would be trained on them.
+"""
+
+import re
+from collections import Counter
+from functools import cache, partial
+from itertools import islice
+from posixpath import dirname
+from random import Random
+from statistics import median
+from string import digits
+
+import numpy as np
+
+from pipeprep.fields.mask.choosing import masks_for
+from pipeprep.fields.mask.from_files import MaskFiles
+from pipeprep.fields.mask.offers import advice_for, best_offers, pattern_without
+from pipeprep.fields.mask.pairing import Images
+from pipeprep.fields.mask.values import read_mask
+from pipeprep.fields.source import Inputs
+from pipeprep.files.listing import Listing, Samples, read_image
+from pipeprep.files.patterns import quoted
+from pipeprep.model.errors import DataError, Fault, PipeprepError
+from pipeprep.model.wording import counted
+from pipeprep.tables.targets.folder_roles import names_annotations
+
+_NAMES_SAMPLED, _WORDS_TRIED, _FILES_READ = 300, 8, 3
+_LARGEST_READ = (8192, 8192)
+_EVERY_FILE = "**/*"
+
+
+def refuse_strays(given: Inputs, samples: Samples) -> None:
+    listing, settings = given.listing, given.settings
+    if listing.tree.is_list or (samples.pattern and samples.pattern.text == _EVERY_FILE):
+        return
+    if not (words := _words_of_drawings(listing, samples)):
+        return
+    strays = {name for name in samples.names if words & _words_in(name)}
+    if not (source := masks_for(given)):  # A folder of its own may be a class.
+        folders = {dirname(name) for name in samples.names if name not in strays}
+        strays = {name for name in strays if dirname(name) in folders}
+    others = samples.take([k for k, name in enumerate(samples.names) if name not in strays])
+    if not (strays and others.names):
+        return
+    images, names = Images(others, {}), set(others.names)
+    beside = listing.only(lambda name: name not in names)
+    # Among many images, a few such as mustang_gt_2.jpg pair by chance.
+    kinds = best_offers(images, beside.only(strays.__contains__))
+    owners = kinds[0].owners(sorted(strays)).tolist() if kinds else []
+    pairs = [(name, k) for name, k in zip(sorted(strays), owners, strict=False) if k >= 0]
+    if 10 * len(pairs) < len(others.names) or 4 * len(pairs) < len(strays):
+        return
+    masks, current = beside, ""
+    if isinstance(source, MaskFiles):
+        current = source.folder.pattern.text
+        masks = beside if source.folder.is_source else given.list_folder(source.folder.location)
+    offers = best_offers(images, masks, current) if current or not source else []
+    # They are left out for having no masks, which is right unless they are parts of the masks.
+    are_parts = masks is beside and offers and offers[0].mask_pattern.lower() != current.lower()
+    if source and (given.subset or settings.skip_bad) and not (are_parts or settings.assume_empty):
+        return
+    advice = [advice_for(offers, masks, given, current, strays)] if offers else []
+    if not current and (pattern := pattern_without(strays, others)):
+        advice.append(f"To leave them out, add:\n  --pattern {quoted(pattern)}")
+    raise DataError(
+        f"{listing.tree.label} holds {counted(len(strays), 'file')} that may be masks of the "
+        "images beside them, and not samples",
+        [Fault(name, f"goes with {others.names[owner]}") for name, owner in pairs],
+        "\n".join([*advice, f"If every file is a sample, give --pattern {quoted(_EVERY_FILE)}."]),
+        shown=3,
+    )
+
+
+def _words_of_drawings(listing: Listing, samples: Samples) -> set[str]:
+    chosen = Random(0).sample(range(len(samples.names)), min(len(samples.names), _NAMES_SAMPLED))
+    uses = Counter(word for k in chosen for word in sorted(_words_in(samples.names[k])))
+    labels = {values[k] for values in samples.columns.values() for k in chosen}
+    words = [word for word, n in uses.most_common() if n < len(chosen) and word not in labels]
+    found = set(filter(names_annotations, words))
+    if not (common := [word for word in words if uses[word] > max(1, len(chosen) / 20)]):
+        return found
+    places, names = {_place(samples.names[k]) for k in chosen}, set(samples.names)
+    near = listing.only(lambda name: name in names and _place(name) in places)
+    # The largest files come first, as the smallest may be blank.
+    files = [(k, _words_in(near.names[k]), _place(near.names[k])) for k in range(len(near.names))]
+    files.sort(key=lambda file: -near.sizes[file[0]])
+    how_drawn = cache(partial(_how_drawn, near))
+    for word in common[:_WORDS_TRIED]:
+        own = {k: place for k, its_words, place in files if word in its_words}
+        shared = set(own.values())
+        if partners := [k for k, _, place in files if k not in own and place in shared]:
+            drawn = median(map(how_drawn, islice(own, _FILES_READ)))
+            if drawn and drawn > median(map(how_drawn, partners[:_FILES_READ])):
+                found.add(word)
+    return found
+
+
+def _words_in(path: str) -> set[str]:
+    return {word.strip(digits) for word in re.split(r"[\W_]", path.rpartition("/")[2])} - {""}
+
+
+def _place(path: str) -> tuple[str, str]:
+    """What an image surely shares with a mask beside it: its folder, and its longest number."""
+    folder, _, name = path.rpartition("/")
+    return folder, max(re.findall("[0-9]+", name), key=len, default="")
+
+
+def _how_drawn(listing: Listing, index: int) -> int:
+    """0 for a photo, 1 for areas of one colour, and 2 if some of those are black as well."""
+    try:
+        file = listing.file(index)
+        data = read_image(listing.tree, file) if file else b""
+        values = read_mask(data, as_levels=True, size=_LARGEST_READ)[0]
+    except PipeprepError:  # If that matters, the job itself reports it.
+        return 0
+    if 5 * np.count_nonzero(values[:, 1:] != values[:, :-1]) > values.size:
+        return 0
+    return 2 if values.min() < min(8, values.max()) else 1
