@@ -88,7 +88,9 @@ def _changes(contents: Contents, sheets: list[Sheet], ids: set[str]) -> list[Fau
     for_folds = spec.groups + spec.stratify if spec else ()
     # With --no-target the store took nothing but ids, and what its folds need.
     if labels.target or set(stored).difference(for_folds, series.COLUMNS):
-        placeholders = [name for sheet in sheets if sheet.is_submission for name in sheet.columns]
+        placeholders = [
+            name for one in sheets if one.is_submission(one.columns) for name in one.columns
+        ]
         added = [name for name in table.columns if not find_column(name, stored + placeholders)]
         changes += [Fault(f"column {name}", "was added to the table") for name in added]
     for name in stored:

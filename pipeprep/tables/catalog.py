@@ -29,7 +29,7 @@ from pipeprep.model.wording import counted, listed
 from pipeprep.tables.labelling import ids_as_labels, table_labels
 from pipeprep.tables.lists import only_chooses, read_sheets
 from pipeprep.tables.merge import merge
-from pipeprep.tables.readers.contract import Sheet
+from pipeprep.tables.readers.contract import FRAME, Sheet
 from pipeprep.tables.rows.field_columns import FieldColumns, FieldRows, without_columns
 from pipeprep.tables.rows.matching import Matcher, choose_id_columns, join
 from pipeprep.tables.rows.options import chosen_rows
@@ -44,7 +44,11 @@ from pipeprep.tables.rows.own_columns import (
     with_own_columns,
 )
 from pipeprep.tables.targets.class_folders import ClassFolders, folder_labels
-from pipeprep.tables.targets.offers import refuse_options_for_columns, way_to_a_target
+from pipeprep.tables.targets.offers import (
+    refuse_options_for_columns,
+    refuse_patient_folders,
+    way_to_a_target,
+)
 
 # Ids and file names are hashed with different seeds. Otherwise a row that was left out for lack of
 # an image would hide that image from `verify` when it arrives.
@@ -81,6 +85,10 @@ class Catalog:
         if self.files.shape[1] == 1 and self.files[row, 0] != MISSING:
             return self.listing.tree.path_of(self.listing.names[self.files[row, 0]])
         return self.id_of(row)
+
+    def paths(self) -> list[str]:
+        """A file of each row, inside the source."""
+        return [self.listing.names[file] for file in self.files.max(axis=1).tolist()]
 
     def id_of(self, row: int) -> str:
         """That of the row's file."""
@@ -138,9 +146,11 @@ def read_catalog(
     else:
         refuse_options_for_columns(listing.tree, samples, settings)
         catalog = _from_folders(listing, samples, settings, like, for_fields)
+    if settings.folds:
+        refuse_patient_folders(catalog.paths(), catalog.labels, settings)
     notes = catalog.notes
     if not (catalog.labels.target or settings.no_target or like or for_fields.give_target):
-        notes += (way_to_a_target(catalog.labels, samples),)
+        notes += (way_to_a_target(catalog.paths(), catalog.labels),)
     if unfit := samples.unfit:
         notes += (f"--pattern left out {counted(len(unfit), 'file')}: {listed(sorted(unfit), 3)}",)
     pattern = {"pattern": samples.pattern.text} if samples.pattern else {}
@@ -238,8 +248,9 @@ def from_tables(
         tables = [row_for_each_file(sheet, by_value, own, names) for sheet in sheets]
     else:
         tables = choose_id_columns(sheets, settings, samples, matcher)
+    notes: list[str] = []
     if like and not (settings.target or for_fields.columns):
-        tables = _submissions_first(tables)
+        tables, notes = _submissions_first(tables, like.target.columns if like.target else [])
     table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
     written, table = len(table.ids), for_fields.completed(table, samples, matcher, settings.subset)
     added = len(table.ids) - written
@@ -271,7 +282,7 @@ def from_tables(
         labels = table_labels(every, ids, matched, settings, like)
     else:
         labels = table_labels(table, ids, rows, settings, like)
-    notes = [f"--assume-empty gave {counted(added, 'image')} a blank row."] if added else []
+    notes += [f"--assume-empty gave {counted(added, 'image')} a blank row."] if added else []
     notes += _similar_classes(labels.target) + _where_notes(settings, chosen)
     extra_rows = np.setdiff1d(np.flatnonzero(chosen), rows, assume_unique=True).tolist()
     extra_images = np.setdiff1d(np.arange(len(samples.names)), matched, assume_unique=True).tolist()
@@ -300,16 +311,19 @@ def from_tables(
     )
 
 
-def _submissions_first(tables: list[tuple[Sheet, str]]) -> list[tuple[Sheet, str]]:
+def _submissions_first(
+    tables: list[tuple[Sheet, str]], targets: list[str]
+) -> tuple[list[tuple[Sheet, str]], list[str]]:
     """A sample submission gives only the ids and their order. Its other cells are placeholders."""
     submissions, others = [], []
     for sheet, id_column in tables:
-        if sheet.is_submission:
+        if sheet.is_submission(targets):
             ids_alone = replace(sheet, columns={id_column: sheet.columns[id_column]})
             submissions.append((ids_alone, id_column))
         else:
             others.append((sheet, id_column))
-    return submissions + others
+    note = "Rows that all have one target were taken for a sample submission; --target keeps it."
+    return submissions + others, [note] * any(sheet.label == FRAME for sheet, _ in submissions)
 
 
 def _similar_classes(target: Target | None) -> list[str]:

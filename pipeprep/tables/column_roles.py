@@ -7,7 +7,7 @@ from pipeprep.tables.targets.folder_roles import patients_among
 # These match a name in small letters, with nothing between its words.
 _NUMBERED = "(id|(instance)?uid|no|num|number|index)"
 _PERSON = "(patient|participant)"
-_ORIGIN = "(study|subject|series|case|exam|scan|slide|lesion)"
+_ORIGIN = "(study|subject|series|case|exam|scan|slide|lesion|video)"
 _BOOKKEEPING = re.compile(
     rf"({_PERSON}|study)(name)?|({_PERSON}|{_ORIGIN}|sop){_NUMBERED}"
     rf"|(cv|k|data|dataset)?(fold|split|partition)(s|{_NUMBERED})?"

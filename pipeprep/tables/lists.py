@@ -36,7 +36,7 @@ def read_sheets(
 def only_chooses(sheet: Sheet) -> bool:
     """Whether it says no more than which images there are, and perhaps the split of each."""
     is_split = len(sheet.invented) == 1 and is_bookkeeping(sheet.invented[0])
-    return (sheet.is_list or len(sheet.columns) == 1 or is_split) and not sheet.is_submission
+    return (sheet.is_list or len(sheet.columns) == 1 or is_split) and not sheet.is_submission()
 
 
 def _with_paths(sheet: Sheet, index: Sheet) -> Sheet:

@@ -299,3 +299,42 @@ def test_a_folder_of_parquet_parts():
     part = next(Path("parts/fold=1").rglob("*.parquet"))
     part.write_bytes(b"")
     assert f"{part} is damaged" in stop("parts")
+
+
+@pytest.mark.parametrize("start", ["", "/", "./"])
+def test_a_list_may_start_inside_the_folder_of_all_images(start):
+    paths = [f"{scene}/{n}.jpg" for scene in ("a/abbey", "b/bar/indoor") for n in range(2)]
+    draw(f"data/256/{path}" for path in paths)
+    rows = [f"{start}{path} {number}" for number, path in enumerate(paths)]
+    store, numbers = pack(lines("t.txt", *rows[::-1]))
+    assert store.targets.tolist() == numbers.tolist() == [3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("header", [[], ["image label"]])
+def test_the_images_show_where_ids_with_spaces_end(header):
+    ids, labels = ["cat", "cat 1", "big cat (2)", "dog 1"], ["0", "x", "tiger", "great dane 2"]
+    draw(f"{name}.jpg" for name in ids)
+    rows = map(" ".join, zip(ids, labels, strict=True))
+    store, numbers = pack(lines("t.txt", *header, *rows), target_type="class")
+    assert classes_of(store) == labels and numbers.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("placeholder", [0, 0.5])
+def test_a_sample_submission_may_be_a_dataframe(placeholder):
+    draw(["a.jpg", "b.jpg", "c.jpg"])
+    frame = pd.DataFrame({"id": list("cab"), "target": [1, 0, 1], "site": "arm"})
+    pack(frame, "train.h5")
+    sample, features = frame[["id"]].assign(target=placeholder), frame[["id", "site"]]
+    store, numbers = pack([features, sample], like="train.h5")
+    assert store.targets is None and numbers.tolist() == [2, 0, 1]
+    assert store.table["site"].tolist() == ["arm"] * 3
+    assert pack(sample, "sample.h5", like="train.h5")[0].targets is None
+    assert pack(frame, "val.h5", like="train.h5")[0].targets.tolist() == [1, 0, 1]
+    ones = pack(frame.assign(target=1), "ones.h5", like="train.h5", target="target")[0]
+    assert ones.targets.tolist() == [1, 1, 1]
+
+
+def test_two_columns_of_classes_are_told_how_to_be_learnt():
+    draw(["a.jpg", "b.jpg"])
+    table = lines("t.csv", "id,race,sex", "a,Black,Male", "b,East Asian,Female")
+    assert "Train two class heads" in stop(table, target=["race", "sex"])

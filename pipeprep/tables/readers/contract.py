@@ -9,7 +9,7 @@ writes a number as Python does, a list as JSON, and a missing value as "", and g
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -18,12 +18,14 @@ from typing import Protocol, Self
 
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError, Fault
+from pipeprep.model.labels import find_column
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
 AS_DATAFRAME = (
-    "Read it in Python, and give pipeprep.pack a DataFrame with a row for each image as labels=. "
-    "Or save that as CSV."
+    "Read it in Python, and give pipeprep.pack a DataFrame with each image's id and labels as "
+    "labels=. Or save that as CSV."
 )
+FRAME = "the DataFrame"
 ImagesNamed = Callable[[list[str]], int]  # how many of a job's images some cells name
 
 
@@ -125,9 +127,13 @@ class Sheet:
             columns[name] = cells
         return cls(label, columns, lines, row_numbers, delimiter)
 
-    @property
-    def is_submission(self) -> bool:
-        return "submission" in PurePath(self.label).name.lower()
+    def is_submission(self, targets: Iterable[str] = ()) -> bool:
+        """A DataFrame has no name to tell by, but a sample gives all its ids the same `targets`."""
+        if self.label != FRAME:
+            return "submission" in PurePath(self.label).name.lower()
+        varying = [name for name, cells in self.columns.items() if len(set(cells)) > 1]
+        constant = self.columns.keys() - varying
+        return len(varying) == 1 and any(find_column(name, constant) for name in targets)
 
 
 class Reader(Protocol):

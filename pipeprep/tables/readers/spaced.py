@@ -5,6 +5,7 @@ rest of its line, and the images show how many cells come before the id.
 """
 
 import re
+from itertools import chain
 
 from pipeprep.imaging.registry import IMAGE_SUFFIXES
 from pipeprep.model.errors import DataError
@@ -48,8 +49,13 @@ def claims(file: TableFile) -> bool:
 def read(file: TableFile) -> Sheet:
     lines = _lines(file.text)
     texts = [line for _, line in lines]
-    before, _ = _cells_before_id(sample_of(texts), file)
+    before, named = _cells_before_id(sample := sample_of(texts), file)
     start = _first_row(texts, file)
+    if named < len(sample) - start and _ids_have_spaces(sample, named, file):
+        start *= not file.images_named([_cut(texts[0], file)[0]])
+        header = list(file.names) or (texts[0].split(None, 1) if start else ["", ""])
+        columns = list(map(list, zip(*(_cut(one, file) for one in texts[start:]), strict=True)))
+        return text_sheet(file, header, columns, [number for number, _ in lines[start:]])
     header = texts[start - 1].split() if start else []
     if header and file.names and " ".join(header).casefold() != " ".join(file.names).casefold():
         refuse_own_header(header, file)
@@ -96,6 +102,20 @@ def _cells(line: str, before: int, width: int = 0) -> list[str]:
     found = _PATH_AND_REST.fullmatch(tail)
     name, rest = found.groups() if found else [*tail.split(None, 1), ""][:2]
     return [*leading, name, *rest.split(None, max(width - before - 2, -1))]
+
+
+def _ids_have_spaces(lines: list[str], named: int, file: TableFile) -> bool:
+    """With no extension to end them, only the images show it. Single words name `named`."""
+    if len(file.names) > 2 or _PATH_AND_REST.fullmatch(lines[-1]):
+        return False
+    return named < file.images_named([_cut(line, file)[0] for line in lines])
+
+
+def _cut(line: str, file: TableFile) -> tuple[str, str]:
+    """After the most words that name an image, or else before the last."""
+    gaps = list(re.finditer(r"\s+", line))[:_MOST_BEFORE_THE_ID][::-1]
+    gap = next(chain((one for one in gaps if file.images_named([line[: one.start()]])), gaps), None)
+    return (line[: gap.start()], line[gap.end() :]) if gap else (line, "")
 
 
 def _cells_before_id(lines: list[str], file: TableFile) -> tuple[int, int]:

@@ -12,13 +12,12 @@ import numpy as np
 from pipeprep.model.arrays import utf8
 from pipeprep.model.errors import DataError
 from pipeprep.model.labels import TARGET_NAMES
-from pipeprep.tables.readers.contract import CellKind, Sheet, check_size
+from pipeprep.tables.readers.contract import FRAME, CellKind, Sheet, check_size
 
 _SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
 _INTEGERS, _REALS = (int, np.integer), (int, np.integer, float, np.floating)
 _SCALARS = {CellKind.TEXT: (str,), CellKind.INTEGER: _INTEGERS, CellKind.REAL: _REALS}
 _ITEMS = {CellKind.LIST: (str, *_INTEGERS), CellKind.VECTOR: _REALS}
-_FRAME = "the DataFrame"
 
 
 def typed_sheet(
@@ -97,7 +96,7 @@ def _all_are(types: set[type], wanted: type | tuple[type, ...]) -> bool:
 
 def frame_sheet(frame: Any) -> Sheet:
     """Its index is among the columns, unless it only numbers the rows."""
-    check_size(_FRAME, *frame.shape)
+    check_size(FRAME, *frame.shape)
     header, columns = [], []
     # If every column is a target, only the index can hold the ids.
     only_targets = all(str(name).casefold() in TARGET_NAMES for name in frame.columns)
@@ -110,7 +109,7 @@ def frame_sheet(frame: Any) -> Sheet:
     for name, series in frame.items():
         header.append(str(name))
         columns.append(_series_values(series))
-    return typed_sheet(_FRAME, header, columns, range(len(frame)), "row")
+    return typed_sheet(FRAME, header, columns, range(len(frame)), "row")
 
 
 def _series_values(series: Any) -> list[Any]:

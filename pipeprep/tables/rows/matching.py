@@ -1,5 +1,6 @@
 """Joining a table to the images: which column holds the ids, and which file each id names."""
 
+import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,13 +11,14 @@ import numpy as np
 
 from pipeprep.config.settings import TableSettings
 from pipeprep.files.listing import Samples
+from pipeprep.files.patterns import Pattern, as_literal
 from pipeprep.files.tree import Tree
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, of_both_kinds
 from pipeprep.model.labels import TARGET_NAMES, find_column
 from pipeprep.model.wording import counted, listed, printable
-from pipeprep.tables.merge import Table
+from pipeprep.tables.merge import Table, without_extension
 from pipeprep.tables.readers.contract import CellKind, Sheet
 from pipeprep.tables.rows.options import with_ids
 from pipeprep.tables.spelling import composed
@@ -82,6 +84,9 @@ class Matcher:
     def _match_loosely(self, name: str) -> tuple[int, str]:
         """The sample, allowing another extension, and the leading folders dropped to find it."""
         path, dropped = composed(name).replace("\\", "/").removeprefix("./"), ""
+        # Lists often start inside a folder that holds every image, such as images/.
+        if "/" in (inner := path.removeprefix("/")):
+            path = next((one + inner for one in self._wrappers if one + inner in self._index), path)
         while True:
             stem, suffix = split_suffix(path)
             for key in (path, stem) if suffix in IMAGE_SUFFIXES else (path,):
@@ -107,6 +112,11 @@ class Matcher:
             return True
         among_annotations = nested and any(map(names_annotations, name.split("/")[:-1]))
         return _usual(suffix) not in self._suffixes and not among_annotations
+
+    @cached_property
+    def _wrappers(self) -> list[str]:
+        shared = os.path.commonprefix(self._names)  # noqa: RUF071 (it is cut at slashes below)
+        return [shared[: slash.end()] for slash in re.finditer("/", shared)]
 
     @cached_property
     def _suffixes(self) -> set[str]:
@@ -155,9 +165,11 @@ def choose_id_columns(
                 [Fault("first row:", first_row), Fault("images:", listed(samples.names, 3))],
                 _padding_advice(sheet.columns, samples)
                 or _folder_advice(sheet.columns, samples)
-                or "Check that the table belongs to this folder. If the files are named after "
-                "several columns, say how, as in --id '{patient}/{image}'. If it has no header, "
-                "name its columns with --names.",
+                or "Check that the table belongs to this folder, and has ids: rows are never "
+                "matched by position. If the files are named after several columns, say how, as "
+                "in --id '{patient}/{image}'. If the ids are made of parts of the paths, name "
+                "those with --pattern, and use the names in --id. If it has no header, name its "
+                "columns with --names.",
             )
         chosen.append((sheet, name))
     return chosen
@@ -180,11 +192,9 @@ def join(
             faults = [Fault(table.ids[row] or "(blank)", table.where(row)) for row in rows.tolist()]
             raise DataError(f"{counted(len(rows), 'row')} of the table: {headline}", faults, advice)
 
-    refuse(
-        np.flatnonzero(found == SEVERAL_FILES),
-        "the id names more than one file",
-        "Write these ids with their folder and extension, or remove the extra files.",
-    )
+    if len(unclear := np.flatnonzero(found == SEVERAL_FILES)):
+        advice = _namesake_advice(table.ids[unclear[0]], samples)
+        refuse(unclear, "the id names more than one file", advice)
     rows = np.flatnonzero(found >= 0)
     uses = np.bincount(found[rows], minlength=len(samples.names))
     repeats = rows[uses[found[rows]] > 1]
@@ -225,14 +235,36 @@ def _naming_advice(names: list[str], ids: list[str], samples: Samples, matcher: 
     return advice
 
 
+def _namesake_advice(name: str, samples: Samples) -> str:
+    """A pattern for each file of this name. Numbered parts, as images_1 is, are taken together."""
+    stem = PurePath(without_extension(name)).name
+    paths = sorted(path for path in samples.names if PurePath(path).stem == stem)[:4]
+    lines = ["Write these ids with their folder and extension, or take only some files, as in"]
+    for path in paths:
+        folder = as_literal(path.removesuffix(PurePath(path).name))
+        parts = [re.sub(r"(?<=[^0-9/])[0-9]+/", "*/", one) for one in (folder, *paths)]
+        text = parts[0] if len(set(parts[1:])) == len(paths) else folder
+        lines.append(f"  {Pattern(f'{text}*{PurePath(path).suffix}')}")
+    return "\n".join(lines)
+
+
 def _folder_advice(columns: dict[str, list[str]], samples: Samples) -> str:
-    """For a table with a row for each folder, such as a study."""
-    folders = {name.split("/")[-2] for name in samples.names if "/" in name}
-    name = max(columns, key=lambda name: len(folders.intersection(columns[name])))
-    if not (folders.intersection(columns[name]) and name.isidentifier()):
-        return ""
-    options = f"--pattern '**/{{{name}}}/*' --id {name}"
-    return f"Its column {name} names folders. To label the files in each, add {options}."
+    """For a table with a row for each folder, such as a study. Its folder may be s123 for 123."""
+    folders = {tuple(name.split("/")[:-1]) for name in samples.names}
+    for up in range(1, 1 + min(map(len, folders))):
+        level = {folder[-up] for folder in folders}
+        for start in ("", re.split("[0-9]", min(level))[0]):
+            values = {folder.removeprefix(start) for folder in level}
+            name = max(columns, key=lambda name: len(values.intersection(columns[name])))
+            if (
+                2 * len(values.intersection(columns[name])) > min(len(values), len(columns[name]))
+                and name.isidentifier()
+            ):
+                options = f"{Pattern(f'**/{as_literal(start)}{{{name}}}' + '/*' * up)} --id {name}"
+                return (
+                    f"Its column {name} names folders. To label the files in each, add {options}."
+                )
+    return ""
 
 
 def _padding_advice(columns: dict[str, list[str]], samples: Samples) -> str:

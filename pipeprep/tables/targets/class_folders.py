@@ -19,11 +19,11 @@ from pipeprep.tables.rows.own_columns import own_sheet
 from pipeprep.tables.targets.folder_roles import Role, names_a_set, split_in
 from pipeprep.tables.targets.inference import doubt_about_names
 from pipeprep.tables.targets.numbers import TargetColumn, encode_targets
-from pipeprep.tables.targets.offers import Levels, name_pattern, offered, one_folder
+from pipeprep.tables.targets.offers import Levels, name_patterns, offered, one_folder
 from pipeprep.tables.targets.same_scenes import versions_among
 
-_NEXT_STEPS = {
-    Role.IMAGES: "Name a folder of masks with --masks.",
+_NEXT_STEPS: dict[Role | None, str] = {
+    Role.IMAGES: "Name a folder of masks with --masks, or their files with --mask-pattern.",
     Role.LEFTOVERS: "Move it out, or leave it out as shown.",
 }
 
@@ -78,7 +78,8 @@ class ClassFolders:
             raise self._stop(headline, next_step=step)
         if len(varying) > 1:
             raise self._stop(
-                f"{self._label} has {len(varying)} levels of folders that could be the classes"
+                f"{self._label} has {len(varying)} levels of folders that could be the classes",
+                next_step=_NEXT_STEPS.get(levels.role(varying[-1])[0]),
             )
         folders = self._folders_at(level)
         if not varying and self._is_only_a_wrapper():
@@ -113,7 +114,7 @@ class ClassFolders:
     def _is_only_a_wrapper(self) -> bool:
         """For files that all lie in one folder, which is else the only class so far."""
         levels = self._levels
-        return levels.depth > 1 or names_a_set(*levels.names(0)) or bool(name_pattern(levels.paths))
+        return levels.depth > 1 or names_a_set(*levels.names(0)) or any(name_patterns(levels.paths))
 
     def _refuse_versions(self, level: int, folders: list[str]) -> None:
         if pairs := versions_among(self._listing, self._samples, folders):

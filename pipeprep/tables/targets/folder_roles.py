@@ -3,6 +3,8 @@
 import re
 from enum import Enum
 
+from pipeprep.imaging.registry import IMAGE_SUFFIXES
+
 _SPLIT = re.compile(
     r"(?<![a-z])(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?|(dev)|(eval)(?:uation)?"
     r"|(h[eo]ld)[-_ ]?out)(?:set|data|dataset|images)?(?![a-z])"
@@ -13,10 +15,11 @@ _PART = re.compile(
     r"([-_ ]*[0-9]+|[-_ ][a-z])"
 )
 _PATIENT = re.compile(
-    r"(?i)(\S*[-_])?(patient|pat|subject|sub|case|study|series|scan|exam)[-_ ]?(id)?[-_ ]?[0-9]+"
+    r"(?i)(\S*[-_])?(patient|pat|subject|sub|case|study|series|scan|exam|video)"
+    r"[-_ ]?(id)?[-_ ]?[0-9]+"
     r"|[0-9]+(\.[0-9]+){4,}"  # a DICOM UID
 )
-_IMAGES = re.compile(r"(?i)(jpe?g|png|raw|rgb|all)?[-_ ]?(images?|imgs?)(t[rs])?")
+_IMAGES = re.compile(r"(?i)(jpe?g|png|raw|rgb|all)?[-_ ]?(images?|imgs?)(t[rs]|[-_](jpe?g|png))?")
 _ANNOTATIONS = re.compile(
     r"(?<![a-z])(masks?|labels?|annotations?|trimaps?|gt|ground[-_ ]?truths?|segs?"
     r"|segmentations?|mattes?)(?![a-z])"
@@ -95,8 +98,11 @@ def names_annotations(name: str) -> bool:
 
 
 def names_a_set(name: str) -> bool:
-    """`img_align_celeba` or `val2017`. Alone, such a folder is no class."""
-    return bool(split_in(name)) or any(map(_IMAGES.fullmatch, re.findall("[a-z]+", words_of(name))))
+    """`img_align_celeba`, `jpg` or `val2017`. Alone, such a folder is no class."""
+    words = re.findall("[a-z]+", words_of(name))
+    return any(
+        _SPLIT.fullmatch(w) or _IMAGES.fullmatch(w) or f".{w}" in IMAGE_SUFFIXES for w in words
+    )
 
 
 def names_annotations_of(name: str, other: str) -> bool:

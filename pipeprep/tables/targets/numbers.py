@@ -33,6 +33,10 @@ from pipeprep.tables.targets.list_cells import classes_in, numbers_in, separator
 
 _CLASS_NUMBER = re.compile(r"0|[1-9][0-9]{0,5}")
 _FLAGS = {"true": "1", "false": "0"}
+_ONE_TARGET = (
+    "If several columns hold classes, give one as --target. The store keeps the others, and "
+    '"Train two class heads" in docs/how-to.md shows how to learn them too.'
+)
 _NO_INTEGER = ("a target that is no integer", "The --like store's targets are integers.")
 
 
@@ -42,13 +46,16 @@ def encode_targets(
     """The type is the one `asked` for, or that of `like`, or else inferred."""
     if like and len(names) != len(like.columns):
         raise UsageError(f"the --like store's target is {like}, but here it is {listed(names)}")
-    columns = [TargetColumn(table, name, rows) for name in names]
+    columns = [TargetColumn(table, name, rows, len(names) > 1) for name in names]
     for column in columns:
         if table.kinds.get(column.name) is CellKind.NESTED:
             advice = "Flatten it, name another column with --target, or add --no-target."
             column.refuse([True] * len(rows), "records or nested lists for a target", advice)
     if len(names) > 1 and asked in ("class", "multi-label"):
-        raise UsageError(f"a {asked} target takes one column as --target, whose cells name classes")
+        raise UsageError(
+            f"a {asked} target takes one column as --target, whose cells name classes",
+            advice=_ONE_TARGET,
+        )
     if len(names) > 1:
         return Target("columns", names, names), np.stack([one.reals() for one in columns], axis=1)
     (column,) = columns
@@ -71,6 +78,7 @@ class TargetColumn:
     table: Table
     name: str
     rows: Array  # those that need a target
+    is_one_of_several: bool = False
 
     def as_declared(self) -> Target:
         """Its source has numbered its classes. Any of --fill-target comes after those."""
@@ -196,6 +204,7 @@ class TargetColumn:
         flags = {"x": "1"} if set(self.table.columns[self.name]) <= {"X", "x", "0", ""} else _FLAGS
         parts = {cell: number_and_unit(flags.get(cell.lower(), cell)) for cell in set(cells)}
         advice = f"The target column {self.name!r} must hold numbers. Correct them."
+        advice += f"\n{_ONE_TARGET}" * self.is_one_of_several
         self.refuse([not parts[cell] for cell in cells], "text for a target", advice)
         numbers, units = zip(*filter(None, map(parts.get, cells)), strict=True)
         unit = statistics.mode(units)

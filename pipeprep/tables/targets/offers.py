@@ -3,29 +3,34 @@
 An offer is a guess, which the user judges by the classes shown beside it.
 """
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
+from statistics import mode
 
 from pipeprep.config.option import flag
 from pipeprep.config.settings import TableSettings
 from pipeprep.files.listing import Samples
 from pipeprep.files.patterns import Pattern, as_literal, quoted
 from pipeprep.files.tree import Tree
-from pipeprep.imaging.registry import is_named_like_dicom
+from pipeprep.imaging.registry import is_named_like_dicom, split_suffix
 from pipeprep.model.errors import DataError, Fault, UsageError
-from pipeprep.model.labels import Labels
+from pipeprep.model.labels import Labels, find_column
 from pipeprep.model.series import SERIES
-from pipeprep.model.wording import counted, listed, shortened
+from pipeprep.model.wording import counted, listed, printable, shortened
+from pipeprep.tables.folds.groups import ungrouped_patients
 from pipeprep.tables.targets.folder_roles import Role, role_of, split_in
 
 _NAME_PATTERNS = (
     *("{label}" + mark + "{number:d}" for mark in ("__", "_", ".", "-", " ", "")),
     "{label} ({number:d})",
-    *(start + mark + "*" for start in ("{label}", "{label:d}") for mark in "_-."),
-    *("{label}" + "_*" * count for count in range(2, 7)),
+    *("{label:d}" + mark + "*" for mark in "_-."),
 )
-_SAMPLED_NAMES, _MOST_OFFERS = 500, 7
+_SAMPLED_NAMES, _MOST_OFFERS, _MOST_WORDS = 500, 7, 9
+# Files may be spread over folders by two characters of their ids, as in 17/10000217_1981.jpg.
+_IN_SHARD = re.compile(r"(.*/)?([0-9a-f]{2})/(\2[0-9a-f]{8}[^/]*|[a-z]*[0-9]+\2[_.][^/]*)")
 
 
 class Levels:
@@ -54,7 +59,10 @@ class Levels:
         ]
 
     def role(self, level: int) -> tuple[Role | None, list[str]]:
-        return role_of(self.names(level), all(map(is_named_like_dicom, self.paths)))
+        names = self.names(level)
+        if level == self.depth - 1 and len(names) > 2 and all(map(_IN_SHARD.fullmatch, self.paths)):
+            return Role.PARTS, names
+        return role_of(names, all(map(is_named_like_dicom, self.paths)))
 
     def within(self, level: int, name: str) -> "Levels":
         return Levels([path for path in self.paths if path.split("/")[level:-1][:1] == [name]])
@@ -84,27 +92,32 @@ def offered(levels: Levels, settings: TableSettings, by_group: bool = False) -> 
             left_out[level] = [f"--where {quoted(f'{label}!={name}')}" for name in names]
     candidates = [level for level in levels.varying if level in left_out]
     needs_group = settings.folds and group_piece not in pieces.values()
-    offers: list[tuple[str, list[str]]] = []
+
+    def line(more: dict[int, str], *where: str, ending: str = "*", shown: str = "") -> str:
+        pattern = Pattern(_joined(pieces | more, levels, ending))
+        is_grouped = settings.folds and not settings.group and group in pattern.names
+        options = " ".join([str(pattern), *where, *[f"--group {group}"] * bool(is_grouped)])
+        return f"  {options}" + f"  # {shown or _outcome(pattern, label, levels)}" * (not where)
+
+    lines = []
     if by_group and needs_group:
-        offers += [(_joined(pieces | {level: group_piece}, levels), []) for level in candidates]
+        enough = (one for one in candidates if len(levels.names(one)) >= (settings.folds or 0))
+        lines += [line({level: group_piece}) for level in enough]
     for level in candidates:
         groups = _likely_group(levels, level, candidates, settings) if needs_group else []
-        named = pieces | {level: f"{{{label}}}"} | dict.fromkeys(groups, group_piece)
-        offers.append((_joined(named, levels), left_out[level]))
+        named = {level: f"{{{label}}}"} | dict.fromkeys(groups, group_piece)
+        if needs_group and settings.group_columns and not groups:
+            in_names = name_patterns(levels.paths, group, more_than=len(levels.names(level)))
+            lines += [line(named, *left_out[level], ending=e, shown=s) for e, s in in_names]
+        else:
+            lines.append(line(named, *left_out[level]))
     # A class may be several folders deep, as church/indoor is.
-    for level in candidates[:-1]:
-        if level > max(pieces, default=-1):
-            offers.append((_joined(pieces | {level: f"{{{label}:path}}"}, levels), []))
-    if not offers:
-        offers.append((_joined(pieces, levels, name_pattern(levels.paths, label)), []))
-    lines = []
-    for text, more in offers[:_MOST_OFFERS]:
-        pattern = Pattern(text)
-        is_grouped = settings.folds and not settings.group and group in pattern.names
-        line = " ".join([f"  {pattern}", *more, *[f"--group {group}"] * bool(is_grouped)])
-        is_of_folders = text.endswith("/*") and not more
-        lines.append(f"{line}  # {_outcome(pattern, label, levels)}" if is_of_folders else line)
-    return lines
+    for level in candidates:
+        has_more = level != candidates[-1] or "" in levels.column(levels.depth - 1)
+        if has_more and max(pieces, default=-1) < level < levels.depth - 1:
+            lines.append(line({level: f"{{{label}:path}}"}))
+    lines = lines or [line({}, ending=e, shown=s) for e, s in name_patterns(levels.paths, label)]
+    return lines[:_MOST_OFFERS] or [line({})]
 
 
 def _name(given: Sequence[str], usual: str) -> str:
@@ -125,14 +138,14 @@ def _likely_group(
     return sorted(dividing, key=lambda level: len(levels.names(level)))[-1:]
 
 
-def _joined(pieces: dict[int, str], levels: Levels, ending: str | None = None) -> str:
+def _joined(pieces: dict[int, str], levels: Levels, ending: str = "*") -> str:
     """The pattern with these pieces at their levels, and any folders at the others."""
     depth = max(pieces, default=-1) + 1
     parts = [pieces.get(level, "*") for level in range(depth)]
     if levels.depth > depth and not any(part.endswith(":path}") for part in parts):
         is_even = all(len(folder) == levels.depth for folder in levels.folders)
         parts += ["*"] * (levels.depth - depth) if is_even else ["**"]
-    return "/".join([*parts, ending or "*"])
+    return "/".join([*parts, ending])
 
 
 def _outcome(pattern: Pattern, label: str, levels: Levels) -> str:
@@ -149,17 +162,51 @@ def one_folder(levels: Levels, level: int, name: str) -> str:
     return f"  {Pattern(_joined({level: as_literal(name)}, levels.within(level, name)))}"
 
 
-def name_pattern(paths: Sequence[str], label: str = "label") -> str | None:
-    """A pattern for the files' own names, if most seem to begin with one of a few classes."""
+def name_patterns(
+    paths: Sequence[str], column: str = "label", more_than: int = 1
+) -> Iterator[tuple[str, str]]:
+    """Patterns for a part of the files' own names whose values repeat, and some of those."""
     names = [path.rpartition("/")[2] for path in paths[:: 1 + len(paths) // _SAMPLED_NAMES]]
-    for text in _NAME_PATTERNS:
+    texts, seen = list(_NAME_PATTERNS), []
+    for mark in "_-.":
+        if 0 < (marks := mode(split_suffix(name)[0].count(mark) for name in names)) < _MOST_WORDS:
+            texts += [
+                f"*{mark}" * k + "{label}" + f"{mark}*" * (marks - k) for k in range(marks + 1)
+            ]
+    for text in texts:
         try:
-            labels = Pattern(text).match(names).columns["label"]
+            values = [one.strip("_-. ") for one in Pattern(text).match(names).columns["label"]]
         except DataError:
             continue
-        if len(labels) >= 0.8 * len(names) and 1 < len(set(labels)) <= 0.8 * len(labels):
-            return text.replace("label", label)
-    return None
+        repeat = len(values) >= 0.8 * len(names) and more_than < len(set(values)) <= 0.8 * len(
+            values
+        )
+        if repeat and values not in seen:
+            seen.append(values)
+            some = shortened(", ".join(sorted(set(values))[:3]), 70)
+            yield text.replace("label", column), f"{column} such as {printable(some)}"
+
+
+def refuse_patient_folders(paths: list[str], labels: Labels, settings: TableSettings) -> None:
+    """For folds, where only the folders say whose each image is."""
+    lacking = [
+        one for one in settings.group_columns if not find_column(one, [*labels.columns, SERIES])
+    ]
+    if (settings.group and not lacking) or ungrouped_patients(labels, settings):
+        return
+    levels, group = Levels(paths), _name(lacking, "patient")
+    for level in levels.varying:
+        role, names = levels.role(level)
+        owners = {tuple(folder[: level + 1]) for folder in levels.folders}
+        are_the_classes = labels.target and labels.target.classes == names
+        if role is Role.PATIENTS and len(owners) < len(paths) and not are_the_classes:
+            raise DataError(
+                f"the folders hold {role.value}, which --folds would put in both training and "
+                "validation",
+                levels.shown(),
+                f"Add {Pattern(_joined({level: f'{{{group}}}'}, levels))} --group {group} to keep "
+                "each in one fold, or --group none to divide them anyway.",
+            )
 
 
 def refuse_options_for_columns(tree: Tree, samples: Samples, settings: TableSettings) -> None:
@@ -180,11 +227,12 @@ def refuse_options_for_columns(tree: Tree, samples: Samples, settings: TableSett
     raise UsageError(headline, levels.shown(), "\n".join([advice, *offers]))
 
 
-def way_to_a_target(labels: Labels, samples: Samples) -> str:
+def way_to_a_target(paths: list[str], labels: Labels) -> str:
     if columns := [name for name in labels.columns if name != labels.id_column]:
         return f"No target. Name one with --target; columns: {listed(columns, 30)}"
-    folders = "**/" if any("/" in name for name in samples.names) else ""
-    example = Pattern(
-        folders + (name_pattern(samples.names) or "{label}" + ("/*" if folders else "_*"))
-    )
-    return f"No target. If the paths hold it, add {example} or the like; else --labels FILE."
+    folders = "**/" if any("/" in path for path in paths) else ""
+    offers = [
+        f"{Pattern(folders + text)} ({shown})" for text, shown in islice(name_patterns(paths), 3)
+    ]
+    example = " or ".join(offers) or f"a pattern such as {Pattern(folders + '{label}_*')}"
+    return f"No target. If the paths hold it, add {example}; else --labels FILE."

@@ -109,6 +109,26 @@ LAYOUTS = {
         [],
         "**/{label}__{number:d}",
     ),
+    "AgeDB": (
+        files("AgeDB/{n}{label}_{name}_{label}_f.jpg", name=["Jo", "Al"], label=[35, 61], n=N),
+        [],
+        "**/*_*_{label}_*",
+    ),
+    "IMDB-WIKI": (
+        files("imdb/{p:02}/nm{p:07}_rm{p}{label}_{label}.jpg", p=N, label=[1968, 1970]),
+        [],
+        "*/*/*_*_{label}",
+    ),
+    "Places365": (
+        files("{label[0]}/{label}/{n}.jpg", label=["abbey", "arena/hockey", "bar"], n="ab"),
+        [],
+        "*/{label:path}/*",
+    ),
+    "OCT by patient": (
+        files("{label}/{label}-{p}-{n}.jpeg", label=["CNV", "DME"], p=[1016, 53018, 8163], n=N),
+        [*FOLDS, "--group", "patient"],
+        "{label}/*-{patient}-*",
+    ),
     "a backup": (
         files("{label}/{n}.png", label=["it's {a}", "dog"], n=N) + others("backup/{n}.png", n=N),
         [],
@@ -163,3 +183,63 @@ def test_the_few_malformed_names_of_utkface_are_counted(run):
     assert "left out 2 files: UTKFace/39_1_" in message and len(store) == 12
     assert store.targets.tolist() == [row["label"] for row in rows]
     assert store.table["sex"].tolist() == [row["sex"] for row in rows]
+
+
+def after_one_message(run, layout, header, row, *options):
+    """The store, once the first pattern that the stop prints is added, and each row's values."""
+    for number, (path, _) in enumerate(layout):
+        put(f"in/{path}", number, format="PNG")
+    rows = (row.format(path=path, **values) for path, values in layout if values)
+    put("t.csv", "\n".join([header, *dict.fromkeys(rows), ""]))
+    status, message = run("--labels", "t.csv", *options)
+    offer = re.search(r"--pattern '.*?'( --\w+ \w+)*", message)[0]
+    assert status and run("--labels", "t.csv", *options, *shlex.split(offer))[0] == 0
+    store = pipeprep.open("s.h5")
+    truth = [layout[number_in(image)][1] for image in store]
+    assert store.targets.tolist() == [values["y"] for values in truth]
+    assert len(store) == sum(bool(values) for _, values in layout)
+    return store, truth
+
+
+@pytest.mark.parametrize(
+    ("folder", "options"), [("patient", []), ("video", []), ("patient", ["--group", "who"])]
+)
+def test_chexperts_patients_are_only_in_its_paths(folder, options, run):
+    layout = files("train/" + folder + "{p:05}/study{y}/view1.jpg", p=range(6), y=range(2))
+    store, truth = after_one_message(run, layout, "Path,label", "{path},{y}", *FOLDS, *options)
+    assert (
+        len({(row["p"], fold) for row, fold in zip(truth, store.table["fold"], strict=True)}) == 6
+    )
+    assert run("--labels", "t.csv", *FOLDS, "--group", "none")[0] == 0
+
+
+def test_people_who_are_the_classes_are_spread_over_the_folds(run):
+    for number in range(9):
+        put(f"in/subject{number % 3}/{number}.png", number)
+    assert run(*FOLDS, "--target-type", "class")[0] == 0
+    store = pipeprep.open("s.h5")
+    assert len(set(zip(store.targets, store.table["fold"], strict=True))) == 9
+
+
+def test_mimic_has_a_row_for_each_study(run):
+    layout = files("files/p100{p}/s50{p}{y}/{n}.jpg", p=N, y=range(2), n="ab")
+    after_one_message(run, layout, "subject_id,study_id,label", "100{p},50{p}{y},{y}")
+
+
+def test_ham10000_comes_in_two_parts_twice(run):
+    layout = files("HAM_part_{k}/ISIC_{k}{y}.jpg", k=[1, 2], y=range(2))
+    layout += others("ham2_part_{k}/ISIC_{k}{y}.jpg", k=[1, 2], y=range(2))
+    after_one_message(run, layout, "image_id,dx", "ISIC_{k}{y},{y}")
+
+
+@pytest.mark.parametrize("folder", ["images", "jpg"])
+def test_a_store_whose_one_class_is_a_lone_folder_can_be_updated(folder):
+    put(f"in/{folder}/a.png", 0)
+    pipeprep.pack("in", "s.h5", size=8, target_type="class")
+    put(f"in/{folder}/b.png", 1)
+    with pytest.raises(pipeprep.StoreError, match="to none"):
+        pipeprep.pack("in", "s.h5", size=8)
+    pipeprep.pack("in", "s.h5", size=8, target_type="class")
+    assert pipeprep.open("s.h5").targets.tolist() == [0, 0]
+    pipeprep.pack("in", "s.h5", size=8, overwrite=True)
+    assert pipeprep.open("s.h5").targets is None
