@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -36,7 +36,7 @@ def one_part(location: str) -> dict[Part, Reader]:
     is_named_as_store = is_store_name(Path(label))
     try:
         if urls.is_url(location):
-            part = _remote_part(location) if is_named_as_store or _reader_by_name(label) else None
+            part = _remote_part(location) if is_named_as_store or reader_by_name(label) else None
         else:
             part = _local_part("", label, location) if os.path.isfile(location) else None
         head = part.read_at(0, _USER_BLOCK + len(_HDF5)) if part else b""
@@ -57,8 +57,8 @@ def one_part(location: str) -> dict[Part, Reader]:
     return _without_stores({part: reader}) if reader else {}
 
 
-def parts_in(tree: Tree, is_wanted: Callable[[str], bool]) -> dict[Part, Reader]:
-    """The parts in a folder, in the order of their names."""
+def parts_in(tree: Tree, files: Iterable[tuple[File, int]]) -> dict[Part, Reader]:
+    """The parts among a folder's files, in the order of their names."""
 
     def examined(found: tuple[File, int]) -> tuple[Part | None, Reader | None]:
         file, stamp = found
@@ -67,22 +67,16 @@ def parts_in(tree: Tree, is_wanted: Callable[[str], bool]) -> dict[Part, Reader]
             part = Part(file.name, label, tree.url_of(file), file.size, stamp)
         elif path := tree.path_on_disk(file):
             part = _local_part(file.name, label, path)
-        elif _reader_by_name(file.name):
+        elif reader_by_name(file.name):
             raise UsageError(f"{label} cannot be read where it is; unpack it, or repair its link")
         else:
             return None, None
         return part, _reader_of(part)
 
-    files = [
-        (file, stamp)
-        for file, stamp in tree.walk()
-        if is_wanted(file.name) and not (is_document(file.name) or "/." in f"/{file.name}")
-    ]
+    files = [one for one in files if not (is_document(one[0].name) or "/." in f"/{one[0].name}")]
     files = [files[k] for k in natural_order([file.name for file, _ in files])]
     found = read_ahead(examined, files, threads=tree.most_requests)
-    parts = _without_stores({part: reader for part, reader in found if part and reader})
-    # Beside other shards, Parquet is their metadata.
-    return {part: reader for part, reader in parts.items() if reader is not parquet.read} or parts
+    return _without_stores({part: reader for part, reader in found if part and reader})
 
 
 def _local_part(name: str, label: str, path: str) -> Part:
@@ -95,20 +89,17 @@ def _remote_part(url: str) -> Part | None:
     info, label = urls.retried(partial(filesystem.info, path), url), urls.redacted(url)
     version = "" if urls.is_web(filesystem) else urls.version(info)
     stamp = token(f"{label} {info['size']} {version}") if version else UNKNOWN
-    return (
-        Part("", label, url, info["size"], stamp)
-        if info["type"] == "file" and info["size"]
-        else None
-    )
+    is_file = info["type"] == "file" and info["size"]
+    return Part("", label, url, info["size"], stamp) if is_file else None
 
 
-def _reader_by_name(path: str) -> Reader | None:
-    name = Path(path).name
+def reader_by_name(path: str) -> Reader | None:
+    name = os.path.basename(path)
     return next((reader for names, reader in _NAMES.items() if names.fullmatch(name)), None)
 
 
 def _reader_of(part: Part) -> Reader | None:
-    by_name = _reader_by_name(part.label)
+    by_name = reader_by_name(part.label)
     if by_name and Path(part.label).suffix:
         return by_name
     with part.open() as file:
@@ -119,9 +110,9 @@ def _reader_of(part: Part) -> Reader | None:
 
 def _without_stores(parts: dict[Part, Reader]) -> dict[Part, Reader]:
     """A store's shards are TFRecords too, but they say nothing of its recipe or its classes."""
-    shards = {_folder_of(part): part for part, reader in parts.items() if reader is tfrecords.read}
+    shards = {part.folder: part for part, reader in parts.items() if reader is tfrecords.read}
     stores = [folder for folder, shard in shards.items() if _is_store(folder, shard)]
-    others = {part: reader for part, reader in parts.items() if _folder_of(part) not in stores}
+    others = {part: reader for part, reader in parts.items() if part.folder not in stores}
     if stores and not others:
         raise StoreError(
             f"{shards[stores[0]].label} is a shard of a pipeprep store",
@@ -129,10 +120,6 @@ def _without_stores(parts: dict[Part, Reader]) -> dict[Part, Reader]:
             "If it is damaged, pack it again from its source.",
         )
     return others
-
-
-def _folder_of(part: Part) -> str:
-    return os.path.dirname(part.location)
 
 
 def _is_store(folder: str, shard: Part) -> bool:

@@ -1,8 +1,11 @@
 """Another tool's HDF5, by h5py: a byte string under each key, or one array of images."""
 
+import io
 import math
 import posixpath
+import struct
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,10 +50,32 @@ class _Data(NamedTuple):
         return self.dtype == np.uint8 and len(self.shape) == 1
 
 
+class _HeapChecker(io.BufferedReader):
+    """Strings lie in heaps, where libhdf5 would loop for ever on a block of zeros."""
+
+    def readinto(self, buffer: Any) -> int:
+        start = self.tell()
+        if (head := self.read(16)).startswith(b"GCOL\1\0\0\0"):
+            position, end = start + 16, start + int.from_bytes(head[8:], "little")
+            while position + 16 <= end:
+                self.seek(position)
+                is_used, size = struct.unpack("<H6xQ", self.read(16))
+                if not (is_used or size):
+                    raise ValueError("a heap of strings is damaged")
+                position += 16 + -(-size // 8) * 8 if is_used else size
+        self.seek(start)
+        return super().readinto(buffer)
+
+
+def _opened(part: Part) -> Any:
+    return h5py.File(_HeapChecker(part.open().detach()), "r")
+
+
 def read(part: Part) -> dict[str, Items]:
     columns: dict[str, Items] = {}
-    with h5py.File(part.open() if urls.is_url(part.location) else part.location, "r") as file:
+    with _opened(part) if urls.is_url(part.location) else h5py.File(part.location, "r") as file:
         found = _data_sets(part, file)
+    with _opened(part) as file:
         if {"manifest", "pipeprep/rows"} <= {one.name for one in found}:
             raise StoreError(f"{part.label} is a pipeprep store, damaged or rewritten")
         stacks = [one for one in found if _is_stack(file, one)]
@@ -135,7 +160,7 @@ def _rows_of(part: Part, data: _Data) -> list[Item]:
         return stacked(part, label, data.dtype, data.shape, data.offset)
 
     def in_turn(start: int) -> Iterator[Callable[[], Any]]:
-        with h5py.File(part.open(), "r") as file:
+        with _opened(part) as file:
             images = file[data.name]
             # A chunk is unpacked whole, so all the rows in it are read together.
             step = 1 if data.dtype.hasobject or not images.chunks else images.chunks[0]
@@ -145,12 +170,26 @@ def _rows_of(part: Part, data: _Data) -> list[Item]:
                 yield from (partial(np.asarray, image) for image in images[start:end])
                 start = end
 
-    with h5py.File(part.open(), "r") as file:
-        if not file[data.name].id.get_storage_size():
-            raise DataError(f"{label} was never written")
     # Strings of varying length are taken to share the file evenly.
     typical = np.dtype(f"V{part.size // data.shape[0]}") if data.dtype.hasobject else data.dtype
-    return stacked(part, label, typical, data.shape, in_turn)
+    items = stacked(part, label, typical, data.shape, in_turn)
+    with _opened(part) as file:
+        if not _is_written(file[data.name]):
+            raise DataError(
+                f"{label} was never written in full, or is damaged",
+                advice="If the gaps are meant, open it with h5py and give pipeprep.pack the array.",
+            )
+    return items
+
+
+def _is_written(data: Any) -> bool:
+    """libhdf5 gives zeros for a chunk that it cannot find."""
+    if not data.chunks:
+        return bool(data.id.get_storage_size())
+    places: set[tuple[int, ...]] = set()
+    with suppress(RuntimeError, OSError):
+        data.id.chunk_iter(lambda chunk: places.add(chunk.chunk_offset) if chunk.size else None)
+    return len(places) == int(np.ceil(np.divide(data.shape, data.chunks)).prod())
 
 
 def _string(file: Any, data: _Data) -> Any:
@@ -159,7 +198,7 @@ def _string(file: Any, data: _Data) -> Any:
 
 def _under_keys(part: Part, strings: list[_Data]) -> list[Item]:
     def in_turn(start: int) -> Iterator[Callable[[], Any]]:
-        with h5py.File(part.open(), "r") as file:
+        with _opened(part) as file:
             yield from (partial(_string, file, one) for one in strings[start:])
 
     access = AtOffsets(part)

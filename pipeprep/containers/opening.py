@@ -3,14 +3,13 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeprep.containers import parquet, python, webdataset
-from pipeprep.containers.finding import Reader, one_part, parts_in
-from pipeprep.containers.items import Items
+from pipeprep.containers.finding import Reader, one_part, parts_in, reader_by_name
 from pipeprep.containers.part import Part
 from pipeprep.containers.tree import Column, Parts, images_of
 from pipeprep.files import urls
@@ -19,7 +18,7 @@ from pipeprep.files.listing import Listing
 from pipeprep.files.locations import open_tree, relative_location
 from pipeprep.files.scan import list_images
 from pipeprep.files.tree import UNKNOWN, File, Tree
-from pipeprep.model.errors import DataError, Fault, PipeprepError
+from pipeprep.model.errors import DataError, Fault, PipeprepError, StoreError
 from pipeprep.model.wording import printable
 from pipeprep.system.progress import Advance
 from pipeprep.tables.readers.parquet import partition_values
@@ -32,6 +31,7 @@ class Choice(NamedTuple):
     image: str | None = None
     taken: tuple[str, ...] = ()  # by other fields
     id: str | None = None
+    may_mean_parts: bool = False  # where a folder has loose images too
 
 
 @dataclass
@@ -62,7 +62,10 @@ def open_container(location: str) -> Container | None:
     """For one file, or for the parts that a `*` in the last name stands for."""
     folder, pattern = os.path.split(location)
     if "*" in pattern and not os.path.exists(location):
-        parts = parts_in(open_tree(folder or "."), lambda name: fnmatchcase(name, pattern))
+        tree, pattern = open_tree(folder or "."), pattern.lower()
+        parts = parts_in(
+            tree, (one for one in tree.walk() if fnmatch(one[0].name.lower(), pattern))
+        )
     else:
         parts = one_part(location)
         if webdataset.read in parts.values() and not urls.is_url(location):
@@ -83,10 +86,10 @@ def list_source(
     exclude: tuple[str, ...] = (),
     any_kind: bool = False,
 ) -> Listing:
-    """As `list_images`, and also for containers. A folder is one if it has no images."""
+    """As `list_images`, and also for containers. A folder is one if it has no loose images."""
 
     def listing_of(parts: Parts) -> Listing | None:
-        column = images_of(tree.label, parts, *choice)
+        column = images_of(tree.label, parts, choice.image, choice.taken, choice.id)
         return replace(Listing.of_every_file(column), any_kind=any_kind) if column else None
 
     if isinstance(tree, Column):
@@ -106,30 +109,81 @@ def list_source(
         if any(columns for _, columns in shards) and (listing := listing_of(shards)):
             return listing
     files = list_images(tree, advance, exclude, any_kind)
-    if files.names and not (any_kind and choice.image):
+    if files.names and not choice.image:
+        if choice.may_mean_parts:
+            _refuse_mixture(files, _kinds_with_images(files))
         return files
-    parts = parts_in(tree, lambda name: not name.startswith(exclude))
+    parts = parts_in(tree, (one for one in tree.walk() if not one[0].name.startswith(exclude)))
+    if not parts:
+        return files
+    if len(set(parts.values())) > 1:  # Parquet may be the metadata of other shards.
+        kinds = _kinds_with_images(files)
+        _refuse_mixture(Listing(tree), kinds)
+        parts = {part: reader for part, reader in parts.items() if reader in kinds} or parts
     if any_kind and not choice.image and _are_samples(parts):
         names = {part.name for part in parts}
         return replace(Listing.of_every_file(tree).only(names.__contains__), any_kind=True)
-    _refuse_splits(tree.label, parts)
+    _refuse_splits(tree, parts)
     return listing_of(_read_all(parts)) or files
+
+
+def _kinds_with_images(files: Listing) -> dict[Reader | None, str]:
+    """The largest part of each kind, if it has other images than the loose ones."""
+    adds = partial(webdataset.adds_to, names=files.names)
+
+    def holds_images(file: File) -> bool:
+        try:
+            found = parts_in(files.tree, [(file, UNKNOWN)]).items()
+            return any(_read(part, adds if how is webdataset.read else how) for part, how in found)
+        except StoreError:
+            return False
+        except PipeprepError:  # Labels are smaller than their images.
+            return file.size >= max(sum(files.sizes), by_size[-1].size)
+
+    by_size = sorted(files.others, key=lambda file: file.size)
+    by_size = [file for file in by_size if reader_by_name(file.name)]
+    largest = {reader_by_name(file.name): file for file in by_size}
+    return {reader: file.name for reader, file in largest.items() if holds_images(file)}
+
+
+def _refuse_mixture(loose: Listing, kinds: dict[Reader | None, str]) -> None:
+    faults = [Fault(name, "holds images") for name in kinds.values()]
+    faults += [Fault(name, "is a loose image") for name in loose.names[:3]]
+    if kinds and len(faults) > 1:
+        source = _split_of(loose.tree, name := faults[0].name)
+        source = source or loose.tree.path_of(f"*{Path(name).suffix}")
+        for_loose = " For the loose images, name their own folder or give a --pattern."
+        raise DataError(
+            f"{loose.tree.label} has images in files of several kinds",
+            faults,
+            f"Name the parts, as with '{printable(source)}' for the source."
+            + (for_loose if loose.names else ""),
+        )
 
 
 def _are_samples(parts: dict[Part, Reader]) -> bool:
     """With --decode, Parquet files that hold no bytes are an image each, as spectrograms are."""
-    part, reader = next(iter(parts.items()), (None, None))
-    return part is not None and reader is parquet.read and not _read(part, parquet.read)
+    part, reader = next(iter(parts.items()))
+    return reader is parquet.read and not _read(part, parquet.read)
 
 
-def _refuse_splits(label: str, parts: dict[Part, Reader]) -> None:
-    first = {split_in(part.name): part.name for part in reversed(parts)}
+def _split_of(tree: Tree, name: str) -> str | None:
+    """The source that is this part's split alone. A set may have its splits in several sizes."""
+    steps = name.split("/")
+    for depth, step in enumerate(steps):
+        if split := split_in(step):
+            last = f"*{split}*" if depth == len(steps) - 1 else step
+            return tree.path_of("/".join([*steps[:depth], last]))
+    return None
+
+
+def _refuse_splits(tree: Tree, parts: dict[Part, Reader]) -> None:
+    first = {_split_of(tree, part.name): part.name for part in reversed(parts)}
     if len(splits := sorted(filter(None, first))) > 1:
-        example = printable(f"{label.rstrip('/')}/*{'train' if 'train' in splits else splits[0]}*")
         raise DataError(
-            f"{label} holds several splits, which would be mixed",
-            [Fault(first[split], f"is of the split {split}") for split in splits],
-            f"Pack one at a time, as with '{example}' for the source; or end it in /* for all.",
+            f"{tree.label} holds several splits, which would be mixed",
+            [Fault(first[split], f"is in '{printable(split)}'") for split in splits],
+            "Give one of those in quotes as the source; or end it in /* for all.",
         )
 
 
@@ -144,7 +198,7 @@ def _read_all(parts: dict[Part, Reader]) -> Parts:
     return found
 
 
-def _read(part: Part, reader: Callable[[Part], dict[str, Items]]) -> dict[str, Items]:
+def _read(part: Part, reader: Callable[[Part], Any]) -> Any:
     try:
         return reader(part)
     except (PipeprepError, MemoryError):

@@ -17,12 +17,11 @@ from pipeprep.tables.readers.contract import check_size
 from pipeprep.tables.readers.parquet import column_values
 
 _BATCH_BYTES, _BATCH_ROWS, _TABLE_ROWS = 2_000_000, 64, 512
+_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 
 def read(part: Part) -> dict[str, Items]:
-    # Arrow's own allocator reserves a gigabyte at once, which is too much under a `ulimit`.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    arrow = require("pyarrow", "tables", f"reading {part.label}")
+    arrow = _arrow(part)
     opened = _opened(part, part.open())
     schema, count = opened.schema_arrow, opened.metadata.num_rows
     check_size(part.label, count, len(schema))
@@ -59,6 +58,20 @@ def read(part: Part) -> dict[str, Items]:
         files = [cell and cell["path"] for cell in cells[name]]
         columns[name] = Items(partial(_items, part, opened, leaf, blanks), rows, files)
     return columns
+
+
+def _arrow(part: Part) -> Any:
+    """Arrow's own allocator reserves a gigabyte at once, which is too much under a `ulimit`.
+
+    Pages are read with it whatever pool is passed. Only the environment at import picks another.
+    """
+    is_chosen = _POOL in os.environ
+    os.environ.setdefault(_POOL, "system")
+    try:
+        return require("pyarrow", "tables", f"reading {part.label}")
+    finally:
+        if not is_chosen:
+            os.environ.pop(_POOL, None)
 
 
 def _opened(part: Part, file: Any, metadata: Any = None) -> Any:

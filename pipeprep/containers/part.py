@@ -29,6 +29,10 @@ class Part:
         # A worker may have a copy of the file, with another time.
         return Part, (self.name, self.label, self.location, self.size, self.token)
 
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.location)
+
     def read_at(self, offset: int, count: int) -> bytes:
         count = min(count, self.size - offset)
         if count <= 0:

@@ -3,6 +3,7 @@
 import errno
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -13,7 +14,7 @@ from pipeprep.containers.table import own_table
 from pipeprep.files.bucket import Bucket
 from pipeprep.files.tree import UNKNOWN, File, Tree, token
 from pipeprep.imaging.decoders.array import as_file
-from pipeprep.imaging.registry import IMAGE_SUFFIXES, image_kind, split_suffix
+from pipeprep.imaging.registry import ARRAY_MARK, IMAGE_SUFFIXES, image_kind, split_suffix
 from pipeprep.model.errors import BadImage, DataError, PipeprepError, UsageError
 from pipeprep.model.wording import listed
 from pipeprep.tables.readers.contract import Sheet
@@ -59,6 +60,11 @@ class Column(Tree):
         rows = [place[0] for place in places]
         columns = {name: [cells[row] for row in rows] for name, cells in self.table.columns.items()}
         return replace(self.table, columns=columns, lines=rows)
+
+    def holds_arrays(self) -> bool:
+        with suppress(OSError, StopIteration):  # A bad item is reported when its row is made.
+            return self.read(next(self.walk())[0], len(ARRAY_MARK)) == ARRAY_MARK
+        return False
 
     def walk(self) -> Iterator[tuple[File, int]]:
         numbers, row = {way: number for number, way in enumerate(self._ways)}, 0

@@ -3,9 +3,12 @@
 import json
 import re
 import tarfile
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
+from posixpath import basename, dirname
 from types import NoneType
 from typing import IO, Any
 
@@ -15,6 +18,7 @@ from pipeprep.files.archives import DECOMPRESSORS, Tar, normal_name
 from pipeprep.files.litter import is_litter
 from pipeprep.files.tree import File
 from pipeprep.imaging.registry import IMAGE_SUFFIXES
+from pipeprep.model import limits
 from pipeprep.model.errors import DataError
 from pipeprep.model.wording import printable
 
@@ -22,6 +26,7 @@ TARGET, _ONLY_IMAGE = "cls", "image"
 _LABELS = (TARGET, "txt", "json")
 _MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
 _FIRST_MEMBERS, _BLOCK = 32, 512
+_CELL_BYTES = 16_000  # Members that are larger on average are annotations, which fit no table.
 # The header of a file with a short name, or of the extra times that WebDataset gives each.
 _PLAIN_HEADER = re.compile(
     rb"(?s).{124}(?P<size>[0-7]{11}).{13}(?P<sum>[0-7]{6})..(?P<kind>[0x]).{100}ustar.{83}\0"
@@ -34,7 +39,7 @@ class _Shard(Tar):
 
     def __init__(self, part: Part) -> None:
         super().__init__(part.location, "", part.label)
-        self._part, self._label_bytes = part, 0
+        self._part, self._label_bytes = part, Counter[str]()
         head = part.read_at(0, 8)
         self.unpack = next(
             (how for mark, how in DECOMPRESSORS.items() if head.startswith(mark)), None
@@ -48,11 +53,10 @@ class _Shard(Tar):
         return info.offset_data, self._if_label(info.name, info.size, stream)
 
     def _if_label(self, name: str, size: int, stream: IO[bytes]) -> bytes | None:
-        if not _is_label(name.lower()):
+        if not _is_label(kind := name.rpartition(".")[2].lower()):
             return None
-        self._label_bytes += size
-        check_table_bytes(self._part, self._label_bytes)
-        return stream.read(size)
+        self._label_bytes[kind] += size
+        return stream.read(size) if self._label_bytes[kind] <= limits.TABLE_FILE_BYTES else None
 
     def plain_members(self) -> list[File] | None:
         """None if any needs `tarfile`, whose listing would take a sixth of a job's time."""
@@ -71,7 +75,7 @@ class _Shard(Tar):
             offset = stream.seek(offset + _BLOCK + -(-size // _BLOCK) * _BLOCK)
         rest = self._part.size - offset
         is_at_end = _BLOCK < rest < 1 << 20 and self._part.read_at(offset, rest) == bytes(rest)
-        self._label_bytes = 0
+        self._label_bytes.clear()
         return files if is_at_end else None
 
 
@@ -83,24 +87,40 @@ def _keyed(files: Iterable[File]) -> Iterator[tuple[str, str, File]]:
             yield found[1], found[2].lower(), file
 
 
+def _first_keys(part: Part) -> dict[str, set[str]]:
+    """Each with its extensions."""
+    first: dict[str, set[str]] = {}
+    for key, extension, _ in islice(_keyed(_Shard(part).members()), _FIRST_MEMBERS):
+        first.setdefault(key, set()).add(extension)
+    return first
+
+
+def adds_to(part: Part, names: list[str]) -> bool:
+    """Whether it has images, and is not the archive that these files were unpacked from."""
+    keys = {basename(key) for key, own in _first_keys(part).items() if _is_sample(own)}
+    return bool(keys) and keys.isdisjoint(basename(name).partition(".")[0] for name in names)
+
+
 def read_if_one(part: Part, named: Collection[str]) -> dict[str, Items]:
     """For a lone tar, which may as well be a packed folder. Empty if it is.
 
     It is a WebDataset if it has classes or an extension that the options have `named`. Other labels
     count only if each image has them and there are no class folders, which they could not replace.
     """
-    first: dict[str, set[str]] = {}
-    for key, extension, _ in islice(_keyed(_Shard(part).members()), _FIRST_MEMBERS):
-        first.setdefault(key, set()).add(extension)
+    first = _first_keys(part)
     paired = {extension for own in first.values() if len(own) > 1 for extension in own}
     if TARGET in paired or set(named) & set().union(*first.values()):
         return read(part)
-    if paired.isdisjoint(_LABELS) or _ONLY_IMAGE not in (columns := read(part)):
-        return {}
-    rows = columns[_ONLY_IMAGE].rows
-    is_flat = len({key.rpartition("/")[0] for key in rows.keys}) == 1
-    by_row = zip(*rows.columns.values(), strict=True)
-    return columns if is_flat and all(set(map(type, row)) != {NoneType} for row in by_row) else {}
+    with suppress(DataError):  # What fits no table was not meant as one.
+        if not paired.isdisjoint(_LABELS) and _ONLY_IMAGE in (columns := read(part)):
+            rows = columns[_ONLY_IMAGE].rows
+            blanks = (
+                set(map(type, row)) == {NoneType}
+                for row in zip(*rows.columns.values(), strict=True)
+            )
+            if rows.columns and len(set(map(dirname, rows.keys))) == 1 and not any(blanks):
+                return columns
+    return {}
 
 
 def read(part: Part) -> dict[str, Items]:
@@ -113,8 +133,13 @@ def read(part: Part) -> dict[str, Items]:
             samples.append((key, latest[key]))
         latest[key][extension] = file
     if any(_is_image(extension) for _, own in samples for extension in own):  # Drop a README.
-        samples = [(key, own) for key, own in samples if TARGET in own or any(map(_is_image, own))]
-    records = [_labels(part, own) for _, own in samples]
+        samples = [(key, own) for key, own in samples if _is_sample(own)]
+    sizes = Counter[str]()
+    for _, own in samples:
+        sizes.update({one: own[one].size for one in own if _is_label(one)})
+    cells = [one for one, size in sizes.items() if size <= _CELL_BYTES * len(samples)]
+    check_table_bytes(part, sum(sizes[one] for one in cells))
+    records = [_labels(part, own, cells) for _, own in samples]
     rows = Rows(columns_of(records, part.label), [key for key, _ in samples], target=[TARGET])
     extensions = dict.fromkeys(one for _, own in samples for one in own if not _is_label(one))
     members = {one: [own.get(one) for _, own in samples] for one in extensions}
@@ -136,17 +161,21 @@ def _is_image(extension: str) -> bool:
     return "." + extension.rpartition(".")[2] in IMAGE_SUFFIXES
 
 
+def _is_sample(extensions: Collection[str]) -> bool:
+    return TARGET in extensions or any(map(_is_image, extensions))
+
+
 def _is_label(extension: str) -> bool:
     return extension.rpartition(".")[2] in _LABELS
 
 
-def _labels(part: Part, members: dict[str, File]) -> dict[str, Any]:
+def _labels(part: Part, members: dict[str, File], extensions: list[str]) -> dict[str, Any]:
     """A column for each label member, and for each field of a JSON record."""
     cells: dict[str, Any] = {}
-    for extension in filter(_is_label, members):
+    for extension in filter(members.__contains__, extensions):
         file = members[extension]
         try:
-            text = (file.place[1] or b"").decode("utf-8-sig").strip()
+            text = file.place[1].decode("utf-8-sig").strip()
             value = json.loads(text) if extension.endswith("json") else text
         except ValueError as error:
             raise DataError(

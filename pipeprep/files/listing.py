@@ -41,6 +41,7 @@ class Listing:
     places: list[Any] = field(default_factory=list)
     resized: ResizeRecord = field(default_factory=ResizeRecord)
     any_kind: bool = False  # whether the user's decoder is to say what is an image
+    others: list[File] = field(default_factory=list)  # neither images nor documents
 
     @classmethod
     def of_every_file(cls, tree: Tree) -> Self:

@@ -62,6 +62,8 @@ def list_images(
             add(file, token)
         elif _may_be_image(name, any_kind):
             unknown.append((file, token))
+        elif not is_document(name):
+            listing.others.append(file)
     _add_by_content(listing, unknown, add)
     marks += [file for name in _RESIZE_MARKS for file in tree.above(name)]
     try:
@@ -110,7 +112,9 @@ def _add_by_content(listing: Listing, unknown: list[tuple[File, int]], add: _Add
         if listing.any_kind or image_kind(head):
             images_lack_extensions |= not _EXTENSION.search(name)
             add(file, token)
-        elif not _EXTENSION.search(name):
+            continue
+        listing.others.append(file)
+        if not _EXTENSION.search(name):
             doubtful.append((file, token, head))
     if unreachable:  # Even with --skip-bad: a missing class folder would renumber the others.
         raise DataError(

@@ -46,6 +46,7 @@ _CAMERA_RAW = ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .rw2"
 # The first match wins, so a format that can begin like a TIFF comes before TIFF.
 FORMATS = (
     ImageFormat("array", ARRAY_MARK, "", "array.ArrayPicture"),
+    ImageFormat("NumPy", b"\x93NUMPY", "", "array.NpyPicture"),
     ImageFormat("JPEG", rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", "jpeg.Jpeg"),
     ImageFormat("PNG", rb"\x89PNG\r\n\x1a\n", ".png", "png.Png"),
     ImageFormat("DICOM", _DICOM, _DICOM_SUFFIXES, "dicom.reader.Dicom", "dicom", conversions.DICOM),
@@ -140,7 +141,8 @@ def is_named_like_dicom(name: str) -> bool:
 def image_kind(head: bytes) -> str | None:
     """The name of the format that begins so, whether or not it can be read."""
     found = _format_of(head)
-    return found.name if found else None
+    # Beside images, a .npy file is more likely their features.
+    return found.name if found and found.name != "NumPy" else None
 
 
 def split_suffix(name: str) -> tuple[str, str]:

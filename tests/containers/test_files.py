@@ -223,10 +223,11 @@ def test_hdf5_reads_no_other_file(way):
         packed("d.h5")
 
 
-def test_arrays_past_the_limits_or_never_written_are_refused_at_once():
+def test_arrays_past_the_limits_or_never_written_are_refused_at_once(monkeypatch):
+    monkeypatch.setattr("pipeprep.model.limits.IMAGE_FILE_BYTES", 9999)
     with h5py.File("d.h5", "w") as file:
         file.create_dataset("many", (10**12, 8, 8), np.uint8, chunks=(1, 8, 8))[0] = 1
-        file.create_dataset("large", (1, 10**5, 10**5), np.uint8, chunks=(1, 8, 8))[0, 0, 0] = 1
+        file.create_dataset("large", (1, 100, 100), np.uint8, chunks=(1, 8, 8))[:] = 1
         file.create_dataset("empty", (4, 8, 8), np.uint8)
     for name, cause in {"many": "limit", "large": "limit", "empty": "never written"}.items():
         with pytest.raises(DataError, match=cause):
@@ -378,3 +379,97 @@ def test_stores_of_both_versions_are_still_stores(name):
     old = pipeprep.open(ROOT / f"tests/stores/version_{name}")
     new = packed(old.path)
     assert list(new.ids) == list(old.ids) and new.recipe.size == old.recipe.size
+
+
+@pytest.mark.parametrize("writer", [writing.parquet_folder, writing.tfrecords, writing.shards])
+def test_loose_images_do_not_hide_parts(writer):
+    source = writer(drawn())
+    put(f"{source}/banner.png", PNGS[0])
+    with pytest.raises(DataError, match=r"several kinds(?s:.*)banner.png") as stop:
+        packed(source)
+    parts = stop.value.advice.split("'")[1]
+    assert np.array_equal(packed(parts)[:], list(drawn().values()))
+    assert len(packed(source, "named.h5", image="image")) == 12
+    assert list(packed(source, "loose.h5", pattern="*").ids) == ["banner"]
+    assert pipeprep.verify("named.h5", "loose.h5", source=source).ok
+    for part in Path(source).glob("*.[pt][af]r*"):
+        os.truncate(part, 9000)
+    with pytest.raises(DataError, match="several kinds"):
+        packed(source, "cut.h5")
+
+
+def test_images_still_pack_beside_their_labels_their_archive_and_a_store():
+    for n, data in enumerate(PNGS):
+        put(f"in/{('cat', 'dog')[n % 2]}/{n}.png", data)
+    shutil.move(shutil.make_archive("all", "gztar", base_dir="in"), "in")
+    table("in/train.parquet", id=list(IMAGES), age=range(6))
+    put("in/cut.parquet", b"PAR1")
+    np.save("in/cat/features.npy", PIXELS[0])
+    packed("in", "in/first.tfrec")
+    assert packed("in").targets.tolist() == [0, 0, 0, 1, 1, 1]
+    assert packed("in", "all.h5", pattern="{label}/*").classes == ["cat", "dog"]
+
+
+def test_parts_of_two_kinds_or_two_versions_are_not_mixed():
+    table(f"{writing.shards(drawn())}/train.parquet", url=["a"])
+    assert len(packed("shards")) == 12
+    table("shards/more.parquet", image=PNGS)
+    with pytest.raises(DataError, match="several kinds"):
+        packed("shards")
+    table("hub/full/Train-0.parquet", image=PNGS)
+    table("hub/cropped/Train-0.parquet", image=PNGS[:2])
+    with pytest.raises(DataError, match=r"'hub/full/\*train\*'"):
+        packed("hub")
+    assert np.array_equal(packed("hub/full/*train*", "full.h5")[:], PIXELS)
+
+
+def test_rows_that_a_pattern_left_out_are_no_additions():
+    source = table(image=PNGS[:3], id=["a_0", "b_1", "a_2"], label=[0, 1, 2])
+    assert packed(source, pattern="a_{n}").table["label"].tolist() == [0, 2]
+    assert pipeprep.verify("s.h5", source=source).ok
+
+
+def test_npy_members_are_arrays():
+    samples = [{"__key__": str(n), "npy": one, "cls": n} for n, one in enumerate(PIXELS)]
+    assert np.array_equal(packed(write_shard("a.tar", samples))[:], PIXELS)
+    for member, cause in {
+        PIXELS[0].T.copy: "channels first",
+        lambda: np.array([{}]): "pickle",
+    }.items():
+        with pytest.raises(DataError, match=cause):
+            packed(write_shard("b.tar", [samples[0] | {"npy": member()}]), "b.h5")
+
+
+@pytest.mark.parametrize("notes", [{"json": {"rle": "a" * 20_000}}, {"txt": b"caf\xe9"}])
+def test_a_tars_annotations_that_fit_no_table_are_left_alone(notes, monkeypatch):
+    monkeypatch.setattr("pipeprep.model.limits.TABLE_FILE_BYTES", 40_000)
+    samples = [{"__key__": str(n), "png": data, **notes} for n, data in enumerate(PNGS)]
+    store = packed(write_shard("a.tar", samples))
+    assert np.array_equal(store[:], PIXELS) and not list(store.table)
+    if "json" in notes:
+        write_shard("s/0.tar", [one | {"cls": n} for n, one in enumerate(samples)])
+        store = packed("s", "b.h5")
+        assert list(store.table) == ["id", "cls"] and store.targets.tolist() == [*range(6)]
+
+
+def test_hdf5_with_gaps_or_zeros_gives_no_black_image_and_does_not_hang():
+    with h5py.File("d.h5", "w") as file:
+        file.create_dataset("x", PIXELS.shape, np.uint8, chunks=(1, 32, 40, 3))[:5] = PIXELS[:5]
+    with pytest.raises(DataError, match="never written in full"):
+        packed("d.h5")
+    with h5py.File("v.h5", "w") as file:
+        cells = file.create_dataset("x", (6,), h5py.vlen_dtype(np.uint8))
+        cells[:] = [np.frombuffer(data, np.uint8) for data in PNGS]
+    whole = Path("v.h5").read_bytes()
+    put("v.h5", whole[: whole.rindex(b"GCOL") + 16].ljust(len(whole), b"\0"))
+    assert "heap of strings is damaged" in cli("pack", "v.h5", "s.h5").stderr
+
+
+def test_reading_parquet_leaves_the_environment_alone(monkeypatch):
+    monkeypatch.delenv("ARROW_DEFAULT_MEMORY_POOL", raising=False)
+    table(image=PNGS)
+    python(
+        "import os, pipeprep; pipeprep.pack('t.parquet', 's.h5'); import pyarrow\n"
+        "assert 'ARROW_DEFAULT_MEMORY_POOL' not in os.environ\n"
+        "assert pyarrow.default_memory_pool().backend_name == 'system'"
+    )

@@ -137,3 +137,5 @@ def test_an_array_is_not_decoded():
 
     packed([png(one) for one in PIXELS], "train.h5", decode=decode)
     assert np.array_equal(packed(PIXELS, like="train.h5", decode=decode)[:], PIXELS)
+    with pytest.raises(UsageError, match="holds pixels"):
+        packed(PIXELS, "other.h5", decode=decode)

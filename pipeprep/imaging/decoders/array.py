@@ -106,3 +106,9 @@ class ArrayPicture(Picture):
     def load(self, eighths: int, gray: bool) -> Pixels:
         self.measure(self._numbers)
         return np.ascontiguousarray(self.load_values().unwindowed())
+
+
+class NpyPicture(ArrayPicture):
+    def read_header(self) -> None:
+        self.data = as_file(np.load(io.BytesIO(self.data), allow_pickle=False))
+        super().read_header()

@@ -21,7 +21,7 @@ from pipeprep.files.patterns import Pattern
 from pipeprep.files.resize_record import ResizeRecord
 from pipeprep.files.tree import Tree
 from pipeprep.model.arrays import Array, locate, text_array, texts
-from pipeprep.model.errors import Fault
+from pipeprep.model.errors import Fault, UsageError
 from pipeprep.model.geometry import Size
 from pipeprep.model.labels import Labels
 from pipeprep.model.recipe import Steps
@@ -55,8 +55,15 @@ class Source:
 
     def scan(self, job: Job) -> Scan:
         any_kind = bool(job.decoder) or any(step.decode for step in job.like_steps)
-        choice = Choice(job.settings.image, job.settings.field_columns, job.table.id)
+        # A table or a pattern that is not for the loose images stops the job itself.
+        names_no_files = not (job.table.labels or job.settings.pattern)
+        choice = Choice(
+            job.settings.image, job.settings.field_columns, job.table.id, names_no_files
+        )
         listing = self.listing(job.progress, any_kind, choice, job.outputs_within(self.tree))
+        tree = listing.tree
+        if job.decoder and not job.like and isinstance(tree, Column) and tree.holds_arrays():
+            raise UsageError(f"{tree.label} holds pixels, which --decode skips; use --transform")
         return scan_files(job, listing)
 
     def listing(
@@ -129,13 +136,14 @@ class Source:
         options = contents.options
         choice = Choice(options.get("image"), (), options.get("id", contents.labels.id_column))
         everything = self.listing(progress, bool(contents.steps[0].decode), choice)
-        if isinstance(everything.tree, Column):
-            self.table_inside = everything.tree.table
         location = settings.source if isinstance(settings.source, str) else self.tree.label
         kinds = fields.recorded_sources(contents, location, settings)
         listing = images_among(everything, kinds)
         pattern = Pattern(contents.options["pattern"]) if "pattern" in contents.options else None
         samples = group_samples(listing, contents.recipe.channels, subset=True, pattern=pattern)
+        if isinstance(listing.tree, Column):
+            chosen = np.unique(samples.files[samples.files >= 0])
+            self.table_inside = listing.tree.table_of([listing.places[k] for k in chosen])
         ids = texts(contents.labels.ids) + [fault.name for fault in contents.skipped]
         if contents.labels.id_column:
             found = Matcher(samples, self.tree).match(ids)
