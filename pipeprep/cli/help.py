@@ -64,7 +64,7 @@ Examples:
 }
 
 _ONE_OF_EACH = (
-    "Name the folder of the images, not its files, and quote a path that has spaces.\n"
+    "Name the folder of the images, not its files, and quote a path that has spaces or a *.\n"
     "An option takes one value, as in --size 192x256 or --labels a.csv --labels b.csv."
 )
 TOO_MANY = {"pack": _ONE_OF_EACH, "resize": _ONE_OF_EACH}

@@ -102,11 +102,8 @@ def _checked_views(views: Any, size: Size) -> tuple[int, int]:
     """The number of fixed turns of each sample, if any, and that of its independent draws."""
     if views is None:
         return 0, 1
-    if (
-        isinstance(views, Integral)
-        and not isinstance(views, bool)
-        and 0 < int(views) <= _MOST_VIEWS
-    ):
+    is_number = isinstance(views, Integral) and not isinstance(views, bool)
+    if is_number and 0 < views <= _MOST_VIEWS:
         return 0, int(views)
     if not isinstance(views, str) or views not in _VIEW_COUNTS:
         raise UsageError(
