@@ -95,6 +95,15 @@ class Contents:
             self, labels=self.labels.by_file(), index=self.index[self.labels.first_rows()]
         )
 
+    def makes_rows_like(self, old: "Contents") -> bool:
+        """Whether rows of `old` mean the same here. Items still do once classes are appended."""
+        schema = list(self.schema)
+        for number, (now, before) in enumerate(zip(schema, old.schema, strict=False)):
+            if now.holds_items and "classes" in now.options:
+                known = now.options["classes"][: len(before.options.get("classes", ()))]
+                schema[number] = replace(now, options=now.options | {"classes": known})
+        return (self.steps, tuple(schema)) == (old.steps, old.schema)
+
     def row_digests(self) -> Array:
         """For each row, a number that changes with its id and with any of its payloads."""
         found: Array = digests(self.labels.ids.tolist()) + self.index["checksum"].sum(axis=1)

@@ -104,7 +104,7 @@ def check_update(existing: Existing, new: Contents) -> None:
     old = stored.contents
     # If every row would go, any other difference is beside the point.
     refuse_lost_rows(existing, new.labels, at_least=len(old))
-    if (old.steps, old.schema) != (new.steps, new.schema):
+    if not new.makes_rows_like(old):
         how = differences(old.steps, new.steps) or _field_differences(old, new)
         raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
     if "pattern" in old.options and "pattern" not in new.options:

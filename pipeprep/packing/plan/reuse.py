@@ -165,7 +165,7 @@ def _checked_draft(draft: Draft, fields: int) -> Donor:
 def _can_give(
     existing: Existing, old: Contents, steps: Steps, new: Contents, overwrite: bool
 ) -> bool:
-    if (old.steps, old.schema) != (new.steps, new.schema):
+    if not new.makes_rows_like(old):
         return False
     # --overwrite gives what a fresh build would, and a transform's hash cannot see all that the
     # transform depends on.

@@ -104,6 +104,20 @@ def test_an_update_keeps_the_class_numbers_or_stops():
         packed("images", fit="stretch")
 
 
+def test_an_update_may_add_a_class_after_the_others(path):
+    packed("images", path, boxes=table())
+    put("boxes.csv", Path("boxes.csv").read_text().replace("48,bee", "48,dog"))
+    assert pipeprep.pack("images", path, boxes="boxes.csv", quiet=True).outputs[0].decoded == 1
+    check_boxes(store := pipeprep.open(path), SCENES | {"c": [[30, 16, 66, 48, 3]]})
+    assert store.boxes.classes == [*CLASSES, "dog"]
+
+
+def test_an_update_records_a_new_class_that_has_no_box():
+    packed("images", boxes=yolo())
+    put("classes.txt", "\n".join([*CLASSES, "ape"]))
+    assert packed("images", boxes="labels").boxes.classes == [*CLASSES, "ape"]
+
+
 def test_like_numbers_the_classes_and_needs_no_boxes(path):
     train = packed("images", path, boxes=coco(), size=48)
     put_images({"c": SCENES["c"]}, "val")
