@@ -21,6 +21,8 @@ def as_edges(numbers: Array, box_format: str) -> Array:
 
 def turned(boxes: Array, orientation: int, upright_size: Size) -> Array:
     """From the stored pixels to the upright ones."""
+    if orientation == 1:
+        return boxes
     (height, width), (left, top, right, bottom, classes) = upright_size, boxes.T
     if swaps_axes(orientation):
         left, top, right, bottom = top, left, bottom, right
@@ -31,19 +33,29 @@ def turned(boxes: Array, orientation: int, upright_size: Size) -> Array:
     return np.column_stack([left, top, right, bottom, classes])
 
 
-def moved(boxes: Array, matrix: Array, size: Size, most_area: float = np.inf) -> Array:
-    """Each around its moved corners, and cut to a picture of this size.
-
-    What is left of a box is weighed against its area, or `most_area` if that is less.
-    """
+def moved(boxes: Array, matrix: Array, size: Size) -> Array:
+    """Each around its moved corners, and cut to a picture of this size."""
     linear, xy = matrix[:, :2].T, boxes[:, :2].astype(float)
     half_sides = (boxes[:, 2:4] - xy) / 2
     middles, reach = (xy + half_sides) @ linear + matrix[:, 2], half_sides @ np.abs(linear)
-    starts, ends = np.maximum(middles - reach, 0), np.minimum(middles + reach, size[::-1])
-    areas = np.clip(4 * reach.prod(axis=1), 1e-24, most_area)
-    result = np.concatenate([starts, ends, boxes[:, 4:]], axis=1, dtype=np.float32)
-    kept: Array = result[np.maximum(ends - starts, 0).prod(axis=1) / areas >= LEAST_LEFT - 1e-9]
-    return kept
+    return _cut(np.concatenate([middles - reach, middles + reach, boxes[:, 4:]], axis=1), size)
+
+
+def clipped(boxes: Array, size: Size) -> Array:
+    cut: Array = np.minimum(np.maximum(boxes, 0), (*size[::-1] * 2, np.inf))
+    return cut
+
+
+def _cut(boxes: Array, size: Size, most_area: float = np.inf) -> Array:
+    """What is left of a box is weighed against its area, or `most_area` if that is less."""
+    cut = clipped(boxes, size)
+    kept: Array = cut[_areas(cut) > np.minimum(_areas(boxes), most_area) * (LEAST_LEFT - 1e-9)]
+    return kept.astype(np.float32)
+
+
+def _areas(boxes: Array) -> Array:
+    widths, heights = np.maximum(boxes[:, 2:4] - boxes[:, :2], 0).T
+    return np.asarray(widths * heights)
 
 
 def scaled_in_graph(boxes: Any, matrix: Any, size: Size, tf: Any) -> Any:
@@ -56,14 +68,10 @@ def scaled_in_graph(boxes: Any, matrix: Any, size: Size, tf: Any) -> Any:
 
 def fitted(boxes: Array, geometry: Geometry) -> Array:
     """From an upright image to the row that is made of it."""
-    scale, corner = _scale_and_corner(geometry)
-    matrix, (height, width) = (
-        np.column_stack([np.diag(scale), -corner * scale]),
-        geometry.scaled_size,
-    )
+    (corner, scale, offset), (height, width) = _mapping(geometry), geometry.scaled_size
     # An object that is larger than a tile must not vanish from all its tiles.
-    result = moved(boxes, matrix, (height, width), most_area=height * width)
-    result[:, :4] += geometry.offset[::-1] * 2
+    result = _cut((boxes - corner) * scale, (height, width), most_area=height * width)
+    result += offset
     return result
 
 
@@ -71,13 +79,14 @@ def restored(boxes: Array, geometries: Sequence[Geometry]) -> Array:
     """Back through these geometries. None is dropped, so each keeps its place beside its score."""
     edges = boxes[:, :4].astype(float)
     for geometry in reversed(geometries):
-        scale, corner = np.tile(_scale_and_corner(geometry), 2)
-        edges = (edges - geometry.offset[::-1] * 2) / scale + corner
+        corner, scale, offset = _mapping(geometry)[:, :4]
+        edges = (edges - offset) / scale + corner
     edges = edges.clip(0, geometries[0].source_size[::-1] * 2)
     return np.concatenate([edges, boxes[:, 4:]], axis=1, dtype=np.result_type(boxes, np.float32))
 
 
-def _scale_and_corner(geometry: Geometry) -> tuple[Array, Array]:
-    """Across and down. The corner is the first of the part of the source that is used."""
-    corner, end = np.reshape(geometry.box, (2, 2))
-    return geometry.scaled_size[::-1] / (end - corner), corner
+def _mapping(geometry: Geometry) -> Array:
+    """For each of a box's five columns: what is taken off, the factor, and what is then added."""
+    (left, top, right, bottom), (height, width) = geometry.box, geometry.scaled_size
+    scale = width / (right - left), height / (bottom - top)
+    return np.array([(left, top, left, top, 0), (*scale * 2, 1), (*geometry.offset[::-1] * 2, 0)])

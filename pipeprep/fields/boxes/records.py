@@ -40,11 +40,13 @@ class Record(NamedTuple):
         """`number_of` gives the class for a digest."""
         stated, in_fractions, original, was_turned = np.frombuffer(data, _HEAD, 1).tolist()[0]
         own = np.frombuffer(data, _BOX, offset=_HEAD.itemsize)
-        boxes = np.column_stack([own["edges"], [number_of[one] for one in own["class"].tolist()]])
-        return cls(boxes, _size(*stated), in_fractions, _size(*original), was_turned)
+        boxes = own.view("<f8").reshape(-1, 5).copy()
+        boxes[:, 4] = [number_of[one] for one in own["class"].tolist()]
+        return cls(boxes, _size(stated), in_fractions, _size(original), was_turned)
 
 
-def _size(height: float, width: float) -> Size | None:
+def _size(sides: Array) -> Size | None:
+    height, width = sides.tolist()
     return (round(height), round(width)) if height > 0 and width > 0 else None
 
 
@@ -53,7 +55,10 @@ def class_digests(classes: list[str]) -> Array:
 
 
 def records_of(found: Annotations, made: dict[int, ResizedFile]) -> tuple[list[bytes], int]:
-    """One for each of its names, and how many boxes were left out for having no area."""
+    """One for each of its names, and how many boxes were left out for having no area.
+
+    `made` has those of the images that `resize` made, by their place among the names.
+    """
     heads, boxes = np.zeros(len(found.names), _HEAD), np.zeros(len(found.owners), _BOX)
     heads["stated"], heads["in_fractions"] = np.nan_to_num(found.sizes), found.in_fractions
     for place, file in made.items():
@@ -72,7 +77,7 @@ def placed(record: Record, geometry: Geometry, frame: str | None) -> tuple[Array
     """The boxes on the upright image, and what was found. Raises BadImage unless they lie on it."""
     upright, stated = geometry.source_size, record.stated_size
     orientation, found = frames.drawn_frame(stated, geometry, frame)
-    height, width = size = upright[::-1] if swaps_axes(orientation) else upright
+    size = upright[::-1] if swaps_axes(orientation) else upright
     if stated and stated != size:
         raise BadImage(
             f"they are for an image {_in_words(stated)}, and this one is {_in_words(size)}; give "
@@ -80,14 +85,14 @@ def placed(record: Record, geometry: Geometry, frame: str | None) -> tuple[Array
         )
     if not len(record.boxes):
         return record.boxes, found & ~frames.FRAME_UNCLEAR
-    boxes = record.boxes * ((width, height, width, height, 1) if record.in_fractions else 1)
-    cut = boxes.clip(0, (width, height, width, height, np.inf))
+    boxes = record.boxes * (*size[::-1] * 2, 1) if record.in_fractions else record.boxes
+    cut = edges.clipped(boxes, size)
     excess = np.abs(boxes - cut).max(axis=1)
     if found & frames.FRAME_UNCLEAR and (excess > _MOST_OVER).any():
         # They may lie on the upright image, so other images cannot settle it for the stored one.
         return placed(record, geometry, "upright")[0], found | frames.DRAWN_UPRIGHT
     _refuse_misplaced(record, boxes[:, :4], excess, size)
-    clipped = min(int((excess > 0.01).sum()), 0xFFFF)
+    clipped = min(int(np.count_nonzero(excess > 0.01)), 0xFFFF)
     return edges.turned(cut, orientation, upright), found | clipped << edges.CLIPPED_SHIFT
 
 
@@ -101,12 +106,11 @@ def _refuse_misplaced(record: Record, pixels: Array, excess: Array, size: Size) 
     if not record.in_fractions and np.abs(pixels).max() < 2:
         raise BadImage(
             f"{box(0)}: fractions, where pixels are expected; multiply them by the image's width "
-            "and height"
+            "and height. If it only stands for no box, leave its numbers blank"
         )
-    if (is_reversed := (pixels[:, 2:] < pixels[:, :2]).any(axis=1)).any():
-        raise BadImage(
-            f"{box(is_reversed.argmax())}, so it ends before it starts; correct it, or --box-format"
-        )
+    if (is_reversed := pixels[:, 2:] < pixels[:, :2]).any():
+        first = is_reversed.any(axis=1).argmax()
+        raise BadImage(f"{box(first)}, so it ends before it starts; correct it, or --box-format")
     if excess.max() > _MOST_OVER:
         raise BadImage(
             f"{box(excess.argmax())}, outside an image {_in_words(size)}; correct it, or "
