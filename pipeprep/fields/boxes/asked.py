@@ -13,7 +13,7 @@ from pipeprep.fields.coco import Coco, is_coco, read_coco
 from pipeprep.fields.named_images import samples_named
 from pipeprep.files import urls
 from pipeprep.files.listing import Listing, Samples
-from pipeprep.files.locations import ARCHIVE_SUFFIXES, location_from, open_tree, relative_location
+from pipeprep.files.locations import ARCHIVE_SUFFIXES, open_tree, relative_location
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import find_column
 from pipeprep.tables.merge import merge
@@ -33,20 +33,19 @@ class Asked:
     id: str | None
     text_encoding: str | None
     assume_empty: bool
+    where: tuple[str, ...]  # none, unless its table is one of --labels too
 
     def to_json(self, source: str) -> dict[str, Any]:
         """The location is relative to the source, so that both may move together."""
         location = None
         if isinstance(self.boxes, str):
             location = relative_location(self.boxes, source) or urls.redacted(self.boxes)
-        return vars(self) | {"boxes": location, "box_columns": list(self.box_columns)}
+        lists = {"box_columns": list(self.box_columns), "where": list(self.where)}
+        return vars(self) | lists | {"boxes": location}
 
     @classmethod
-    def from_json(cls, recorded: dict[str, Any], source: str, given: str | Frame | None) -> Self:
-        values = {name: recorded[name] for name in cls.__dataclass_fields__}
-        if given or not urls.is_url(values["boxes"]):
-            values["boxes"] = given or location_from(source, values["boxes"])
-        return cls(**values)
+    def of(cls, values: dict[str, Any]) -> Self:
+        return cls(**{name: values[name] for name in cls.__dataclass_fields__})
 
     @property
     def is_table(self) -> bool:
@@ -60,12 +59,15 @@ class Asked:
         return is_file and not (is_coco(name) or name.lower().endswith(ARCHIVE_SUFFIXES))
 
     def _flat(self, sheet: Sheet) -> tuple[Sheet, from_table.BoxColumns]:
-        flat = from_table.with_a_row_for_each_box(sheet)
-        return flat, from_table.box_columns(flat, self.box_columns, self.box_format, self.box_class)
+        return from_table.with_box_columns(sheet, self.box_columns, self.box_format, self.box_class)
 
-    def columns_in_file(self) -> list[str]:
-        """Those of its table that hold the boxes."""
-        sheet = read_sheet(self.boxes, self.text_encoding)
+    def in_sheet(self, sheet: Sheet, id_column: str) -> Annotations:
+        flat, columns = self._flat(sheet)
+        table = merge([flat], [id_column])
+        return from_table.read_table(table, columns, bool(self.box_class), self.where)
+
+    def columns_in(self, sheet: Sheet) -> list[str]:
+        """Those that hold the boxes."""
         flat, columns = self._flat(sheet)
         return [name for name in sheet.columns if name in columns.names or name not in flat.columns]
 
@@ -74,21 +76,7 @@ class Asked:
         if isinstance(self.boxes, str) and self.boxes.lower().endswith((".xml", ".yaml")):
             raise UsageError("for VOC or YOLO, --boxes is the folder with a file for each image")
         if self.is_table:
-            sheet, columns = self._flat(read_sheet(self.boxes, self.text_encoding))
-            # --id may be meant for --labels alone.
-            is_ours = self.id and ("{" in self.id or find_column(self.id, sheet.columns))
-            naming = TableSettings(id=self.id if is_ours else None)
-            # Where files are called 1.jpg and so on, a column of numbers would name some.
-            own = {name: sheet.columns[name] for name in columns.names}
-            others = {name: cells for name, cells in sheet.columns.items() if name not in own}
-            ((named, id_column),) = choose_id_columns(
-                [replace(sheet, columns=others or own)],
-                naming,
-                samples,
-                Matcher(samples, listing.tree),
-            )
-            table = merge([replace(named, columns=named.columns | own)], [id_column])
-            return from_table.read_table(table, columns, bool(self.box_class))
+            return self._in_table(samples, listing)
         if self.box_columns or self.box_class:
             raise UsageError("--box-columns and --box-class are for boxes in a table")
         location = str(self.boxes)
@@ -101,3 +89,16 @@ class Asked:
                 lambda names: samples_named(names, samples, listing) != NO_FILE,
             )
         return replace(found, box_format=self.box_format or found.box_format)
+
+    def _in_table(self, samples: Samples, listing: Listing) -> Annotations:
+        sheet = read_sheet(self.boxes, self.text_encoding)
+        # --id may be meant for --labels alone.
+        is_ours = self.id and ("{" in self.id or find_column(self.id, sheet.columns))
+        naming = TableSettings(id=self.id if is_ours else None)
+        # Where files are called 1.jpg and so on, a column of numbers would name some.
+        own = {name: sheet.columns[name] for name in self.columns_in(sheet)}
+        others = {name: cells for name, cells in sheet.columns.items() if name not in own}
+        ((named, id_column),) = choose_id_columns(
+            [replace(sheet, columns=others or own)], naming, samples, Matcher(samples, listing.tree)
+        )
+        return self.in_sheet(replace(named, columns=named.columns | own), id_column)

@@ -35,52 +35,57 @@ def read_folder(
     files = [file for file in everything if file.name[-4:].lower() in _PARSERS]
     has_image = are_images([file.name[:-4] for file in files])
     suffixes = {file.name[-4:].lower() for file in compress(files, has_image)}
-    if len(suffixes) != 1:
-        raise _not_one_format(tree, bool(suffixes), everything)
+    if len(suffixes) > 1:
+        raise DataError(
+            f"{tree.label} has both VOC .xml and YOLO .txt files for these images",
+            advice="Give --boxes a folder with only one of the two.",
+        )
+    if not suffixes:
+        raise DataError(
+            f"{tree.label} has no VOC .xml or YOLO .txt file that is named like an image",
+            [Fault("it has:", listed((file.name for file in everything), 3) or "nothing")],
+            "Name the folder that holds them, such as labels. Any folders below it must be the "
+            "image's too. For COCO or a table, name the file.",
+        )
     (suffix,) = suffixes
     needed = set(compress((file.name for file in files), has_image))
     files = [file for file in files if file.name.lower().endswith(suffix)]
     parsed, faults = {}, []
     threads = 0 if tree.sequential else tree.most_requests
-    contents = read_ahead(lambda file: _content(tree, file), files, threads=threads)
-    for file, content in zip(files, contents, strict=True):
-        try:
-            if isinstance(content, OSError):
-                raise ValueError(f"cannot be read: {content.strerror}")
-            parsed[file.name] = _PARSERS[suffix](TableFile("its text", content, text_encoding))
-        except (ValueError, DataError) as error:
-            if file.name in needed:
-                faults.append(Fault(tree.path_of(file.name), " ".join(str(error).split())))
+    results = read_ahead(lambda file: _parsed(tree, file, text_encoding), files, threads=threads)
+    for file, result in zip(files, results, strict=True):
+        if isinstance(result, _Parsed):
+            parsed[file.name] = result
+        elif file.name in needed:
+            faults.append(Fault(tree.path_of(file.name), result))
     if faults:
         headline = f"{counted(len(faults), 'file')} of boxes cannot be used"
         raise DataError(headline, sorted(faults, key=str), "Correct them.")
     found = _joined(tree.label, {name: parsed[name] for name in sorted(parsed)})
     if suffix == ".xml":
         return found
-    found = replace(found, box_format="cxcywh", in_fractions=True)
-    return _with_names(found, *class_names(tree, everything, text_encoding))
-
-
-def _not_one_format(tree: Tree, has_both: bool, files: list[File]) -> DataError:
-    if has_both:
-        return DataError(
-            f"{tree.label} has both VOC .xml and YOLO .txt files for these images",
-            advice="Give --boxes a folder with only one of the two.",
+    names, where = class_names(tree, everything, text_encoding)
+    if names and len(unnamed := np.unique(found.owners[found.class_of >= len(names)])):
+        raise DataError(
+            f"{where} names {counted(len(names), 'class', 'classes')}, counted from 0",
+            [Fault(tree.path_of(found.files[k]), "has a higher number") for k in unnamed],
+            "Add the missing names, or correct the numbers.",
         )
-    return DataError(
-        f"{tree.label} has no VOC .xml or YOLO .txt file that is named like an image",
-        [Fault("it has:", listed((file.name for file in files), 3) or "nothing")],
-        "Any folders below --boxes must be the image's too. For COCO or a table, name the file.",
-    )
+    return replace(found, classes=names or found.classes, box_format="cxcywh", in_fractions=True)
 
 
-def _content(tree: Tree, file: File) -> bytes | OSError:
+def _parsed(tree: Tree, file: File, text_encoding: str | None) -> _Parsed | str:
+    """Or why it cannot be."""
     if file.size > limits.BOX_FILE_BYTES:
-        return OSError(0, f"it is past the limit of {byte_size(limits.BOX_FILE_BYTES)}")
+        return f"is past the limit of {byte_size(limits.BOX_FILE_BYTES)}"
     try:
-        return tree.read(file)
+        data = tree.read(file)
     except OSError as error:
-        return error
+        return f"cannot be read: {error.strerror}"
+    try:
+        return _PARSERS[file.name[-4:].lower()](TableFile("its text", data, text_encoding))
+    except (ValueError, DataError) as error:
+        return " ".join(str(error).split())
 
 
 def _joined(label: str, parsed: dict[str, _Parsed]) -> Annotations:
@@ -99,16 +104,6 @@ def _joined(label: str, parsed: dict[str, _Parsed]) -> Annotations:
     )
 
 
-def _with_names(found: Annotations, names: list[str], where: str) -> Annotations:
-    if names and len(unnamed := np.unique(found.owners[found.class_of >= len(names)])):
-        raise DataError(
-            f"{where} names {counted(len(names), 'class', 'classes')}, counted from 0",
-            [Fault(f"{found.label}/{found.files[k]}", "has a higher number") for k in unnamed],
-            "Add the missing names, or correct the numbers.",
-        )
-    return replace(found, classes=names or found.classes)
-
-
 def _number(text: str | None, where: str) -> float:
     try:
         if math.isfinite(number := float(text or "")):
@@ -125,7 +120,8 @@ def _yolo(file: TableFile) -> _Parsed:
         if len(words) != 5:
             raise ValueError(
                 f"{where} has {counted(len(words), 'value')}, and a box has five with spaces "
-                "between them: class, x, y, width and height"
+                "between them: class, x, y, width and height. Cut off any key points or score, "
+                "and replace a polygon with the box around it"
             )
         number, *box = (_number(word, where) for word in words)
         if number % 1 or not 0 <= number < limits.NUMBERED_CLASSES:

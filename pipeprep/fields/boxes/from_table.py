@@ -1,7 +1,9 @@
 """A table with a row for each box. A row whose numbers are blank says that its image has none."""
 
+import ast
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,8 +16,9 @@ from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import find_column, named_column
 from pipeprep.model.wording import counted, listed, printable
 from pipeprep.tables.merge import Table
-from pipeprep.tables.readers.contract import CellKind, Sheet
+from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.readers.values import typed_sheet
+from pipeprep.tables.rows.options import chosen_rows, column_of
 from pipeprep.tables.spelling import MISSING_NUMBERS
 
 NO_CLASS = "none"
@@ -31,6 +34,7 @@ _READINGS: list[dict[str, str | None]] = [
     {f"{xy} {wh}": said for xy, said in _PLACES.items() for wh in ("w h", "width height")},
     dict.fromkeys(["bbox", "box", "boundingbox"]),
 ]
+_RECORDS = re.compile(r"\[?\s*\{")
 _CLASS_NAME = re.compile(r"(class|label|target|category)(id|name)?|cls")
 
 
@@ -44,10 +48,14 @@ class BoxColumns(NamedTuple):
         return [*self.numbers, *filter(None, [self.classes])]
 
 
-def box_columns(
-    sheet: Sheet, given: tuple[str, ...], box_format: str | None, box_class: str | None
-) -> BoxColumns:
-    """From the options, and from the names where those have one reading."""
+def with_box_columns(
+    written: Sheet, given: tuple[str, ...], box_format: str | None, box_class: str | None
+) -> tuple[Sheet, BoxColumns]:
+    """The sheet with a row for each box, and its columns by the options or by their names."""
+    sheet = _unnested(written, given)
+    # The column that held the records may be named in place of their keys.
+    gone = [name for name in written.columns if name not in sheet.columns]
+    given = () if len(given) == 1 and find_column(given[0], gone) else given
     named = [named_column(name, sheet.columns, "--box-columns") for name in given]
     if len(named) not in (0, 1, 4) or len(set(named)) < len(named):
         raise UsageError("--box-columns takes four columns, or one with four numbers in each cell")
@@ -69,7 +77,10 @@ def box_columns(
             "Add --box-format xyxy for two corners, xywh for the top left corner and the size, or "
             "cxcywh for the centre and the size. Check with `pipeprep info --preview`.",
         )
-    return BoxColumns(numbers, chosen, _class_column(sheet, box_class))
+    classes = _class_column(sheet, box_class)
+    if gone and not box_class and classes in written.columns:  # It may be the image's label.
+        raise _which_class(sheet, [str(classes)])
+    return sheet, BoxColumns(numbers, chosen, classes)
 
 
 def _plain(name: str) -> str:
@@ -107,7 +118,10 @@ def _which_class(sheet: Sheet, columns: list[str]) -> DataError:
     )
 
 
-def read_table(table: Table, columns: BoxColumns, class_is_given: bool) -> Annotations:
+def read_table(
+    table: Table, columns: BoxColumns, class_is_given: bool, where: Sequence[str]
+) -> Annotations:
+    """The classes come from all rows, so that each choice by `where` numbers them alike."""
     places = {name: place for place, name in enumerate(dict.fromkeys(table.ids))}
     owners = np.array([places[name] for name in table.ids])
     numbers = np.column_stack([_numbers(table, name, columns) for name in columns.numbers])
@@ -124,7 +138,8 @@ def read_table(table: Table, columns: BoxColumns, class_is_given: bool) -> Annot
     label = table.sheets[0].label
     classes, class_of = numbered(label, [names[row] for row in np.flatnonzero(has_box)])
     sizes = _stated_sizes(table, owners, as_edges(numbers, columns.box_format), columns)
-    boxes = owners[has_box], numbers[has_box], class_of
+    chosen = chosen_rows(table, [one for one in where if find_column(column_of(one), table.order)])
+    boxes = owners[has_box & chosen], numbers[has_box & chosen], class_of[chosen[has_box]]
     return Annotations(label, list(places), sizes, classes, columns.box_format, *boxes)
 
 
@@ -184,27 +199,32 @@ def _stated_sizes(table: Table, owners: Array, edges: Array, columns: BoxColumns
     return sizes
 
 
-def with_a_row_for_each_box(sheet: Sheet) -> Sheet:
-    """Hugging Face keeps an image's boxes in one cell: a record of lists, or a list of records."""
-    nested = [name for name, kind in sheet.kinds.items() if kind is CellKind.NESTED]
-    if len(nested) != 1 or _readings([name for name in sheet.columns if name not in nested]):
+def _unnested(sheet: Sheet, given: tuple[str, ...]) -> Sheet:
+    """One cell may hold all of an image's boxes: a record of lists, or a list of records."""
+    nested = [name for name, cells in sheet.columns.items() if any(map(_RECORDS.match, cells))]
+    nested = [name for name in nested if find_column(name, given)] or nested
+    others = {name: cells for name, cells in sheet.columns.items() if name not in nested}
+    if len(nested) != 1 or _readings(list(others)):
         return sheet
     try:
-        groups = [_records(json.loads(cell or "[]")) or [{}] for cell in sheet.columns[nested[0]]]
-    except (TypeError, ValueError):
+        groups = [_records(cell or "[]") or [{}] for cell in sheet.columns[nested[0]]]
+    except (TypeError, ValueError, SyntaxError, RecursionError, MemoryError):
         return sheet
     rows = [row for row, group in enumerate(groups) for _ in group]
     records = [record for group in groups for record in group]
     keys = [key for key in {key: 0 for one in records for key in one} if key not in sheet.columns]
     cells = [[one.get(key) for one in records] for key in keys]
-    others = {name: own for name, own in sheet.columns.items() if name not in nested}
     cells += [[own[row] for row in rows] for own in others.values()]
     lines = [sheet.lines[row] for row in rows]
     flat = typed_sheet(sheet.label, [*keys, *others], cells, lines, sheet.unit)
     return replace(flat, kinds={key: kind for key, kind in flat.kinds.items() if key in keys})
 
 
-def _records(cell: Any) -> list[dict[str, Any]]:
-    if isinstance(cell, dict):
-        return [dict(zip(cell, one, strict=True)) for one in zip(*cell.values(), strict=True)]
-    return list(map(dict, cell))
+def _records(cell: str) -> list[dict[str, Any]]:
+    try:
+        value = json.loads(cell)
+    except ValueError:
+        value = ast.literal_eval(cell)  # as pandas writes it into a CSV
+    if isinstance(value, dict):
+        return [dict(zip(value, one, strict=True)) for one in zip(*value.values(), strict=True)]
+    return [{str(key): own for key, own in dict(one).items()} for one in value]

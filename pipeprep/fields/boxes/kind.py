@@ -1,4 +1,4 @@
-"""Boxes as a kind of field. What only packing and inspecting need is loaded on first use."""
+"""Boxes as a kind of field. What only packing needs is loaded on first use."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipeprep.fields.boxes import edges
+from pipeprep.fields.boxes.showing import boxes_overview, with_boxes
 from pipeprep.fields.kind import FieldKind, FieldOverview
 from pipeprep.fields.view import FieldView
 from pipeprep.model.arrays import Array, text_array
@@ -53,7 +54,10 @@ class BoxKind(FieldKind):
     def table_changes(
         cls, contents: "Contents", how_found: dict[str, Any], rows: "FieldRows"
     ) -> tuple[list[Fault], list[str]]:
-        return [], [name for name in how_found["columns"] if name in rows.table.columns]
+        from pipeprep.fields.boxes.source import changed_in_table
+
+        changes = changed_in_table(contents, how_found, rows.table) if how_found["columns"] else []
+        return changes, [name for name in how_found["columns"] if name in rows.table.columns]
 
     @classmethod
     def fitted(cls, field: Field, values: Array, geometry: Geometry) -> Array:
@@ -78,19 +82,15 @@ class BoxKind(FieldKind):
 
     @classmethod
     def overview(cls, field: Field, rows: Iterable[Array]) -> FieldOverview:
-        from pipeprep.fields.boxes.showing import boxes_overview
-
         return boxes_overview(field, rows)
 
     @classmethod
     def drawn(cls, field: Field, values: Array, tile: "Image", size: Size) -> "Image":
-        from pipeprep.fields.boxes.showing import with_boxes
-
         return with_boxes(tile, values[:, 0], size, field.options["classes"])
 
     @classmethod
     def record_features(cls, field: Field, values: Array, size: Size) -> dict[str, Array]:
-        """Those of TensorFlow's Object Detection API, whose edges are fractions."""
+        """Those of TensorFlow's Object Detection API, whose class 0 is the background."""
         boxes, (height, width) = values[:, 0], size
         numbers, classes = boxes[:, 4].astype(np.int64), field.options["classes"]
         return {
@@ -100,7 +100,7 @@ class BoxKind(FieldKind):
             "image/object/bbox/ymin": boxes[:, 1] / height,
             "image/object/bbox/xmax": boxes[:, 2] / width,
             "image/object/bbox/ymax": boxes[:, 3] / height,
-            "image/object/class/label": numbers,
+            "image/object/class/label": numbers + 1,
             "image/object/class/text": text_array([classes[number] for number in numbers]),
         }
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from pipeprep.fields.kind import FieldOverview, class_color
 from pipeprep.model.arrays import Array
@@ -43,6 +43,8 @@ def boxes_overview(field: Field, rows: Iterable[Array]) -> BoxesOverview:
 
 def with_boxes(tile: Image.Image, boxes: Array, size: Size, classes: list[str]) -> Image.Image:
     """Each is named, if there are several classes and it has room."""
+    from PIL import ImageDraw, ImageFont  # slow to load, for a reader
+
     pen, font = ImageDraw.Draw(tile), ImageFont.load_default(9)
     edges = boxes[:, :4] * np.tile(np.divide(tile.size, size[::-1]), 2)
     for (left, top, right, bottom), number in zip(edges.tolist(), boxes[:, 4], strict=True):

@@ -14,7 +14,6 @@ from pipeprep.config.settings import BuildSettings, PackSettings, VerifySettings
 from pipeprep.fields import frames
 from pipeprep.fields.boxes import records
 from pipeprep.fields.boxes.asked import Asked
-from pipeprep.fields.coco import Coco
 from pipeprep.fields.named_images import places_of_samples, unmatched_annotations
 from pipeprep.fields.source import (
     FieldFiles,
@@ -23,19 +22,27 @@ from pipeprep.fields.source import (
     ListFolder,
     Paired,
     TriedRows,
+    stored_hashes,
 )
+from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples
-from pipeprep.files.locations import relative_location
-from pipeprep.files.resize_record import RECORD_NAME
+from pipeprep.files.locations import location_from, relative_location
+from pipeprep.files.resize_record import RECORD_NAME, ResizedFile
 from pipeprep.files.tree import File
-from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError, UsageError
+from pipeprep.model.arrays import Array, locate, text_array, texts
+from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
+from pipeprep.model.labels import find_column, named_column
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, listed
+from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
+from pipeprep.tables.merge import Table
+from pipeprep.tables.readers import read_sheet
+
+Parsed = dict[Any, Any]  # as in `Inputs`
 
 
 def boxes_for(given: Inputs) -> "BoxSource | None":
@@ -43,11 +50,14 @@ def boxes_for(given: Inputs) -> "BoxSource | None":
     if not (isinstance(settings, PackSettings) and settings.boxes):
         refuse_options(settings, "--boxes")
         return None
-    asked = Asked(**{option.name: getattr(settings, option.name) for option in fields(Asked)})
-    columns = []
+    asked = Asked.of({option.name: getattr(settings, option.name) for option in fields(Asked)})
     if any(_is_same(table, settings.boxes) for table in settings.labels):
-        columns = asked.columns_in_file()
-    return BoxSource(asked, given.source, columns, settings.mask_frame)
+        own = asked.columns_in(read_sheet(asked.boxes, asked.text_encoding))
+        # An image whose boxes are all of one class may have that as its label too.
+        columns = [one for one in own if not find_column(one, settings.target + settings.stratify)]
+    else:
+        asked, columns = replace(asked, where=()), []
+    return BoxSource(asked, given.source, columns, settings.mask_frame, given.parsed)
 
 
 def refuse_options(settings: BuildSettings, needed: str) -> None:
@@ -70,8 +80,33 @@ def recorded_boxes(
         raise UsageError("--boxes: this was made without boxes")
     if how_found is None or not (settings.boxes or how_found["boxes"]):
         return None
-    asked = Asked.from_json(how_found, source, settings.boxes)
-    return BoxSource(asked, source, how_found["columns"], None)
+    location = how_found["boxes"]
+    if location and not urls.is_url(location):
+        location = location_from(source, location)
+    asked = Asked.of(how_found | {"boxes": settings.boxes or location})
+    return BoxSource(asked, source, how_found["columns"], None, {})
+
+
+def changed_in_table(contents: Contents, how_found: dict[str, Any], table: Table) -> list[Fault]:
+    """For boxes whose table was one of --labels too."""
+    columns = how_found["columns"]
+    sheet = next((one for one in table.sheets if one.columns.keys() >= set(columns)), None)
+    if sheet is None:
+        return [Fault(f"the boxes' columns ({listed(columns)})", "are not all in the table")]
+    ids, entries = texts(contents.labels.ids), contents.rows
+    found = Asked.of(how_found).in_sheet(
+        sheet, named_column(table.id_column, sheet.columns, "--id")
+    )
+    places = locate(contents.labels.ids, text_array(found.names)).tolist()
+    made = entries[list(ResizedFile._fields)].tolist() if how_found["resized"] else []
+    resized = {k: ResizedFile(*file) for k, file in zip(places, made, strict=False) if k >= 0}
+    now = [*records.records_of(found, resized)[0], records.NO_BOXES]  # The last is at place -1.
+    listed_now, hashes = set(table.ids), stored_hashes(contents, BoxSource.name).tolist()
+    return [
+        Fault(name, "has its boxes changed in the table")
+        for name, place, then in zip(ids, places, hashes, strict=True)
+        if name in listed_now and xxh3_64_intdigest(now[place]) != then
+    ]
 
 
 class BoxSource(FieldFiles):
@@ -79,12 +114,14 @@ class BoxSource(FieldFiles):
     a_file = "an annotation"
     is_target = reads_id_option = True
 
-    def __init__(self, asked: Asked, source: str, columns: list[str], frame: str | None) -> None:
+    def __init__(
+        self, asked: Asked, source: str, columns: list[str], frame: str | None, parsed: Parsed
+    ) -> None:
         """`columns` are its own, if its table is one of --labels too."""
         self._asked, self._frame, self.columns = asked, frame, tuple(columns)
         self._how_found = asked.to_json(source) | {"columns": columns}
         self._how_found["blank_rows"] = bool(columns) and asked.assume_empty
-        self._coco: Coco | None = None
+        self._parsed = parsed
         self._resized_by: Steps = ()
         self._notes: list[str] = []
         self._used: list[str] = []  # the classes that have a box
@@ -92,19 +129,13 @@ class BoxSource(FieldFiles):
         self.classes: list[str] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        """Workers have no use for a DataFrame."""
-        return vars(self) | {"_asked": None}
-
-    def find_files(
-        self, given: Inputs, samples: Samples, images: Catalog
-    ) -> tuple[Catalog, Catalog]:
-        self._coco = given.parsed.pop(self._asked.boxes, None)
-        return super().find_files(given, samples, images)
+        """Workers have no use for a DataFrame or a COCO file."""
+        return vars(self) | {"_asked": None, "_parsed": {}}
 
     def pair(
         self, listing: Listing, samples: Samples, ids: dict[int, str], list_folder: ListFolder
     ) -> Paired:
-        found, self._coco = self._asked.read(samples, listing, self._coco), None
+        found = self._asked.read(samples, listing, self._parsed.pop(self._asked.boxes, None))
         places, spare = places_of_samples(found.label, found.names, samples, listing)
         made, self._resized_by = {}, listing.resized.steps
         for sample in np.flatnonzero(places != MISSING).tolist() if listing.resized else ():
@@ -119,14 +150,10 @@ class BoxSource(FieldFiles):
             places[places == MISSING] = len(contents)
         self.classes = found.classes
         self._used = [found.classes[number] for number in np.unique(found.class_of)]
-        self._notes = [
-            f"Left out {counted(count, *nouns)}."
-            for count, *nouns in [
-                (found.crowds, "crowd box", "crowd boxes"),
-                (without_area, "box without area", "boxes without area"),
-            ]
-            if count
-        ]
+        if found.crowds:
+            self._notes.append(f"Left out {counted(found.crowds, 'crowd box', 'crowd boxes')}.")
+        if without_area:
+            self._notes.append(f"Left out {counted(without_area, 'box', 'boxes')} without area.")
         # --labels and --where have settled which rows of their own table need an image.
         return Paired(own, places, [] if self.columns else spare)
 
@@ -146,14 +173,12 @@ class BoxSource(FieldFiles):
         return images, Catalog(paired.listing, files[:, None], images.labels)
 
     def how_found(self) -> dict[str, Any]:
-        return self._how_found
+        return self._how_found | {"resized": bool(self._resized_by)}
 
     def field(self, image: Field, encodings: Sequence[str], old: Field | None) -> Field:
         """In an update the classes keep their numbers, even if one has no box now."""
-        keeps = old and not self._is_like and set(self.classes) <= set(old.options["classes"])
-        options: dict[str, Any] = {
-            "classes": old.options["classes"] if old and keeps else self.classes
-        }
+        before = old.options["classes"] if old and not self._is_like else []
+        options = {"classes": before if set(self.classes) <= set(before) else self.classes}
         options |= {"frame": self._frame} if self._frame else {}
         return Field(self.name, self.name, "float32", "raw", 5, None, options | {"items": True})
 

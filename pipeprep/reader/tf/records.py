@@ -10,7 +10,7 @@ from pipeprep.reader.batches.layout import Layout
 from pipeprep.reader.changes.cpu import TIE
 from pipeprep.reader.tf.numpy_feed import WHOLE_DTYPE
 from pipeprep.reader.views.store import Store
-from pipeprep.store.formats.tf_example import TARGET_INDICES
+from pipeprep.store.formats.tf_example import TARGET_INDICES, image_feature
 
 
 def parser(tf: Any, view: Store, size: Size, layout: Layout) -> Any:
@@ -22,8 +22,9 @@ def parser(tf: Any, view: Store, size: Size, layout: Layout) -> Any:
     elif targets is not None:
         features["target"] = tf.io.FixedLenFeature(targets.shape[1:], tf.as_dtype(targets.dtype))
     fields = {IMAGE: view.pixels.field} | layout.fields
+    in_record = {name: name for name in fields} | {IMAGE: image_feature(view.stored.contents)}
     for name, field in fields.items():
-        features[name] = tf.io.FixedLenFeature([], tf.string)
+        features[in_record[name]] = tf.io.FixedLenFeature([], tf.string)
         if field.size is None:
             features[f"{name}/shape"] = tf.io.FixedLenFeature([3], tf.int64)
 
@@ -33,7 +34,7 @@ def parser(tf: Any, view: Store, size: Size, layout: Layout) -> Any:
             ones = tf.one_hot(example.pop(TARGET_INDICES), targets.width)
             example["target"] = tf.reduce_sum(ones, axis=0)
         for name, field in fields.items():
-            values = _decoded(tf, example[name], field)
+            values = _decoded(tf, example.pop(in_record[name]), field)
             example[name] = tf.reshape(values, example.pop(f"{name}/shape", field.shape))
         image, resizes = example[IMAGE], size != view.pixels.field.size
         if resizes:

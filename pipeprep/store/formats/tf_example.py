@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 
 from pipeprep.model.arrays import Array, is_text, text_array, utf8
-from pipeprep.model.labels import Labels
 from pipeprep.model.multi_hot import MultiHot
-from pipeprep.model.schema import Schema
+from pipeprep.model.schema import IMAGE
+from pipeprep.store.contents import Contents
 from pipeprep.system.accelerated import crc32c
 
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A  # the tags of length-prefixed fields 1, 2 and 3
@@ -25,12 +25,19 @@ def record_crc(*pieces: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def features_of(labels: Labels, schema: Schema) -> dict[str, Array | MultiHot]:
+def image_feature(contents: Contents) -> str:
+    """Where rows have objects to detect, it is the one that the Object Detection API decodes."""
+    objects = {field.name for field in contents.schema if field.holds_items}
+    return "image/encoded" if objects - {contents.steps[0].crop} else IMAGE
+
+
+def features_of(contents: Contents) -> dict[str, Array | MultiHot]:
     """The features that come from the labels, by name."""
+    labels, schema = contents.labels, contents.schema
     own = {"image_name": labels.ids}
     if isinstance(labels.targets, np.ndarray):
         own["target"] = labels.targets
-    reserved = ["target", *(field.name for field in schema)]
+    reserved = ["target", image_feature(contents), *(field.name for field in schema)]
     reserved += [f"{field.name}/shape" for field in schema if field.size is None]
     indices = {TARGET_INDICES: labels.targets} if isinstance(labels.targets, MultiHot) else {}
     columns = labels.beside(own, [*reserved, *indices])

@@ -20,9 +20,10 @@ from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.schema import Schema, row_shapes
 from pipeprep.model.sealed import MARK, seal, unseal, well_formed
 from pipeprep.store.contents import Contents, Identity
+from pipeprep.store.formats import tf_example
 from pipeprep.store.formats.contract import Describe, Layout, Stored
 from pipeprep.store.formats.packed import Located, PackedFormat, write_arrays
-from pipeprep.store.formats.tf_example import feature_entries, features_of, frame_record, list_entry
+from pipeprep.store.formats.tf_example import feature_entries, frame_record, list_entry
 from pipeprep.store.manifest import arrays_of, label_arrays, manifest_of
 from pipeprep.store.payloads import members_by_part, values_of
 from pipeprep.system import disk
@@ -230,6 +231,7 @@ class Records(Layout):
 
     shard_of: Array
     schema: Schema
+    image_feature: str
     features: dict[str, Array | MultiHot]
     describe: Describe
     key: str
@@ -238,9 +240,9 @@ class Records(Layout):
     def of(cls, plan: Contents, describe: Describe) -> Self:
         # Records hold their labels, so a corrected table means writing them again.
         sums = [(name, checksum(array)) for name, array in label_arrays(plan.labels).items()]
-        features = features_of(plan.labels, plan.schema)
+        image, features = tf_example.image_feature(plan), tf_example.features_of(plan)
         key = checksum(ascii(sums).encode())
-        return cls(_shard_of_rows(plan), plan.schema, features, describe, key)
+        return cls(_shard_of_rows(plan), plan.schema, image, features, describe, key)
 
     def parts(self, rows: Array, written: int) -> Array:
         return np.repeat(self.shard_of[rows, None], len(self.schema), axis=1)
@@ -261,7 +263,7 @@ class Records(Layout):
         for field, entries in zip(self.schema, index.T, strict=True):
             if field.size is None:
                 columns.append(feature_entries(f"{field.name}/shape", row_shapes(field, entries)))
-        names, frames = [field.name for field in self.schema], []
+        names, frames = [self.image_feature, *(field.name for field in self.schema[1:])], []
         for row, features in enumerate(zip(*columns, strict=True)):
             own = payloads[row * len(names) : (row + 1) * len(names)]
             frames += frame_record([*features, *self._of_items(index[row], own)], names, own)

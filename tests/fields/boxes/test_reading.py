@@ -29,7 +29,7 @@ UPRIGHT = {"hflip": True, "vflip": True, "rot90": True, "crop": True, "shift": 0
 
 def drawn(path="s.h5", **options):
     put_images()
-    return packed("images", path, boxes=coco(), encoding="raw", **options)
+    return packed("images", path, boxes=coco(), **{"encoding": "raw"} | options)
 
 
 def samples_of(batches):
@@ -101,36 +101,26 @@ def test_tensorflow_ops_alone_crop_boxes_as_the_other_readers_do(size):
 
 
 def test_records_have_the_features_of_the_object_detection_api():
-    store = drawn("s.tfrec", size=(32, 48))
-    for record, boxes in zip(
-        tf.data.TFRecordDataset(store.stored.parts), SCENES.values(), strict=True
-    ):
-        features = tf.train.Example.FromString(record.numpy()).features.feature
-        boxes = np.reshape(boxes, (-1, 5))
-        for edge, values in zip(
-            ("xmin", "ymin", "xmax", "ymax"), (boxes[:, :4] / (96, 64, 96, 64)).T, strict=True
-        ):
-            assert features[f"image/object/bbox/{edge}"].float_list.value == pytest.approx(values)
-        assert features["image/object/class/label"].int64_list.value == boxes[:, 4].tolist()
-        assert features["image/object/class/text"].bytes_list.value == [
-            CLASSES[k].encode() for k in boxes[:, 4]
-        ]
-        assert [features[f"image/{side}"].int64_list.value for side in ("height", "width")] == [
-            [32],
-            [48],
-        ]
-    kinds = {
-        "image/object/bbox/xmin": tf.float32,
-        "image/object/class/label": tf.int64,
-        "image/object/class/text": tf.string,
-    }
-    for record, boxes in zip(
-        tf.data.TFRecordDataset(store.stored.parts), SCENES.values(), strict=True
-    ):
-        parsed = tf.io.parse_single_example(
-            record, {name: tf.io.VarLenFeature(kind) for name, kind in kinds.items()}
-        )
-        assert {len(one.values) for one in parsed.values()} == {len(boxes)}
+    store, sides = drawn("s.tfrec", size=(32, 48), encoding="png"), ("xmin", "ymin", "xmax", "ymax")
+    lists = {f"bbox/{side}": tf.float32 for side in sides}
+    lists |= {"class/label": tf.int64, "class/text": tf.string}
+    spec = {f"image/object/{name}": tf.io.VarLenFeature(kind) for name, kind in lists.items()}
+    for name, kind in {"encoded": tf.string, "height": tf.int64, "width": tf.int64}.items():
+        spec[f"image/{name}"] = tf.io.FixedLenFeature((), kind)
+    records = tf.data.TFRecordDataset(store.stored.parts)
+    for record, image, boxes in zip(records, store[:], SCENES.values(), strict=True):
+        found, boxes = tf.io.parse_single_example(record, spec), np.reshape(boxes, (-1, 5))
+        *edges, labels, names = (found[f"image/object/{name}"].values.numpy() for name in lists)
+        np.testing.assert_allclose(np.transpose(edges), boxes[:, :4] / (96, 64, 96, 64), atol=1e-6)
+        assert labels.tolist() == (boxes[:, 4] + 1).tolist()
+        assert names.tolist() == [CLASSES[k].encode() for k in boxes[:, 4]]
+        assert (found["image/height"], found["image/width"]) == (32, 48)
+        assert np.array_equal(tf.io.decode_image(found["image/encoded"]), image)
+
+
+def test_records_of_boxes_that_were_cut_out_keep_the_usual_image():
+    (record,) = tf.data.TFRecordDataset(drawn("s.tfrec", crop="boxes", size=8).stored.parts).take(1)
+    assert "image" in tf.train.Example.FromString(record.numpy()).features.feature
 
 
 def test_functions_get_the_boxes():

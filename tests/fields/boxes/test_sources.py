@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -135,6 +136,58 @@ def test_boxes_may_be_nested_in_a_row_for_each_image():
     ]  # fmt: skip
     put("metadata.jsonl", "\n".join(map(json.dumps, rows)))
     check_boxes(packed("images", boxes="metadata.jsonl", box_format="xyxy"))
+
+
+@pytest.mark.parametrize("options", [{}, {"box_columns": "found", "labels": "t.csv"}])
+def test_records_may_be_written_as_python_shows_them(options):
+    keys = "xmin", "ymin", "xmax", "ymax", "class"
+    cells = [[dict(zip(keys, box, strict=True)) for box in boxes] for boxes in SCENES.values()]
+    frame = pd.DataFrame({"image": list(SCENES), "found": cells})
+    frame.to_csv("t.csv", index=False)
+    check_boxes(packed("images", boxes="t.csv", **options))
+    assert pipeprep.verify("s.h5", source="images", labels=options.get("labels")).ok
+
+
+def test_a_label_beside_the_records_may_be_the_images():
+    frame = pd.DataFrame({"image": list(SCENES), "label": list("ppqq")})
+    frame["boxes"] = "[{'left': 1, 'top': 2, 'w': 3, 'h': 4}]"
+    stop(frame, "may be in label")
+    assert packed("images", boxes=frame, box_class="label").boxes[3].tolist() == [[1, 2, 4, 6, 1]]
+
+
+def test_classes_that_are_spelt_nearly_alike_stop():
+    stop(ROWS.assign(label=["bee", "BEE", "", "bee", "ant", "ant", "ant"]), "nearly alike.*BEE")
+
+
+def test_where_chooses_among_the_boxes_of_an_image():
+    ROWS.drop(columns=["w", "h"]).assign(reader=list("pqqqpqp")).to_csv("t.csv", index=False)
+    options = {"boxes": "t.csv", "labels": "t.csv"}
+    store = packed("images", where="reader=q", **options)
+    check_boxes(store, SCENES | {"a": SCENES["a"][1:], "d": SCENES["d"][1:2]})
+    assert pipeprep.verify("s.h5", source="images", labels="t.csv").ok
+
+
+def test_the_column_of_classes_may_be_the_target_too():
+    frame = ROWS.drop(columns=["w", "h"]).assign(label=ROWS.left.notna().astype(int))
+    store = packed("images", boxes=frame, labels=frame, target="label")
+    assert store.targets.tolist() == [1, 0, 1, 1] and len(store.boxes[3]) == 3
+
+
+@pytest.mark.parametrize("source", ["images", "small"])
+def test_verify_compares_the_boxes_in_a_table_without_the_images(source):
+    pipeprep.resize("images", "small", size=48, fit="stretch", quiet=True)
+    scenes = {name: boxes for name, boxes in SCENES.items() if boxes}
+    packed(source, boxes=table(scenes), labels="boxes.csv", assume_empty=True)
+    assert pipeprep.verify("s.h5", labels="boxes.csv").ok
+    report = pipeprep.verify("s.h5", labels=table(scenes | {"d": SCENES["d"][:2]}))
+    assert [fault.name for fault in report.stores[0].changes] == ["d"]
+    assert not pipeprep.verify("s.h5", labels=table(header="file,a,b,c,d,class")).ok
+
+
+def test_yolo_names_are_never_passed_over_for_lack_of_the_extra(monkeypatch):
+    yolo(), Path("classes.txt").unlink(), put("data.yaml", "names: [ant, bee, cow]")
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    stop("labels", "`yolo` extra: pip install", pipeprep.PipeprepError)
 
 
 def test_a_table_with_two_readings_stops():
