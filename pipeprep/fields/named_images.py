@@ -1,5 +1,7 @@
 """Which image each name in an annotation file stands for."""
 
+from itertools import compress
+
 import numpy as np
 
 from pipeprep.files.listing import MISSING, Listing, Samples
@@ -39,6 +41,10 @@ def places_of_samples(
     places = np.full(len(samples.names), MISSING)
     places[found[named]] = named
     spare = [] if listing.tree.is_list else [names[k] for k in np.flatnonzero(found == NO_FILE)]
+    if spare and samples.unfit:  # The annotations of those are left out with them.
+        spare = list(
+            compress(spare, samples_named(spare, samples.passed_over(), listing) == NO_FILE)
+        )
     return places, spare
 
 

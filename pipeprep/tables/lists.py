@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from pipeprep.config.option import Frame
+from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.tables.column_roles import is_bookkeeping
 from pipeprep.tables.readers import read_sheet
 from pipeprep.tables.readers.contract import ImagesNamed, NamesDoNotFit, Sheet
@@ -27,6 +28,7 @@ def read_sheets(
             if len(misfits) == len(locations):
                 raise misfits[0] from None
             sheets.append(read_sheet(location, text_encoding, (), images_named))
+    sheets = [_with_ids_apart(sheet, images_named) for sheet in sheets]
     for index in [sheet for sheet in sheets if sheet.is_list and sheet.row_numbers]:
         sheets = [_with_paths(sheet, index) for sheet in sheets]
     beside = [sheet for sheet in sheets if _is_beside_another(sheet, sheets)]
@@ -37,6 +39,20 @@ def only_chooses(sheet: Sheet) -> bool:
     """Whether it says no more than which images there are, and perhaps the split of each."""
     is_split = len(sheet.invented) == 1 and is_bookkeeping(sheet.invented[0])
     return (sheet.is_list or len(sheet.columns) == 1 or is_split) and not sheet.is_submission()
+
+
+def _with_ids_apart(sheet: Sheet, images_named: ImagesNamed) -> Sheet:
+    """A first column `Image_Label`, with cells such as `a.jpg_Fish`, is two columns."""
+    (name, cells), *others = sheet.columns.items()
+    halves = name.split("_")
+    if len(set(halves) - {"", *sheet.columns}) != 2 or len(halves) != 2:
+        return sheet
+    if not all(split_suffix(cell.rpartition("_")[0])[1] in IMAGE_SUFFIXES for cell in cells):
+        return sheet
+    ids, values = ([cell.rpartition("_")[k] for cell in cells] for k in (0, 2))
+    if images_named(cells) or not images_named(ids):
+        return sheet
+    return replace(sheet, columns={halves[0]: ids, halves[1]: values} | dict(others))
 
 
 def _with_paths(sheet: Sheet, index: Sheet) -> Sheet:

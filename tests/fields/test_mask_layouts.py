@@ -1,5 +1,6 @@
 """Miniatures of well-known sets, as they unpack. Each image shows its true mask as brightness."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -291,3 +292,28 @@ def test_uw_madison_makes_its_ids_from_the_paths():
     options = "--labels train.csv --rle segmentation --rle-order columns --rle-class class"
     paths = "--pattern {case}/{day}/scans/slice_{n:d}_* --id {day}_slice_{n}"
     assert_true(pack(f"in {options} {paths}"), 3)
+
+
+def test_clouds_joins_the_image_and_the_class_in_one_column():
+    rows = ["Image_Label,EncodedPixels"]
+    for n in range(3):
+        show(f"in/00{n}a.jpg", blob(n) + blob(n + 1, 2))
+        rows += [f"00{n}a.jpg_{name},{runs(blob(n + k))}" for k, name in enumerate(["Fish", "Fog"])]
+    put("train.csv", "\n".join(rows))
+    options = {"labels": "train.csv", "rle": "EncodedPixels", "rle_order": "columns"}
+    with pytest.raises(pipeprep.DataError, match=r"rle.class.{1,2}Label"):
+        packed("in", **options)
+    assert_true(packed("in", rle_class="Label", **options), 3)
+    assert pipeprep.verify("s.h5", labels="train.csv", source="in").ok
+
+
+def test_coco_annotations_are_left_out_with_their_images():
+    pytest.importorskip("pycocotools")
+    images = [{"id": k, "file_name": f"{name}.png"} for k, name in enumerate(["a/1", "b/2"])]
+    square = {"image_id": 0, "category_id": 1, "segmentation": [[0, 0, 8, 0, 8, 8, 0, 8]]}
+    categories = [{"id": 1, "name": "cell"}]
+    put("c.json", json.dumps({"images": images, "annotations": [square], "categories": categories}))
+    for image in images:
+        show(f"in/{image['file_name']}", blob(0))
+    assert_true(packed("in", masks="c.json", pattern="a/*"), 1)
+    assert pipeprep.verify("s.h5", source="in").ok

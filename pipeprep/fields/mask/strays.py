@@ -48,9 +48,7 @@ def refuse_strays(given: Inputs, samples: Samples) -> None:
     images, names = Images(others, {}), set(others.names)
     beside = listing.only(lambda name: name not in names)
     # Among many images, a few such as mustang_gt_2.jpg pair by chance.
-    kinds = best_offers(images, beside.only(strays.__contains__))
-    owners = kinds[0].owners(sorted(strays)).tolist() if kinds else []
-    pairs = [(name, k) for name, k in zip(sorted(strays), owners, strict=False) if k >= 0]
+    pairs = _pairs(images, beside.only(strays.__contains__))
     if 10 * len(pairs) < len(others.names) or 4 * len(pairs) < len(strays):
         return
     masks, current = beside, ""
@@ -74,7 +72,16 @@ def refuse_strays(given: Inputs, samples: Samples) -> None:
     )
 
 
+def _pairs(images: Images, strays: Listing) -> list[tuple[str, int]]:
+    """Those whose names go with an image's, each with that image."""
+    if not (offers := best_offers(images, strays)):
+        return []
+    owners = zip(strays.names, offers[0].owners(strays.names).tolist(), strict=True)
+    return sorted((name, owner) for name, owner in owners if owner >= 0)
+
+
 def _words_of_drawings(listing: Listing, samples: Samples) -> set[str]:
+    """Those that say so, and those whose files look more drawn than their namesakes without it."""
     chosen = Random(0).sample(range(len(samples.names)), min(len(samples.names), _NAMES_SAMPLED))
     uses = Counter(word for k in chosen for word in sorted(_words_in(samples.names[k])))
     labels = {values[k] for values in samples.columns.values() for k in chosen}
@@ -90,6 +97,8 @@ def _words_of_drawings(listing: Listing, samples: Samples) -> set[str]:
     how_drawn = cache(partial(_how_drawn, near))
     for word in common[:_WORDS_TRIED]:
         own = {k: place for k, its_words, place in files if word in its_words}
+        if any(near.names[k].lower().endswith((".jpg", ".jpeg")) for k in own):
+            continue  # Drawings are seldom saved so, and cat.1.jpg beside dog.1.jpg go unread.
         shared = set(own.values())
         if partners := [k for k, _, place in files if k not in own and place in shared]:
             drawn = median(map(how_drawn, islice(own, _FILES_READ)))
