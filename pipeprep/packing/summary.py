@@ -93,11 +93,12 @@ class BuildReport(Report):
     outputs: list[OutputSummary]
     notes: list[str]
     seconds: float
+    advice: str = ""  # on how to get a target
 
     def __str__(self) -> str:
         decoded = max(output.decoded for output in self.outputs)
         rate = f", {decoded / self.seconds:,.0f} images/s" if decoded else ""
-        notes = map(paragraph, self.notes)
+        notes = map(paragraph, filter(None, [*self.notes, self.advice]))
         return "\n".join(
             [*map(str, self.outputs), *notes, f"Done in {duration(self.seconds)}{rate}."]
         )
@@ -135,7 +136,9 @@ def summarize(
                 f"Unfinished work on {output.label} with other options is kept. To finish it, run "
                 f"that command with --overwrite; to drop it, delete {folder}."
             )
-    return BuildReport(plan.job.settings.command, summaries, notes, seconds)
+    return BuildReport(
+        plan.job.settings.command, summaries, notes, seconds, plan.scan.images.advice
+    )
 
 
 def _summary(settled: Settled, status: str) -> OutputSummary:

@@ -66,6 +66,7 @@ class Catalog:
     # them from additions.
     left_out: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     notes: tuple[str, ...] = ()
+    advice: str = ""  # on how to get a target, if one may be wanted
     field_rows: FieldRows | None = None  # the table, until the other fields have read it
     options: dict[str, object] = field(
         default_factory=dict
@@ -147,10 +148,10 @@ def read_catalog(
         refuse_options_for_columns(listing.tree, samples, settings)
         catalog = _from_folders(listing, samples, settings, like, for_fields)
     if settings.folds:
-        refuse_patient_folders(catalog.paths(), catalog.labels, settings)
+        refuse_patient_folders(catalog.paths(), catalog.labels, settings, for_fields.give_target)
     notes = catalog.notes
     if not (catalog.labels.target or settings.no_target or like or for_fields.give_target):
-        notes += (way_to_a_target(catalog.paths(), catalog.labels),)
+        catalog = replace(catalog, advice=way_to_a_target(catalog.paths(), catalog.labels))
     if unfit := samples.unfit:
         notes += (f"--pattern left out {counted(len(unfit), 'file')}: {listed(sorted(unfit), 3)}",)
     pattern = {"pattern": samples.pattern.text} if samples.pattern else {}

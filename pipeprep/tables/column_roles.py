@@ -16,7 +16,7 @@ _BOOKKEEPING = re.compile(
 _ANYONE = f"({_PERSON}|subject|subj|person|donor|pat|pt)"
 _PATIENT = re.compile(
     rf"{_ANYONE}({_NUMBERED}|name|code|key|nbr|nr|identifier|uuid|guid|hash|ref)|id{_ANYONE}"
-    rf"|{_PERSON}|pid|mrn|accession{_NUMBERED}|.*({_PERSON}|{_ORIGIN}|person|subj){_NUMBERED}s?"
+    rf"|{_PERSON}|pid|mrn|video|accession{_NUMBERED}|.*({_PERSON}|{_ORIGIN}|person|subj){_NUMBERED}s?"
 )
 _MOST_KINDS = 7
 

@@ -250,20 +250,21 @@ def _namesake_advice(name: str, samples: Samples) -> str:
 
 def _folder_advice(columns: dict[str, list[str]], samples: Samples) -> str:
     """For a table with a row for each folder, such as a study. Its folder may be s123 for 123."""
-    folders = {tuple(name.split("/")[:-1]) for name in samples.names}
-    for up in range(1, 1 + min(map(len, folders))):
-        level = {folder[-up] for folder in folders}
+    paths = {name.rpartition("/")[0] for name in samples.names}
+    readings = {}
+    for up in range(1, 2 + min(path.count("/") for path in paths)):
+        level = {path.split("/")[-up] for path in paths}
         for start in ("", re.split("[0-9]", min(level))[0]):
             values = {folder.removeprefix(start) for folder in level}
-            name = max(columns, key=lambda name: len(values.intersection(columns[name])))
-            if (
-                2 * len(values.intersection(columns[name])) > min(len(values), len(columns[name]))
-                and name.isidentifier()
-            ):
-                options = f"{Pattern(f'**/{as_literal(start)}{{{name}}}' + '/*' * up)} --id {name}"
-                return (
-                    f"Its column {name} names folders. To label the files in each, add {options}."
-                )
+            readings[f"**/{as_literal(start)}{{", "}" + "/*" * up] = values
+    readings["{", ":path}/*"] = paths
+    for name, cells in columns.items():
+        keys = {cell.rstrip("/") for cell in cells}
+        for (before, after), values in readings.items():
+            is_key = len(keys) == len(cells) and name.isidentifier()
+            if is_key and 2 * len(keys & values - {""}) > min(len(keys), len(values)):
+                options = f"{Pattern(before + name + after)} --id {name}"
+                return f"Its column {name} names folders. To label their files, add {options}."
     return ""
 
 

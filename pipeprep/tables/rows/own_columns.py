@@ -11,12 +11,11 @@ import numpy as np
 
 from pipeprep.files.listing import Samples, natural_order
 from pipeprep.files.tree import Tree
-from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.labels import find_column
 from pipeprep.model.wording import counted, listed, printable
-from pipeprep.tables.merge import Table
+from pipeprep.tables.merge import Table, without_extension
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.matching import NO_FILE, Matcher
 from pipeprep.tables.rows.options import chosen_rows, column_of, free_id_name, with_ids
@@ -78,9 +77,8 @@ def _refuse_disagreement(table: Table, name: str, own: list[str], rows: Array, p
 
 
 def _plain(cell: str) -> str:
-    """Without what a path and a table write differently: padding zeros, or an extension."""
-    stem, suffix = split_suffix(cell)
-    cell = stem if suffix in IMAGE_SUFFIXES else cell
+    """Without what a path and a table write differently: padding zeros, an extension or a slash."""
+    cell = without_extension(cell).rstrip("/")
     return number[1] if (number := _PADDED.fullmatch(cell)) else composed(cell)
 
 

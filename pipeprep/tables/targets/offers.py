@@ -29,8 +29,8 @@ _NAME_PATTERNS = (
     *("{label:d}" + mark + "*" for mark in "_-."),
 )
 _SAMPLED_NAMES, _MOST_OFFERS, _MOST_WORDS = 500, 7, 9
-# Files may be spread over folders by two characters of their ids, as in 17/10000217_1981.jpg.
-_IN_SHARD = re.compile(r"(.*/)?([0-9a-f]{2})/(\2[0-9a-f]{8}[^/]*|[a-z]*[0-9]+\2[_.][^/]*)")
+# Files may be spread over folders by a few characters of their ids, as in 17/10000217_1981.jpg.
+_IN_SHARD = re.compile(r"(.*/)?([0-9a-f]{2,3})/(\2[0-9a-f]{7}|[a-z]*[0-9]+\2_)[^/]*")
 
 
 class Levels:
@@ -187,8 +187,12 @@ def name_patterns(
             yield text.replace("label", column), f"{column} such as {printable(some)}"
 
 
-def refuse_patient_folders(paths: list[str], labels: Labels, settings: TableSettings) -> None:
+def refuse_patient_folders(
+    paths: list[str], labels: Labels, settings: TableSettings, has_field_target: bool
+) -> None:
     """For folds, where only the folders say whose each image is."""
+    # With masks or boxes, folders that nothing else explains are as a rule patients or videos.
+    is_unexplained = has_field_target and not labels.columns.keys() - {labels.id_column}
     lacking = [
         one for one in settings.group_columns if not find_column(one, [*labels.columns, SERIES])
     ]
@@ -199,10 +203,11 @@ def refuse_patient_folders(paths: list[str], labels: Labels, settings: TableSett
         role, names = levels.role(level)
         owners = {tuple(folder[: level + 1]) for folder in levels.folders}
         are_the_classes = labels.target and labels.target.classes == names
-        if role is Role.PATIENTS and len(owners) < len(paths) and not are_the_classes:
+        may_be_patients = role is Role.PATIENTS or (is_unexplained and not role)
+        if may_be_patients and len(owners) < len(paths) and not are_the_classes:
             raise DataError(
-                f"the folders hold {role.value}, which --folds would put in both training and "
-                "validation",
+                "the folders may be patients or videos, which --folds would put in both training "
+                "and validation",
                 levels.shown(),
                 f"Add {Pattern(_joined({level: f'{{{group}}}'}, levels))} --group {group} to keep "
                 "each in one fold, or --group none to divide them anyway.",

@@ -7,7 +7,9 @@ import re
 import shlex
 from itertools import product
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import pipeprep
 from pipeprep.cli.app import build_app
@@ -226,6 +228,11 @@ def test_mimic_has_a_row_for_each_study(run):
     after_one_message(run, layout, "subject_id,study_id,label", "100{p},50{p}{y},{y}")
 
 
+def test_mura_names_each_study_by_its_path(run):
+    layout = files("XR_HAND/patient{p}/study{y}/{n}.png", p=N, y=range(2), n="ab")
+    after_one_message(run, layout, "study,label", "XR_HAND/patient{p}/study{y}/,{y}")
+
+
 def test_ham10000_comes_in_two_parts_twice(run):
     layout = files("HAM_part_{k}/ISIC_{k}{y}.jpg", k=[1, 2], y=range(2))
     layout += others("ham2_part_{k}/ISIC_{k}{y}.jpg", k=[1, 2], y=range(2))
@@ -243,3 +250,21 @@ def test_a_store_whose_one_class_is_a_lone_folder_can_be_updated(folder):
     assert pipeprep.open("s.h5").targets.tolist() == [0, 0]
     pipeprep.pack("in", "s.h5", size=8, overwrite=True)
     assert pipeprep.open("s.h5").targets is None
+
+
+@pytest.mark.parametrize(
+    "options", [["--no-target"], ["--labels", "ids.txt"], ["--pattern", "{video}/*"]]
+)
+def test_videos_with_masks_are_never_divided_unasked(options, run):
+    paths = [path for path, _ in files("{video}/{n}.png", video=["bear", "bus", "car"], n=N)]
+    for number, path in enumerate(paths):
+        put(f"in/{path}", number)
+        put(f"masks/{path}", Image.fromarray(np.eye(36, 48, dtype=np.uint8)))
+    put("ids.txt", "\n".join(paths))
+    options = [*options, *FOLDS, "--masks", "masks"]
+    status, message = run(*options)
+    offer = re.search(r"Add (.*--group \w+) to keep", message)[1]
+    assert status and run(*options, *shlex.split(offer))[0] == 0
+    store = pipeprep.open("s.h5")
+    videos = (name.partition("/")[0] for name in store.ids)
+    assert len(set(zip(videos, store.table["fold"], strict=True))) == 3
