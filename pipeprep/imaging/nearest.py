@@ -6,13 +6,15 @@ Pillow's NEAREST picks the pixels in both directions, so its rounding is ours.
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 from PIL import Image
 
 from pipeprep.imaging.pixels import padded
 from pipeprep.model.arrays import Array
-from pipeprep.model.geometry import Geometry
+from pipeprep.model.errors import UsageError
+from pipeprep.model.geometry import Geometry, Size
 
 
 def fitted(values: Array, geometry: Geometry, pad: int, dtype: str) -> Array:
@@ -30,12 +32,20 @@ def fitted(values: Array, geometry: Geometry, pad: int, dtype: str) -> Array:
 
 def restored(values: Array, geometries: Sequence[Geometry]) -> Array:
     """Values that cover the last canvas, on the first source. What was cropped away is 0."""
+    _check_axes(values.shape, geometries[-1].canvas_size)
     rows, kept_rows = _positions(values.shape[0], geometries, axis=0)
     columns, kept_columns = _positions(values.shape[1], geometries, axis=1)
     original: Array = values.take(rows, axis=0).take(columns, axis=1)
     original[~kept_rows] = 0
     original[:, ~kept_columns] = 0
     return original
+
+
+def _check_axes(shape: tuple[int, ...], row: Size) -> None:
+    """In (K, H, W), as PyTorch has it, only the last two axes have the row's proportions."""
+    fits = [abs(h * row[1] - w * row[0]) <= sum(row) / 2 for h, w in pairwise(shape)]
+    if len(shape) not in (2, 3) or 0 in shape or fits == [False, True]:
+        raise UsageError(f"a row's prediction must be (H, W) or (H, W, K), not {shape}")
 
 
 def _positions(count: int, geometries: Sequence[Geometry], axis: int) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from pipeprep.imaging import bit_depth, codecs, pixels
 from pipeprep.imaging.functions.isolation import Isolated
 from pipeprep.imaging.functions.transform import Function
 from pipeprep.imaging.functions.user_decoder import UserDecoder
+from pipeprep.imaging.parts.slide import Window
 from pipeprep.imaging.registry import ARRAY_MARK, is_faster_isolated, needs_isolation
 from pipeprep.imaging.resample import by_plane, resample, resample_floats
 from pipeprep.imaging.source import CHANGE_OF_DEPTH, Source
@@ -27,10 +28,11 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import CONTENT, Recipe, Shape, Steps
-from pipeprep.model.regions import Part, Region, bounds_of, parts_of, tiles_of
+from pipeprep.model.regions import Part, Region, all_of, bounds_of, parts_of, size_of, tiles_of
 
 T = TypeVar("T")
 R = TypeVar("R")
+Files = Sequence[bytes | Window]
 
 
 class Rendered(NamedTuple):
@@ -55,18 +57,19 @@ class Sample:
 
     def __init__(
         self,
-        files: Sequence[bytes],
+        files: Files,
         recipe: Recipe,
         lenient: bool = False,
         decoder: UserDecoder | None = None,
         one_of_many: bool = False,
     ) -> None:
-        decoder = decoder if recipe.decode and not files[0].startswith(ARRAY_MARK) else None
+        whole = [data for data in files if isinstance(data, bytes)]
+        decoder = decoder if recipe.decode and not whole[0].startswith(ARRAY_MARK) else None
         if decoder:
             isolated = bool(decoder.pickled)
         else:
-            isolated = any(needs_isolation(data, wanted_by(recipe)) for data in files)
-            isolated |= one_of_many and is_faster_isolated(files[0])
+            isolated = any(needs_isolation(data, wanted_by(recipe)) for data in whole)
+            isolated |= one_of_many and any(map(is_faster_isolated, whole[:1]))
         opener: Callable[..., Any] = _opened
         if isolated:  # Only the fitted image comes back from the child.
             opener = partial(Isolated, _opened, user_code=decoder.run if decoder else "")
@@ -84,8 +87,8 @@ class Sample:
     def content(self) -> Part:
         """What --crop content keeps. A box that comes as an image of its own is kept whole."""
         found = self._recipe.crop == CONTENT and self.source.content()
-        height, width = self.geometry(self._recipe).source_size
-        return parts_of(np.array([found or (0, 0, width, height)]))[0]
+        region = found or all_of(self.geometry(self._recipe).source_size)
+        return Part(region, size_of(region))
 
     def parts(self) -> Sequence[Part | None]:
         """One for each row that the recipe makes of these files alone."""
@@ -93,7 +96,7 @@ class Sample:
         if not recipe.tile:
             return [self.content if recipe.crop else None]
         tiles = parts_of(tiles_of(self.geometry(recipe).source_size, recipe))
-        return [one for one in tiles if not (recipe.skips_blanks and self.source.is_blank(one))]
+        return [one for one in tiles if not (recipe.crop and self.source.is_blank(recipe, one))]
 
     def render(
         self,
@@ -164,7 +167,7 @@ class _Stack:
     """The files of --channels, acting as one `Source`. Its geometry is that of the first."""
 
     def __init__(
-        self, files: Sequence[bytes], recipe: Recipe, lenient: bool, decoder: UserDecoder | None
+        self, files: Files, recipe: Recipe, lenient: bool, decoder: UserDecoder | None
     ) -> None:
         def opened(number: int) -> _Plane:
             own = replace(recipe, window=(recipe.window[number],)) if recipe.window[1:] else recipe
@@ -190,8 +193,8 @@ class _Stack:
         regions = [region for plane in self._planes if (region := plane.content())]
         return bounds_of(regions) if regions else None
 
-    def is_blank(self, part: Part) -> bool:
-        return all(plane.is_blank(part) for plane in self._planes)
+    def is_blank(self, recipe: Recipe, part: Part) -> bool:
+        return all(plane.is_blank(recipe, part) for plane in self._planes)
 
     def working_bytes(self, recipe: Recipe) -> int:
         return sum(plane.working_bytes(recipe) for plane in self._planes)
@@ -206,7 +209,7 @@ class _Stack:
 
 
 def _opened(
-    files: Sequence[bytes], recipe: Recipe, lenient: bool, decoder: UserDecoder | None
+    files: Files, recipe: Recipe, lenient: bool, decoder: UserDecoder | None
 ) -> Source | _Stack:
     if recipe.channels:
         return _Stack(files, recipe, lenient, decoder)

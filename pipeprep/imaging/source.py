@@ -1,7 +1,7 @@
 """One image file, brought to the geometry, colours and type that a recipe asks for."""
 
 import math
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from pipeprep.imaging.decoders.picture import Picture
 from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.orientation import inverse, upright
 from pipeprep.imaging.parts.content import content_of, is_backdrop
+from pipeprep.imaging.parts.slide import Window, open_slide
 from pipeprep.imaging.pixels import Pixels, as_array, depth_of
 from pipeprep.imaging.registry import open_picture
 from pipeprep.imaging.resample import by_plane, resample, resample_floats
@@ -21,7 +22,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL, Box, Geometry, Size, as_decoded, geometry_for
 from pipeprep.model.recipe import Recipe
-from pipeprep.model.regions import Part, Region, as_stored, fitting, size_of
+from pipeprep.model.regions import Part, Region, all_of, as_stored, fitting, scaled, size_of
 from pipeprep.model.wording import counted
 
 CHANGED = "the file changed during the run"
@@ -37,38 +38,7 @@ class _Plan(NamedTuple):
     eighths: int  # the scale to decode at
     box: Box  # with `size`, the geometry as it applies to what is decoded
     size: Size
-    window: Region | None = None  # what to cut from the decoded pixels first
-
-
-@lru_cache(maxsize=256)
-def _planned(stored: tuple[int, int, int, bool], size: Size | None, fit: str, exact: bool) -> _Plan:
-    height, width, orientation, can_shrink = stored
-    geometry = geometry_for((height, width), orientation, size, fit)
-    if exact:  # The image is turned upright before it is resized.
-        return _Plan(geometry, FULL, geometry.box, geometry.scaled_size)
-    return _Plan(geometry, *as_decoded(geometry, can_shrink))
-
-
-def _planned_part(stored: tuple[int, int, int, bool], recipe: Recipe, part: Part) -> _Plan:
-    """The region is cut out, and then stands for the image."""
-    (height, width, orientation, can_shrink), region = stored, part.region
-    if recipe.exact:
-        orientation, can_shrink = 1, False
-    elif orientation != 1:
-        size = geometry_for((height, width), orientation, None, "").source_size
-        region = as_stored(region, size, orientation)
-    if not all(part.least):
-        raise BadImage(CHANGED)
-    geometry = fitting(size_of(region), orientation, recipe)
-    if max(geometry.canvas_size) > limits.OUTPUT_SIDE:
-        raise BadImage("it is too large to store as it is; give --size")
-    eighths = as_decoded(fitting(part.least, 1, recipe), can_shrink and not recipe.skips_blanks)[0]
-    (_, box, size), scale = as_decoded(geometry, False), eighths / FULL
-    left, top, right, bottom = (edge * scale for edge in region)
-    x, y = left % 1, top % 1
-    box = box[0] * scale + x, box[1] * scale + y, box[2] * scale + x, box[3] * scale + y
-    window = int(left), int(top), math.ceil(right), math.ceil(bottom)
-    return _Plan(geometry, eighths, box, size, window)
+    part: Region | None = None  # what to cut from the decoded pixels first
 
 
 class Source:
@@ -80,36 +50,46 @@ class Source:
     uses_profile = True
 
     def __init__(
-        self, data: bytes, recipe: Recipe, lenient: bool, decoder: UserDecoder | None = None
+        self,
+        data: bytes | Window,
+        recipe: Recipe,
+        lenient: bool,
+        decoder: UserDecoder | None = None,
     ) -> None:
         self._recipe, self._wanted = recipe, wanted_by(recipe)
         # Bands are measurements: each is resized alone, and none is transparency.
         self._has_bands = bool(recipe.planes and not recipe.channels)
         is_view = self._wanted is Wanted.VIEW
         keep_depth = recipe.dtype != "uint8" or not is_view
-        picture: Picture
-        if decoder:
-            from pipeprep.imaging.decoders.user import UserPicture
-
-            picture = UserPicture(data, decoder, keep_depth, self._wanted)
-        else:
-            picture = open_picture(
-                data,
-                use_profile=self.uses_profile and is_view and not recipe.no_icc,
-                keep_depth=keep_depth,
-                lenient=lenient,
-                wanted=self._wanted,
-            )
-        self._picture = picture
-        self._orientation = 1 if recipe.no_exif else picture.orientation
-        self._stored = (
-            picture.height,
-            picture.width,
-            self._orientation,
-            picture.can_shrink and is_view,
+        self._open = partial(
+            open_picture,
+            use_profile=self.uses_profile and is_view and not recipe.no_icc,
+            keep_depth=keep_depth,
+            lenient=lenient,
+            wanted=self._wanted,
         )
-        self._conversions = conversions.ORIENTED if self._orientation != 1 else 0
-        self._scales: dict[int, Pixels] = {}
+        if isinstance(data, bytes) and recipe.takes_parts and (slide := open_slide(data, recipe)):
+            data = Window(slide, all_of(slide.size))
+        self._window, self._conversions = None, 0
+        picture: Picture
+        if isinstance(data, Window):
+            self._window, self._conversions = data, conversions.BY_TIFFFILE
+            picture = self._open(data.slide.header)
+            self._size, scales = size_of(data.region), data.slide.scales
+        else:
+            if decoder:
+                from pipeprep.imaging.decoders.user import UserPicture
+
+                picture = UserPicture(data, decoder, keep_depth, self._wanted)
+            else:
+                picture = self._open(data)
+            self._size = picture.height, picture.width
+            scales = (1, 2, 4, FULL) if picture.can_shrink else (FULL,)
+        self._picture = picture
+        self._scales = scales if is_view and not recipe.exact else (FULL,)
+        self._orientation = 1 if recipe.no_exif else picture.orientation
+        self._conversions |= conversions.ORIENTED if self._orientation != 1 else 0
+        self._by_scale: dict[int, Pixels] = {}
 
     def is_deep(self) -> bool:
         """Whether the file has more than 8 bits a value."""
@@ -122,24 +102,24 @@ class Source:
         return self._plan(recipe, part).geometry
 
     def working_bytes(self, recipe: Recipe) -> int:
-        return self._picture.working_bytes(self._plan(recipe, None).eighths)
+        picture = self._picture
+        own = picture.working_bytes(self._plan(recipe, None).eighths)
+        # Until a window is decoded, its picture is a small stand-in.
+        return own * math.prod(self._size) // (picture.height * picture.width)
 
     def content(self) -> Region | None:
         """As `content_of`. The scale depends on the file alone, so all sizes find the same."""
-        *stored_size, orientation, can_shrink = self._stored
-        scales = (1, 2, 4) if can_shrink and not self._recipe.exact else ()
-        least = _SIDE_TO_FIND_CONTENT * FULL / min(stored_size)
-        eighths = next((k for k in scales if k >= least), FULL)
-        if not (found := content_of(self._array_at(eighths))):
-            return None
-        if self._recipe.exact:
+        eighths = self._scale_for(_SIDE_TO_FIND_CONTENT * FULL / min(self._size))
+        found = content_of(self._array_at(eighths))
+        if not found or self._recipe.exact:
             return found
         left, top, right, bottom = (edge * FULL // eighths for edge in found)
-        region = left, top, min(right, stored_size[1]), min(bottom, stored_size[0])
-        return as_stored(region, (stored_size[0], stored_size[1]), inverse(orientation))
+        region = left, top, min(right, self._size[1]), min(bottom, self._size[0])
+        return as_stored(region, self._size, inverse(self._orientation))
 
-    def is_blank(self, part: Part) -> bool:
-        return is_backdrop(as_array(self._pixels_for(self._plan(self._recipe, part))))
+    def is_blank(self, recipe: Recipe, part: Part) -> bool:
+        values = as_array(self._pixels_for(self._plan(recipe, part)))
+        return is_backdrop(pixels.to_dtype(values, "uint8") if recipe.dtype == "uint8" else values)
 
     def copied(self, recipe: Recipe, geometry: Geometry) -> bytes | None:
         """The file's own coded pixels, if they already are what the recipe asks for."""
@@ -174,30 +154,53 @@ class Source:
         return pixels.padded(small, geometry), self._conversions | self._picture.conversions
 
     def _plan(self, recipe: Recipe, part: Part | None) -> _Plan:
-        if part:
-            return _planned_part(self._stored, recipe, part)
         size = None if recipe.takes_parts else recipe.size
-        return _planned(self._stored, size, recipe.fit, self._recipe.exact)
+        geometry = geometry_for(self._size, self._orientation, size, recipe.fit)
+        if part:
+            return self._plan_part(recipe, part, geometry.source_size)
+        if self._recipe.exact:  # The image is turned upright before it is resized.
+            return _Plan(geometry, FULL, geometry.box, geometry.scaled_size)
+        return _Plan(geometry, *as_decoded(geometry, len(self._scales) > 1))
+
+    def _plan_part(self, recipe: Recipe, part: Part, upright_size: Size) -> _Plan:
+        """The region is cut out, and then stands for the image."""
+        if not all(part.least):
+            raise BadImage(CHANGED)
+        orientation = 1 if recipe.exact else self._orientation
+        region = as_stored(part.region, upright_size, orientation)
+        geometry = fitting(size_of(region), orientation, recipe)
+        if max(geometry.canvas_size) > limits.OUTPUT_SIDE:
+            raise BadImage("it is too large to store as it is; give --size")
+        eighths = self._scale_for(as_decoded(fitting(part.least, 1, recipe), True)[0])
+        (_, box, size), scale = as_decoded(geometry, False), eighths / FULL
+        x, y = region[0] * scale % 1, region[1] * scale % 1
+        box = box[0] * scale + x, box[1] * scale + y, box[2] * scale + x, box[3] * scale + y
+        return _Plan(geometry, eighths, box, size, scaled(region, eighths))
+
+    def _scale_for(self, least: float) -> int:
+        return next((eighths for eighths in self._scales if eighths >= least), FULL)
 
     def _pixels_for(self, plan: _Plan) -> Pixels:
-        if not plan.window:
+        if not plan.part:
             return self._at(plan.eighths)
-        left, top, right, bottom = plan.window
+        left, top, right, bottom = plan.part
         part = self._array_at(plan.eighths)[top:bottom, left:right]
-        if part.shape[:2] != size_of(plan.window):
+        if part.shape[:2] != size_of(plan.part):
             raise BadImage(CHANGED)
         return part
 
     def _at(self, eighths: int) -> Pixels:
-        if eighths not in self._scales:
-            self._scales[eighths] = self._decoded(eighths)
-        return self._scales[eighths]
+        if eighths not in self._by_scale:
+            self._by_scale[eighths] = self._decoded(eighths)
+        return self._by_scale[eighths]
 
     def _array_at(self, eighths: int) -> Array:
-        self._scales[eighths] = array = as_array(self._at(eighths))
+        self._by_scale[eighths] = array = as_array(self._at(eighths))
         return array
 
     def _decoded(self, eighths: int) -> Pixels:
+        if window := self._window:
+            self._picture = self._open(window.slide.window(window.region, eighths))
         picture, exact = self._picture, self._recipe.exact
         if self._has_bands or self._recipe.keeps_numbers:
             return self._as_viewed(self._from_values()) if exact else self._from_values()
@@ -207,8 +210,7 @@ class Source:
             decoded = picture.decode(eighths, gray and not exact)
         else:
             decoded = self._from_values()
-        if picture.faint_peak:
-            raise bit_depth.crushed(picture.faint_peak)
+        self._refuse_faint(picture.faint_peak)
         decoded = self._reduced(decoded)
         if exact:
             return self._as_viewed(decoded)
@@ -235,9 +237,13 @@ class Source:
         # As one channel, so that none is taken for transparency.
         plane = shades.reshape(len(shades), -1, 1)
         narrows = recipe.dtype == "uint8" and kept.dtype == np.uint16
-        if narrows and values.white in (None, 65535) and (peak := bit_depth.faint_peak(plane)):
-            raise bit_depth.crushed(peak)
+        if narrows and values.white in (None, 65535):
+            self._refuse_faint(bit_depth.faint_peak(plane))
         return shades
+
+    def _refuse_faint(self, peak: int) -> None:
+        if peak and not (self._window and self._window.slide.has_bright_values):
+            raise bit_depth.crushed(peak)
 
     def _depth(self) -> int:
         return self._recipe.depth

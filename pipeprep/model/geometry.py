@@ -77,6 +77,7 @@ def geometry_for(stored_size: Size, orientation: int, size: Size | None, fit: st
     return Geometry(orientation, source_size, box, scaled_size, canvas_size)
 
 
+@lru_cache(maxsize=256)
 def as_decoded(geometry: Geometry, can_shrink: bool) -> tuple[int, Box, Size]:
     """The decoding scale in eighths, and the box and scaled size for pixels not yet turned.
 

@@ -4,12 +4,15 @@ A row is a file and a *region* of it. The region is cut out first, and from ther
 the image.
 """
 
+import math
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeprep.model.arrays import Array
-from pipeprep.model.geometry import Geometry, Size, geometry_for, swaps_axes
+from pipeprep.model.geometry import FULL, Geometry, Size, geometry_for, swaps_axes
 from pipeprep.model.recipe import Recipe
 
 Region = tuple[int, int, int, int]  # left, top, right and bottom in the upright original
@@ -25,13 +28,17 @@ def size_of(region: Region) -> Size:
     return bottom - top, right - left
 
 
+def all_of(size: Size) -> Region:
+    return 0, 0, size[1], size[0]
+
+
 def parts_of(regions: Array) -> list[Part]:
     """`regions` are all those of one file, (K, 4)."""
     width, height = (regions[:, 2:] - regions[:, :2]).min(axis=0).tolist()
     return [Part(tuple(region), (height, width)) for region in regions.tolist()]
 
 
-def bounds_of(regions: list[Region]) -> Region:
+def bounds_of(regions: Iterable[Region]) -> Region:
     lefts, tops, rights, bottoms = zip(*regions, strict=True)
     return min(lefts), min(tops), max(rights), max(bottoms)
 
@@ -40,6 +47,12 @@ def shifted(region: Region, within: Region) -> Region:
     """Counted from the corner of another."""
     x, y = within[:2]
     return region[0] - x, region[1] - y, region[2] - x, region[3] - y
+
+
+def scaled(region: Region, eighths: int) -> Region:
+    """The pixels that it touches at a smaller scale."""
+    left, top, right, bottom = (edge * eighths / FULL for edge in region)
+    return int(left), int(top), math.ceil(right), math.ceil(bottom)
 
 
 def tiles_of(size: Size, recipe: Recipe) -> Array:
@@ -66,6 +79,7 @@ def cutting(area: Region, region: Region) -> Geometry:
     return Geometry(1, size_of(area), shifted(region, area), size_of(region), size_of(region))
 
 
+@lru_cache(maxsize=256)
 def fitting(stored_size: Size, orientation: int, recipe: Recipe) -> Geometry:
     """From a file, or the region cut from it, to the row of a chain's first step."""
     if not recipe.tile:

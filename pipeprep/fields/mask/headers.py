@@ -22,8 +22,10 @@ from pipeprep.fields.mask.values import (
 )
 from pipeprep.files.listing import Listing, read_image
 from pipeprep.files.tree import File, Tree
+from pipeprep.imaging.parts.slide import open_slide
 from pipeprep.imaging.registry import HEAD_BYTES, image_kind
 from pipeprep.model.errors import BadImage, DataError, Fault
+from pipeprep.model.recipe import Recipe
 from pipeprep.system.read_ahead import read_ahead
 
 T = TypeVar("T")
@@ -98,6 +100,7 @@ def _header(wants_bits: bool, tree: Tree, file: File) -> tuple[bool, bytes]:
         has_palette = _may_have_palette(data)
         if has_palette or (wants_bits and image_kind(data) != "PNG"):
             data = read_image(tree, file)
+            data = slide.header if (slide := open_slide(data, Recipe())) else data
     except (OSError, BadImage):
         return False, b""  # It is reported when its row is made.
     return wants_bits and is_deep(data), palette_bytes(data) if has_palette else b""

@@ -133,10 +133,7 @@ class Mask(FieldKind):
 
     @classmethod
     def restore(cls, values: Any, geometries: Sequence[Geometry]) -> Array:
-        mask = np.asarray(values)
-        if mask.ndim not in (2, 3) or not mask.size:
-            raise UsageError(f"restore takes one mask, (H, W) or (H, W, K), not {mask.shape}")
-        return nearest.restored(mask, geometries)
+        return nearest.restored(np.asarray(values), geometries)
 
 
 class Masks(FieldView):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from hashlib import file_digest
 from pathlib import Path
 
 from xxhash import xxh3_64, xxh3_64_intdigest
@@ -12,7 +13,7 @@ from pipeprep.imaging.parts.slide import Slide, open_slide
 from pipeprep.model.recipe import Recipe
 from pipeprep.packing.inputs.scan import combined_hash, read_sample
 
-_LARGE_BYTES, _BLOCK_BYTES = 32_000_000, 1 << 20
+_LARGE_BYTES = 32_000_000
 
 
 class SampleFiles:
@@ -42,11 +43,8 @@ class SampleFiles:
     def _hash_of(self, file: File, source: bytes | Path) -> int:
         if isinstance(source, bytes):
             return xxh3_64_intdigest(source)
-        digest = xxh3_64()
         try:
-            with source.open("rb", buffering=0) as opened:
-                while block := opened.read(_BLOCK_BYTES):
-                    digest.update(block)
+            with source.open("rb") as opened:
+                return int.from_bytes(file_digest(opened, xxh3_64).digest())
         except OSError as error:
             raise unreadable(self._tree, file, error) from None
-        return digest.intdigest()

@@ -95,14 +95,14 @@ class Probe:
         return rows, old.rows["conversions"][found[rows]]
 
     def _readable(self, recipe: Recipe, rows: Array | None = None) -> Iterator[list[bytes]]:
-        """The files of each chosen row, or of every row. A corner stands for a slide."""
+        """The files of each chosen row, or of every row. Of a slide, only the header."""
         order = self.images.reading_order()
         for row in order if rows is None else order[rows[order]]:
             with suppress(BadImage):
                 listing, files = self.images.listing, self.images.files_of(row)
                 found = SampleFiles(listing.tree, files, (), listing.any_kind)
-                slides = found.slides(recipe) if recipe.divides_files else []
-                yield [slide.window((0, 0, 16, 16)) for slide in slides] or found.whole()
+                slides = found.slides(recipe) if recipe.takes_parts else []
+                yield [slide.header for slide in slides] or found.whole()
 
 
 def _is_deep(data: bytes, recipe: Recipe) -> bool:

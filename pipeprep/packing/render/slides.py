@@ -5,19 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from pipeprep.imaging.parts.slide import Slide
-from pipeprep.imaging.sample import Sample
+from pipeprep.imaging.parts.slide import Slide, Window
 from pipeprep.imaging.source import CHANGED
-from pipeprep.model import conversions
 from pipeprep.model.errors import BadImage
-from pipeprep.model.geometry import geometry_for
-from pipeprep.model.regions import Region, bounds_of, size_of
+from pipeprep.model.geometry import FULL, geometry_for
+from pipeprep.model.regions import Region, all_of, bounds_of
 from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.packing.render.worker import (
-    PIXEL_MEMORY,
     Cut,
     FieldArea,
-    Origins,
     RowMaker,
     Task,
     Work,
@@ -27,7 +23,6 @@ from pipeprep.packing.render.worker import (
 )
 
 _WINDOW_PIXELS = 4_000_000
-_WORKING_BYTES_A_PIXEL = 12
 
 
 def slide_tasks(whole: Task, hashes: list[int]) -> Iterator[Task]:
@@ -65,20 +60,12 @@ class _SharedSlide:
                 opened = self._opened = str(error)
         if isinstance(opened, str):
             raise BadImage(opened)
-        (slides, others), recipe = opened, work.first_step
-        window = bounds_of(list(map(_region, task.cuts)))
-        height, width = size_of(window)
-        with PIXEL_MEMORY.reserve(height * width * _WORKING_BYTES_A_PIXEL):
-            sample = Sample([slide.window(window) for slide in slides], recipe, work.lenient)
-            areas = []
-            for number, own in enumerate(others, 1):
-                if isinstance(own, list):
-                    files = [slide.window(window) for slide in own]
-                    decoded = decode_field(work, task, number, files, sample.geometry(recipe))
-                    own = FieldArea(decoded, window)
-                areas.append(own)
-            origins = Origins(self.hashes, [conversions.BY_TIFFFILE], slides[0].size)
-            add_rows(work, task, makers, sample, window, areas, origins)
+        (slides, others), (left, top, right, bottom) = opened, bounds_of(map(_region, task.cuts))
+        area = left - left % FULL, top - top % FULL, right, bottom
+        fields = [
+            [one.window(area) for one in own] if isinstance(own, list) else own for own in others
+        ]
+        add_rows(work, task, makers, [Window(one, area) for one in slides], fields, self.hashes)
 
 
 def _opened(work: Work, task: Task) -> tuple[list[Slide], list[list[Slide] | FieldArea]]:
@@ -86,7 +73,7 @@ def _opened(work: Work, task: Task) -> tuple[list[Slide], list[list[Slide] | Fie
     images, *others = files_of(work, task, SampleFiles)
     if not (slides := images.slides(work.first_step)):
         raise BadImage(CHANGED)
-    height, width = size = slides[0].size
+    size = slides[0].size
     found: list[list[Slide] | FieldArea] = []
     for number, files in enumerate(others, 1):
         own = files.slides(work.first_step)
@@ -96,5 +83,5 @@ def _opened(work: Work, task: Task) -> tuple[list[Slide], list[list[Slide] | Fie
         else:
             whole = geometry_for(size, 1, None, "")
             decoded = decode_field(work, task, number, files.whole(), whole)
-            found.append(FieldArea(decoded, (0, 0, width, height)))
+            found.append(FieldArea(decoded, all_of(size)))
     return slides, found

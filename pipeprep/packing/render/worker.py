@@ -14,13 +14,14 @@ from pipeprep.files.tree import File, Tree
 from pipeprep.imaging import codecs
 from pipeprep.imaging.functions.transform import Function, Transform
 from pipeprep.imaging.functions.user_decoder import UserDecoder
-from pipeprep.imaging.sample import Rendered, Sample
+from pipeprep.imaging.parts.slide import Window
+from pipeprep.imaging.sample import Files, Rendered, Sample
 from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
 from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import Recipe, Steps
-from pipeprep.model.regions import Part, Region, cutting, shifted
+from pipeprep.model.regions import Part, Region, all_of, cutting, shifted
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, REGION, Field, Schema
 from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.packing.inputs.scan import read_sample, source_hash
@@ -144,7 +145,7 @@ def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
                 elif makers:
                     files = files_of(work, task, read_sample)
                     hashes[number] = own_hashes = list(map(source_hash, files))
-                    _render(work, task, files, own_hashes, makers)
+                    add_rows(work, task, makers, files[0], files[1:], own_hashes)
                 else:
                     hashes[number] = [own.hash() for own in files_of(work, task, SampleFiles)]
         except BadImage as error:
@@ -173,25 +174,49 @@ def files_of(work: Work, task: Task, read: Callable[..., T]) -> list[T]:
     return files
 
 
-def _render(
-    work: Work, task: Task, files: list[list[bytes]], hashes: list[int], makers: "list[RowMaker]"
+def add_rows(
+    work: Work,
+    task: Task,
+    makers: "Sequence[RowMaker]",
+    images: Files,
+    others: Sequence[list[bytes] | FieldArea],
+    hashes: list[int],
 ) -> None:
-    """The image is decoded once for all its rows, and for all the sizes that its scale serves."""
-    sample = Sample(files[0], work.first_step, work.lenient, work.decoder, work.is_long)
-    requests = [work.requests[k] for k in {k for cut in task.cuts for k in cut.outputs}]
-    needed = max(sample.working_bytes(request.steps[0]) for request in requests)
-    whole = sample.geometry(requests[0].steps[0])
-    height, width = size = whole.source_size
-    for number, kind in enumerate(work.kinds, -len(work.kinds)):
-        needed += kind.working_bytes(requests[0].schema[number], files[number], size)
+    """The image is decoded once for all its rows, and for all the sizes that its scale serves.
+
+    `others` has each other field's files, which show what `images` do, or its decoded values.
+    """
+    sample = Sample(images, work.first_step, work.lenient, work.decoder, work.is_long)
+    wanted = sorted({k for cut in task.cuts for k in cut.outputs})
+    request, first = work.requests[wanted[0]], images[0]
+    needed = max(sample.working_bytes(work.requests[k].steps[0]) for k in wanted)
+    whole = sample.geometry(request.steps[0])
+    if isinstance(first, Window):
+        area, size, its_file = first.region, first.slide.size, b""
+    else:
+        area, size, its_file = all_of(whole.source_size), whole.source_size, first
+    for number, (kind, own) in enumerate(zip(work.kinds, others, strict=True), -len(others)):
+        if isinstance(own, list):
+            needed += kind.working_bytes(request.schema[number], own, whole.source_size)
     with PIXEL_MEMORY.reserve(needed):
-        area = (0, 0, width, height)
-        others = [
-            FieldArea(decode_field(work, task, number, own, whole, files[0][0]), area)
-            for number, own in enumerate(files[1:], 1)
+        areas = [
+            FieldArea(decode_field(work, task, number, own, whole, its_file), area)
+            if isinstance(own, list)
+            else own
+            for number, own in enumerate(others, 1)
         ]
-        add_rows(work, task, makers, sample, area, others, Origins(hashes, [0], size))
-        del sample, others  # Their decoded pixels must go before the reservation does.
+        origins = Origins(hashes, [0, *(own.decoded.conversions for own in areas)], size)
+        for output in wanted:
+            cuts = [cut for cut in task.cuts if output in cut.outputs]
+            try:
+                _add(work, makers[output], cuts, sample, area, areas, origins)
+            except (BadImage, MissingExtra) as error:
+                if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
+                    fault = Fault(_name_of(task), str(error))
+                    raise DataError("an extra is missing", [fault]) from None
+                # A file's rows stand or fall together.
+                makers[output].faults |= {cut.row: str(error) for cut in cuts}
+        del sample, areas  # Their decoded pixels must go before the reservation does.
 
 
 def decode_field(
@@ -210,60 +235,36 @@ def decode_field(
         raise BadImage(f"{kind.name} {names}: {error}") from None
 
 
-def add_rows(
+def _add(
     work: Work,
-    task: Task,
-    makers: "Sequence[RowMaker]",
+    maker: "RowMaker",
+    cuts: list[Cut],
     sample: Sample,
     area: Region,
     others: list[FieldArea],
     origins: Origins,
 ) -> None:
     """`sample` shows that `area` of the original."""
-    found = [*origins.conversions, *(own.decoded.conversions for own in others)]
-    origins = origins._replace(conversions=found)
-    for number, maker in enumerate(makers):
-        if not (cuts := [cut for cut in task.cuts if number in cut.outputs]):
-            continue
-        try:
+    steps = maker.request.steps
+    fields = [
+        (field, kind.for_output(field, own.decoded.values), own.area)
+        for kind, field, own in zip(work.kinds, maker.other_fields, others, strict=True)
+    ]
+    for cut in cuts:
+        part, values = None, [own for _, own, _ in fields]
+        if steps[0].takes_parts:
+            region, least = cut.part or sample.content
+            part, origins = Part(shifted(region, area), least), origins._replace(region=region)
+            if steps[0].skips_blanks and sample.source.is_blank(steps[0], part):
+                maker.faults[cut.row] = BLANK
+                continue
             values = [
-                (kind.for_output(field, own.decoded.values), own.area)
-                for kind, field, own in zip(work.kinds, maker.other_fields, others, strict=True)
+                kind_of(field).fitted(field, own, cutting(its_area, region))
+                for field, own, its_area in fields
             ]
-            for cut in cuts:
-                _add(maker, cut, sample, area, values, origins)
-        except (BadImage, MissingExtra) as error:
-            if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
-                fault = Fault(_name_of(task), str(error))
-                raise DataError("an extra is missing", [fault]) from None
-            # A file's rows stand or fall together.
-            maker.faults |= {cut.row: str(error) for cut in cuts}
-
-
-def _add(
-    maker: "RowMaker",
-    cut: Cut,
-    sample: Sample,
-    area: Region,
-    others: list[tuple[Array, Region]],
-    origins: Origins,
-) -> None:
-    steps, part, values = maker.request.steps, None, [values for values, _ in others]
-    if steps[0].takes_parts:
-        whole_part = cut.part or sample.content
-        part = whole_part._replace(region=shifted(whole_part.region, area))
-        if steps[0].skips_blanks and sample.source.is_blank(part):
-            maker.faults[cut.row] = BLANK
-            return
-        origins = origins._replace(region=whole_part.region)
-        values = [
-            kind_of(field).fitted(field, own, cutting(its_area, whole_part.region))
-            for field, (own, its_area) in zip(maker.other_fields, others, strict=True)
-        ]
-    render = partial(sample.render, steps, as_files=maker.as_files, part=part)
-    maker.add(
-        cut.row, render, (values, sample.geometry(steps[0], part)) if values else None, origins
-    )
+        render = partial(sample.render, steps, as_files=maker.as_files, part=part)
+        following = (values, sample.geometry(steps[0], part)) if values else None
+        maker.add(cut.row, render, following, origins)
 
 
 class RowMaker:

@@ -53,12 +53,11 @@ def stitched(
     for number, (row, file) in enumerate(zip(rows, files, strict=True)):
         if (given := next(remaining, None)) is None:
             raise _wrong_count(len(rows), f"{number:,}")
-        values, (cut, *chain) = np.asarray(given), geometries(pixels, np.asarray(row))
-        if values.ndim not in (2, 3) or not values.size:
-            raise UsageError(f"stitch takes an (h, w) or (h, w, K) array a row, not {values.shape}")
+        cut, *chain = geometries(pixels, np.asarray(row))
+        values = restored(np.asarray(given), chain)
         if file not in begun:
             begun[file] = _Mean(cut, values)
-        begun[file].add(cut, restored(values, chain), restored(np.ones((1, 1), bool), chain))
+        begun[file].add(cut, values, restored(np.ones((1, 1), bool), chain))
         to_come[file] -= 1
         if not to_come[file]:
             yield file[0], begun.pop(file).values

@@ -121,3 +121,47 @@ def test_a_slide_past_the_limit_on_pixels_takes_little_memory():
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     assert len(pipeprep.open("s.h5")) == 330 and int(peak) < 600_000
+
+
+def pyramid(path, *levels):
+    Path(path).parent.mkdir(exist_ok=True)
+    with tifffile.TiffWriter(path) as file:
+        file.write(levels[0], tile=(16, 16), subifds=len(levels) - 1, metadata=None)
+        for level in levels[1:]:
+            file.write(level, tile=(16, 16), subfiletype=1, metadata=None)
+
+
+@pytest.mark.parametrize("options", [{"tile": 64}, {"crop": "content", "fit": "stretch"}])
+def test_each_size_comes_from_the_smallest_level_that_covers_it(monkeypatch, options):
+    monkeypatch.setattr(limits, "SLIDE_PIXELS", 0)
+    shades = {(131, 130): 50, (65, 65): 100, (32, 32): 150}  # The smaller sizes are rounded down.
+    pyramid("in/a.tif", *(np.full(size, shade, np.uint8) for size, shade in shades.items()))
+    sizes = [64, 32, 8] if "tile" in options else [130, 65, 16]
+    pipeprep.pack("in", "s{size}.h5", size=sizes, quiet=True, **options)
+    for size, shade in zip(sizes, shades.values(), strict=True):
+        rows = pipeprep.open(f"s{size}.h5")[:]
+        assert np.unique(rows).tolist() == [shade]
+        assert np.array_equal(pipeprep.prepare(["in/a.tif"], like=f"s{size}.h5"), rows)
+    assert np.unique(packed("in", size=8, exact=True, **options)[:]).tolist() == [50]
+
+
+def test_a_smaller_level_shows_the_same_places(monkeypatch):
+    lower_limits(monkeypatch)
+    image = photo(150, 100)
+    pyramid("in/a.tif", np.asarray(image), np.asarray(image.reduce(2)))
+    store = packed("in", tile=40, overlap=6, size=20)
+    for row, region in zip(store, store.regions.tolist(), strict=True):
+        assert np.array_equal(row, image.crop(region).reduce(2))
+
+
+def test_sixteen_bits_are_judged_by_the_whole_slide(monkeypatch):
+    lower_limits(monkeypatch)
+    dark = RGB[..., 0].astype(np.uint16)
+    slide("in/a.tif", dark)
+    with pytest.raises(pipeprep.DataError, match="nearly black"):
+        packed("in", dtype="uint8", **TILES)
+    slide("in/a.tif", np.vstack([dark, dark[:20] * 250]))
+    slide("masks/a.tif", np.full((120, 150), 300, np.uint16))
+    store = packed("in", dtype="uint8", masks="masks", tile=40, crop="content")
+    assert store.regions[:, 1].tolist() == [80] * 4
+    assert np.unique(store.masks[:]).tolist() == [300]

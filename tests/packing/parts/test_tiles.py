@@ -279,3 +279,13 @@ def inverted_in_place(image):
 def test_a_transform_cannot_touch_the_neighbouring_tile(scenes):
     store = packed("in", transform=inverted_in_place, **TILES)
     assert all(np.array_equal(whole, ~scenes[name]) for name, whole in store.stitch(store))
+
+
+def test_predictions_with_their_channels_first_are_refused(scenes):
+    pack(**TILES)
+    store = pipeprep.open("s.h5")
+    with pytest.raises(pipeprep.UsageError, match=r"\(H, W, K\), not \(2, 16, 16\)"):
+        next(store.stitch(np.ones((len(store), 2, 16, 16))))
+    with pytest.raises(pipeprep.UsageError, match=r"\(H, W, K\), not \(1, 32, 32\)"):
+        store.restore(0, np.ones((1, 32, 32)))
+    assert store.restore(0, np.ones((16, 16, 16))).shape[2] == 16
