@@ -42,7 +42,8 @@ def moved(boxes: Array, matrix: Array, size: Size) -> Array:
 
 
 def clipped(boxes: Array, size: Size) -> Array:
-    cut: Array = np.minimum(np.maximum(boxes, 0), (*size[::-1] * 2, np.inf))
+    cut = boxes.copy()
+    cut[:, :4] = np.minimum(np.maximum(boxes[:, :4], 0), size[::-1] * 2)
     return cut
 
 

@@ -12,6 +12,8 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any, Unpack
 
+import numpy as np
+
 from pipeprep.config.for_python import for_python
 from pipeprep.config.option import Location
 from pipeprep.model.errors import require
@@ -98,7 +100,14 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc,name-defined]
         later, place = divmod(place, self._length)
         if self._in_turn or (self._driven and self.workers <= 1 and not self.use_multiprocessing):
             return self._reader.read(self.epoch + later, place)
-        return self._feed.arrays(self._reader.pass_of(self.epoch + later).fetched(place))
+        parts = self._feed.parts(self._reader.pass_of(self.epoch + later).fetched(place))
+        # Keras takes any length that its first two batches share for fixed. So the padded lists
+        # get an even length in one, and an odd length in the other.
+        for name in self._feed.layout.with_items if self._is_for_keras else ():
+            pads = np.zeros((parts[name].ndim, 2), int)
+            pads[-2, 1] = (parts[name].shape[-2] + index) % 2
+            parts[name] = np.pad(parts[name], pads, constant_values=-1)
+        return self._feed.arranged(parts)
 
     def __iter__(self) -> Iterator[Any]:
         return interruptible(self._pass())

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.schema import IMAGE
 from pipeprep.reader.batches.feed import Feed, FeedOptions, Pass
@@ -40,7 +39,10 @@ class NumpyFeed(Feed):
         return lru_cache(_PASSES_KEPT)(partial(Pass.of_epoch, self))
 
     def arrays(self, batch: Batch) -> Any:
-        return for_keras(self.layout, self.parts(batch), _as_whole)
+        return self.arranged(self.parts(batch))
+
+    def arranged(self, parts: Parts) -> Any:
+        return for_keras(self.layout, parts, lambda values: values.astype(WHOLE_DTYPE))
 
     def parts(self, batch: Batch) -> Parts:
         parts, others = self.layout.labels(batch.rows), self.other_fields(batch)
@@ -89,7 +91,3 @@ def for_keras(layout: Layout, parts: Parts, as_whole: Callable[[Any], Any]) -> A
         return batch
     # Without the outer tuple, Keras would take the features for targets.
     return batch[:1] if FEATURES in parts else batch[0]
-
-
-def _as_whole(values: Array) -> Array:
-    return values.astype(WHOLE_DTYPE)

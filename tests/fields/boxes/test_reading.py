@@ -118,6 +118,16 @@ def test_records_have_the_features_of_the_object_detection_api():
         assert np.array_equal(tf.io.decode_image(found["image/encoded"]), image)
 
 
+def test_keras_takes_more_boxes_than_its_first_batches_have():
+    class Counting(tf.keras.Model):
+        def test_step(self, batch):
+            return {"boxes": tf.reduce_sum(tf.cast(batch[1]["labels"] >= 0, tf.float32))}
+
+    model = Counting()
+    model.compile()
+    assert model.evaluate(Batches(drawn().subset([2, 2, 1, 3]), 1), verbose=0) == 3
+
+
 def test_records_of_boxes_that_were_cut_out_keep_the_usual_image():
     (record,) = tf.data.TFRecordDataset(drawn("s.tfrec", crop="boxes", size=8).stored.parts).take(1)
     assert "image" in tf.train.Example.FromString(record.numpy()).features.feature
@@ -166,3 +176,11 @@ def test_masks_and_boxes_move_together():
     for mask, own in zip(found["mask"], cows, strict=True):
         check_tight(np.dstack([mask * 255] * 3), [[*edges, 2] for edges in own])
     assert sum(map(len, cows)) > 3
+
+
+@pytest.mark.parametrize("box", [[8, 4, 40, 28], [8, 4, 40, 28, -1, 0.5]])
+def test_one_sample_keeps_whatever_follows_the_edges(box):
+    _, moved = Augment(zoom=0.1)(
+        np.zeros((64, 96, 3), np.uint8), np.random.default_rng(0), boxes=[box]
+    )
+    assert moved[0, 4:].tolist() == box[4:]
