@@ -59,10 +59,9 @@ class Archive(Tree):
     def read_at(self, offset: int, count: int) -> bytes:
         return self._open.read(0, offset, count)
 
-    def above(self, name: str) -> list[File]:
-        depths = range(1, len(self.root_names) + 1)
-        paths = {"/".join([*self.root_names[:-k], name]): "../" * k + name for k in depths}
-        return [self._outside[p]._replace(name=paths[p]) for p in paths if p in self._outside]
+    def above(self, name: str, depth: int) -> File | None:
+        file = self._outside.get("/".join([*self.root_names[:-depth], name]))
+        return file and file._replace(name="../" * depth + name)
 
     @abstractmethod
     def members(self) -> Iterator[File]:

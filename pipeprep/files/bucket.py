@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from pipeprep.files import urls
 from pipeprep.files.litter import is_litter
@@ -38,6 +39,16 @@ class Bucket(Tree):
             stamp = token(f"{self.label} {name} {info['size']} {version}") if version else UNKNOWN
             link = info["name"] if web else None  # It escapes the name in the server's own way.
             yield File(name, info["size"] or 0, link), stamp
+
+    def above(self, name: str, depth: int) -> File | None:
+        if depth > urlsplit(self.url).path.rstrip("/").count("/"):  # Never past the bucket or host.
+            return None
+        path = f"{self.root.rsplit('/', depth + 1)[0]}/{name}"
+        try:
+            size = urls.retried(partial(self.filesystem.size, path), self.url)
+        except FileNotFoundError:
+            return None
+        return File("../" * depth + name, size or 0, path)
 
     def url_of(self, file: File) -> str:
         return str(file.place or f"{self.url.rstrip('/')}/{file.name}")

@@ -30,10 +30,9 @@ class Folder(Tree):
     def __reduce__(self) -> tuple[Any, ...]:
         return Folder, (self.root,), {"label": self.label}
 
-    def above(self, name: str) -> list[File]:
-        names = ("../" * depth + name for depth in range(1, len(self.root_names) + 1))
-        found = filter(lambda relative: os.path.isfile(self.root + relative), names)
-        return [File(relative, os.path.getsize(self.root + relative)) for relative in found]
+    def above(self, name: str, depth: int) -> File | None:
+        path = self.root + (relative := "../" * depth + name)
+        return File(relative, os.path.getsize(path)) if os.path.isfile(path) else None
 
     def name_of(self, path: Path) -> str | None:
         root = os.path.realpath(self.root)

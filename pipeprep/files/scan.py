@@ -65,7 +65,8 @@ def list_images(
         elif not is_document(name):
             listing.others.append(file)
     _add_by_content(listing, unknown, add)
-    marks += [file for name in _RESIZE_MARKS for file in tree.above(name)]
+    depths = range(1, 1 if tree.remote else len(tree.root_names) + 1)  # Each would be a request.
+    marks += filter(None, (tree.above(name, depth) for name in _RESIZE_MARKS for depth in depths))
     try:
         small = [file for file in marks if file.size <= limits.MANIFEST_BYTES]
         images = map(File, listing.names, listing.sizes, listing.places)

@@ -54,12 +54,12 @@ class Tree(ABC):
     def read(self, file: File, most: int | None = None) -> bytes:
         """The content, or its first `most` bytes. OSError means that this one file is at fault."""
 
-    def above(self, name: str) -> list[File]:
-        """Files of this name in the folders that hold the root, as `../name` and so on.
+    def above(self, name: str, depth: int) -> File | None:
+        """The file of this name so many folders above the root, as `../name` and so on.
 
         Call after `walk`. A tree that cannot see above itself finds none.
         """
-        return []
+        return None
 
     def column(self, name: str) -> "Tree | None":
         """Where the files are a container's column: its other column of images by this name."""

@@ -11,11 +11,11 @@ _LISTS = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names")
 
 def class_names(tree: Tree, files: list[File], text_encoding: str | None) -> tuple[list[str], str]:
     """The names, if there are any, and their file. The nearest files that list them must agree."""
-    own = [file for file in files if file.name.rpartition("/")[2].lower() in _LISTS]
-    above = [file for name in _LISTS for file in tree.above(name)]
-    parent, grandparent = ([one for one in above if one.name.count("../") == k] for k in (1, 2))
+    nearest = [file for file in files if file.name.rpartition("/")[2].lower() in _LISTS]
+    for depth in (1, 2):
+        nearest = nearest or list(filter(None, (tree.above(name, depth) for name in _LISTS)))
     found: dict[str, list[str]] = {}
-    for file in own or parent or grandparent:
+    for file in nearest:
         label = tree.path_of(file.name)
         try:
             data = tree.read(file, limits.BOX_FILE_BYTES)
