@@ -104,7 +104,7 @@ def recorded_sources(
 
 def table_changes(contents: "Contents", rows: "FieldRows") -> tuple[list[Fault], "Table", Array]:
     """What differs in the fields' columns, then the rest as `without_columns` gives it."""
-    from pipeprep.tables.rows.field_columns import with_blank_rows, without_columns
+    from pipeprep.tables.rows.field_columns import FieldColumns, with_blank_rows, without_columns
 
     changes, columns = [], []
     for name, how_found in contents.options.get("fields", {}).items():
@@ -115,4 +115,4 @@ def table_changes(contents: "Contents", rows: "FieldRows") -> tuple[list[Fault],
         faults, own = _by_name().get(name, FieldKind).table_changes(contents, how_found, rows)
         changes += faults
         columns += own
-    return changes, *without_columns(rows, columns, compare_others=False)
+    return changes, *without_columns(rows, FieldColumns(tuple(columns)), compare_others=False)

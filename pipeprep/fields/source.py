@@ -81,6 +81,7 @@ class FieldSource(ABC):
     name: str  # that of its kind
     # The table's columns that it reads. They are no labels, and an image may have several rows.
     columns: tuple[str, ...] = ()
+    class_option = "--rle-class"  # the one that names a column with the class of each such row
     # Whether it is what a model learns, so that a table's only other column is not taken for that.
     is_target = False
     reads_id_option = False  # whether --id may be for a table of its own

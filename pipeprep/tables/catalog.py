@@ -266,9 +266,7 @@ def from_tables(
     else:
         chosen = chosen_rows(table, settings.where)
     whole = FieldRows(table, chosen)
-    table, chosen = without_columns(
-        whole, for_fields.columns, compare_others=not settings.no_target
-    )
+    table, chosen = without_columns(whole, for_fields, compare_others=not settings.no_target)
     table.needs_target = not for_fields.give_target
     rows, matched = join(table, samples, matcher, settings.subset, chosen, spared)
     del matcher  # Its index of the names is large.

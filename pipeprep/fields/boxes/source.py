@@ -113,6 +113,7 @@ class BoxSource(FieldFiles):
     name = option = "boxes"
     a_file = "an annotation"
     is_target = reads_id_option = True
+    class_option = "--box-class"
 
     def __init__(
         self, asked: Asked, source: str, columns: list[str], frame: str | None, parsed: Parsed

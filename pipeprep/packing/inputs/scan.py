@@ -134,7 +134,8 @@ def scan_files(job: Job, listing: Listing) -> Scan:
     table = job.table.changed(no_target=True) if is_unlabelled_test_set(job, samples) else job.table
     columns = tuple(name for kind in kinds for name in kind.columns)
     give_target, checks = any(kind.is_target for kind in kinds), [k.check_table for k in kinds]
-    for_fields = FieldColumns(columns, give_target, job.settings.assume_empty, checks)
+    class_option = next((kind.class_option for kind in kinds if kind.columns), "")
+    for_fields = FieldColumns(columns, give_target, job.settings.assume_empty, checks, class_option)
     if not job.table.labels or columns:  # A field's table need not have a row for each sample.
         for known in fields.kinds():
             known.check_samples(given, samples)

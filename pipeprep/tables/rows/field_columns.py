@@ -23,6 +23,7 @@ class FieldColumns(NamedTuple):
     give_target: bool = False  # whether one of them is what is learnt, so that no column need be
     blank_rows: bool = False  # whether an image without a row gets a blank one
     checks: Sequence[Callable[[Table, list[str]], None]] = ()  # each a field's `check_table`
+    class_option: str = ""  # the one that names a column with each row's class
 
     def completed(self, table: Table, samples: Samples, matcher: Matcher, subset: bool) -> Table:
         if not self.columns:
@@ -65,10 +66,10 @@ def with_blank_rows(table: Table, ids: list[str]) -> Table:
 
 
 def without_columns(
-    rows: FieldRows, columns: Sequence[str], compare_others: bool = True
+    rows: FieldRows, of_fields: FieldColumns, compare_others: bool
 ) -> tuple[Table, Array]:
-    """The table less these columns, with one row for each id, and which of those are chosen."""
-    table, chosen = rows
+    """The table less their columns, with one row for each id, and which of those are chosen."""
+    (table, chosen), columns = rows, of_fields.columns
     if not columns:
         return table, chosen
     taken = [named_column(name, table.columns, table.sheets[0].label) for name in columns]
@@ -77,7 +78,7 @@ def without_columns(
     for row in np.argsort(~chosen, kind="stable").tolist():
         earlier = first.setdefault(table.ids[row], row)
         if compare_others and earlier != row and chosen[row]:
-            _refuse_differences(table, others, earlier, row)
+            _refuse_differences(table, others, earlier, row, of_fields.class_option)
     kept = np.zeros(len(table.ids), bool)
     kept[list(first.values())] = True
     sheets, start = [], 0
@@ -94,12 +95,14 @@ def without_columns(
     return rest, chosen[kept]
 
 
-def _refuse_differences(table: Table, others: dict[str, list[str]], one: int, other: int) -> None:
+def _refuse_differences(
+    table: Table, others: dict[str, list[str]], one: int, other: int, class_option: str
+) -> None:
     for name, cells in others.items():
         if cells[one] != cells[other]:
             raise DataError(
                 f"the rows of one image differ in the column {printable(name)}",
                 [table.fault(one, name), table.fault(other, name)],
-                f"If it holds each row's class, add --rle-class {printable(name)}. Otherwise "
+                f"If it holds each row's class, add {class_option} {printable(name)}. Otherwise "
                 "remove it, or add --no-target to leave out all other columns.",
             )

@@ -162,6 +162,8 @@ def test_classes_that_are_spelt_nearly_alike_stop():
 def test_where_chooses_among_the_boxes_of_an_image():
     ROWS.drop(columns=["w", "h"]).assign(reader=list("pqqqpqp")).to_csv("t.csv", index=False)
     options = {"boxes": "t.csv", "labels": "t.csv"}
+    with pytest.raises(DataError, match='box_class="reader"'):
+        packed("images", **options)
     store = packed("images", where="reader=q", **options)
     check_boxes(store, SCENES | {"a": SCENES["a"][1:], "d": SCENES["d"][1:2]})
     assert pipeprep.verify("s.h5", source="images", labels="t.csv").ok
@@ -188,6 +190,14 @@ def test_yolo_names_are_never_passed_over_for_lack_of_the_extra(monkeypatch):
     yolo(), Path("classes.txt").unlink(), put("data.yaml", "names: [ant, bee, cow]")
     monkeypatch.setitem(sys.modules, "yaml", None)
     stop("labels", "`yolo` extra: pip install", pipeprep.PipeprepError)
+
+
+def test_yolo_names_are_found_above_the_labels_in_a_bucket(tmp_path):
+    yolo(folder="set/train/labels"), Path("classes.txt").rename("set/classes.txt")
+    pytest.importorskip("fsspec").filesystem("memory").put("set", tmp_path.name, recursive=True)
+    store = packed("images", boxes=f"memory://{tmp_path.name}/train/labels")
+    check_boxes(store)
+    assert store.boxes.classes == CLASSES
 
 
 def test_a_table_with_two_readings_stops():
