@@ -116,7 +116,9 @@ def check_update(existing: Existing, new: Contents) -> None:
         raise StoreError(f"{output.label} would lose its table, from --labels", advice=_OVERWRITE)
     refuse_lost_rows(existing, new.labels)
     if problem := _lost_folds(old, new) or _changed_target(old, new) or _moved_one_hot(old, new):
-        raise StoreError(f"{output.label} would {problem}", advice=_OVERWRITE)
+        lost_folders = old.labels.target and not (new.labels.target or new.labels.columns)
+        keep = "To keep its folders as classes, add --target-type class. " if lost_folders else ""
+        raise StoreError(f"{output.label} would {problem}", advice=keep + _OVERWRITE)
     by_target = old.folds and not FoldSpec.from_json(old.folds).stratify
     if by_target and old.labels.target is None and new.labels.target:
         raise StoreError(

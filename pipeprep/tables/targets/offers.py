@@ -1,4 +1,4 @@
-"""The levels of a source's folders, and the patterns that a message offers for its paths.
+"""The levels of a source's folders, and the messages that offer patterns for its paths.
 
 An offer is a guess, which the user judges by the classes shown beside it.
 """
@@ -178,10 +178,8 @@ def name_patterns(
             values = [one.strip("_-. ") for one in Pattern(text).match(names).columns["label"]]
         except DataError:
             continue
-        repeat = len(values) >= 0.8 * len(names) and more_than < len(set(values)) <= 0.8 * len(
-            values
-        )
-        if repeat and values not in seen:
+        most_fit = len(values) >= 0.8 * len(names)
+        if most_fit and more_than < len(set(values)) <= 0.8 * len(values) and values not in seen:
             seen.append(values)
             some = shortened(", ".join(sorted(set(values))[:3]), 70)
             yield text.replace("label", column), f"{column} such as {printable(some)}"
@@ -193,9 +191,8 @@ def refuse_patient_folders(
     """For folds, where only the folders say whose each image is."""
     # With masks or boxes, folders that nothing else explains are as a rule patients or videos.
     is_unexplained = has_field_target and not labels.columns.keys() - {labels.id_column}
-    lacking = [
-        one for one in settings.group_columns if not find_column(one, [*labels.columns, SERIES])
-    ]
+    columns = [*labels.columns, SERIES]
+    lacking = [name for name in settings.group_columns if not find_column(name, columns)]
     if (settings.group and not lacking) or ungrouped_patients(labels, settings):
         return
     levels, group = Levels(paths), _name(lacking, "patient")
@@ -236,8 +233,6 @@ def way_to_a_target(paths: list[str], labels: Labels) -> str:
     if columns := [name for name in labels.columns if name != labels.id_column]:
         return f"No target. Name one with --target; columns: {listed(columns, 30)}"
     folders = "**/" if any("/" in path for path in paths) else ""
-    offers = [
-        f"{Pattern(folders + text)} ({shown})" for text, shown in islice(name_patterns(paths), 3)
-    ]
-    example = " or ".join(offers) or f"a pattern such as {Pattern(folders + '{label}_*')}"
+    offers = (f"{Pattern(folders + text)} ({shown})" for text, shown in name_patterns(paths))
+    example = " or ".join(islice(offers, 3)) or f"one like {Pattern(folders + '{label}_*')}"
     return f"No target. If the paths hold it, add {example}; else --labels FILE."

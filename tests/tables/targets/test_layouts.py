@@ -244,7 +244,7 @@ def test_a_store_whose_one_class_is_a_lone_folder_can_be_updated(folder):
     put(f"in/{folder}/a.png", 0)
     pipeprep.pack("in", "s.h5", size=8, target_type="class")
     put(f"in/{folder}/b.png", 1)
-    with pytest.raises(pipeprep.StoreError, match="to none"):
+    with pytest.raises(pipeprep.StoreError, match=r"to none\n.*target.type"):
         pipeprep.pack("in", "s.h5", size=8)
     pipeprep.pack("in", "s.h5", size=8, target_type="class")
     assert pipeprep.open("s.h5").targets.tolist() == [0, 0]
