@@ -44,11 +44,7 @@ from pipeprep.tables.rows.own_columns import (
     with_own_columns,
 )
 from pipeprep.tables.targets.class_folders import ClassFolders, folder_labels
-from pipeprep.tables.targets.offers import (
-    refuse_options_for_columns,
-    refuse_patient_folders,
-    way_to_a_target,
-)
+from pipeprep.tables.targets.offers import refuse_options_for_columns, way_to_a_target
 
 # Ids and file names are hashed with different seeds. Otherwise a row that was left out for lack of
 # an image would hide that image from `verify` when it arrives.
@@ -147,8 +143,6 @@ def read_catalog(
     else:
         refuse_options_for_columns(listing.tree, samples, settings)
         catalog = _from_folders(listing, samples, settings, like, for_fields)
-    if settings.folds:
-        refuse_patient_folders(catalog.paths(), catalog.labels, settings, for_fields.give_target)
     notes = catalog.notes
     if not (catalog.labels.target or settings.no_target or like or for_fields.give_target):
         catalog = replace(catalog, advice=way_to_a_target(catalog.paths(), catalog.labels))

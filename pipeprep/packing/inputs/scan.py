@@ -29,6 +29,7 @@ from pipeprep.packing.output.draft import row_entry
 from pipeprep.tables.catalog import Catalog, read_catalog
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldColumns
+from pipeprep.tables.targets.offers import refuse_patient_folders
 
 # What a survey finds out about one of a file's tiles or boxes.
 PART = np.dtype(
@@ -151,6 +152,8 @@ def scan_files(job: Job, listing: Listing) -> Scan:
     for kind in kinds:
         images, own = kind.find_files(given, samples, images)
         others = [one.take(locate(own.labels.ids, one.labels.ids)) for one in others] + [own]
+    if table.folds:  # Last, as the stop for files that do not pair offers a --group too.
+        refuse_patient_folders(images.paths(), images.labels, table, give_target)
     return Scan((replace(images, field_rows=None), *others), kinds)
 
 
