@@ -13,9 +13,11 @@ import numpy as np
 
 from pipeprep.config.settings import BuildSettings
 from pipeprep.files.listing import MISSING, Listing, Samples
-from pipeprep.model.arrays import Array, digests, locate, texts, utf8
+from pipeprep.model.arrays import Array, digests, locate, text_array, texts, utf8
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
+from pipeprep.model.labels import Labels
+from pipeprep.model.regions import NO_BOXES
 from pipeprep.model.schema import Field, Schema
 from pipeprep.model.wording import counted
 from pipeprep.store.contents import Contents
@@ -204,9 +206,12 @@ class FieldFiles(FieldSource):
     ) -> list[Fault]:
         """How its files differ from those that the rows were made from.
 
-        `sample_of_row` is negative for a row whose image has gone, which is reported already.
+        `sample_of_row` goes on with the skipped files, of which those without boxes are compared.
+        It is negative for an image that has gone, which is reported already.
         """
-        ids, rows = texts(contents.labels.ids), np.flatnonzero(sample_of_row >= 0)
+        ids = texts(contents.labels.ids) + [fault.name for fault in contents.skipped]
+        is_compared = [True] * len(contents) + [one.cause == NO_BOXES for one in contents.skipped]
+        rows = np.flatnonzero((sample_of_row >= 0) & is_compared)
         by_sample = {int(sample_of_row[row]): ids[row] for row in rows}
         try:
             paired = self.pair(listing, samples, by_sample, list_folder)
@@ -218,12 +223,14 @@ class FieldFiles(FieldSource):
             return [Fault(f"the {self.option}", cause), *error.faults]
         found = paired.files[sample_of_row[rows]]
         is_there = found != MISSING
-        hashes = hashed(
-            Catalog(paired.listing, found[:, None], contents.labels.take(rows)), is_there
-        )
+        labels = Labels(text_array(ids)[rows])
+        hashes = hashed(Catalog(paired.listing, found[:, None], labels), is_there)
+        stored = stored_hashes(contents, self.name)[rows[rows < len(contents)]]
+        is_same = np.isin(hashes, contents.left_out)
+        is_same[: len(stored)] = hashes[: len(stored)] == stored
         changes = [
             Fault(ids[rows[k]], f"has its {self.name} {'changed' if is_there[k] else 'removed'}")
-            for k in np.flatnonzero(hashes != stored_hashes(contents, self.name)[rows])
+            for k in np.flatnonzero(~is_same)
         ]
         spare = not_left_out(paired.spare, contents.left_out, LEFT_OUT_FILE)
         return changes + [Fault(name, f"is {self.a_file} without an image") for name in spare]

@@ -16,6 +16,7 @@ from pipeprep.model.geometry import FULL, Geometry, Size, geometry_for, swaps_ax
 from pipeprep.model.recipe import Recipe
 
 Region = tuple[int, int, int, int]  # left, top, right and bottom in the upright original
+BLANK, NO_BOXES = "is blank", "has no boxes"  # why a tile or a file gives no row
 
 
 class Part(NamedTuple):

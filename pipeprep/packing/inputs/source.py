@@ -161,9 +161,7 @@ class Source:
             changed[rows:] = (found[rows:] >= 0) & ~np.isin(hashes[rows:], left_out)
         changes = changed_or_removed(ids, changed, found)
         for kind in kinds:
-            changes += kind.changes(
-                contents, everything, samples, found[:rows], list_folder, hashed
-            )
+            changes += kind.changes(contents, everything, samples, found, list_folder, hashed)
         # What was left out of a source store is known by its id, which may lack the extension.
         extra = np.setdiff1d(np.arange(len(samples.names)), found)
         stems = set(not_left_out([samples.stems[k] for k in extra], left_out, LEFT_OUT_FILE))

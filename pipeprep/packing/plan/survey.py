@@ -18,7 +18,7 @@ from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra, Usag
 from pipeprep.model.geometry import geometry_for
 from pipeprep.model.labels import Target
 from pipeprep.model.recipe import BOXES
-from pipeprep.model.regions import around, tiles_of
+from pipeprep.model.regions import BLANK, NO_BOXES, around, tiles_of
 from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.packing.inputs.scan import PART, Scan
 from pipeprep.packing.job import Job
@@ -42,7 +42,7 @@ class Survey:
     def rows(self) -> Scan:
         """A file that gives none is recorded as a skipped one is."""
         parts, recipe = self.parts[~self.parts["is_blank"]], self.planned.steps[0]
-        cause = "is blank" if recipe.tile else "has no boxes"
+        cause = BLANK if recipe.tile else NO_BOXES
         if not len(parts):
             raise DataError(f"--crop {recipe.crop} leaves nothing: every image {cause}")
         images, *others = (catalog.take(parts["file"]) for catalog in self.files.catalogs)
@@ -54,7 +54,7 @@ class Survey:
                 target = Target("class", [field.name], field.options["classes"])
                 labels = replace(labels, target=target, targets=parts["class"].copy())
         gone = np.setdiff1d(np.arange(len(self.files)), parts["file"])
-        left_out = np.union1d(images.left_out, self.hashes[gone, 0])
+        left_out = np.union1d(images.left_out, self.hashes[gone])
         return Scan(
             (replace(images, labels=labels, left_out=left_out), *others),
             self.files.kinds,

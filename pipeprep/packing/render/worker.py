@@ -21,14 +21,13 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
 from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import Recipe, Steps
-from pipeprep.model.regions import Part, Region, all_of, cutting, shifted
+from pipeprep.model.regions import BLANK, Part, Region, all_of, cutting, shifted
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, REGION, Field, Schema
 from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.packing.inputs.scan import read_sample, source_hash
 from pipeprep.system.memory import MemoryBudget, reuse_large_blocks
 
 T = TypeVar("T")
-BLANK = "is blank"  # Among the faults, it marks a tile that is to be left out.
 # Always taken in this order, so that they cannot deadlock.
 _FILE_MEMORY = MemoryBudget(1_000_000_000)
 PIXEL_MEMORY = MemoryBudget(1_500_000_000)
@@ -256,7 +255,7 @@ def _add(
             region, least = cut.part or sample.content
             part, origins = Part(shifted(region, area), least), origins._replace(region=region)
             if steps[0].skips_blanks and sample.source.is_blank(steps[0], part):
-                maker.faults[cut.row] = BLANK
+                maker.faults[cut.row] = BLANK  # It is taken out of the plan later.
                 continue
             values = [
                 kind_of(field).fitted(field, own, cutting(its_area, region))

@@ -6,11 +6,11 @@ import numpy as np
 
 from pipeprep.fields import record_features
 from pipeprep.model.arrays import Array
+from pipeprep.model.regions import BLANK
 from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.output.write import Written, WrittenOutput
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.plan.provisional import provisional_folds
-from pipeprep.packing.render.worker import BLANK
 from pipeprep.store.contents import empty_index
 
 

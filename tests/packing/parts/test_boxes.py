@@ -56,7 +56,8 @@ def test_an_update_redoes_only_the_file_whose_boxes_changed(scenes):
     pack()
     assert pack().status == "up to date"
     table([*BOXES[:3], "b,0,0,30,20,dog", "c,5,5,9,9,cat"])
-    assert not pipeprep.verify("s.h5", source="in", quiet=True).ok
+    found = str(pipeprep.verify("s.h5", source="in", quiet=True))
+    assert "b  has its boxes changed" in found and "c  has its boxes changed" in found
     assert pack().decoded == 2
     store = pipeprep.open("s.h5")
     assert store.targets.tolist() == [0, 1, 1, 1, 0]
