@@ -41,6 +41,7 @@ class Column(Tree):
         self._ids: dict[int, list[str]] = ids  # by each part's `Rows`
         self._ways = list({item.access: 0 for items in self._items for item in items if item})
         self._reader = _Reader()
+        self.has_only_keys = all(one.rows.keys and not one.rows.columns for _, one in self._own)
         self.remote = any("://" in part.location for part, _ in self._own)
         self.sequential = not all(isinstance(way, AtOffsets) for way in self._ways)
         self.most_requests = Bucket.most_requests if self.remote else None

@@ -57,6 +57,14 @@ def test_minus_one_is_no_label():
     assert (filled.classes, filled.targets[2]) == ([*CLASSES, "unknown"], 3)
 
 
+def test_paths_in_an_unlabelled_split_are_no_class_folders():
+    packed(writing.parquet(IMAGES), "train.h5")
+    paths = [f"/cache/{'ab'[n % 2]}/{n}.png" for n in range(6)]
+    test = writing.parquet(IMAGES, label=[-1] * 6, image_file_path=paths)
+    for store in (packed(test, "test.h5"), packed(test, "like.h5", like="train.h5")):
+        assert store.targets is None and np.array_equal(store[:], PIXELS)
+
+
 def test_lists_of_classes_and_two_classes_of_one_name():
     import datasets
 

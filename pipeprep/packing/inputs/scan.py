@@ -164,7 +164,7 @@ def _table_inside(job: Job, listing: Listing, samples: Samples) -> Sheet | None:
         if job.settings.image:
             raise UsageError(f"--image is for images inside other files, not for {tree.label}")
         return None
-    are_paths = len(tree.table.columns) == 1 and any("/" in name for name in samples.names)
+    are_paths = tree.has_only_keys and any("/" in name for name in samples.names)
     if are_paths or samples.files.shape[1] > 1 or not job.format.holds_table:
         return None
     return tree.table_of([listing.places[index] for index in samples.files[:, 0].tolist()])
