@@ -270,7 +270,7 @@ def test_an_offered_pattern_keeps_each_folder_in_one_fold():
     cityscapes()
     images, masks = "{folder}/{name}_leftImg8bit", "{folder}/{name}_gtFine_labelIds"
     command = "leftImg8bit/train --masks gtFine/train --folds 2 --no-target"
-    store = pack(command, "--pattern", images, "--group", "folder", "--mask-pattern", masks)
+    store = pack(command, "--pattern", images, "--group=folder", "--mask-pattern", masks)
     assert len(set(zip(store.table["folder"], store.table["fold"], strict=True))) == 2
 
 

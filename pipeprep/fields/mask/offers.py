@@ -237,7 +237,7 @@ def _tried(
     if pattern:
         options.append(f"--pattern {quoted(pattern)}")
         if "{folder}" in pattern and getattr(settings, "folds", None):
-            options += [] if getattr(settings, "group", None) else ["--group folder"]
+            options += [] if getattr(settings, "group", None) else ["--group=folder"]
     if offer.mask_pattern != current:
         options.append(f"--mask-pattern {quoted(text)}")
         if settings.mask_suffix:

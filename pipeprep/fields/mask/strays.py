@@ -30,6 +30,7 @@ from pipeprep.tables.targets.folder_roles import names_annotations
 _NAMES_SAMPLED, _WORDS_TRIED, _FILES_READ = 300, 8, 3
 _LARGEST_READ = (8192, 8192)
 _EVERY_FILE = "**/*"
+_PHOTO, _BLANK, _AREAS, _AREAS_ON_BLACK = range(4)  # each more like a mask than the one before
 
 
 def refuse_strays(given: Inputs, samples: Samples) -> None:
@@ -49,7 +50,8 @@ def refuse_strays(given: Inputs, samples: Samples) -> None:
     beside = listing.only(lambda name: name not in names)
     # Among many images, a few such as mustang_gt_2.jpg pair by chance.
     pairs = _pairs(images, beside.only(strays.__contains__))
-    if 10 * len(pairs) < len(others.names) or 4 * len(pairs) < len(strays):
+    least = 0.1 if source or any(map(names_annotations, words)) else 0.5  # Looks alone say less.
+    if len(pairs) < max(least * len(others.names), len(strays) / 4):
         return
     masks, current = beside, ""
     if isinstance(source, MaskFiles):
@@ -102,7 +104,7 @@ def _words_of_drawings(listing: Listing, samples: Samples) -> set[str]:
         shared = set(own.values())
         if partners := [k for k, _, place in files if k not in own and place in shared]:
             drawn = median(map(how_drawn, islice(own, _FILES_READ)))
-            if drawn and drawn > median(map(how_drawn, partners[:_FILES_READ])):
+            if drawn > _BLANK and drawn > max(map(how_drawn, partners[:_FILES_READ])):
                 found.add(word)
     return found
 
@@ -118,13 +120,14 @@ def _place(path: str) -> tuple[str, str]:
 
 
 def _how_drawn(listing: Listing, index: int) -> int:
-    """0 for a photo, 1 for areas of one colour, and 2 if some of those are black as well."""
     try:
         file = listing.file(index)
         data = read_image(listing.tree, file) if file else b""
         values = read_mask(data, as_levels=True, size=_LARGEST_READ)[0]
     except PipeprepError:  # If that matters, the job itself reports it.
-        return 0
+        return _PHOTO
     if 5 * np.count_nonzero(values[:, 1:] != values[:, :-1]) > values.size:
-        return 0
-    return 2 if values.min() < min(8, values.max()) else 1
+        return _PHOTO
+    if values.min() == values.max():
+        return _BLANK
+    return _AREAS_ON_BLACK if values.min() < 8 else _AREAS
