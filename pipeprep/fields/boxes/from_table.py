@@ -34,7 +34,6 @@ _READINGS: list[dict[str, str | None]] = [
     {f"{xy} {wh}": said for xy, said in _PLACES.items() for wh in ("w h", "width height")},
     dict.fromkeys(["bbox", "box", "boundingbox"]),
 ]
-_RECORDS = re.compile(r"\[?\s*\{")
 _CLASS_NAME = re.compile(r"(class|label|target|category)(id|name)?|cls")
 
 
@@ -201,7 +200,7 @@ def _stated_sizes(table: Table, owners: Array, edges: Array, columns: BoxColumns
 
 def _unnested(sheet: Sheet, given: tuple[str, ...]) -> Sheet:
     """One cell may hold all of an image's boxes: a record of lists, or a list of records."""
-    nested = [name for name, cells in sheet.columns.items() if any(map(_RECORDS.match, cells))]
+    nested = [name for name, cells in sheet.columns.items() if _holds_records(cells)]
     nested = [name for name in nested if find_column(name, given)] or nested
     others = {name: cells for name, cells in sheet.columns.items() if name not in nested}
     if len(nested) != 1 or _readings(list(others)):
@@ -218,6 +217,10 @@ def _unnested(sheet: Sheet, given: tuple[str, ...]) -> Sheet:
     lines = [sheet.lines[row] for row in rows]
     flat = typed_sheet(sheet.label, [*keys, *others], cells, lines, sheet.unit)
     return replace(flat, kinds={key: kind for key, kind in flat.kinds.items() if key in keys})
+
+
+def _holds_records(cells: list[str]) -> bool:
+    return next((cell for cell in cells if len(cell) > len("[]")), "").lstrip("[ ").startswith("{")
 
 
 def _records(cell: str) -> list[dict[str, Any]]:

@@ -11,8 +11,6 @@ import numpy as np
 from pipeprep.fields import frames
 from pipeprep.fields.boxes import edges
 from pipeprep.fields.boxes.annotations import Annotations
-from pipeprep.files.resize_record import ResizedFile
-from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, digests, utf8
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry, Size, geometry_for, swaps_axes
@@ -20,6 +18,7 @@ from pipeprep.model.recipe import Steps
 
 # For a resized image: its boxes fit only the original, or they might lie on either.
 ON_ORIGINAL, ON_EITHER = 4, 8
+WAS_TURNED = 32  # by `resize`; kept so that `verify` can make the record again without the folder
 _HEAD = np.dtype(
     [("stated", "<f8", 2), ("in_fractions", "?"), ("original", "<u4", 2), ("was_turned", "?")]
 )
@@ -54,16 +53,15 @@ def class_digests(classes: list[str]) -> Array:
     return digests(map(utf8, classes))
 
 
-def records_of(found: Annotations, made: dict[int, ResizedFile]) -> tuple[list[bytes], int]:
+def records_of(found: Annotations, made: dict[int, tuple[Size, int]]) -> tuple[list[bytes], int]:
     """One for each of its names, and how many boxes were left out for having no area.
 
-    `made` has those of the images that `resize` made, by their place among the names.
+    For an image that `resize` made, `made` has the original's size and whether it was turned.
     """
     heads, boxes = np.zeros(len(found.names), _HEAD), np.zeros(len(found.owners), _BOX)
     heads["stated"], heads["in_fractions"] = np.nan_to_num(found.sizes), found.in_fractions
-    for place, file in made.items():
-        heads["original"][place] = file.source_height, file.source_width
-        heads["was_turned"][place] = file.conversions & conversions.ORIENTED
+    for place, (size, was_turned) in made.items():
+        heads["original"][place], heads["was_turned"][place] = size, was_turned
     boxes["edges"] = edges.as_edges(found.numbers, found.box_format)
     boxes["class"] = class_digests(found.classes)[found.class_of]
     kept = np.flatnonzero((boxes["edges"][:, 2:] - boxes["edges"][:, :2]).min(axis=1) != 0)
@@ -122,7 +120,7 @@ def _in_words(size: Size) -> str:
     return f"{size[1]} wide and {size[0]} high"
 
 
-def placed_on_resized(
+def on_resized(
     record: Record, geometry: Geometry, frame: str | None, steps: Steps
 ) -> tuple[Array, int]:
     """As `placed`, on what these steps of `resize` made. They were drawn before or after."""

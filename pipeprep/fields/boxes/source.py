@@ -15,22 +15,15 @@ from pipeprep.fields import frames
 from pipeprep.fields.boxes import records
 from pipeprep.fields.boxes.asked import Asked
 from pipeprep.fields.named_images import places_of_samples, unmatched_annotations
-from pipeprep.fields.source import (
-    FieldFiles,
-    FieldValues,
-    Inputs,
-    ListFolder,
-    Paired,
-    TriedRows,
-    stored_hashes,
-)
+from pipeprep.fields.source import FieldFiles, FieldValues, Inputs, ListFolder, Paired, TriedRows
 from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.files.locations import location_from, relative_location
-from pipeprep.files.resize_record import RECORD_NAME, ResizedFile
+from pipeprep.files.resize_record import RECORD_NAME
 from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array, locate, text_array, texts
+from pipeprep.model.conversions import ORIENTED
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.labels import find_column, named_column
@@ -41,8 +34,6 @@ from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.merge import Table
 from pipeprep.tables.readers import read_sheet
-
-Parsed = dict[Any, Any]  # as in `Inputs`
 
 
 def boxes_for(given: Inputs) -> "BoxSource | None":
@@ -93,18 +84,22 @@ def changed_in_table(contents: Contents, how_found: dict[str, Any], table: Table
     sheet = next((one for one in table.sheets if one.columns.keys() >= set(columns)), None)
     if sheet is None:
         return [Fault(f"the boxes' columns ({listed(columns)})", "are not all in the table")]
-    ids, entries = texts(contents.labels.ids), contents.rows
-    found = Asked.of(how_found).in_sheet(
-        sheet, named_column(table.id_column, sheet.columns, "--id")
-    )
-    places = locate(contents.labels.ids, text_array(found.names)).tolist()
-    made = entries[list(ResizedFile._fields)].tolist() if how_found["resized"] else []
-    resized = {k: ResizedFile(*file) for k, file in zip(places, made, strict=False) if k >= 0}
-    now = [*records.records_of(found, resized)[0], records.NO_BOXES]  # The last is at place -1.
-    listed_now, hashes = set(table.ids), stored_hashes(contents, BoxSource.name).tolist()
+    id_column = named_column(table.id_column, sheet.columns, "--id")
+    found, ids = Asked.of(how_found).in_sheet(sheet, id_column), contents.labels.ids
+    places, listed_now = locate(ids, text_array(found.names)).tolist(), set(table.ids)
+    entries = contents.index[:, [one.kind for one in contents.schema].index(BoxSource.name)]
+    made = {
+        place: (
+            (one["source_height"], one["source_width"]),
+            one["conversions"] & records.WAS_TURNED,
+        )
+        for place, one in zip(places, entries, strict=True)
+        if how_found["resized"] and place >= 0
+    }
+    now = [*records.records_of(found, made)[0], records.NO_BOXES]  # The last is at place -1.
     return [
         Fault(name, "has its boxes changed in the table")
-        for name, place, then in zip(ids, places, hashes, strict=True)
+        for name, place, then in zip(texts(ids), places, entries["source"].tolist(), strict=True)
         if name in listed_now and xxh3_64_intdigest(now[place]) != then
     ]
 
@@ -116,9 +111,9 @@ class BoxSource(FieldFiles):
     class_option = "--box-class"
 
     def __init__(
-        self, asked: Asked, source: str, columns: list[str], frame: str | None, parsed: Parsed
+        self, asked: Asked, source: str, columns: list[str], frame: str | None, parsed: Any
     ) -> None:
-        """`columns` are its own, if its table is one of --labels too."""
+        """`columns` are its own, if its table is one of --labels too. `parsed` is from `Inputs`."""
         self._asked, self._frame, self.columns = asked, frame, tuple(columns)
         self._how_found = asked.to_json(source) | {"columns": columns}
         self._how_found["blank_rows"] = bool(columns) and asked.assume_empty
@@ -141,7 +136,8 @@ class BoxSource(FieldFiles):
         made, self._resized_by = {}, listing.resized.steps
         for sample in np.flatnonzero(places != MISSING).tolist() if listing.resized else ():
             if file := listing.resized.files.get(listing.names[samples.files[sample].max()]):
-                made[int(places[sample])] = file
+                size = file.source_height, file.source_width
+                made[int(places[sample])] = size, file.conversions & ORIENTED
         contents, without_area = records.records_of(found, made)
         own = Listing(InMemory(found.label))
         names = [*(found.files or [""] * len(contents)), ""]
@@ -189,9 +185,8 @@ class BoxSource(FieldFiles):
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         record = self.record(files[0])
         if self._resized_by:
-            boxes, found = records.placed_on_resized(
-                record, geometry, self._frame, self._resized_by
-            )
+            boxes, found = records.on_resized(record, geometry, self._frame, self._resized_by)
+            found |= records.WAS_TURNED * record.was_turned
         else:
             boxes, found = records.placed(record, geometry, self._frame)
         return FieldValues(boxes[:, None].astype(np.float32), found)

@@ -177,9 +177,12 @@ def test_the_column_of_classes_may_be_the_target_too():
 
 @pytest.mark.parametrize("source", ["images", "small"])
 def test_verify_compares_the_boxes_in_a_table_without_the_images(source):
+    exif = Image.Exif()
+    exif[274] = 3
+    put("images/a.png", picture([]), exif=exif)
     pipeprep.resize("images", "small", size=48, fit="stretch", quiet=True)
     scenes = {name: boxes for name, boxes in SCENES.items() if boxes}
-    packed(source, boxes=table(scenes), labels="boxes.csv", assume_empty=True)
+    packed(source, boxes=table(scenes), labels="boxes.csv", assume_empty=True, mask_frame="upright")
     assert pipeprep.verify("s.h5", labels="boxes.csv").ok
     report = pipeprep.verify("s.h5", labels=table(scenes | {"d": SCENES["d"][:2]}))
     assert [fault.name for fault in report.stores[0].changes] == ["d"]
