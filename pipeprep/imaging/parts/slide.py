@@ -42,14 +42,14 @@ class Slide:
     def __init__(self, file: Any) -> None:
         file.filehandle.set_lock(True)
         series, first = file.series[0], file.pages.first
-        self._first, self._pages = first, _levels_by_eighths(series)
+        self._first, self._levels = first, _levels_by_eighths(series)
         self._page_axes = series.shape[: -first.ndim], series.axes[: -first.ndim]
-        self.size, self.scales = _size(first), tuple(sorted(self._pages))
+        self.size, self.scales = _size(first), tuple(sorted(self._levels))
         self.is_lossless = first.compression in _LOSSLESS
         tiles_a_line = -(-self.size[1] // first.tilewidth) * len(series) * first.shaped[0]
         tile_bytes = int(np.prod(first.chunks)) * first.dtype.itemsize
         cached = min(_CACHED_LINES * tiles_a_line, _MOST_CACHED_BYTES // tile_bytes)
-        self._tile = lru_cache(cached)(partial(_decoded_tile, self._pages, file.filehandle))
+        self._tile = lru_cache(cached)(partial(_decoded_tile, self._levels, file.filehandle))
 
     @cached_property
     def header(self) -> bytes:
@@ -60,7 +60,7 @@ class Slide:
     @cached_property
     def has_bright_values(self) -> bool:
         """If so, a window whose 16 bits are all faint is only a dark place."""
-        pages = enumerate(self._pages[FULL])
+        pages = enumerate(self._levels[FULL])
         tiles = (self._tile(FULL, k, n) for k, page in pages for n in range(len(page.dataoffsets)))
         return any(tile is not None and plainly_full_range(tile) for tile in tiles)
 
@@ -71,7 +71,7 @@ class Slide:
             raise too_large(f"{width} x {height}", f"{limits.IMAGE_PIXELS:,} pixels")
         buffer, first = io.BytesIO(), self._first
         start = self._write_header(buffer, height, width)
-        shape = len(self._pages[FULL]), height, width, first.samplesperpixel
+        shape = len(self._levels[FULL]), height, width, first.samplesperpixel
         self._fill(np.ndarray(shape, first.dtype, buffer.getbuffer(), start), region, eighths)
         return buffer.getvalue()
 
@@ -97,7 +97,7 @@ class Slide:
         return int(place[0])
 
     def _fill(self, out: Array, region: Region, eighths: int) -> None:
-        (left, top, right, bottom), first = region, self._pages[eighths][0].keyframe
+        (left, top, right, bottom), first = region, self._levels[eighths][0].keyframe
         height, width, planes = first.tilelength, first.tilewidth, first.shaped[0]
         lines, columns = -(-first.imagelength // height), -(-first.imagewidth // width)
         for page, plane, line, column in product(
