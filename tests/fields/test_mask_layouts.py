@@ -274,6 +274,13 @@ def test_an_offered_pattern_keeps_each_folder_in_one_fold():
     assert len(set(zip(store.table["folder"], store.table["fold"], strict=True))) == 2
 
 
+def test_an_offer_keeps_the_names_that_were_given():
+    cityscapes()
+    images, masks = "{city}/{name}_leftImg8bit", "{city}/{name}_gtFine_labelIds"
+    command = "leftImg8bit/train --masks gtFine/train --folds 2 --pattern {city}/* --group city"
+    assert_true(pack(command, "--pattern", images, "--mask-pattern", masks), 6, 10)
+
+
 def test_camvid_names_its_colours_first():
     show("in/a.png", blob(0))
     draw("gt/a.png", np.dstack([blob(0, 64), blob(0, 0), blob(0, 128)]))

@@ -122,7 +122,12 @@ def _readings(images: Images) -> Iterator[tuple[str, Images, dict[str, list[str]
         yield "", images, samples.columns
     for text in dict.fromkeys(_image_pattern(paths, marks) for marks in ("/", "/_")):
         with suppress(PipeprepError):
-            matches = Pattern(text).match([f"{path}.png" for path in paths])
+            files = [f"{path}.png" for path in paths]
+            for name, values in Pattern(text).match(files).columns.items():
+                # The user's own names stay, as --group or --target may need them.
+                own = next((key for key in samples.columns if samples.columns[key] == values), name)
+                text = text.replace(f"{{{name}}}", f"{{{own}}}")
+            matches = Pattern(text).match(files)
             if matches.columns and len(matches.fitting) == len(paths):
                 named = replace(samples, columns=matches.columns)
                 yield text, Images(named, images.ids), named.columns
