@@ -39,6 +39,8 @@ class Column(Tree):
             self.table, names = own_table(label, self._own, list(map(len, self._items)), id_option)
             ids = {id(items.rows): own for (_, items), own in zip(self._own, names, strict=True)}
         self._ids: dict[int, list[str]] = ids  # by each part's `Rows`
+        keys = (key for _, items in self._own for key in ids[id(items.rows)])
+        self.is_numbered = all(key == str(row) for row, key in enumerate(keys))
         self._ways = list({item.access: 0 for items in self._items for item in items if item})
         self._reader = _Reader()
         self.has_only_keys = all(one.rows.keys and not one.rows.columns for _, one in self._own)

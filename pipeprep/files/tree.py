@@ -45,6 +45,7 @@ class Tree(ABC):
     is_one_stream = False  # and going back means starting again from the first file
     # The user has named each file: all are images, in the order given, and folders mean nothing.
     is_list = False
+    is_numbered = False  # nothing names the files, so they go by their row numbers
 
     @abstractmethod
     def walk(self) -> Iterator[tuple[File, int]]:

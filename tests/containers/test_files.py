@@ -105,6 +105,15 @@ def test_a_tables_ids_are_not_taken_for_row_numbers():
     assert np.array_equal(packed(source, labels=labels, id="sample")[:], PIXELS[[1, 2, 0]])
 
 
+def test_a_ranking_is_not_taken_for_row_numbers():
+    source, labels = table(image=PNGS[:3]), put("t.csv", "rank,label\n2,a\n0,b\n1,c\n")
+    with pytest.raises(DataError, match="rank may or may not hold the row numbers"):
+        packed(source, labels=labels)
+    assert np.array_equal(packed(source, labels=labels, id="rank")[:], PIXELS[[2, 0, 1]])
+    numbered = put("n.csv", "id,rank,label\n0,2,a\n1,0,b\n2,1,c\n")
+    assert np.array_equal(packed(source, "n.h5", labels=numbered, id="id")[:], PIXELS[:3])
+
+
 def test_several_columns_of_images_need_a_choice():
     source = table(left=PNGS, right=PNGS[::-1], digest=[b"\xff\0"] * 6)
     done = cli("pack", source, "s.h5")

@@ -40,6 +40,7 @@ class Matcher:
     def __init__(self, samples: Samples, tree: Tree) -> None:
         self._stems, self._names = samples.stems, samples.names
         self._root_names = {*tree.root_names[-1:], PurePath(tree.label).name}
+        self.by_row_number = tree.is_numbered
         self._index: dict[str, int] = {}
         # Each way of naming a file, the fullest last, so that it replaces the others.
         levels = [samples.stems, samples.names]
@@ -328,5 +329,13 @@ def _find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> s
         raise DataError(
             f"{sheet.label}: any of the columns {listed([best, *rivals])} could hold the ids",
             advice="Say which with --id.",
+        )
+    # Row numbers are our own invention, so any ranking of the rows would seem to name them.
+    is_in_order = (np.diff(matches[best]) > 0).all()
+    if matcher.by_row_number and best not in likely and not is_in_order:
+        raise DataError(
+            f"{sheet.label}: the column {printable(best)} may or may not hold the row numbers",
+            [Fault("it begins", listed(sheet.columns[best], 5))],
+            "If it does, name it with --id. If not, add a column that does, and name that.",
         )
     return best
