@@ -28,7 +28,7 @@ def with_targets(cells, **options):
     ],
 )
 def test_nearly_a_class_for_each_row_stops(cells, kind):
-    with pytest.raises(pipeprep.DataError, match=f"(?s)a class for each row.*-type {kind}"):
+    with pytest.raises(pipeprep.DataError, match=f'(?s)a class for each row.*target_type="{kind}"'):
         with_targets(cells)
     store = with_targets(cells, target_type=kind)
     assert (store.classes is None) == (kind == "real")
