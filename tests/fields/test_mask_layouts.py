@@ -124,6 +124,8 @@ def test_mvtec():
         if kind != "good":
             draw(f"bottle/ground_truth/{kind}/00{number % 2}_mask.png", blob(number, 255))
     adds = "--mask-pattern", "{id}_mask", "--assume-empty", "--mask-threshold", "128"
+    stop = cli("pack", "bottle/test", "s.h5", "--masks", "bottle/ground_truth").stderr
+    assert "never annotated, add instead:\n  --mask-pattern '{id}_mask' --subset --mask-t" in stop
     assert_true(pack("bottle/test --masks bottle/ground_truth", *adds), 6)
 
 

@@ -254,16 +254,18 @@ def _tried(
         remarks.append("--subset leaves out the masks and images that have no partner.")
     elif len(lacking) and not (settings.assume_empty or given.subset):
         options.append("--assume-empty")
-        remarks.append(
-            f"That gives {counted(len(lacking), 'image')} an empty mask, as if there were nothing "
-            "to find. If they were never annotated, give --subset in place of --assume-empty."
-        )
     if not (settings.mask_threshold or settings.mask_colors or settings.mask_map):
         options += [f"--mask-threshold {threshold}"] if threshold else []
         remarks += [f"As for that mask, {trouble}."] if trouble else []
     example = printable(f"{samples.names[owners[paired[0]]]} with {masks.names[paired[0]]}")
     pairs = f"{counted(len(np.unique(owners[paired])), 'image')}, such as {example}"
-    return rank, pairs, " ".join(options), remarks
+    line = " ".join(options)
+    if "--assume-empty" in options:  # The files cannot tell which of the two is so.
+        line += (
+            f"\nif there is nothing to find in the other {len(lacking):,}. If those were never "
+            f"annotated, add instead:\n  {line.replace('--assume-empty', '--subset')}"
+        )
+    return rank, pairs, line, remarks
 
 
 def _glance(masks: Listing, places: Array) -> tuple[float, int | None, str]:
