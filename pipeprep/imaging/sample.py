@@ -20,7 +20,7 @@ from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.parts.slide import Window
 from pipeprep.imaging.registry import ARRAY_MARK, is_faster_isolated, needs_isolation
 from pipeprep.imaging.resample import by_plane, resample, resample_floats
-from pipeprep.imaging.source import CHANGE_OF_DEPTH, Source
+from pipeprep.imaging.source import CHANGE_OF_DEPTH, SourceImage
 from pipeprep.imaging.tint import has_one_tint
 from pipeprep.imaging.wanted import wanted_by
 from pipeprep.model import conversions
@@ -28,7 +28,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import CONTENT, Recipe, Shape, Steps
-from pipeprep.model.regions import Part, Region, all_of, bounds_of, parts_of, size_of, tiles_of
+from pipeprep.model.regions import Cutout, Region, all_of, bounds_of, cutouts_of, size_of, tiles_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -74,28 +74,28 @@ class Sample:
         if isolated:  # Only the fitted image comes back from the child.
             opener = partial(Isolated, _opened, user_code=decoder.run if decoder else "")
         self._recipe = recipe
-        self.source: Source | _Stack = opener(files, recipe, lenient, decoder)
+        self.source: SourceImage | _Channels = opener(files, recipe, lenient, decoder)
 
     def working_bytes(self, recipe: Recipe) -> int:
         return self.source.working_bytes(recipe)
 
-    def geometry(self, recipe: Recipe, part: Part | None = None) -> Geometry:
-        """With a `part`, it starts from that region."""
-        return self.source.geometry(recipe, part)
+    def geometry(self, recipe: Recipe, cutout: Cutout | None = None) -> Geometry:
+        """With a `cutout`, it starts from that region."""
+        return self.source.geometry(recipe, cutout)
 
     @cached_property
-    def content(self) -> Part:
+    def content(self) -> Cutout:
         """What --crop content keeps. A box that comes as an image of its own is kept whole."""
         found = self._recipe.crop == CONTENT and self.source.content()
         region = found or all_of(self.geometry(self._recipe).source_size)
-        return Part(region, size_of(region))
+        return Cutout(region, size_of(region))
 
-    def parts(self) -> Sequence[Part | None]:
+    def cutouts(self) -> Sequence[Cutout | None]:
         """One for each row that the recipe makes of these files alone."""
         recipe = self._recipe
         if not recipe.tile:
             return [self.content if recipe.crop else None]
-        tiles = parts_of(tiles_of(self.geometry(recipe).source_size, recipe))
+        tiles = cutouts_of(tiles_of(self.geometry(recipe).source_size, recipe))
         return [one for one in tiles if not (recipe.crop and self.source.is_blank(recipe, one))]
 
     def render(
@@ -103,25 +103,29 @@ class Sample:
         steps: Steps,
         transform: Function | None,
         as_files: bool = False,
-        part: Part | None = None,
+        cutout: Cutout | None = None,
     ) -> Rendered:
         if steps[-1].from_rows:
-            row = self.render(steps[:-1], transform, part=part)
+            row = self.render(steps[:-1], transform, cutout=cutout)
             return continued(row.payloads[0], row.shape[:2], steps[-2:], transform).after(row)
-        first = self._step(steps[0], transform, as_files or len(steps) > 1, part)
+        first = self._step(steps[0], transform, as_files or len(steps) > 1, cutout)
         if len(steps) == 1:
             return first
         return Sample(first.payloads, steps[1]).render(steps[1:], transform, as_files).after(first)
 
     def _step(
-        self, recipe: Recipe, transform: Function | None, as_files: bool, part: Part | None
+        self, recipe: Recipe, transform: Function | None, as_files: bool, cutout: Cutout | None
     ) -> Rendered:
         source = self.source
-        geometry = source.geometry(recipe, part)
+        geometry = source.geometry(recipe, cutout)
         shape = (*geometry.canvas_size, recipe.depth)
-        if not part and isinstance(source, Source) and (payload := source.copied(recipe, geometry)):
+        if (
+            not cutout
+            and isinstance(source, SourceImage)
+            and (payload := source.copied(recipe, geometry))
+        ):
             return Rendered([payload], shape, conversions.COPIED, (geometry,), source.copied_pixels)
-        image, done = source.made(recipe, part)
+        image, done = source.made(recipe, cutout)
         if recipe.transform and transform:
             image = transform(image)
         files = np.dsplit(image, recipe.depth) if as_files and recipe.channels else [image]
@@ -144,7 +148,7 @@ def continued(payload: bytes, size: Size, steps: Steps, transform: Function | No
     return Rendered([payload], (*size, steps[-1].depth), done, tuple(geometries), lambda: image)
 
 
-class _Plane(Source):
+class _Plane(SourceImage):
     """One file of --channels: intensities, which neither a profile nor transparency may alter."""
 
     uses_profile = False
@@ -163,8 +167,8 @@ class _Plane(Source):
         return pixels.to_plane(decoded)
 
 
-class _Stack:
-    """The files of --channels, acting as one `Source`. Its geometry is that of the first."""
+class _Channels:
+    """The files of --channels, acting as one `SourceImage`. Its geometry is that of the first."""
 
     def __init__(
         self, files: Files, recipe: Recipe, lenient: bool, decoder: UserDecoder | None
@@ -186,22 +190,22 @@ class _Stack:
     def band_count(self) -> int:
         return len(self._planes)
 
-    def geometry(self, recipe: Recipe, part: Part | None = None) -> Geometry:
-        return self._planes[0].geometry(recipe, part)
+    def geometry(self, recipe: Recipe, cutout: Cutout | None = None) -> Geometry:
+        return self._planes[0].geometry(recipe, cutout)
 
     def content(self) -> Region | None:
         regions = [region for plane in self._planes if (region := plane.content())]
         return bounds_of(regions) if regions else None
 
-    def is_blank(self, recipe: Recipe, part: Part) -> bool:
-        return all(plane.is_blank(recipe, part) for plane in self._planes)
+    def is_blank(self, recipe: Recipe, cutout: Cutout) -> bool:
+        return all(plane.is_blank(recipe, cutout) for plane in self._planes)
 
     def working_bytes(self, recipe: Recipe) -> int:
         return sum(plane.working_bytes(recipe) for plane in self._planes)
 
-    def made(self, recipe: Recipe, part: Part | None = None) -> tuple[Array, int]:
+    def made(self, recipe: Recipe, cutout: Cutout | None = None) -> tuple[Array, int]:
         # The files may differ in size, so each goes by a geometry of its own.
-        made = per_channel(lambda plane: plane.made(recipe, part), self._planes, recipe.channels)
+        made = per_channel(lambda plane: plane.made(recipe, cutout), self._planes, recipe.channels)
         arrays, done = zip(*made, strict=True)
         if len({array.shape for array in arrays}) > 1:
             raise BadImage("its channels differ in size")
@@ -210,10 +214,10 @@ class _Stack:
 
 def _opened(
     files: Files, recipe: Recipe, lenient: bool, decoder: UserDecoder | None
-) -> Source | _Stack:
+) -> SourceImage | _Channels:
     if recipe.channels:
-        return _Stack(files, recipe, lenient, decoder)
-    return Source(files[0], recipe, lenient, decoder)
+        return _Channels(files, recipe, lenient, decoder)
+    return SourceImage(files[0], recipe, lenient, decoder)
 
 
 def per_channel(action: Callable[[T], R], items: Sequence[T], channels: Sequence[str]) -> list[R]:

@@ -22,7 +22,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL, Box, Geometry, Size, as_decoded, geometry_for
 from pipeprep.model.recipe import Recipe
-from pipeprep.model.regions import Part, Region, all_of, as_stored, fitting, scaled, size_of
+from pipeprep.model.regions import Cutout, Region, all_of, as_stored, fitting, scaled, size_of
 from pipeprep.model.wording import counted
 
 CHANGED = "the file changed during the run"
@@ -38,10 +38,10 @@ class _Plan(NamedTuple):
     eighths: int  # the scale to decode at
     box: Box  # with `size`, the geometry as it applies to what is decoded
     size: Size
-    part: Region | None = None  # what to cut from the decoded pixels first
+    region: Region | None = None  # what to cut from the decoded pixels first
 
 
-class Source:
+class SourceImage:
     """One file, decoded once for each scale that the run's sizes need.
 
     The recipes given to its methods differ from its own only in size and encoding.
@@ -98,8 +98,8 @@ class Source:
     def band_count(self) -> int:
         return self._picture.values().depth
 
-    def geometry(self, recipe: Recipe, part: Part | None = None) -> Geometry:
-        return self._plan(recipe, part).geometry
+    def geometry(self, recipe: Recipe, cutout: Cutout | None = None) -> Geometry:
+        return self._plan(recipe, cutout).geometry
 
     def working_bytes(self, recipe: Recipe) -> int:
         picture = self._picture
@@ -117,8 +117,8 @@ class Source:
         region = left, top, min(right, self._size[1]), min(bottom, self._size[0])
         return as_stored(region, self._size, inverse(self._orientation))
 
-    def is_blank(self, recipe: Recipe, part: Part) -> bool:
-        values = as_array(self._pixels_for(self._plan(recipe, part)))
+    def is_blank(self, recipe: Recipe, cutout: Cutout) -> bool:
+        values = as_array(self._pixels_for(self._plan(recipe, cutout)))
         return is_backdrop(pixels.to_dtype(values, "uint8") if recipe.dtype == "uint8" else values)
 
     def copied(self, recipe: Recipe, geometry: Geometry) -> bytes | None:
@@ -136,9 +136,9 @@ class Source:
             picture.prove_decodable()
         return np.atleast_3d(np.asarray(picture.glimpse))
 
-    def made(self, recipe: Recipe, part: Part | None = None) -> tuple[Array, int]:
+    def made(self, recipe: Recipe, cutout: Cutout | None = None) -> tuple[Array, int]:
         """The fitted image, and the conversions that it took."""
-        geometry, _, box, size, _ = plan = self._plan(recipe, part)
+        geometry, _, box, size, _ = plan = self._plan(recipe, cutout)
         decoded = self._pixels_for(plan)
         scale = partial(resample, box=box, size=size, filter_name=recipe.filter, exact=recipe.exact)
         if recipe.keeps_numbers:
@@ -153,25 +153,25 @@ class Source:
         small = pixels.to_depth(small, self._depth())
         return pixels.padded(small, geometry), self._conversions | self._picture.conversions
 
-    def _plan(self, recipe: Recipe, part: Part | None) -> _Plan:
+    def _plan(self, recipe: Recipe, cutout: Cutout | None) -> _Plan:
         size = None if recipe.takes_parts else recipe.size
         geometry = geometry_for(self._size, self._orientation, size, recipe.fit)
-        if part:
-            return self._plan_part(recipe, part, geometry.source_size)
+        if cutout:
+            return self._plan_cutout(recipe, cutout, geometry.source_size)
         if self._recipe.exact:  # The image is turned upright before it is resized.
             return _Plan(geometry, FULL, geometry.box, geometry.scaled_size)
         return _Plan(geometry, *as_decoded(geometry, len(self._scales) > 1))
 
-    def _plan_part(self, recipe: Recipe, part: Part, upright_size: Size) -> _Plan:
+    def _plan_cutout(self, recipe: Recipe, cutout: Cutout, upright_size: Size) -> _Plan:
         """The region is cut out, and then stands for the image."""
-        if not all(part.least):
+        if not all(cutout.least):
             raise BadImage(CHANGED)
         orientation = 1 if recipe.exact else self._orientation
-        region = as_stored(part.region, upright_size, orientation)
+        region = as_stored(cutout.region, upright_size, orientation)
         geometry = fitting(size_of(region), orientation, recipe)
         if max(geometry.canvas_size) > limits.OUTPUT_SIDE:
             raise BadImage("it is too large to store as it is; give --size")
-        eighths = self._scale_for(as_decoded(fitting(part.least, 1, recipe), True)[0])
+        eighths = self._scale_for(as_decoded(fitting(cutout.least, 1, recipe), True)[0])
         (_, box, size), scale = as_decoded(geometry, False), eighths / FULL
         x, y = region[0] * scale % 1, region[1] * scale % 1
         box = box[0] * scale + x, box[1] * scale + y, box[2] * scale + x, box[3] * scale + y
@@ -181,13 +181,13 @@ class Source:
         return next((eighths for eighths in self._scales if eighths >= least), FULL)
 
     def _pixels_for(self, plan: _Plan) -> Pixels:
-        if not plan.part:
+        if not plan.region:
             return self._at(plan.eighths)
-        left, top, right, bottom = plan.part
-        part = self._array_at(plan.eighths)[top:bottom, left:right]
-        if part.shape[:2] != size_of(plan.part):
+        left, top, right, bottom = plan.region
+        kept = self._array_at(plan.eighths)[top:bottom, left:right]
+        if kept.shape[:2] != size_of(plan.region):
             raise BadImage(CHANGED)
-        return part
+        return kept
 
     def _at(self, eighths: int) -> Pixels:
         if eighths not in self._by_scale:

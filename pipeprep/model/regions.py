@@ -19,7 +19,7 @@ Region = tuple[int, int, int, int]  # left, top, right and bottom in the upright
 BLANK, NO_BOXES = "is blank", "has no boxes"  # why a tile or a file gives no row
 
 
-class Part(NamedTuple):
+class Cutout(NamedTuple):
     region: Region
     least: Size  # of the file's regions. It sets the one scale at which the file is decoded.
 
@@ -33,10 +33,10 @@ def all_of(size: Size) -> Region:
     return 0, 0, size[1], size[0]
 
 
-def parts_of(regions: Array) -> list[Part]:
+def cutouts_of(regions: Array) -> list[Cutout]:
     """`regions` are all those of one file, (K, 4)."""
     width, height = (regions[:, 2:] - regions[:, :2]).min(axis=0).tolist()
-    return [Part(tuple(region), (height, width)) for region in regions.tolist()]
+    return [Cutout(tuple(region), (height, width)) for region in regions.tolist()]
 
 
 def bounds_of(regions: Iterable[Region]) -> Region:

@@ -20,7 +20,7 @@ from pipeprep.files.tree import File, Tree
 from pipeprep.model import limits
 from pipeprep.model.arrays import Array, split_by
 from pipeprep.model.errors import DataError, PipeprepError
-from pipeprep.model.regions import parts_of
+from pipeprep.model.regions import cutouts_of
 from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.render.slides import slide_tasks
 from pipeprep.packing.render.worker import Cut, Results, Task, Work, run_batch
@@ -232,7 +232,7 @@ def _with_parts(tasks: list[Task], scan: Scan, needs: Array) -> Iterator[list[Ta
     for task in tasks:
         start = task.cuts[0].row
         end = bisect(parts["file"], parts["file"][start])
-        own = parts_of(parts["region"][start:end])
+        own = cutouts_of(parts["region"][start:end])
         cuts = list(map(Cut, range(start, end), _wanting(needs[start:end]), own))
         if parts["in_slide"][start] and needs.size:
             yield from filter(None, [batch])

@@ -38,8 +38,8 @@ def slide_tasks(whole: Task, hashes: list[int]) -> Iterator[Task]:
 
 
 def _region(cut: Cut) -> Region:
-    assert cut.part
-    return cut.part.region
+    assert cut.cutout
+    return cut.cutout.region
 
 
 class _SharedSlide:

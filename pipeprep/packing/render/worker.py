@@ -21,7 +21,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
 from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import Recipe, Steps
-from pipeprep.model.regions import BLANK, Part, Region, all_of, cutting, shifted
+from pipeprep.model.regions import BLANK, Cutout, Region, all_of, cutting, shifted
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, REGION, Field, Schema
 from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.packing.inputs.scan import read_sample, source_hash
@@ -75,7 +75,7 @@ class Cut(NamedTuple):
 
     row: int
     outputs: Sequence[int]  # those that want it
-    part: Part | None = None  # if the file has several rows
+    cutout: Cutout | None = None  # if the file has several rows
 
 
 class SharedFile(Protocol):
@@ -250,19 +250,19 @@ def _add(
         for kind, field, own in zip(work.kinds, maker.other_fields, others, strict=True)
     ]
     for cut in cuts:
-        part, values = None, [own for _, own, _ in fields]
+        cutout, values = None, [own for _, own, _ in fields]
         if steps[0].takes_parts:
-            region, least = cut.part or sample.content
-            part, origins = Part(shifted(region, area), least), origins._replace(region=region)
-            if steps[0].skips_blanks and sample.source.is_blank(steps[0], part):
+            region, least = cut.cutout or sample.content
+            cutout, origins = Cutout(shifted(region, area), least), origins._replace(region=region)
+            if steps[0].skips_blanks and sample.source.is_blank(steps[0], cutout):
                 maker.faults[cut.row] = BLANK  # It is taken out of the plan later.
                 continue
             values = [
                 kind_of(field).fitted(field, own, cutting(its_area, region))
                 for field, own, its_area in fields
             ]
-        render = partial(sample.render, steps, as_files=maker.as_files, part=part)
-        following = (values, sample.geometry(steps[0], part)) if values else None
+        render = partial(sample.render, steps, as_files=maker.as_files, cutout=cutout)
+        following = (values, sample.geometry(steps[0], cutout)) if values else None
         maker.add(cut.row, render, following, origins)
 
 

@@ -20,7 +20,7 @@ from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
 from pipeprep.model.wording import listed
 from pipeprep.reader.batches.arguments import check_transform, check_whole
-from pipeprep.reader.batches.layout import Keys, Layout, is_albumentations
+from pipeprep.reader.batches.layout import BatchLayout, Keys, is_albumentations
 from pipeprep.reader.batches.order import Order, Position, Shuffle, checked_order, ways_to_a_target
 from pipeprep.reader.batches.prefetch import default_threads, prefetched
 from pipeprep.reader.batches.scaling import Factors, Normalize, Scaler, Scaling
@@ -137,7 +137,7 @@ class Feed:
         is_float16 = re.search(r"\b(float16|half)\b", str(options.get("dtype")))
         if normalize is None and store.dtype == np.uint16 and is_float16:
             raise UsageError('16-bit values overflow float16; add normalize="unit"')
-        self.layout = Layout(
+        self.layout = BatchLayout(
             store, options.get("keys"), options.get("columns"), options.get("fill")
         )
         self.layout.check_function("transform", self.transform, "images")

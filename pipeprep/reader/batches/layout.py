@@ -1,7 +1,7 @@
 """A batch is a dict of *parts*: the image, the row's other fields, its target, features and number.
 
-Every adapter makes such a dict, of its own arrays or tensors. `Layout` says which parts are wanted,
-takes them through the user's transform, and gives them as a tuple or under the user's `keys`.
+Every adapter makes such a dict, of its own arrays or tensors. `BatchLayout` says which parts are
+wanted, takes them through the user's transform, and gives them as a tuple or under their `keys`.
 """
 
 import math
@@ -22,7 +22,7 @@ Parts = dict[str, Any]  # A part that the store lacks is absent.
 TARGET, FEATURES, ROW = "target", "features", "row"
 
 
-class Layout:
+class BatchLayout:
     def __init__(self, store: Store, keys: Keys, columns: Any = None, fill: Fill = None) -> None:
         self.store, columns = store, check_columns(columns, fill)
         self._features = feature_matrix(store.labels, columns, fill) if columns else None

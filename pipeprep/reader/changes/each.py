@@ -12,13 +12,13 @@ from pipeprep.model.arrays import Array, texts
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import printable
-from pipeprep.reader.batches.layout import Layout, is_albumentations
+from pipeprep.reader.batches.layout import BatchLayout, is_albumentations
 
 SampleFunction = Callable[..., Any]  # of (image, rng), and of each other field by its name
 
 
 class Each:
-    def __init__(self, function: Any, layout: Layout) -> None:
+    def __init__(self, function: Any, layout: BatchLayout) -> None:
         if not callable(function):
             raise UsageError(f"each is one function of (image, rng), not {function!r}")
         self._function: SampleFunction = function
@@ -67,7 +67,7 @@ class Each:
 class _Albumentations:
     """A pipeline keeps its generators inside it, so each thread has a copy to seed."""
 
-    def __init__(self, pipeline: Any, layout: Layout) -> None:
+    def __init__(self, pipeline: Any, layout: BatchLayout) -> None:
         if not hasattr(pipeline, "set_random_state"):
             raise UsageError("each= needs albumentations 2 or later, whose draws can be seeded")
         self._pipeline, self._layout, self._per_thread = pipeline, layout, threading.local()

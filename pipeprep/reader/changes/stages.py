@@ -22,7 +22,7 @@ from pipeprep.model.geometry import Size
 from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import dimensions, listed
 from pipeprep.reader.batches.arguments import check_size
-from pipeprep.reader.batches.layout import Layout
+from pipeprep.reader.batches.layout import BatchLayout
 from pipeprep.reader.changes.cpu import frame_into, jitter_each
 from pipeprep.reader.changes.draws import Batch, Draw, draw_for, view_keys
 from pipeprep.reader.changes.each import Each
@@ -38,7 +38,7 @@ _MOST_VIEWS = 256
 
 
 class Stages:
-    def __init__(self, layout: Layout, options: Mapping[str, Any]) -> None:
+    def __init__(self, layout: BatchLayout, options: Mapping[str, Any]) -> None:
         self._store = store = layout.store
         self.size = height, width = check_size(options.get("size"), store.pixels.field.size)
         each, views = options.get("each"), options.get("views")

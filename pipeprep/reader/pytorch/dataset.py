@@ -16,7 +16,7 @@ from pipeprep.model.schema import IMAGE
 from pipeprep.model.wording import dimensions
 from pipeprep.reader.batches.arguments import check_transform
 from pipeprep.reader.batches.feed import as_store
-from pipeprep.reader.batches.layout import ROW, Keys, Layout, Parts, is_albumentations
+from pipeprep.reader.batches.layout import ROW, BatchLayout, Keys, Parts, is_albumentations
 from pipeprep.reader.batches.scaling import Normalize, Scaling, check_transformed
 from pipeprep.reader.pixels.planes import planes_of
 from pipeprep.reader.pytorch.ops import TensorScaler, for_loss, signed, torch
@@ -68,7 +68,7 @@ class Dataset(torch.utils.data.Dataset[Any]):
             )
         self._form = image
         reuse_large_blocks()
-        self._layout = layout = Layout(self.store, keys, columns, fill)
+        self._layout = layout = BatchLayout(self.store, keys, columns, fill)
         self._fields = {name: self.store.field(name) for name in layout.fields}
         _check_form(image, self.store, normalize)
         # Asked for now, so that a field that a PIL image cannot hold is refused now.

@@ -14,7 +14,7 @@ from pipeprep.model.errors import UsageError, require
 from pipeprep.model.schema import IMAGE
 from pipeprep.reader.batches.arguments import check_flag, check_size, check_whole
 from pipeprep.reader.batches.feed import FeedOptions, as_store
-from pipeprep.reader.batches.layout import FEATURES, ROW, Keys, Layout, Parts
+from pipeprep.reader.batches.layout import FEATURES, ROW, BatchLayout, Keys, Parts
 from pipeprep.reader.batches.order import SEED_OF_RANKS, Shuffle
 from pipeprep.reader.batches.scaling import Normalize, Scaling
 from pipeprep.reader.changes.field_stages import ITEM_PADDING
@@ -43,7 +43,7 @@ def _shared_out(tf: Any, dataset: Any, is_one_share: bool = False) -> Any:
     return dataset.with_options(options)
 
 
-def _arranged(tf: Any, layout: Layout, parts: Parts) -> Any:
+def _arranged(tf: Any, layout: BatchLayout, parts: Parts) -> Any:
     return for_keras(layout, parts, lambda values: tf.cast(values, WHOLE_DTYPE))
 
 
@@ -158,7 +158,7 @@ def tfrecord_dataset(
         seed = _drawn_seed(tf) if shuffle else 0
     seed = check_whole("seed", seed, 0) + epoch * 1_000_003
     size = check_size(size, view.pixels.field.size)
-    layout = Layout(view, keys)
+    layout = BatchLayout(view, keys)
     if ROW in layout.keys:
         raise UsageError('tfrecord_dataset has no "row" for keys to name; use tf_dataset')
     factors = Scaling.of(normalize, view.pixels.field, transformed=False).before

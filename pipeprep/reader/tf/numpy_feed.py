@@ -11,7 +11,7 @@ import numpy as np
 from pipeprep.model.errors import UsageError
 from pipeprep.model.schema import IMAGE
 from pipeprep.reader.batches.feed import Feed, FeedOptions, Pass
-from pipeprep.reader.batches.layout import FEATURES, Layout, Parts
+from pipeprep.reader.batches.layout import FEATURES, BatchLayout, Parts
 from pipeprep.reader.batches.scaling import Scaler, check_transformed
 from pipeprep.reader.changes.draws import Batch
 
@@ -85,7 +85,7 @@ def _distribution() -> Any:
     return keras and keras.distribution.distribution()
 
 
-def for_keras(layout: Layout, parts: Parts, as_whole: Callable[[Any], Any]) -> Any:
+def for_keras(layout: BatchLayout, parts: Parts, as_whole: Callable[[Any], Any]) -> Any:
     batch = layout.arranged(parts, as_whole)
     if layout.keys or batch[1] is not None:
         return batch

@@ -6,14 +6,14 @@ from pipeprep.fields import kind_of
 from pipeprep.model.geometry import Size
 from pipeprep.model.multi_hot import MultiHot
 from pipeprep.model.schema import IMAGE, Field
-from pipeprep.reader.batches.layout import Layout
+from pipeprep.reader.batches.layout import BatchLayout
 from pipeprep.reader.changes.cpu import TIE
 from pipeprep.reader.tf.numpy_feed import WHOLE_DTYPE
 from pipeprep.reader.views.store import Store
 from pipeprep.store.formats.tf_example import TARGET_INDICES, image_feature
 
 
-def parser(tf: Any, view: Store, size: Size, layout: Layout) -> Any:
+def parser(tf: Any, view: Store, size: Size, layout: BatchLayout) -> Any:
     """A function from a record and its expected id to a dict of its parts."""
     features = {"image_name": tf.io.FixedLenFeature([], tf.string)}
     targets = view.labels.targets

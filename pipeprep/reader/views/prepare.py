@@ -46,8 +46,8 @@ class Preparer:
             names = listed(steps[0].channels or ["image"])
             raise UsageError(f"prepare needs a file for each of: {names}")
         sample = Sample(list(map(_as_bytes, given)), steps[0], decoder=self._decoder)
-        parts = sample.parts()
-        return [self._row(sample.render(steps, self._transform, part=part)) for part in parts]
+        cutouts = sample.cutouts()
+        return [self._row(sample.render(steps, self._transform, cutout=one)) for one in cutouts]
 
     def _row(self, rendered: Rendered) -> tuple[Array, bytes]:
         steps, field = self.steps, self.field
