@@ -51,12 +51,16 @@ def check_stack(label: str, shape: tuple[int, ...]) -> None:
         ) from None
 
 
+def is_string_type(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "SV" and not dtype.names
+
+
 def stacked(
     part: Part, label: str, dtype: np.dtype[Any], shape: tuple[int, ...], where: int | InTurn
 ) -> list[Item]:
     """`where` is the offset of an array that lies in one piece. It may be N byte strings too."""
     header = b""
-    if not (len(shape) == 1 and dtype.kind in "SV" and not dtype.names):
+    if not (len(shape) == 1 and is_string_type(dtype)):
         check_stack(label, shape)
         header = array_header(dtype, shape[1:])
     check_size(label, shape[0], 1)

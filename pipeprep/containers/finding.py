@@ -10,10 +10,10 @@ from pipeprep.containers import arrays, parquet, tfrecords, webdataset
 from pipeprep.containers.items import Items
 from pipeprep.containers.part import Part
 from pipeprep.files import urls
-from pipeprep.files.bucket import Bucket
+from pipeprep.files.bucket import Bucket, remote_token
 from pipeprep.files.listing import natural_order
 from pipeprep.files.litter import is_document
-from pipeprep.files.tree import UNKNOWN, File, Tree, file_token, token
+from pipeprep.files.tree import File, Tree, file_token
 from pipeprep.model.errors import StoreError, UsageError
 from pipeprep.store.formats.tfrecord import ARRAYS, MANIFEST, TFRecord
 from pipeprep.store.opening import is_store_name
@@ -87,10 +87,9 @@ def _local_part(name: str, label: str, path: str) -> Part:
 def _remote_part(url: str) -> Part | None:
     filesystem, path = urls.filesystem(url)
     info, label = urls.retried(partial(filesystem.info, path), url), urls.redacted(url)
-    version = "" if urls.is_web(filesystem) else urls.version(info)
-    stamp = token(f"{label} {info['size']} {version}") if version else UNKNOWN
-    is_file = info["type"] == "file" and info["size"]
-    return Part("", label, url, info["size"], stamp) if is_file else None
+    if info["type"] != "file" or not info["size"]:
+        return None
+    return Part("", label, url, info["size"], remote_token(filesystem, label, info))
 
 
 def reader_by_name(path: str) -> Reader | None:

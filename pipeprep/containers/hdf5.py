@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5l, h5o
 
-from pipeprep.containers.arrays import stacked
+from pipeprep.containers.arrays import is_string_type, stacked
 from pipeprep.containers.items import AtOffsets, Item, Items, Rows, as_text, check_table_bytes
 from pipeprep.containers.part import Part
 from pipeprep.files import urls
@@ -26,7 +26,7 @@ _BLOCK_BYTES = 128_000_000
 _ALL_KEYS = "/"
 
 
-class _Data(NamedTuple):
+class _DataSet(NamedTuple):
     """A data set, as its header describes it."""
 
     name: str
@@ -41,7 +41,7 @@ class _Data(NamedTuple):
     @property
     def holds_strings(self) -> bool:
         is_varying = h5py.check_vlen_dtype(self.dtype) in (bytes, str, np.uint8)
-        return is_varying or (self.dtype.kind in "SV" and not self.dtype.names)
+        return is_varying or is_string_type(self.dtype)
 
     @property
     def is_one_string(self) -> bool:
@@ -73,6 +73,7 @@ def _opened(part: Part) -> Any:
 
 def read(part: Part) -> dict[str, Items]:
     columns: dict[str, Items] = {}
+    # Listing reads no strings, and libhdf5 is quicker with a file that it has opened itself.
     with _opened(part) if urls.is_url(part.location) else h5py.File(part.location, "r") as file:
         found = _data_sets(part, file)
     with _opened(part) as file:
@@ -93,18 +94,18 @@ def read(part: Part) -> dict[str, Items]:
             columns[stack.name] = Items(partial(_rows_of, part, stack), tables[place])
     lengths = {stack.shape[:1] for stack in stacks}
     strings = [one for one in found if one.is_one_string and one.shape not in lengths]
-    groups: dict[str, list[_Data]] = {}
+    groups: dict[str, list[_DataSet]] = {}
     for number in natural_order([one.name for one in strings]):
         group, slash, _ = strings[number].name.partition("/")
         for name in {_ALL_KEYS, group if slash else _ALL_KEYS}:
             groups.setdefault(name, []).append(strings[number])
     for name, own in groups.items():
         rows = Rows(keys=[one.name.removeprefix(f"{name}/") for one in own])
-        columns[name] = Items(partial(_under_keys, part, own), rows, if_named=name != _ALL_KEYS)
+        columns[name] = Items(partial(_under_keys, part, own), rows, needs_naming=name != _ALL_KEYS)
     return columns
 
 
-def _data_sets(part: Part, file: Any) -> list[_Data]:
+def _data_sets(part: Part, file: Any) -> list[_DataSet]:
     """No link is followed, and nothing is read that lies in another file."""
     links: list[tuple[bytes, int]] = []
     file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
@@ -125,7 +126,7 @@ def _data_sets(part: Part, file: Any) -> list[_Data]:
                     refused.append(
                         Fault(name, f"has chunks past {byte_size(limits.IMAGE_FILE_BYTES)}")
                     )
-            found.append(_Data(name, dtype, data.shape, None if dtype.hasobject else offset))
+            found.append(_DataSet(name, dtype, data.shape, None if dtype.hasobject else offset))
     if refused:
         raise DataError(
             f"{part.label} has data that pipeprep does not open",
@@ -135,26 +136,26 @@ def _data_sets(part: Part, file: Any) -> list[_Data]:
     return found
 
 
-def _is_stack(file: Any, data: _Data) -> bool:
+def _is_stack(file: Any, data: _DataSet) -> bool:
     if data.holds_strings and len(data.shape) == 1 and data.shape[0] > 1:
         is_huge = data.dtype.itemsize > limits.IMAGE_FILE_BYTES
         return is_huge or as_text(bytes(file[data.name][0])) is None
     return data.dtype.kind in "buif" and len(data.shape) > 2
 
 
-def _fits_table(data: _Data, group: str, rows: int) -> bool:
+def _fits_table(data: _DataSet, group: str, rows: int) -> bool:
     is_beside = posixpath.dirname(data.name) == group and data.shape[:1] == (rows,)
     is_column = data.shape[1:] in ((), (1,))
     return is_beside and is_column and (data.holds_strings or data.dtype.kind in "buif")
 
 
-def _cells(file: Any, data: _Data) -> list[Any]:
+def _cells(file: Any, data: _DataSet) -> list[Any]:
     values = file[data.name][()].ravel()
     # Widened to a Python float, 0.1 would become 0.10000000149.
     return list(values if values.dtype.kind == "f" else values.tolist())
 
 
-def _rows_of(part: Part, data: _Data) -> list[Item]:
+def _rows_of(part: Part, data: _DataSet) -> list[Item]:
     label = f"{part.label}/{data.name}"
     if data.offset is not None:
         return stacked(part, label, data.dtype, data.shape, data.offset)
@@ -192,11 +193,11 @@ def _is_written(data: Any) -> bool:
     return len(places) == int(np.ceil(np.divide(data.shape, data.chunks)).prod())
 
 
-def _string(file: Any, data: _Data) -> Any:
+def _string(file: Any, data: _DataSet) -> Any:
     return file[data.name][(0,) if data.holds_strings and data.shape else ()]
 
 
-def _under_keys(part: Part, strings: list[_Data]) -> list[Item]:
+def _under_keys(part: Part, strings: list[_DataSet]) -> list[Item]:
     def in_turn(start: int) -> Iterator[Callable[[], Any]]:
         with _opened(part) as file:
             yield from (partial(_string, file, one) for one in strings[start:])

@@ -28,7 +28,7 @@ class Item(NamedTuple):
     size: int  # an estimate will do for those read in turn
 
 
-@dataclass
+@dataclass(eq=False)
 class Rows:
     """What is known of the rows, besides their images. Several columns of images may share it."""
 
@@ -39,10 +39,10 @@ class Rows:
 
 
 class Items(NamedTuple):
-    listed: Callable[[], Sequence[Item | None]]  # called only for the columns that are needed
+    list_all: Callable[[], Sequence[Item | None]]  # called only for the columns that are needed
     rows: Rows
     paths: Sequence[str | None] = ()  # of the files that they once were
-    if_named: bool = False  # whether they are the images only if --image says so
+    needs_naming: bool = False  # whether they are the images only if --image says so
 
 
 def as_text(value: bytes) -> str | None:

@@ -192,7 +192,7 @@ def _read_all(parts: dict[Part, Reader]) -> Parts:
     for part, reader in parts.items():
         found.append((part, columns := _read(part, reader)))
         for items in columns.values():
-            count = len(items.listed()) if "=" in part.name else 0
+            count = len(items.list_all()) if "=" in part.name else 0
             for name, value in partition_values(part.name).items():
                 items.rows.columns.setdefault(name, [value] * count)
     return found

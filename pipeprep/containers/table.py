@@ -26,7 +26,7 @@ _UNLABELLED = -1
 
 def own_table(
     label: str, parts: Sequence[tuple[Part, Items]], counts: list[int], id_option: str | None
-) -> tuple[Sheet, list[list[str]]]:
+) -> tuple[Sheet, dict[Rows, list[str]]]:
     """The table, whose first column holds the ids, and those ids for each part."""
     tables = [items.rows for _, items in parts]
     names = dict.fromkeys(name for rows in tables for name in rows.columns)
@@ -43,7 +43,7 @@ def own_table(
                 classes[name] = list(dict.fromkeys(classes.get(name, []) + known))
             cells += own
         if name not in classes or any(cell is not None for cell in cells):
-            columns[name] = _alike(cells)
+            columns[name] = _all_lists_or_none(cells)
     keys = [key for rows in tables for key in rows.keys]
     paths = [without_extension(path or "") for _, items in parts for path in items.paths]
     own_name = free_id_name(names)
@@ -60,7 +60,8 @@ def own_table(
         is_target=_target_marks(tables[0], list(columns), classes),
         gives_way=True,
     )
-    return sheet, [ids[start:end] for start, end in pairwise([0, *accumulate(counts)])]
+    spans = zip(tables, pairwise([0, *accumulate(counts)]), strict=True)
+    return sheet, {rows: ids[start:end] for rows, (start, end) in spans}
 
 
 def _with_ids(
@@ -115,7 +116,7 @@ def _class_of(cell: Any, names: list[str], where: str) -> Any:
     return names[int(cell)]
 
 
-def _alike(cells: list[Any]) -> list[Any]:
+def _all_lists_or_none(cells: list[Any]) -> list[Any]:
     """A TFRecord does not tell one value from a list of one, nor a blank from an empty list."""
     lengths = {len(cell) for cell in cells if isinstance(cell, list)}
     if not lengths or all(cell is None or isinstance(cell, list) for cell in cells):

@@ -2,13 +2,13 @@
 
 import errno
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
-from pipeprep.containers.items import AtOffsets, InTurn, Item, Items
+from pipeprep.containers.items import AtOffsets, InTurn, Item, Items, Rows
 from pipeprep.containers.part import Part
 from pipeprep.containers.table import own_table
 from pipeprep.files.bucket import Bucket
@@ -24,34 +24,32 @@ _ROWS_TRIED, _MOST_COLUMNS_TRIED = 8, 100
 
 
 class Column(Tree):
-    """A file's `place` is its row, the number of its way of access, and its position there."""
+    """A file's `place` is its row, and its `Item` unless the column is read in turn."""
 
     def __init__(
         self, label: str, parts: Parts, name: str, id_option: str | None, of: "Column | None" = None
     ) -> None:
         """`of` is the column of the images, if this one belongs to them."""
         self.label, self._parts, self.name = label, parts, name
-        self._own = [(part, columns[name]) for part, columns in parts if name in columns]
-        self._items = [items.listed() for _, items in self._own]
-        self._is_optional = of is not None
-        ids = of._ids if of else {}
-        if not all(id(items.rows) in ids for _, items in self._own):
-            self.table, names = own_table(label, self._own, list(map(len, self._items)), id_option)
-            ids = {id(items.rows): own for (_, items), own in zip(self._own, names, strict=True)}
-        self._ids: dict[int, list[str]] = ids  # by each part's `Rows`
-        keys = (key for _, items in self._own for key in ids[id(items.rows)])
-        self.is_numbered = all(key == str(row) for row, key in enumerate(keys))
-        self._ways = list({item.access: 0 for items in self._items for item in items if item})
-        self._reader = _Reader()
-        self.has_only_keys = all(one.rows.keys and not one.rows.columns for _, one in self._own)
-        self.remote = any("://" in part.location for part, _ in self._own)
-        self.sequential = not all(isinstance(way, AtOffsets) for way in self._ways)
+        own = [(part, columns[name]) for part, columns in parts if name in columns]
+        lists, tables = [items.list_all() for _, items in own], [items.rows for _, items in own]
+        self._ids_of: dict[Rows, list[str]] = of._ids_of if of else {}
+        if not all(rows in self._ids_of for rows in tables):
+            self.table, self._ids_of = own_table(label, own, list(map(len, lists)), id_option)
+        self._ids = [key for rows in tables for key in self._ids_of[rows]]
+        self._items = list(chain.from_iterable(lists))
+        self._tokens = [part.token for part, items in own for _ in self._ids_of[items.rows]]
+        self._is_optional, self._cursor = of is not None, _Cursor()
+        self.is_numbered = all(key == str(row) for row, key in enumerate(self._ids))
+        self.has_only_keys = all(rows.keys and not rows.columns for rows in tables)
+        self.remote = any("://" in part.location for part, _ in own)
+        self.sequential = not all(isinstance(one.access, AtOffsets) for one in self._items if one)
         self.most_requests = Bucket.most_requests if self.remote else None
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker is told each file that it reads, and is sent those that are read in turn."""
-        plain = {name: vars(self)[name] for name in "label sequential remote most_requests".split()}
-        return plain | {"_ways": [] if self.sequential else self._ways}
+        kept = "label", "sequential", "remote", "most_requests", "_cursor"
+        return {name: vars(self)[name] for name in kept}
 
     def column(self, name: str) -> "Column | None":
         if name == self.name or not any(name in columns for _, columns in self._parts):
@@ -70,23 +68,17 @@ class Column(Tree):
         return False
 
     def walk(self) -> Iterator[tuple[File, int]]:
-        numbers, row = {way: number for number, way in enumerate(self._ways)}, 0
-        for (part, own), items in zip(self._own, self._items, strict=True):
-            for key, item in zip(self._ids[id(own.rows)], items, strict=True):
-                if item:
-                    file = File(
-                        _file_name(key), item.size, (row, numbers[item.access], item.position)
-                    )
-                    stamp = part.token and token(f"{part.token} {self.name} {item.position} {row}")
-                    yield file, stamp
-                elif not self._is_optional:
-                    yield File(_file_name(key), 0, (row, None, 0)), UNKNOWN
-                row += 1
+        rows = zip(self._ids, self._items, self._tokens, strict=True)
+        for row, (key, item, of_part) in enumerate(rows):
+            if item:
+                file = File(_file_name(key), item.size, (row, None if self.sequential else item))
+                yield file, of_part and token(f"{of_part} {self.name} {item.position} {row}")
+            elif not self._is_optional:
+                yield File(_file_name(key), 0, (row, None)), UNKNOWN
 
     def read(self, file: File, most: int | None = None) -> bytes:
-        _, way, position = file.place
-        item = None if way is None else Item(self._ways[way], position, file.size)
-        return (self._reader if self.sequential else _Reader()).read(item, most)
+        row, item = file.place
+        return self._cursor.read(self._items[row] if self.sequential else item, most)
 
 
 def _file_name(key: str) -> str:
@@ -94,7 +86,7 @@ def _file_name(key: str) -> str:
     return key if split_suffix(key)[1] in ("", *IMAGE_SUFFIXES) else f"{key}.item"
 
 
-class _Reader:
+class _Cursor:
     """Going back among items that are read in turn means starting again, so it keeps its place."""
 
     def __init__(self) -> None:
@@ -103,6 +95,9 @@ class _Reader:
         self._items: Iterator[Callable[[], Any]] = iter(())
         self._position = 0
         self._latest: Callable[[], Any] = bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Cursor, ()
 
     def read(self, item: Item | None, most: int | None = None) -> bytes:
         if item and isinstance(item.access, AtOffsets):
@@ -145,7 +140,7 @@ def images_of(
     first: dict[str, Items] = {}
     for _, columns in parts:
         first = columns | first
-    names = [name for name, items in first.items() if not (items.if_named or name in taken)]
+    names = [name for name, items in first.items() if not (items.needs_naming or name in taken)]
     if image:
         names = [name for name in (image, image.strip("/")) if name in first][:1]
         if not names:
@@ -154,7 +149,7 @@ def images_of(
                 advice=f"It has: {listed(first, 30) or 'none'}",
             )
     if 1 < len(names) <= _MOST_COLUMNS_TRIED:
-        names = [name for name in names if _holds_images(first[name].listed)] or names
+        names = [name for name in names if _holds_images(first[name])] or names
     if len(names) > 1:
         raise UsageError(
             f"the images of {label} could be any of {listed(sorted(names), 8)}",
@@ -162,13 +157,19 @@ def images_of(
             "pipeprep.pack the mapping.",
         )
     for part, columns in parts:
-        if names and names[0] not in columns and any(not one.if_named for one in columns.values()):
+        if (
+            names
+            and names[0] not in columns
+            and any(not one.needs_naming for one in columns.values())
+        ):
             raise DataError(f"{part.label} has no {names[0]!r}, as the other parts have")
     return Column(label, parts, names[0], id_option) if names else None
 
 
-def _holds_images(items: Callable[[], Sequence[Item | None]]) -> bool:
+def _holds_images(items: Items) -> bool:
     try:
-        return any(map(image_kind, map(_Reader().read, filter(None, items()[:_ROWS_TRIED]))))
+        return any(
+            map(image_kind, map(_Cursor().read, filter(None, items.list_all()[:_ROWS_TRIED])))
+        )
     except (DataError, OSError):  # They may be the images, so they cannot be passed over.
         return True

@@ -9,12 +9,11 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from posixpath import basename, dirname
-from types import NoneType
 from typing import IO, Any
 
 from pipeprep.containers.items import AtOffsets, Item, Items, Rows, check_table_bytes, columns_of
 from pipeprep.containers.part import Part
-from pipeprep.files.archives import DECOMPRESSORS, Tar, normal_name
+from pipeprep.files.archives import Tar, decompressor_for, normal_name
 from pipeprep.files.litter import is_litter
 from pipeprep.files.tree import File
 from pipeprep.imaging.registry import IMAGE_SUFFIXES
@@ -25,58 +24,45 @@ from pipeprep.model.wording import printable
 TARGET, _ONLY_IMAGE = "cls", "image"
 _LABELS = (TARGET, "txt", "json")
 _MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
-_FIRST_MEMBERS, _BLOCK = 32, 512
+_FIRST_MEMBERS = 32
 _CELL_BYTES = 16_000  # Members that are larger on average are annotations, which fit no table.
-# The header of a file with a short name, or of the extra times that WebDataset gives each.
-_PLAIN_HEADER = re.compile(
-    rb"(?s).{124}(?P<size>[0-7]{11}).{13}(?P<sum>[0-7]{6})..(?P<kind>[0x]).{100}ustar.{83}\0"
-)
-_ONLY_TIMES = re.compile(rb"([0-9]+ [acm]time=[0-9.]+\n)+")
 
 
-class _Shard(Tar):
+class _TarPart(Tar):
     """A `place` is an offset, and the content of a label."""
 
     def __init__(self, part: Part) -> None:
         super().__init__(part.location, "", part.label)
         self._part, self._label_bytes = part, Counter[str]()
-        head = part.read_at(0, 8)
-        self.unpack = next(
-            (how for mark, how in DECOMPRESSORS.items() if head.startswith(mark)), None
-        )
+        self._unpack = decompressor_for(part.read_at(0, 8))
 
     def open_stream(self) -> IO[bytes]:
         stream: IO[bytes] = self._part.stream()
-        return self.unpack(stream) if self.unpack else stream
+        return self._unpack(stream) if self._unpack else stream
 
     def place_of(self, info: tarfile.TarInfo, stream: IO[bytes]) -> tuple[int, bytes | None]:
-        return info.offset_data, self._if_label(info.name, info.size, stream)
+        if _is_label(kind := info.name.rpartition(".")[2].lower()):
+            self._label_bytes[kind] += info.size
+            if self._label_bytes[kind] <= limits.TABLE_FILE_BYTES:
+                return info.offset_data, stream.read(info.size)
+        return info.offset_data, None
 
-    def _if_label(self, name: str, size: int, stream: IO[bytes]) -> bytes | None:
-        if not _is_label(kind := name.rpartition(".")[2].lower()):
-            return None
-        self._label_bytes[kind] += size
-        return stream.read(size) if self._label_bytes[kind] <= limits.TABLE_FILE_BYTES else None
+    def items(self, files: list[File | None]) -> list[Item | None]:
+        def content(stream: IO[bytes], file: Any) -> bytes:
+            stream.seek(file.place[0])
+            return stream.read(file.size)
 
-    def plain_members(self) -> list[File] | None:
-        """None if any needs `tarfile`, whose listing would take a sixth of a job's time."""
-        files, offset, stream = [], 0, self._part.stream()
-        while found := _PLAIN_HEADER.match(header := stream.read(_BLOCK)):
-            if int(found["sum"], 8) != sum(header) - sum(header[148:156]) + 8 * ord(" "):
-                break
-            name, size = header[:100].partition(b"\0")[0], int(found["size"], 8)
-            if found["kind"] == b"0":
-                text = name.decode(errors="surrogateescape")
-                files.append(
-                    File(text, size, (offset + _BLOCK, self._if_label(text, size, stream)))
-                )
-            elif not _ONLY_TIMES.fullmatch(stream.read(min(size, _BLOCK))):
-                break
-            offset = stream.seek(offset + _BLOCK + -(-size // _BLOCK) * _BLOCK)
-        rest = self._part.size - offset
-        is_at_end = _BLOCK < rest < 1 << 20 and self._part.read_at(offset, rest) == bytes(rest)
-        self._label_bytes.clear()
-        return files if is_at_end else None
+        def in_turn(start: int) -> Iterator[Callable[[], bytes]]:
+            stream = self.open_stream()
+            return (partial(content, stream, file) for file in files[start:])
+
+        access = in_turn if self._unpack else AtOffsets(self._part)
+        return [
+            Item(access, row if self._unpack else file.place[0], file.size)
+            if file and file.place[0] >= 0
+            else None
+            for row, file in enumerate(files)
+        ]
 
 
 def _keyed(files: Iterable[File]) -> Iterator[tuple[str, str, File]]:
@@ -90,7 +76,7 @@ def _keyed(files: Iterable[File]) -> Iterator[tuple[str, str, File]]:
 def _first_keys(part: Part) -> dict[str, set[str]]:
     """Each with its extensions."""
     first: dict[str, set[str]] = {}
-    for key, extension, _ in islice(_keyed(_Shard(part).members()), _FIRST_MEMBERS):
+    for key, extension, _ in islice(_keyed(_TarPart(part).members()), _FIRST_MEMBERS):
         first.setdefault(key, set()).add(extension)
     return first
 
@@ -114,20 +100,18 @@ def read_if_one(part: Part, named: Collection[str]) -> dict[str, Items]:
     with suppress(DataError):  # What fits no table was not meant as one.
         if not paired.isdisjoint(_LABELS) and _ONLY_IMAGE in (columns := read(part)):
             rows = columns[_ONLY_IMAGE].rows
-            blanks = (
-                set(map(type, row)) == {NoneType}
-                for row in zip(*rows.columns.values(), strict=True)
-            )
+            records = zip(*rows.columns.values(), strict=True)
+            blanks = (all(cell is None for cell in record) for record in records)
             if rows.columns and len(set(map(dirname, rows.keys))) == 1 and not any(blanks):
                 return columns
     return {}
 
 
 def read(part: Part) -> dict[str, Items]:
-    shard = _Shard(part)
+    shard = _TarPart(part)
     samples: list[tuple[str, dict[str, File]]] = []
     latest: dict[str, dict[str, File]] = {}
-    for key, extension, file in _keyed(shard.plain_members() or shard.members()):
+    for key, extension, file in _keyed(shard.members()):
         if key not in latest or extension in latest[key]:
             latest[key] = {}
             samples.append((key, latest[key]))
@@ -143,17 +127,17 @@ def read(part: Part) -> dict[str, Items]:
     rows = Rows(columns_of(records, part.label), [key for key, _ in samples], target=[TARGET])
     extensions = dict.fromkeys(one for _, own in samples for one in own if not _is_label(one))
     members = {one: [own.get(one) for _, own in samples] for one in extensions}
-    columns = {
-        name: Items(partial(_items, part, shard, files), rows, if_named=True)
-        for name, files in members.items()
-    }
     images = [[file for one, file in own.items() if _is_image(one)] for _, own in samples]
-    if max(map(len, images), default=0) == 1:  # Some may be JPEGs, and others PNGs.
-        only = [next(iter(files), None) for files in images]
-        return columns | {_ONLY_IMAGE: Items(partial(_items, part, shard, only), rows)}
+    most_images = max(map(len, images), default=0)
+    if most_images == 1:  # Some may be JPEGs, and others PNGs.
+        members[_ONLY_IMAGE] = [next(iter(files), None) for files in images]
+
+    def needs_naming(name: str) -> bool:
+        return name != _ONLY_IMAGE if most_images == 1 else most_images > 1 and not _is_image(name)
+
     return {
-        name: items._replace(if_named=any(images) and not _is_image(name))
-        for name, items in columns.items()
+        name: Items(partial(shard.items, files), rows, needs_naming=needs_naming(name))
+        for name, files in members.items()
     }
 
 
@@ -187,21 +171,3 @@ def _labels(part: Part, members: dict[str, File], extensions: list[str]) -> dict
         for name, cell in value.items():
             cells[f"{extension}.{name}" if name in members or name in cells else name] = cell
     return cells
-
-
-def _items(part: Part, shard: _Shard, files: list[File | None]) -> list[Item | None]:
-    def content(stream: IO[bytes], file: Any) -> bytes:
-        stream.seek(file.place[0])
-        return stream.read(file.size)
-
-    def in_turn(start: int) -> Iterator[Callable[[], bytes]]:
-        stream = shard.open_stream()
-        return (partial(content, stream, file) for file in files[start:])
-
-    access = in_turn if shard.unpack else AtOffsets(part)
-    return [
-        Item(access, row if shard.unpack else file.place[0], file.size)
-        if file and file.place[0] >= 0
-        else None
-        for row, file in enumerate(files)
-    ]

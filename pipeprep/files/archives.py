@@ -31,11 +31,15 @@ BAD_DEFLATE = cast(type[Exception], zlib.error)
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, BAD_DEFLATE, lzma.LZMAError, EOFError, OSError)
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flags of a zip member
 _MOST_LINK_HOPS, _MOST_LINKED_FILES = 8, 5_000_000
-DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+_DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+
+
+def decompressor_for(head: bytes) -> Callable[[Any], Any] | None:
+    return next((opener for mark, opener in _DECOMPRESSORS.items() if head.startswith(mark)), None)
 
 
 class Archive(Tree):

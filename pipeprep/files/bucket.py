@@ -11,6 +11,12 @@ from pipeprep.files.tree import UNKNOWN, File, Tree, token
 from pipeprep.model.errors import UsageError
 
 
+def remote_token(filesystem: Any, label: str, info: dict[str, Any]) -> int:
+    # A web server's dates count whole seconds, and its ETags are often made from them.
+    version = "" if urls.is_web(filesystem) else urls.version(info)
+    return token(f"{label} {info['size']} {version}") if version else UNKNOWN
+
+
 class Bucket(Tree):
     remote = True
     most_requests = 32  # Servers refuse a client that opens many more connections.
@@ -34,9 +40,7 @@ class Bucket(Tree):
         for name, info in sorted(found.items()):
             if is_litter(name):
                 continue
-            # A web server's dates count whole seconds, and its ETags are often made from them.
-            version = "" if web else urls.version(info)
-            stamp = token(f"{self.label} {name} {info['size']} {version}") if version else UNKNOWN
+            stamp = remote_token(self.filesystem, f"{self.label} {name}", info)
             link = info["name"] if web else None  # It escapes the name in the server's own way.
             yield File(name, info["size"] or 0, link), stamp
 

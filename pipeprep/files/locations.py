@@ -38,7 +38,7 @@ def open_tree(location: str, text_encoding: str | None = None) -> Tree:
 
 
 def _open_archive(path: str, inner: str, label: str, text_encoding: str | None) -> Tree:
-    from pipeprep.files.archives import DECOMPRESSORS, CompressedTar, Tar, Zip
+    from pipeprep.files.archives import CompressedTar, Tar, Zip, decompressor_for
 
     with open(path, "rb") as file:
         head = file.read(512)
@@ -46,9 +46,8 @@ def _open_archive(path: str, inner: str, label: str, text_encoding: str | None) 
         return Zip(path, inner, label, text_encoding)
     if head[257:262] == b"ustar":
         return Tar(path, inner, label)
-    for magic, decompressor in DECOMPRESSORS.items():
-        if head.startswith(magic):
-            return CompressedTar(path, inner, label, decompressor)
+    if decompressor := decompressor_for(head):
+        return CompressedTar(path, inner, label, decompressor)
     raise UsageError(
         f"{path} is neither a folder nor a zip or tar file",
         advice="pack and resize also read Parquet, HDF5, .npy and TFRecord files.",

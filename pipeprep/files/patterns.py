@@ -150,13 +150,8 @@ def _read(pieces: list[_Piece], paths: list[str]) -> tuple[Matches, dict[int, st
             is_unclear |= ~readings.is_clear(at, fitting)
         if len(unclear := fitting[is_unclear]):
             both = (readings.in_words(unclear, latest) for latest in (False, True))
-            doubts.update(
-                zip(
-                    (unclear + start).tolist(),
-                    map(", or ".join, zip(*both, strict=True)),
-                    strict=True,
-                )
-            )
+            for place, one, other in zip((unclear + start).tolist(), *both, strict=True):
+                doubts[place] = f"{one}, or {other}"
     return matches, doubts
 
 
@@ -172,12 +167,13 @@ class _Readings:
         codes = np.frombuffer(self._text.encode("utf-32-le", "surrogatepass"), np.uint32)
         is_end, is_digit = codes == 0, (codes >= ord("0")) & (codes <= ord("9"))
         in_part = ~is_end & (codes != ord("/"))
+        in_path = ~is_end
         wild = {
             _PART: in_part,
             _STAR: in_part,
             _DIGITS: is_digit,
-            _PATH: ~is_end,
-            _FOLDERS: ~is_end,
+            _PATH: in_path,
+            _FOLDERS: in_path,
         }
         self._takes = [wild[one] if one in wild else codes == ord(one) for one, _ in pieces]
         self._ends = np.flatnonzero(is_end)
