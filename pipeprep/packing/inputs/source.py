@@ -32,7 +32,8 @@ from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.probe import Probe
 from pipeprep.packing.plan.reuse import Outline, RowPlaces, find_rows
 from pipeprep.packing.render.dispatch import Dispatcher
-from pipeprep.packing.render.worker import RenderedRows, Results, Work
+from pipeprep.packing.render.row_maker import RenderedRows
+from pipeprep.packing.render.worker import Results, Work
 from pipeprep.store.contents import Contents
 from pipeprep.system.progress import Progress
 from pipeprep.tables.catalog import LEFT_OUT_FILE, Catalog, not_left_out

@@ -24,7 +24,8 @@ from pipeprep.packing.output.draft import (
 )
 from pipeprep.packing.plan.planning import OutputPlan, Plan
 from pipeprep.packing.plan.reuse import Donor, RowPlaces
-from pipeprep.packing.render.worker import RenderedRows, Results
+from pipeprep.packing.render.row_maker import RenderedRows
+from pipeprep.packing.render.worker import Results
 from pipeprep.system import disk
 from pipeprep.system.read_ahead import Stopwatch
 

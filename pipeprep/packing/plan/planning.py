@@ -27,7 +27,8 @@ from pipeprep.packing.plan.reuse import Outline, RowPlaces, find_donors
 from pipeprep.packing.plan.series import with_series
 from pipeprep.packing.plan.survey import Survey, survey_files
 from pipeprep.packing.render.dispatch import Dispatcher
-from pipeprep.packing.render.worker import Request, Results, Work
+from pipeprep.packing.render.row_maker import Request
+from pipeprep.packing.render.worker import Results, Work
 from pipeprep.store.contents import Contents, empty_index
 from pipeprep.store.formats.contract import Layout
 

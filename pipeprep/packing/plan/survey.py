@@ -24,7 +24,8 @@ from pipeprep.packing.inputs.scan import PART, Scan
 from pipeprep.packing.job import Job
 from pipeprep.packing.output.draft import DraftKey
 from pipeprep.packing.render.dispatch import Dispatcher
-from pipeprep.packing.render.worker import Request, Results, Task, Work, decode_field, files_of
+from pipeprep.packing.render.row_maker import Request
+from pipeprep.packing.render.worker import Results, Task, Work, decode_field, files_of
 from pipeprep.store.contents import Contents
 from pipeprep.system.cache import recall, remember
 from pipeprep.version import VERSION

@@ -11,10 +11,10 @@ from pipeprep.model.errors import BadImage
 from pipeprep.model.geometry import FULL, geometry_for
 from pipeprep.model.regions import Region, all_of, bounds_of
 from pipeprep.packing.inputs.large_files import SampleFiles
+from pipeprep.packing.render.row_maker import RowMaker
 from pipeprep.packing.render.worker import (
     Cut,
     FieldArea,
-    RowMaker,
     Task,
     Work,
     add_rows,

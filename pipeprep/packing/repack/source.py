@@ -36,7 +36,8 @@ from pipeprep.packing.plan.existing import Existing
 from pipeprep.packing.plan.probe import Probe
 from pipeprep.packing.plan.reuse import Donor, Outline, RowPlaces, find_rows
 from pipeprep.packing.render.dispatch import Dispatcher
-from pipeprep.packing.render.worker import PIXEL_MEMORY, Origins, Results, RowMaker, Work
+from pipeprep.packing.render.row_maker import Origins, RowMaker
+from pipeprep.packing.render.worker import PIXEL_MEMORY, Results, Work
 from pipeprep.packing.repack.labels import carried_facts, fold_options, stored_catalog
 from pipeprep.store.as_source import StoreRows
 from pipeprep.store.contents import Contents, empty_index
