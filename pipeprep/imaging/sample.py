@@ -76,18 +76,11 @@ class Sample:
         self._recipe = recipe
         self.source: SourceImage | _Channels = opener(files, recipe, lenient, decoder)
 
-    def working_bytes(self, recipe: Recipe) -> int:
-        return self.source.working_bytes(recipe)
-
-    def geometry(self, recipe: Recipe, cutout: Cutout | None = None) -> Geometry:
-        """With a `cutout`, it starts from that region."""
-        return self.source.geometry(recipe, cutout)
-
     @cached_property
     def content(self) -> Cutout:
         """What --crop content keeps. A box that comes as an image of its own is kept whole."""
         found = self._recipe.crop == CONTENT and self.source.content()
-        region = found or all_of(self.geometry(self._recipe).source_size)
+        region = found or all_of(self.source.geometry(self._recipe).source_size)
         return Cutout(region, size_of(region))
 
     def cutouts(self) -> Sequence[Cutout | None]:
@@ -95,7 +88,7 @@ class Sample:
         recipe = self._recipe
         if not recipe.tile:
             return [self.content if recipe.crop else None]
-        tiles = cutouts_of(tiles_of(self.geometry(recipe).source_size, recipe))
+        tiles = cutouts_of(tiles_of(self.source.geometry(recipe).source_size, recipe))
         return [one for one in tiles if not (recipe.crop and self.source.is_blank(recipe, one))]
 
     def render(

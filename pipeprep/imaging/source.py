@@ -99,6 +99,7 @@ class SourceImage:
         return self._picture.values().depth
 
     def geometry(self, recipe: Recipe, cutout: Cutout | None = None) -> Geometry:
+        """With a `cutout`, it starts from that region."""
         return self._plan(recipe, cutout).geometry
 
     def working_bytes(self, recipe: Recipe) -> int:

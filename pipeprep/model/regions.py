@@ -1,4 +1,4 @@
-"""Rows that are parts of an image.
+"""Rows that are cut out of an image.
 
 A row is a file and a *region* of it. The region is cut out first, and from there on it stands for
 the image.
@@ -89,6 +89,14 @@ def fitting(stored_size: Size, orientation: int, recipe: Recipe) -> Geometry:
     whole, canvas = geometry_for(stored_size, orientation, None, ""), recipe.size or recipe.tile
     height, width = (max(1, round(side * canvas[0] / recipe.tile[0])) for side in whole.source_size)
     return whole._replace(scaled_size=(height, width), canvas_size=canvas, is_centred=False)
+
+
+def chain_from(first: Geometry, later_steps: Iterable[Recipe]) -> list[Geometry]:
+    """Each step starts from the canvas of the one before."""
+    chain = [first]
+    for step in later_steps:
+        chain.append(geometry_for(chain[-1].canvas_size, 1, step.size, step.fit))
+    return chain
 
 
 def as_stored(region: Region, upright_size: Size, orientation: int) -> Region:

@@ -74,7 +74,8 @@ class Probe:
         for old in self.existing:
             if old.steps == steps and old.schema[0].size and len(self._known_to(old)[0]):
                 return old.schema[0].size
-        size = self._of_first(steps[-1], lambda one: one.geometry(steps[-1]).canvas_size, (1, 1))
+        last = steps[-1]
+        size = self._of_first(last, lambda sample: sample.source.geometry(last).canvas_size, (1, 1))
         try:
             steps[-1].check_shape((*size, steps[-1].depth))
         except UsageError:

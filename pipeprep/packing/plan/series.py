@@ -60,8 +60,8 @@ def with_series(job: Job, scan: Scan, hashes: Array, existing: Sequence[Contents
     for row in sorted(places):
         series[row] = places[row].series
         members[places[row].series or row].append(row)
-    for own in members.values():
-        positions[own] = _positions([places[row] for row in own])
+    for slices in members.values():
+        positions[slices] = _positions([places[row] for row in slices])
     columns = images.labels.columns | {SERIES: np.array(series.tolist()), POSITION: positions}
     images = replace(images, labels=replace(images.labels, columns=columns))
     return replace(scan, catalogs=(images, *scan.catalogs[1:]))

@@ -5,8 +5,6 @@ cache under the hashes of the file's sources, so an update looks only at files t
 """
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,7 +23,7 @@ from pipeprep.packing.job import Job
 from pipeprep.packing.output.draft import DraftKey
 from pipeprep.packing.render.dispatch import Dispatcher
 from pipeprep.packing.render.row_maker import Request
-from pipeprep.packing.render.worker import Results, Task, Work, decode_field, files_of
+from pipeprep.packing.render.worker import Task, Work, decode_field, files_of
 from pipeprep.store.contents import Contents
 from pipeprep.system.cache import recall, remember
 from pipeprep.version import VERSION
@@ -48,10 +46,9 @@ class Survey:
             raise DataError(f"--crop {recipe.crop} leaves nothing: every image {cause}")
         images, *others = (catalog.take(parts["file"]) for catalog in self.files.catalogs)
         labels = images.labels.as_parts(parts["number"])
+        is_target_open = not (self.job.table.target or self.job.table.no_target)
         for field in self.planned.schema:
-            if field.kind == recipe.crop and not (
-                self.job.table.target or self.job.table.no_target
-            ):
+            if is_target_open and field.kind == recipe.crop:  # The class of each box
                 target = Target("class", [field.name], field.options["classes"])
                 labels = replace(labels, target=target, targets=parts["class"].copy())
         gone = np.setdiff1d(np.arange(len(self.files)), parts["file"])
@@ -94,13 +91,13 @@ def survey_files(job: Job, files: Scan, hashes: Array, planned: Contents) -> Sur
         dispatcher.plain_work,
         requests=[Request(planned.steps, planned.schema, False)],
         decoder=job.decoder,
-        instead=_survey_batch,
+        survey=_survey,
     )
     is_new, no_outputs = np.array([not one for one in found]), np.zeros((len(files), 0), bool)
     for batch in dispatcher.batches(work, is_new, no_outputs, 0, "measuring"):
         hashes[batch.rows] = batch.hashes
-        for file, own in zip(batch.rows.tolist(), batch.parts, strict=True):
-            found[file] = own
+        for file, surveyed in zip(batch.rows.tolist(), batch.surveyed, strict=True):
+            found[file] = surveyed
     parts = np.frombuffer(b"".join(found), PART).copy()
     parts["file"] = np.cumsum(parts["number"] == 0) - 1
     parts["key"] = _keys(hashes)[parts["file"]]
@@ -125,31 +122,28 @@ def _recalled(job: Job, planned: Contents) -> dict[int, bytes]:
     data = recall(_cache_name(job))
     heading, body = data[:16], data[16:]
     parts = np.frombuffer(body if heading == _heading(planned, body) else b"", PART)
-    return {int(own["key"][0]): own.tobytes() for own in split_by(parts, parts["file"])}
+    return {int(one["key"][0]): one.tobytes() for one in split_by(parts, parts["file"])}
 
 
-def _survey_batch(work: Work, tasks: Sequence[Task]) -> Results:
+def _survey(work: Work, task: Task, hashes: Array) -> bytes:
     """A file that cannot be read gets one row, and why is found out when that is made."""
-    hashes, found = np.zeros((len(tasks), len(work.trees)), np.uint64), []
-    for number, task in enumerate(tasks):
+    try:
+        parts = _parts_of_file(work, task, hashes)
+    except (BadImage, MissingExtra):
         parts = np.zeros(1, PART)
         parts["is_bad"] = True
-        with suppress(BadImage, MissingExtra):
-            if not work.is_cancelled():
-                parts = _survey(work, task, hashes[number])
-        parts["number"] = np.arange(len(parts))
-        found.append(parts.tobytes())
-    return Results(np.array([task.cuts[0].row for task in tasks]), hashes, [], found)
+    parts["number"] = np.arange(len(parts))
+    return parts.tobytes()
 
 
-def _survey(work: Work, task: Task, hashes: Array) -> Array:
+def _parts_of_file(work: Work, task: Task, hashes: Array) -> Array:
     """It also fills in the `hashes`."""
     files, recipe = files_of(work, task, SampleFiles), work.first_step
-    hashes[:] = [own.hash() for own in files]
+    hashes[:] = [one.hash() for one in files]
     if slides := files[0].slides(recipe):
         whole = geometry_for(slides[0].size, 1, None, "")
     else:
-        whole = Sample(files[0].whole(), recipe, decoder=work.decoder).geometry(recipe)
+        whole = Sample(files[0].whole(), recipe, decoder=work.decoder).source.geometry(recipe)
     if recipe.tile:
         regions, classes = tiles_of(whole.source_size, recipe), np.zeros(1)
     else:

@@ -23,7 +23,7 @@ from pipeprep.model.errors import DataError, PipeprepError
 from pipeprep.model.regions import cutouts_of
 from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.render.slides import slide_tasks
-from pipeprep.packing.render.worker import Cut, Results, Task, Work, run_batch
+from pipeprep.packing.render.worker import Results, Task, TaskRow, Work, run_batch
 from pipeprep.system.executor import Executor, Threads, core_count, map_in_order
 from pipeprep.system.progress import Progress
 from pipeprep.system.read_ahead import SAMPLE, in_parallel, would_wait
@@ -120,7 +120,7 @@ class Dispatcher:
 
         def weight_of(tasks: list[Task]) -> int:
             """All the rows of a file arrive at once."""
-            return 1 + len(tasks[-1].cuts) * row_bytes * ahead // _MOST_BYTES_WAITING
+            return 1 + len(tasks[-1].rows) * row_bytes * ahead // _MOST_BYTES_WAITING
 
         with closing(batches(min(-(-len(order) // (4 * jobs)), most_batch_rows(work)))) as tasks:
             yield from map_in_order(run, tasks, threads, ahead, weight_of)
@@ -215,10 +215,13 @@ def task_batches(
             for catalog in scan.catalogs
         ]
         for batch in batches:
-            own = zip(*(islice(stream, len(batch)) for stream in streams), strict=True)
-            cuts = map(list, zip(map(Cut, batch.tolist(), _wanting(needs[batch]))))
-            tasks = list(map(Task, own, scan.sizes[batch].tolist(), cuts))
-            yield from [tasks] if scan.parts is None else _with_parts(tasks, scan, needs)
+            files_of_tasks = zip(*(islice(stream, len(batch)) for stream in streams), strict=True)
+            task_rows = [[row] for row in map(TaskRow, batch.tolist(), _wanting(needs[batch]))]
+            tasks = list(map(Task, files_of_tasks, scan.sizes[batch].tolist(), task_rows))
+            if scan.parts is None:
+                yield tasks
+            else:
+                yield from filter(None, _with_parts(tasks, scan, needs))
 
 
 def _wanting(needs: Array) -> list[list[int]]:
@@ -226,23 +229,24 @@ def _wanting(needs: Array) -> list[list[int]]:
 
 
 def _with_parts(tasks: list[Task], scan: Scan, needs: Array) -> Iterator[list[Task]]:
-    """Each task gets all the rows of its file. A slide's are spread over batches of their own."""
+    """Each task gets all the rows of its file. A slide's are spread over batches of their own.
+
+    The batch before or after a slide may be empty.
+    """
     assert scan.parts is not None and scan.hashes is not None
     parts, batch = scan.parts, list[Task]()
     for task in tasks:
-        start = task.cuts[0].row
+        start = task.rows[0].number
         end = bisect(parts["file"], parts["file"][start])
-        own = cutouts_of(parts["region"][start:end])
-        cuts = list(map(Cut, range(start, end), _wanting(needs[start:end]), own))
+        wanting, cutouts = _wanting(needs[start:end]), cutouts_of(parts["region"][start:end])
+        whole = task._replace(rows=list(map(TaskRow, range(start, end), wanting, cutouts)))
         if parts["in_slide"][start] and needs.size:
-            yield from filter(None, [batch])
-            yield from (
-                [one] for one in slide_tasks(task._replace(cuts=cuts), scan.hashes[start].tolist())
-            )
+            yield batch
+            yield from ([one] for one in slide_tasks(whole, scan.hashes[start].tolist()))
             batch = []
         else:
-            batch.append(task._replace(cuts=cuts))
-    yield from filter(None, [batch])
+            batch.append(whole)
+    yield batch
 
 
 def _files_of(

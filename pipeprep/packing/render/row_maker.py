@@ -13,9 +13,9 @@ from pipeprep.imaging.functions.transform import Function, Transform
 from pipeprep.imaging.sample import Rendered
 from pipeprep.imaging.signature import SignatureCollector
 from pipeprep.model.arrays import Array
-from pipeprep.model.geometry import Geometry, Size, geometry_for
+from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.recipe import Steps
-from pipeprep.model.regions import Region
+from pipeprep.model.regions import Region, chain_from
 from pipeprep.model.schema import IMAGE, INDEX_ENTRY, REGION, Field, Schema
 
 # The members of an index entry that a worker knows, in the order in which it notes them.
@@ -29,6 +29,10 @@ class Request(NamedTuple):
     steps: Steps
     schema: Schema
     signatures: bool
+
+    @property
+    def other_fields(self) -> list[Field]:
+        return [field for field in self.schema if field.kind != IMAGE]
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class RowMaker:
 
     def __init__(self, request: Request, transform: Transform | None) -> None:
         self.request, self._transform = request, transform
-        self.other_fields = [field for field in request.schema if field.kind != IMAGE]
+        self.other_fields = request.other_fields
         # A resized folder keeps each channel that came from a file of its own as a file.
         first = request.schema[0]
         self.as_files = first.name != IMAGE or any(
@@ -99,9 +103,8 @@ class RowMaker:
         self, render: Callable[[Function | None], Rendered], others: list[Array], first: Geometry
     ) -> tuple[Rendered, list[Array]]:
         """The other fields follow the image's geometries, and meet it in the one transform."""
-        steps, fields, geometries = self.request.steps, self.other_fields, [first]
-        for step in steps[1:]:
-            geometries.append(geometry_for(geometries[-1].canvas_size, 1, step.size, step.fit))
+        steps, fields = self.request.steps, self.other_fields
+        geometries = chain_from(first, steps[1:])
         split = next((number for number, step in enumerate(steps, 1) if step.transform), 0)
         others = _fitted(fields, others, geometries[:split])
 

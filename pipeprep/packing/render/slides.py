@@ -13,9 +13,9 @@ from pipeprep.model.regions import Region, all_of, bounds_of
 from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.packing.render.row_maker import RowMaker
 from pipeprep.packing.render.worker import (
-    Cut,
     FieldArea,
     Task,
+    TaskRow,
     Work,
     add_rows,
     decode_field,
@@ -28,29 +28,29 @@ _WINDOW_PIXELS = 4_000_000
 def slide_tasks(whole: Task, hashes: list[int]) -> Iterator[Task]:
     """The rows that are wanted of a file, in runs of neighbours."""
 
-    def window_of(cut: Cut) -> tuple[int, int]:
-        left, top, _, bottom = _region(cut)
+    def window_of(row: TaskRow) -> tuple[int, int]:
+        left, top, _, bottom = _region(row)
         return top, left * (bottom - top) // _WINDOW_PIXELS
 
-    slide = _SharedSlide(hashes)
-    for _, cuts in groupby((cut for cut in whole.cuts if cut.outputs), window_of):
-        yield Task(whole.files, 0, list(cuts), slide)
+    slide = _LazySlide(hashes)
+    for _, rows in groupby((row for row in whole.rows if row.outputs), window_of):
+        yield Task(whole.files, 0, list(rows), slide)
 
 
-def _region(cut: Cut) -> Region:
-    assert cut.cutout
-    return cut.cutout.region
+def _region(row: TaskRow) -> Region:
+    assert row.cutout
+    return row.cutout.region
 
 
-class _SharedSlide:
-    """It is opened once for all its tasks in a process."""
+class _LazySlide:
+    """It is opened once for all its tasks in a process. If that fails, they all get the fault."""
 
     def __init__(self, hashes: list[int]) -> None:
         self.hashes, self._lock = hashes, threading.Lock()
         self._opened: tuple[list[Slide], list[list[Slide] | FieldArea]] | str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _SharedSlide, (self.hashes,)
+        return _LazySlide, (self.hashes,)
 
     def render(self, work: Work, task: Task, makers: Sequence[RowMaker]) -> None:
         with self._lock:
@@ -60,10 +60,12 @@ class _SharedSlide:
                 opened = self._opened = str(error)
         if isinstance(opened, str):
             raise BadImage(opened)
-        (slides, others), (left, top, right, bottom) = opened, bounds_of(map(_region, task.cuts))
+        slides, others = opened
+        left, top, right, bottom = bounds_of(map(_region, task.rows))
         area = left - left % FULL, top - top % FULL, right, bottom
         fields = [
-            [one.window(area) for one in own] if isinstance(own, list) else own for own in others
+            other if isinstance(other, FieldArea) else [one.window(area) for one in other]
+            for other in others
         ]
         add_rows(work, task, makers, [Window(one, area) for one in slides], fields, self.hashes)
 
@@ -76,10 +78,10 @@ def _opened(work: Work, task: Task) -> tuple[list[Slide], list[list[Slide] | Fie
     size = slides[0].size
     found: list[list[Slide] | FieldArea] = []
     for number, files in enumerate(others, 1):
-        own = files.slides(work.first_step)
+        field_slides = files.slides(work.first_step)
         # A window would hide that its values were compressed with loss.
-        if own and own[0].size == size and own[0].is_lossless:
-            found.append(own)
+        if field_slides and field_slides[0].size == size and field_slides[0].is_lossless:
+            found.append(field_slides)
         else:
             whole = geometry_for(size, 1, None, "")
             decoded = decode_field(work, task, number, files.whole(), whole)

@@ -48,7 +48,8 @@ class Work:
     skips_bad: bool = False
     is_long: bool = False  # enough so to repay starting child processes
     is_cancelled: Callable[[], bool] = _never
-    instead: "Callable[[Work, Sequence[Task]], Results] | None" = None  # of making rows
+    # With this no rows are made. It fills in a task's hashes, and returns the rows of its file.
+    survey: "Callable[[Work, Task, Array], bytes] | None" = None
 
     @property
     def first_step(self) -> Recipe:
@@ -56,16 +57,14 @@ class Work:
         return self.requests[0].steps[0]
 
 
-class Cut(NamedTuple):
-    """One row of a task's file."""
-
-    row: int
+class TaskRow(NamedTuple):
+    number: int  # among the planned rows
     outputs: Sequence[int]  # those that want it
-    cutout: Cutout | None = None  # if the file has several rows
+    cutout: Cutout | None = None  # if its file has several rows
 
 
-class SharedFile(Protocol):
-    """A file that several tasks read parts of."""
+class SharedSlide(Protocol):
+    """A file that several tasks each read a window of."""
 
     hashes: list[int]
 
@@ -75,8 +74,12 @@ class SharedFile(Protocol):
 class Task(NamedTuple):
     files: Sequence[Sequence[File | None]]  # for each tree, with None for a missing one
     size: int
-    cuts: Sequence[Cut]  # If no output wants any, the files are only hashed.
-    shared: SharedFile | None = None
+    rows: Sequence[TaskRow]  # If no output wants any, the files are only hashed.
+    slide: SharedSlide | None = None
+
+    @property
+    def name(self) -> str:
+        return next((file.name for file in self.files[0] if file), "an image")
 
 
 class Results(NamedTuple):
@@ -85,7 +88,7 @@ class Results(NamedTuple):
     rows: Array
     hashes: Array  # 0 for a source that cannot be read
     made: list[RenderedRows]
-    parts: Sequence[bytes] = ()  # what a survey found in each file
+    surveyed: Sequence[bytes] = ()  # what `Work.survey` returned for each task
 
 
 class FieldArea(NamedTuple):
@@ -94,49 +97,45 @@ class FieldArea(NamedTuple):
 
 
 def run_batch(work: Work, tasks: Sequence[Task]) -> Results:
-    if work.instead:
-        return work.instead(work, tasks)
     reuse_large_blocks()
     makers = [RowMaker(request, work.transform) for request in work.requests]
-    hashes = np.zeros((len(tasks), len(work.trees)), np.uint64)
+    hashes, surveyed = np.zeros((len(tasks), len(work.trees)), np.uint64), []
     for number, task in enumerate(tasks):
         if work.is_cancelled():
             break
         try:
+            if work.survey:
+                surveyed.append(work.survey(work, task, hashes[number]))
+                continue
             with _FILE_MEMORY.reserve(task.size):
-                if task.shared:
-                    hashes[number] = task.shared.hashes
-                    task.shared.render(work, task, makers)
+                if task.slide:
+                    hashes[number] = task.slide.hashes
+                    task.slide.render(work, task, makers)
                 elif makers:
                     files = files_of(work, task, read_sample)
-                    hashes[number] = own_hashes = list(map(source_hash, files))
-                    add_rows(work, task, makers, files[0], files[1:], own_hashes)
+                    hashes[number] = file_hashes = list(map(source_hash, files))
+                    add_rows(work, task, makers, files[0], files[1:], file_hashes)
                 else:
-                    hashes[number] = [own.hash() for own in files_of(work, task, SampleFiles)]
+                    hashes[number] = [one.hash() for one in files_of(work, task, SampleFiles)]
         except BadImage as error:
-            for cut in task.cuts:
-                for output in cut.outputs:
-                    makers[output].faults[cut.row] = str(error)
+            for row in task.rows:
+                for output in row.outputs:
+                    makers[output].faults[row.number] = str(error)
         except MemoryError:
-            name = _name_of(task)
-            raise DataError(f"out of memory on {name}", advice="Try fewer --jobs.") from None
-    rows = np.array([cut.row for task in tasks for cut in task.cuts])
-    hashes = hashes.repeat([len(task.cuts) for task in tasks], axis=0)
-    return Results(rows, hashes, [one.made() for one in makers])
-
-
-def _name_of(task: Task) -> str:
-    return next((file.name for file in task.files[0] if file), "an image")
+            raise DataError(f"out of memory on {task.name}", advice="Try fewer --jobs.") from None
+    rows = np.array([row.number for task in tasks for row in task.rows])
+    hashes = hashes.repeat([len(task.rows) for task in tasks], axis=0)
+    return Results(rows, hashes, [one.made() for one in makers], surveyed)
 
 
 def files_of(work: Work, task: Task, read: Callable[..., T]) -> list[T]:
     """For each tree, what `read_sample` or its like gives."""
     channels = work.first_step.channels if work.requests else ()
-    files = [read(work.trees[0], task.files[0], channels, work.any_kind)]
+    found = [read(work.trees[0], task.files[0], channels, work.any_kind)]
     for number, kind in enumerate(work.kinds, 1):
-        own = task.files[number]
-        files.append(read(work.trees[number], own, (kind.name,) * len(own), False))
-    return files
+        files = task.files[number]
+        found.append(read(work.trees[number], files, (kind.name,) * len(files), False))
+    return found
 
 
 def add_rows(
@@ -152,81 +151,79 @@ def add_rows(
     `others` has each other field's files, which show what `images` do, or its decoded values.
     """
     sample = Sample(images, work.first_step, work.lenient, work.decoder, work.is_long)
-    wanted = sorted({k for cut in task.cuts for k in cut.outputs})
-    request, first = work.requests[wanted[0]], images[0]
-    needed = max(sample.working_bytes(work.requests[k].steps[0]) for k in wanted)
-    whole = sample.geometry(request.steps[0])
+    outputs = sorted({k for row in task.rows for k in row.outputs})
+    request, first = work.requests[outputs[0]], images[0]
+    needed = max(sample.source.working_bytes(work.requests[k].steps[0]) for k in outputs)
+    whole = sample.source.geometry(request.steps[0])
     if isinstance(first, Window):
-        area, size, its_file = first.region, first.slide.size, b""
+        area, size, image_file = first.region, first.slide.size, b""
     else:
-        area, size, its_file = all_of(whole.source_size), whole.source_size, first
-    for number, (kind, own) in enumerate(zip(work.kinds, others, strict=True), -len(others)):
-        if isinstance(own, list):
-            needed += kind.working_bytes(request.schema[number], own, whole.source_size)
+        area, size, image_file = all_of(whole.source_size), whole.source_size, first
+    for kind, field, files in zip(work.kinds, request.other_fields, others, strict=True):
+        if isinstance(files, list):
+            needed += kind.working_bytes(field, files, whole.source_size)
     with PIXEL_MEMORY.reserve(needed):
-        areas = [
-            FieldArea(decode_field(work, task, number, own, whole, its_file), area)
-            if isinstance(own, list)
-            else own
-            for number, own in enumerate(others, 1)
+        decoded = [
+            FieldArea(decode_field(work, task, number, other, whole, image_file), area)
+            if isinstance(other, list)
+            else other
+            for number, other in enumerate(others, 1)
         ]
-        origins = Origins(hashes, [0, *(own.decoded.conversions for own in areas)], size)
-        for output in wanted:
-            cuts = [cut for cut in task.cuts if output in cut.outputs]
+        origins = Origins(hashes, [0, *(one.decoded.conversions for one in decoded)], size)
+        for output in outputs:
+            rows = [row for row in task.rows if output in row.outputs]
             try:
-                _add(work, makers[output], cuts, sample, area, areas, origins)
+                _add_to_output(work, makers[output], rows, sample, area, decoded, origins)
             except (BadImage, MissingExtra) as error:
                 if isinstance(error, MissingExtra) and not work.skips_bad:  # Once is enough.
-                    fault = Fault(_name_of(task), str(error))
-                    raise DataError("an extra is missing", [fault]) from None
+                    raise DataError("an extra is missing", [Fault(task.name, str(error))]) from None
                 # A file's rows stand or fall together.
-                makers[output].faults |= {cut.row: str(error) for cut in cuts}
-        del sample, areas  # Their decoded pixels must go before the reservation does.
+                makers[output].faults |= {row.number: str(error) for row in rows}
+        del sample, decoded  # Their decoded pixels must go before the reservation does.
 
 
 def decode_field(
-    work: Work, task: Task, number: int, files: list[bytes], image: Geometry, its_file: bytes = b""
+    work: Work, task: Task, tree: int, files: list[bytes], image: Geometry, image_file: bytes = b""
 ) -> FieldValues:
-    """That of tree `number`. A fault names the file that it is in."""
-    kind, outputs = work.kinds[number - 1], (k for cut in task.cuts for k in cut.outputs)
-    field = work.requests[next(outputs, 0)].schema[number - len(work.trees)]
+    """The field whose `files` are from that tree. A fault names the file that it is in."""
+    kind, outputs = work.kinds[tree - 1], (k for row in task.rows for k in row.outputs)
+    field = work.requests[next(outputs, 0)].other_fields[tree - 1]
     try:
-        if work.first_step.decode and its_file:
-            kind.check_decoded(_name_of(task), its_file, image.source_size)
+        if work.first_step.decode and image_file:
+            kind.check_decoded(task.name, image_file, image.source_size)
         return kind.decode(field, files, image)
     except BadImage as error:
-        own = (file.name for file in task.files[number] if file)
-        names = ", ".join(map(work.trees[number].path_of, own))
-        raise BadImage(f"{kind.name} {names}: {error}") from None
+        paths = (work.trees[tree].path_of(file.name) for file in task.files[tree] if file)
+        raise BadImage(f"{kind.name} {', '.join(paths)}: {error}") from None
 
 
-def _add(
+def _add_to_output(
     work: Work,
     maker: RowMaker,
-    cuts: list[Cut],
+    rows: list[TaskRow],
     sample: Sample,
     area: Region,
     others: list[FieldArea],
     origins: Origins,
 ) -> None:
     """`sample` shows that `area` of the original."""
-    steps = maker.request.steps
-    fields = [
-        (field, kind.for_output(field, own.decoded.values), own.area)
-        for kind, field, own in zip(work.kinds, maker.other_fields, others, strict=True)
+    steps, fields = maker.request.steps, maker.other_fields
+    uncut = [
+        kind.for_output(field, other.decoded.values)
+        for kind, field, other in zip(work.kinds, fields, others, strict=True)
     ]
-    for cut in cuts:
-        cutout, values = None, [own for _, own, _ in fields]
+    for row in rows:
+        cutout, values = None, uncut
         if steps[0].takes_parts:
-            region, least = cut.cutout or sample.content
+            region, least = row.cutout or sample.content
             cutout, origins = Cutout(shifted(region, area), least), origins._replace(region=region)
             if steps[0].skips_blanks and sample.source.is_blank(steps[0], cutout):
-                maker.faults[cut.row] = BLANK  # It is taken out of the plan later.
+                maker.faults[row.number] = BLANK  # It is taken out of the plan later.
                 continue
             values = [
-                kind_of(field).fitted(field, own, cutting(its_area, region))
-                for field, own, its_area in fields
+                kind_of(field).fitted(field, whole, cutting(other.area, region))
+                for field, whole, other in zip(fields, uncut, others, strict=True)
             ]
         render = partial(sample.render, steps, as_files=maker.as_files, cutout=cutout)
-        following = (values, sample.geometry(steps[0], cutout)) if values else None
-        maker.add(cut.row, render, following, origins)
+        following = (values, sample.source.geometry(steps[0], cutout)) if values else None
+        maker.add(row.number, render, following, origins)

@@ -9,8 +9,8 @@ import numpy as np
 from pipeprep.imaging.nearest import restored
 from pipeprep.model.arrays import Array, readable
 from pipeprep.model.errors import StoreError, UsageError
-from pipeprep.model.geometry import Geometry, geometry_for
-from pipeprep.model.regions import all_of, cutting, fitting, size_of
+from pipeprep.model.geometry import Geometry
+from pipeprep.model.regions import all_of, chain_from, cutting, fitting, size_of
 from pipeprep.model.schema import regions_in
 from pipeprep.model.wording import counted
 from pipeprep.reader.pixels.source import PixelSource
@@ -34,10 +34,8 @@ def geometries(pixels: PixelSource, row: Array) -> list[Geometry]:
             advice="Pack the originals again, under a new name.",
         )
     region = tuple(regions_in(entry)[0].tolist())
-    chain = [cutting(all_of((height, width)), region), fitting(size_of(region), 1, first)]
-    for step in later:
-        chain.append(geometry_for(chain[-1].canvas_size, 1, step.size, step.fit))
-    return chain
+    cut = cutting(all_of((height, width)), region)
+    return [cut, *chain_from(fitting(size_of(region), 1, first), later)]
 
 
 def stitched(

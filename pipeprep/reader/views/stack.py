@@ -54,8 +54,8 @@ class Stacks:
         shares = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
         picked = starts[:, None] + np.round(shares * (sizes[:, None] - 1)).astype(np.int64)
         shared = {name: one for name, one in labels.columns.items() if not self._differ(one).any()}
-        own = Labels(self.ids, shared, None, labels.target, labels.targets, labels.categories)
-        return in_order[picked], own.take(firsts)
+        by_row = Labels(self.ids, shared, None, labels.target, labels.targets, labels.categories)
+        return in_order[picked], by_row.take(firsts)
 
     def _usual_order(self, done: Array) -> list[str]:
         columns = self.labels.columns
@@ -108,11 +108,11 @@ class Stacks:
 
         These `places` of the view are those `rows` of the store.
         """
-        own, stored = self.labels.folds, whole.folds
-        if own is None or stored is None:
+        in_view, stored = self.labels.folds, whole.folds
+        if in_view is None or stored is None:
             return
         # Folds that `with_columns` has replaced no longer count.
-        are_stored = readable(own[places]).tolist() == readable(stored[rows]).tolist()
+        are_stored = readable(in_view[places]).tolist() == readable(stored[rows]).tolist()
         if are_stored and all(find_column(name, whole.columns) for name in self.names):
             Stacks(whole, self.names)._refuse_two_folds(rows)
 
