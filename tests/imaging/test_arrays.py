@@ -45,6 +45,8 @@ def test_window_none_keeps_floats():
     assert np.array_equal(gray, values[1, ..., :1].astype(np.float16))
     with pytest.raises(UsageError, match="float32"):
         packed("in", "whole.h5", **options | {"dtype": "uint8"})
+    with pytest.raises(UsageError, match="png cannot hold 1 channel of float32"):
+        packed("in", "one.h5", encoding="png", **options | {"bands": "1"})
     with pytest.raises(DataError, match="too large for float16"):
         pixels_of(as_file(values[1] * 1000), **options | {"dtype": "float16"})
     with pytest.raises(DataError, match="mixes no channels"):

@@ -33,7 +33,7 @@ from pipeprep.model.recipe import (
     differences,
 )
 from pipeprep.model.schema import Field
-from pipeprep.model.wording import dimensions
+from pipeprep.model.wording import counted, dimensions
 from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.inputs.source import Source
 from pipeprep.packing.job import Job
@@ -249,7 +249,7 @@ def _encoding(recipe: Recipe, chosen: bool, output_format: Format) -> str:
         raise UsageError(f"image files cannot hold {what}; give it to `pack` instead")
     if chosen and recipe.encoding not in able:
         raise UsageError(
-            f"{recipe.encoding} cannot hold {depth} channels of {recipe.dtype}; "
+            f"{recipe.encoding} cannot hold {counted(depth, 'channel')} of {recipe.dtype}; "
             f"use --encoding {' or '.join(able)}"
         )
     if chosen:
