@@ -236,6 +236,20 @@ def test_isic_2017_has_superpixels_among_its_images():
     assert_true(pack("in --masks gt", *adds.split()), 3)
 
 
+@pytest.mark.parametrize("with_regions", [False, True])
+def test_ph2_has_a_folder_for_each_file_of_a_case(with_regions):
+    for number in range(4):
+        case = f"IMD00{number + 2}"
+        show(f"in/{case}/{case}_Dermoscopic_Image/{case}.bmp", blob(number))
+        draw(f"in/{case}/{case}_lesion/{case}_lesion.bmp", blob(number, 255), "1")
+        if with_regions and number % 2:
+            draw(f"in/{case}/{case}_roi/{case}_R1_Label4.bmp", blob(number, 255, 4), "1")
+    stop = cli("pack", "in", "s.h5").stderr
+    assert "may be masks of the images beside them" in stop and "{label}" not in stop
+    adds = next(line for line in stop.splitlines() if line.startswith("  --"))
+    assert_true(pack("in" + adds), 4)
+
+
 def test_chase_has_two_observers():
     for number in range(4):
         stem = f"in/Image_0{number // 2}{'LR'[number % 2]}"

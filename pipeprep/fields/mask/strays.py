@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from functools import cache, partial
 from itertools import islice
-from posixpath import dirname
 from random import Random
 from statistics import median
 from string import digits
@@ -30,6 +29,7 @@ from pipeprep.tables.targets.folder_roles import names_annotations
 _NAMES_SAMPLED, _WORDS_TRIED, _FILES_READ = 300, 8, 3
 _LARGEST_READ = (8192, 8192)
 _EVERY_FILE = "**/*"
+_NUMBERS = re.compile("[0-9]+")
 _PHOTO, _BLANK, _AREAS, _AREAS_ON_BLACK = range(4)  # each more like a mask than the one before
 
 
@@ -41,8 +41,8 @@ def refuse_strays(given: Inputs, samples: Samples) -> None:
         return
     strays = {name for name in samples.names if words & _words_in(name)}
     if not (source := masks_for(given)):  # A folder of its own may be a class.
-        folders = {dirname(name) for name in samples.names if name not in strays}
-        strays = {name for name in strays if dirname(name) in folders}
+        folders = {_place(name)[0] for name in samples.names if name not in strays}
+        strays = {name for name in strays if _place(name)[0] in folders}
     others = samples.take([k for k, name in enumerate(samples.names) if name not in strays])
     if not (strays and others.names):
         return
@@ -114,9 +114,14 @@ def _words_in(path: str) -> set[str]:
 
 
 def _place(path: str) -> tuple[str, str]:
-    """What an image surely shares with a mask beside it: its folder, and its longest number."""
-    folder, _, name = path.rpartition("/")
-    return folder, max(re.findall("[0-9]+", name), key=len, default="")
+    """What an image surely shares with a mask beside it: its folder, and its longest number.
+
+    A folder that has that number too is the image's own, and stands for any folders inside it.
+    """
+    *folders, name = path.split("/")
+    number = max(_NUMBERS.findall(name), key=len, default="")
+    own = (k + 1 for k, folder in enumerate(folders) if number in _NUMBERS.findall(folder))
+    return "/".join(folders[: next(own, None)]), number
 
 
 def _how_drawn(listing: Listing, index: int) -> int:
