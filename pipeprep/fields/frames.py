@@ -26,6 +26,26 @@ def drawn_frame(size: Size | None, geometry: Geometry, frame: str | None) -> tup
     return geometry.orientation, DRAWN_AS_STORED
 
 
+def stated_size(height: float, width: float) -> Size | None:
+    """Annotations that do not state their image's size have 0."""
+    return (round(height), round(width)) if height > 0 and width > 0 else None
+
+
+def drawn_size(stated: Size | None, geometry: Geometry, turn: int) -> Size:
+    """That of the image before the turn. Raises BadImage if an annotation states another."""
+    size = geometry.source_size[::-1] if swaps_axes(turn) else geometry.source_size
+    if stated and stated != size:
+        raise BadImage(
+            f"the annotation is for an image {in_words(stated)}, and this one is {in_words(size)}; "
+            "give the images that it was drawn on, or correct the size"
+        )
+    return size
+
+
+def in_words(size: Size) -> str:
+    return f"{size[1]} wide and {size[0]} high"
+
+
 def check_frames(rows: "TriedRows", plural: str) -> None:
     """Sizes that all show the stored pixels settle it for the other rows."""
     unclear, drawn_upright, drawn_as_stored = (

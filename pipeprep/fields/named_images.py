@@ -4,10 +4,10 @@ from itertools import compress
 
 import numpy as np
 
+from pipeprep.fields.source import Paired
 from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import DataError, Fault, of_both_kinds
-from pipeprep.model.wording import counted
+from pipeprep.model.errors import DataError, Fault
 from pipeprep.tables.rows.matching import NO_FILE, SEVERAL_FILES, Matcher
 
 
@@ -48,21 +48,8 @@ def places_of_samples(
     return places, spare
 
 
-def unmatched_annotations(
-    own: Listing, lacking: list[str], spare: list[str], matched: int
-) -> DataError:
-    advice = [
-        "Check that the annotations belong to these images, and name them as their files are."
-    ]
-    if matched:
-        advice = ["If those images show nothing, add --assume-empty."] * bool(lacking)
-        advice.append(f"--subset keeps the {matched:,} that match.")
-    return DataError(
-        f"{own.tree.label} and the images do not match: {counted(len(lacking), 'image')} without "
-        f"an annotation, {counted(len(spare), 'annotation')} without an image",
-        of_both_kinds(
-            [Fault(name, "has no annotation") for name in lacking],
-            [Fault(name, "has no image") for name in spare],
-        ),
-        " ".join(advice),
-    )
+def paired_by_name(own: Listing, places: Array, spare: list[str], assume_empty: bool) -> Paired:
+    """`own` has a file for each name, and then an empty one for --assume-empty."""
+    if assume_empty and (places != MISSING).any():
+        places = np.where(places == MISSING, len(own.names) - 1, places)
+    return Paired(own, places, spare)

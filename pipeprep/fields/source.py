@@ -5,16 +5,22 @@ same, and `--like` does not repeat them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from pipeprep.config.settings import BuildSettings
+from pipeprep.files import urls
+from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples
+from pipeprep.files.locations import location_from, relative_location
+from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array, digests, locate, text_array, texts, utf8
-from pipeprep.model.errors import DataError, Fault, UsageError
+from pipeprep.model.errors import DataError, Fault, UsageError, of_both_kinds
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.labels import Labels
 from pipeprep.model.regions import NO_BOXES
@@ -72,6 +78,28 @@ class TriedRows(NamedTuple):
 def samples_of_rows(samples: Samples, images: Catalog) -> Array:
     """Which of the samples each row is."""
     return locate(images.files.max(axis=1), samples.files.max(axis=1))
+
+
+def ids_by_sample(samples: Samples, images: Catalog) -> dict[int, str]:
+    chosen = samples_of_rows(samples, images).tolist()
+    return dict(zip(chosen, texts(images.labels.ids), strict=True))
+
+
+def held_in_memory(label: str, contents: Iterable[bytes], names: Sequence[str] = ()) -> Listing:
+    """Each image's part of a table or of another file, as a source file like any other."""
+    listing = Listing(InMemory(label))
+    for data, name in zip(contents, chain(names, repeat("")), strict=False):
+        listing.add(File(name, len(data), data), xxh3_64_intdigest(data))
+    return listing
+
+
+def to_record(location: str, source: str) -> str:
+    """Relative to the source, so that both may move together."""
+    return relative_location(location, source) or urls.redacted(location)
+
+
+def from_record(recorded: str, source: str) -> str:
+    return recorded if urls.is_url(recorded) else location_from(source, recorded)
 
 
 class FieldSource(ABC):
@@ -147,53 +175,55 @@ class FieldFiles(FieldSource):
     def find_files(
         self, given: Inputs, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
-        own = samples_of_rows(samples, images)
-        ids = dict(zip(own.tolist(), texts(images.labels.ids), strict=True))
-        paired = self.pair(given.listing, samples, ids, given.list_folder)
-        found = paired._replace(files=paired.files[own])
-        return self.checked(given, found, [samples.names[sample] for sample in own], images)
+        paired = self.pair(
+            given.listing, samples, ids_by_sample(samples, images), given.list_folder
+        )
 
-    def checked(
-        self, given: Inputs, paired: Paired, names: list[str], images: Catalog
-    ) -> tuple[Catalog, Catalog]:
-        """The result of `find_files`. `paired` and the images' `names` are by row."""
-        return images, Catalog(paired.listing, paired.files[:, None], images.labels)
+        def unmatched(lacking: list[str]) -> DataError:
+            advice = (
+                "Check that the annotations belong to these images, and name them as their files "
+                "are."
+            )
+            if matched := len(images) - len(lacking):
+                advice = "If those images show nothing, add --assume-empty. " * bool(lacking)
+                advice += f"--subset keeps the {matched:,} that match."
+            label = paired.listing.tree.label
+            return DataError(*mismatch(label, self.a_file, lacking, paired.spare), advice)
+
+        return self.matched_rows(given, samples, paired, images, unmatched)
 
     def matched_rows(
         self,
         given: Inputs,
+        samples: Samples,
         paired: Paired,
-        names: list[str],
         images: Catalog,
-        unmatched: Callable[[Listing, list[str], list[str], int], Exception],
-    ) -> tuple[Catalog, Array]:
-        """The rows that stay, and their files. `paired` and the images' `names` are by row.
-
-        `unmatched` makes the stop from the images without a file, the spare files and the matches.
-        """
-        own, found, spare = paired
-        lacking = np.flatnonzero(found == MISSING)
+        unmatched: Callable[[list[str]], DataError],
+    ) -> tuple[Catalog, Catalog]:
+        """The result of `find_files`. `unmatched` makes the stop from the images without a file."""
+        chosen, spare = samples_of_rows(samples, images), paired.spare
+        own = Catalog(paired.listing, paired.files[chosen, None], images.labels)
+        has_file = own.files[:, 0] != MISSING
+        lacking = np.flatnonzero(~has_file)
         is_mismatch = bool(spare or (len(lacking) and not given.settings.skip_bad))
-        if len(lacking) == len(images) or (is_mismatch and not given.subset):
-            paths = list(map(images.name_of, lacking.tolist()))
-            raise unmatched(own, paths, spare, len(images) - len(lacking))
+        if not has_file.any() or (is_mismatch and not given.subset):
+            raise unmatched(list(map(images.name_of, lacking.tolist())))
         if not (given.subset and (spare or len(lacking))):
-            return images, found
+            return images, own
         # They are recorded, so that `verify` does not call them additions.
         left_out = [
             images.left_out,
             digests(images.labels.ids[lacking].tolist(), LEFT_OUT_ID),
-            digests(map(utf8, [names[row] for row in lacking] + spare), LEFT_OUT_FILE),
+            digests(map(utf8, [samples.names[k] for k in chosen[lacking]] + spare), LEFT_OUT_FILE),
         ]
         note = (
             f"--subset left out {counted(len(lacking), 'image')} without {self.a_file} and "
             f"{counted(len(spare), self.a_file.split()[1])} without an image."
         )
-        kept = images.take(np.flatnonzero(found != MISSING))
-        kept = replace(
-            kept, left_out=np.unique(np.concatenate(left_out)), notes=(*kept.notes, note)
+        images = replace(
+            images, left_out=np.unique(np.concatenate(left_out)), notes=(*images.notes, note)
         )
-        return kept, found[found != MISSING]
+        return images.take(np.flatnonzero(has_file)), own.take(np.flatnonzero(has_file))
 
     def changes(
         self,
@@ -225,7 +255,7 @@ class FieldFiles(FieldSource):
         is_there = found != MISSING
         labels = Labels(text_array(ids)[rows])
         hashes = hashed(Catalog(paired.listing, found[:, None], labels), is_there)
-        stored = stored_hashes(contents, self.name)[rows[rows < len(contents)]]
+        stored = stored_entries(contents, self.name)["source"][rows[rows < len(contents)]]
         is_same = np.isin(hashes, contents.left_out)
         is_same[: len(stored)] = hashes[: len(stored)] == stored
         changes = [
@@ -236,7 +266,31 @@ class FieldFiles(FieldSource):
         return changes + [Fault(name, f"is {self.a_file} without an image") for name in spare]
 
 
-def stored_hashes(contents: Contents, kind: str) -> Array:
-    """Of the sources that each row's field of this kind was made from."""
-    hashes: Array = contents.index["source"][:, [one.kind for one in contents.schema].index(kind)]
-    return hashes
+def mismatch(
+    label: str, a_file: str, lacking: list[str], spare: list[str]
+) -> tuple[str, list[Fault]]:
+    """The headline and the faults for images without a file, and files without an image."""
+    noun = a_file.split()[1]
+    headline = (
+        f"{label} and the images do not match: {counted(len(lacking), 'image')} without {a_file}, "
+        f"{counted(len(spare), noun)} without an image"
+    )
+    no_file = [Fault(name, f"has no {noun}") for name in lacking]
+    return headline, of_both_kinds(no_file, [Fault(name, "has no image") for name in spare])
+
+
+def stored_entries(contents: Contents, kind: str) -> Array:
+    """Each row's index entry for the field of this kind."""
+    entries: Array = contents.index[:, [one.kind for one in contents.schema].index(kind)]
+    return entries
+
+
+def changed_in_table(contents: Contents, kind: str, now: Listing, table: Table) -> list[Fault]:
+    """`now` has a file for each row, made from the table. Rows that it lacks are reported apart."""
+    ids, listed_now = texts(contents.labels.ids), set(table.ids)
+    hashes = stored_entries(contents, kind)["source"].tolist()
+    return [
+        Fault(name, f"has its {kind} changed in the table")
+        for name, token, stored in zip(ids, now.tokens, hashes, strict=True)
+        if token != stored and name in listed_now
+    ]

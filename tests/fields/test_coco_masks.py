@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -14,10 +15,7 @@ from tests.helpers import packed
 
 tools = pytest.importorskip("pycocotools.mask")
 COCO = pytest.importorskip("pycocotools.coco").COCO
-pytestmark = [
-    pytest.mark.usefixtures("own_folder"),
-    pytest.mark.filterwarnings("ignore:__array__ implementation"),  # in pycocotools
-]
+pytestmark = pytest.mark.usefixtures("own_folder")
 HEIGHT, WIDTH = 30, 40
 TRIANGLE, SQUARE = [2, 2, 37.5, 4, 6, 28], [8, 6, 14, 6, 14, 12, 8, 12]
 
@@ -58,7 +56,9 @@ def expected(file):
     coco, masks = COCO(str(file)), {}
     for image in coco.imgs.values():
         mask = masks[image["file_name"][:-4]] = np.zeros((image["height"], image["width"]), "u1")
-        shapes = [(coco.annToMask(one), one["category_id"]) for one in coco.imgToAnns[image["id"]]]
+        own = coco.imgToAnns[image["id"]]
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # by NumPy 2
+            shapes = [(coco.annToMask(one), one["category_id"]) for one in own]
         for inside, value in sorted(shapes, key=lambda shape: -int(shape[0].sum())):
             mask[inside == 1] = value
     return masks
@@ -70,6 +70,12 @@ def assert_right(store, file):
     for name, mask in zip(store.ids, store.masks, strict=True):
         right = Image.fromarray(masks[name]).resize(mask.shape[::-1], Image.Resampling.NEAREST)
         assert np.array_equal(mask, right), name
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_drawing_gives_no_warning():
+    file = four_images()
+    assert_right(packed("in", masks=file), file)
 
 
 def changes(path="s.h5", **options):

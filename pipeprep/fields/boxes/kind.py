@@ -54,9 +54,9 @@ class BoxKind(FieldKind):
     def table_changes(
         cls, contents: "Contents", how_found: dict[str, Any], rows: "FieldRows"
     ) -> tuple[list[Fault], list[str]]:
-        from pipeprep.fields.boxes.source import changed_in_table
+        from pipeprep.fields.boxes.source import box_changes
 
-        changes = changed_in_table(contents, how_found, rows.table) if how_found["columns"] else []
+        changes = box_changes(contents, how_found, rows.table) if how_found["columns"] else []
         return changes, [name for name in how_found["columns"] if name in rows.table.columns]
 
     @classmethod

@@ -13,7 +13,7 @@ from pipeprep.fields.boxes import edges
 from pipeprep.fields.boxes.annotations import Annotations
 from pipeprep.model.arrays import Array, digests, utf8
 from pipeprep.model.errors import BadImage
-from pipeprep.model.geometry import Geometry, Size, geometry_for, swaps_axes
+from pipeprep.model.geometry import Geometry, Size, geometry_for
 from pipeprep.model.recipe import Steps
 
 # For a resized image: its boxes fit only the original, or they might lie on either.
@@ -41,12 +41,8 @@ class Record(NamedTuple):
         own = np.frombuffer(data, _BOX, offset=_HEAD.itemsize)
         boxes = own.view("<f8").reshape(-1, 5).copy()
         boxes[:, 4] = [number_of[one] for one in own["class"].tolist()]
-        return cls(boxes, _size(stated), in_fractions, _size(original), was_turned)
-
-
-def _size(sides: Array) -> Size | None:
-    height, width = sides.tolist()
-    return (round(height), round(width)) if height > 0 and width > 0 else None
+        stated, original = frames.stated_size(*stated), frames.stated_size(*original)
+        return cls(boxes, stated, in_fractions, original, was_turned)
 
 
 def class_digests(classes: list[str]) -> Array:
@@ -73,14 +69,8 @@ def records_of(found: Annotations, made: dict[int, tuple[Size, int]]) -> tuple[l
 
 def placed(record: Record, geometry: Geometry, frame: str | None) -> tuple[Array, int]:
     """The boxes on the upright image, and what was found. Raises BadImage unless they lie on it."""
-    upright, stated = geometry.source_size, record.stated_size
-    orientation, found = frames.drawn_frame(stated, geometry, frame)
-    size = upright[::-1] if swaps_axes(orientation) else upright
-    if stated and stated != size:
-        raise BadImage(
-            f"they are for an image {_in_words(stated)}, and this one is {_in_words(size)}; give "
-            "the images that they were drawn on, or correct the size"
-        )
+    orientation, found = frames.drawn_frame(record.stated_size, geometry, frame)
+    size = frames.drawn_size(record.stated_size, geometry, orientation)
     if not len(record.boxes):
         return record.boxes, found & ~frames.FRAME_UNCLEAR
     boxes = record.boxes * (*size[::-1] * 2, 1) if record.in_fractions else record.boxes
@@ -91,7 +81,8 @@ def placed(record: Record, geometry: Geometry, frame: str | None) -> tuple[Array
         return placed(record, geometry, "upright")[0], found | frames.DRAWN_UPRIGHT
     _refuse_misplaced(record, boxes[:, :4], excess, size)
     clipped = min(int(np.count_nonzero(excess > 0.01)), 0xFFFF)
-    return edges.turned(cut, orientation, upright), found | clipped << edges.CLIPPED_SHIFT
+    upright = edges.turned(cut, orientation, geometry.source_size)
+    return upright, found | clipped << edges.CLIPPED_SHIFT
 
 
 def _refuse_misplaced(record: Record, pixels: Array, excess: Array, size: Size) -> None:
@@ -111,13 +102,9 @@ def _refuse_misplaced(record: Record, pixels: Array, excess: Array, size: Size) 
         raise BadImage(f"{box(first)}, so it ends before it starts; correct it, or --box-format")
     if excess.max() > _MOST_OVER:
         raise BadImage(
-            f"{box(excess.argmax())}, outside an image {_in_words(size)}; correct it, or "
+            f"{box(excess.argmax())}, outside an image {frames.in_words(size)}; correct it, or "
             "--box-format"
         )
-
-
-def _in_words(size: Size) -> str:
-    return f"{size[1]} wide and {size[0]} high"
 
 
 def on_resized(

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from pipeprep.config.option import Frame, flag
 from pipeprep.config.pixel_options import BoxOptions
@@ -14,15 +13,23 @@ from pipeprep.config.settings import BuildSettings, PackSettings, VerifySettings
 from pipeprep.fields import frames
 from pipeprep.fields.boxes import records
 from pipeprep.fields.boxes.asked import Asked
-from pipeprep.fields.named_images import places_of_samples, unmatched_annotations
-from pipeprep.fields.source import FieldFiles, FieldValues, Inputs, ListFolder, Paired, TriedRows
-from pipeprep.files import urls
-from pipeprep.files.in_memory import InMemory
+from pipeprep.fields.named_images import paired_by_name, places_of_samples
+from pipeprep.fields.source import (
+    FieldFiles,
+    FieldValues,
+    Inputs,
+    ListFolder,
+    Paired,
+    TriedRows,
+    changed_in_table,
+    from_record,
+    held_in_memory,
+    stored_entries,
+)
 from pipeprep.files.listing import MISSING, Listing, Samples
-from pipeprep.files.locations import location_from, relative_location
+from pipeprep.files.locations import relative_location
 from pipeprep.files.resize_record import RECORD_NAME
-from pipeprep.files.tree import File
-from pipeprep.model.arrays import Array, locate, text_array, texts
+from pipeprep.model.arrays import Array, locate, text_array
 from pipeprep.model.conversions import ORIENTED
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
@@ -71,37 +78,31 @@ def recorded_boxes(
         raise UsageError("--boxes: this was made without boxes")
     if how_found is None or not (settings.boxes or how_found["boxes"]):
         return None
-    location = how_found["boxes"]
-    if location and not urls.is_url(location):
-        location = location_from(source, location)
-    asked = Asked.of(how_found | {"boxes": settings.boxes or location})
+    location = settings.boxes or from_record(how_found["boxes"], source)
+    asked = Asked.of(how_found | {"boxes": location})
     return BoxSource(asked, source, how_found["columns"], None, {})
 
 
-def changed_in_table(contents: Contents, how_found: dict[str, Any], table: Table) -> list[Fault]:
+def box_changes(contents: Contents, how_found: dict[str, Any], table: Table) -> list[Fault]:
     """For boxes whose table was one of --labels too."""
     columns = how_found["columns"]
     sheet = next((one for one in table.sheets if one.columns.keys() >= set(columns)), None)
     if sheet is None:
         return [Fault(f"the boxes' columns ({listed(columns)})", "are not all in the table")]
     id_column = named_column(table.id_column, sheet.columns, "--id")
-    found, ids = Asked.of(how_found).in_sheet(sheet, id_column), contents.labels.ids
-    places, listed_now = locate(ids, text_array(found.names)).tolist(), set(table.ids)
-    entries = contents.index[:, [one.kind for one in contents.schema].index(BoxSource.name)]
+    found = Asked.of(how_found).in_sheet(sheet, id_column)
+    places = locate(contents.labels.ids, text_array(found.names)).tolist()
     made = {
         place: (
             (one["source_height"], one["source_width"]),
             one["conversions"] & records.WAS_TURNED,
         )
-        for place, one in zip(places, entries, strict=True)
+        for place, one in zip(places, stored_entries(contents, BoxSource.name), strict=True)
         if how_found["resized"] and place >= 0
     }
-    now = [*records.records_of(found, made)[0], records.NO_BOXES]  # The last is at place -1.
-    return [
-        Fault(name, "has its boxes changed in the table")
-        for name, place, then in zip(texts(ids), places, entries["source"].tolist(), strict=True)
-        if name in listed_now and xxh3_64_intdigest(now[place]) != then
-    ]
+    by_place = [*records.records_of(found, made)[0], records.NO_BOXES]  # The last is at place -1.
+    now = held_in_memory(found.label, (by_place[place] for place in places))
+    return changed_in_table(contents, BoxSource.name, now, table)
 
 
 class BoxSource(FieldFiles):
@@ -139,12 +140,7 @@ class BoxSource(FieldFiles):
                 size = file.source_height, file.source_width
                 made[int(places[sample])] = size, file.conversions & ORIENTED
         contents, without_area = records.records_of(found, made)
-        own = Listing(InMemory(found.label))
-        names = [*(found.files or [""] * len(contents)), ""]
-        for name, data in zip(names, [*contents, records.NO_BOXES], strict=True):
-            own.add(File(name, len(data), data), xxh3_64_intdigest(data))
-        if self._asked.assume_empty and (places != MISSING).any():
-            places[places == MISSING] = len(contents)
+        own = held_in_memory(found.label, [*contents, records.NO_BOXES], found.files)
         self.classes = found.classes
         self._used = [found.classes[number] for number in np.unique(found.class_of)]
         if found.crowds:
@@ -152,11 +148,12 @@ class BoxSource(FieldFiles):
         if without_area:
             self._notes.append(f"Left out {counted(without_area, 'box', 'boxes')} without area.")
         # --labels and --where have settled which rows of their own table need an image.
-        return Paired(own, places, [] if self.columns else spare)
+        return paired_by_name(own, places, [] if self.columns else spare, self._asked.assume_empty)
 
-    def checked(
-        self, given: Inputs, paired: Paired, names: list[str], images: Catalog
+    def find_files(
+        self, given: Inputs, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
+        images, own = super().find_files(given, samples, images)
         for field in given.like:
             if field.kind == self.name:
                 self.classes, self._is_like = field.options["classes"], True
@@ -165,9 +162,7 @@ class BoxSource(FieldFiles):
                 f"the --like store's boxes have no class {listed(unknown)}",
                 advice=f"Its classes: {listed(self.classes)}.",
             )
-        images, files = self.matched_rows(given, paired, names, images, unmatched_annotations)
-        images = replace(images, notes=(*images.notes, *self._notes))
-        return images, Catalog(paired.listing, files[:, None], images.labels)
+        return replace(images, notes=(*images.notes, *self._notes)), own
 
     def how_found(self) -> dict[str, Any]:
         return self._how_found | {"resized": bool(self._resized_by)}

@@ -10,23 +10,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from pipeprep.fields import frames
 from pipeprep.fields.coco import Coco, read_coco
 from pipeprep.fields.mask.rules import MaskRules, mask_field
 from pipeprep.fields.mask.source import MaskSource, those_given
-from pipeprep.fields.named_images import places_of_samples, unmatched_annotations
-from pipeprep.fields.source import FieldFiles, FieldValues, Inputs, ListFolder, Paired, TriedRows
-from pipeprep.files import urls
-from pipeprep.files.in_memory import InMemory
-from pipeprep.files.listing import MISSING, Listing, Samples
-from pipeprep.files.locations import relative_location
-from pipeprep.files.tree import File
+from pipeprep.fields.named_images import paired_by_name, places_of_samples
+from pipeprep.fields.source import (
+    FieldFiles,
+    FieldValues,
+    Inputs,
+    ListFolder,
+    Paired,
+    TriedRows,
+    held_in_memory,
+    to_record,
+)
+from pipeprep.files.listing import Listing, Samples
 from pipeprep.imaging.orientation import upright
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, require
-from pipeprep.model.geometry import Geometry, Size, swaps_axes
+from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.schema import Field, Schema
 from pipeprep.tables.catalog import Catalog
 
@@ -80,21 +84,11 @@ class CocoMasks(MaskSource, FieldFiles):
         coco = self._coco or read_coco(self._location, self._text_encoding, with_outlines=True)
         self._coco = None
         places, spare = places_of_samples(coco.label, coco.names, samples, listing)
-        own = Listing(InMemory(coco.label))
-        for data in [*_records(coco), _record([0, 0], [], [])]:
-            own.add(File("", len(data), data), xxh3_64_intdigest(data))
-        if self._assume_empty and (places != MISSING).any():
-            places[places == MISSING] = len(coco.names)
-        return Paired(own, places, spare)
-
-    def checked(
-        self, given: Inputs, paired: Paired, names: list[str], images: Catalog
-    ) -> tuple[Catalog, Catalog]:
-        images, files = self.matched_rows(given, paired, names, images, unmatched_annotations)
-        return images, Catalog(paired.listing, files[:, None], images.labels)
+        own = held_in_memory(coco.label, [*_records(coco), _record([0, 0], [], [])])
+        return paired_by_name(own, places, spare, self._assume_empty)
 
     def how_found(self) -> dict[str, Any]:
-        location = relative_location(self._location, self._source) or urls.redacted(self._location)
+        location = to_record(self._location, self._source)
         rarer = {"assume_empty": self._assume_empty, "text_encoding": self._text_encoding}
         return {"masks": location, "mask_suffix": ""} | those_given(rarer)
 
@@ -108,12 +102,7 @@ class CocoMasks(MaskSource, FieldFiles):
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         stated, annotations = _parsed(files[0])
         turn, found = frames.drawn_frame(stated, geometry, self.rules.mask_frame)
-        size = geometry.source_size[::-1] if swaps_axes(turn) else geometry.source_size
-        if stated and stated != size:
-            raise BadImage(
-                f"it is for an image {stated[1]} wide and {stated[0]} high, and this one is "
-                f"{size[1]} wide and {size[0]} high; give the images that it was drawn on"
-            )
+        size = frames.drawn_size(stated, geometry, turn)
         shapes = [
             (value, _as_runs(outline, size))
             for category, _, outline in annotations
@@ -174,22 +163,22 @@ def _record(size: list[int], annotations: list[Any], corners: list[Array]) -> by
 def _parsed(record: bytes) -> tuple[Size | None, list[Any]]:
     """The stated size, and each annotation's category, the name of that, and outline."""
     line, _, rest = record.partition(b"\n")
-    ((height, width), annotations), corners = json.loads(line), np.frombuffer(rest, float)
+    (size, annotations), corners = json.loads(line), np.frombuffer(rest, float)
     for annotation in annotations:
         if isinstance(lengths := annotation[2], list):
             *annotation[2], corners = np.split(corners, np.cumsum(lengths))
-    return (height, width) if height > 0 and width > 0 else None, annotations
+    return frames.stated_size(*size), annotations
 
 
-def _as_runs(outline: Any, size: Size) -> dict[str, Any]:
-    """Compressed, as pycocotools has them. It trusts its input, so that is checked first."""
+def _as_runs(outline: Any, size: Size) -> list[int]:
+    """The lengths of the runs down the columns, outside and inside it by turns."""
     if outline is None:
         raise BadImage("an annotation has no polygon or runs, so its object would be missing")
-    tools = _pycocotools()
     if isinstance(outline, list):
+        tools = _pycocotools()
         polygons = [_checked(one, size) for one in outline if len(one) >= 6]  # The rest are lines.
-        runs: dict[str, Any] = tools.merge(tools.frPyObjects(polygons or [[0] * 6], *size))
-        return runs
+        merged = tools.merge(tools.frPyObjects(polygons or [[0] * 6], *size))
+        return _expanded(merged["counts"].decode())
     counts = outline.get("counts")
     if outline.get("size") != list(size):
         raise BadImage(f"its runs are for a size of {outline.get('size')}, not {list(size)}")
@@ -197,11 +186,11 @@ def _as_runs(outline: Any, size: Size) -> dict[str, Any]:
     are_lengths = isinstance(counts, list) and all(type(n) is int and n >= 0 for n in counts)
     if not (are_lengths and sum(counts) == size[0] * size[1]):
         raise BadImage("its runs do not add up to the image's pixels")
-    return dict(tools.frPyObjects(outline | {"counts": counts}, *size))
+    return list(counts)
 
 
 def _expanded(text: str) -> list[int]:
-    """COCO's compressed runs. Given too few, pycocotools would leave pixels uninitialised.
+    """COCO's compressed runs. pycocotools gives only their pixels, and does not check the count.
 
     A character has five bits of a signed number, and a sixth if more follow. From the fourth on, a
     number is the difference from the run before the last.
@@ -219,20 +208,23 @@ def _expanded(text: str) -> list[int]:
 
 
 def _checked(polygon: Array, size: Size) -> list[float]:
+    """pycocotools trusts its input."""
     if len(polygon) % 2 or not np.isfinite(polygon).all():
         raise BadImage("a polygon is not pairs of x and y")
     # A corner may lie outside its image, but not by as much again.
     places = polygon.reshape(-1, 2) / size[::-1]
     if places.min() < -1 or places.max() > 2:
-        raise BadImage(f"a polygon lies far outside an image {size[1]} wide and {size[0]} high")
+        raise BadImage(f"a polygon lies far outside an image {frames.in_words(size)}")
     if 0 < polygon.max() <= 1 and (polygon % 1).any():
         raise BadImage("a polygon has fractions, where pixels are expected")
     return list(polygon.tolist())
 
 
-def _painted(shapes: list[tuple[int, dict[str, Any]]], size: Size, dtype: str) -> Array:
+def _painted(shapes: list[tuple[int, list[int]]], size: Size, dtype: str) -> Array:
     """Smaller shapes lie over larger ones, so that a tie is not lost under its wearer."""
-    tools, values = _pycocotools(), np.zeros(size, dtype, order="F")  # Runs go down the columns.
-    for value, runs in sorted(shapes, key=lambda shape: (-int(tools.area(shape[1])), shape[0])):
-        np.copyto(values, values.dtype.type(value), where=tools.decode(runs).view(bool))
-    return np.ascontiguousarray(values)
+    values = np.zeros(size[0] * size[1], dtype)
+    for value, runs in sorted(shapes, key=lambda shape: (-sum(shape[1][1::2]), shape[0])):
+        span = runs[1 : len(runs) // 2 * 2]  # from its first pixel to its last
+        is_inside = np.repeat(np.arange(len(span)) % 2 == 0, span)
+        values[runs[0] : runs[0] + len(is_inside)][is_inside] = value
+    return np.ascontiguousarray(values.reshape(size, order="F"))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,15 +35,15 @@ from pipeprep.fields.source import (
     ListFolder,
     Paired,
     TriedRows,
-    samples_of_rows,
+    ids_by_sample,
+    to_record,
 )
-from pipeprep.files import urls
 from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples, read_image
 from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
 from pipeprep.model import limits
-from pipeprep.model.arrays import Array, texts
+from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.schema import Field, Schema
@@ -92,23 +93,14 @@ class MaskFiles(MaskSource, FieldFiles):
     def find_files(
         self, given: Inputs, samples: Samples, images: Catalog
     ) -> tuple[Catalog, Catalog]:
-        chosen, pattern = samples_of_rows(samples, images), self.folder.pattern
-        ids = dict(zip(chosen.tolist(), texts(images.labels.ids), strict=True))
-        known = Images(samples, ids, self.folder.source)
+        known = Images(samples, ids_by_sample(samples, images), self.folder.source)
+        chosen, pattern = list(known.ids), self.folder.pattern
         files = self.folder.files(given.listing, given.list_folder)
         found = self.folder.pair(files, known, given.listing)
         masks = _read_ahead(found.masks)
         paired = self._paired(found._replace(masks=masks), len(samples.names))
-        images, places = self.matched_rows(
-            given,
-            paired._replace(files=paired.files[chosen]),
-            [samples.names[sample] for sample in chosen],
-            images,
-            lambda _, lacking, spare, __: unmatched(
-                given, known, files, pattern.text, lacking, spare
-            ),
-        )
-        own = Catalog(paired.listing, places[:, None], images.labels)
+        stop = partial(unmatched, given, known, files, pattern.text, found.spare)
+        images, own = self.matched_rows(given, samples, paired, images, stop)
         _refuse_images_as_masks(images, own)
         if CLASS in pattern.names:
             planes = planes_for(found.planes, given.like, str(pattern))
@@ -135,8 +127,7 @@ class MaskFiles(MaskSource, FieldFiles):
         self.deep = (deep or maps_deep) and not (rules.mask_threshold or rules.channel_axis)
 
     def how_found(self) -> dict[str, Any]:
-        # Relative to the source, so that both may move together.
-        location = self.folder.way_from_source or urls.redacted(self.folder.location)
+        location = to_record(self.folder.location, self.folder.source)
         rarer = {"mask_pattern": self.folder.written, "assume_empty": self._assume_empty}
         return {"masks": location, "mask_suffix": self.folder.suffix} | those_given(rarer)
 

@@ -12,20 +12,24 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from pipeprep.fields.frames import FRAME_UNCLEAR, check_size_kept
+from pipeprep.fields.frames import FRAME_UNCLEAR, check_size_kept, drawn_size
 from pipeprep.fields.mask.rules import MASK, MaskRules
 from pipeprep.fields.mask.run_lengths import disorder, from_rle, has_runs, too_long_if_relative
 from pipeprep.fields.mask.source import MaskSource, planes_for, those_given
-from pipeprep.fields.source import FieldValues, Inputs, TriedRows, samples_of_rows, stored_hashes
-from pipeprep.files.in_memory import InMemory
+from pipeprep.fields.source import (
+    FieldValues,
+    Inputs,
+    TriedRows,
+    changed_in_table,
+    held_in_memory,
+    samples_of_rows,
+)
 from pipeprep.files.listing import Listing, Samples, default_ids
-from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
 from pipeprep.model.arrays import text_array, texts
 from pipeprep.model.errors import DataError, Fault, UsageError
-from pipeprep.model.geometry import Geometry, Size, swaps_axes
+from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.labels import Labels, find_column, named_column
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, printable
@@ -124,8 +128,7 @@ class RunLengths(MaskSource):
     def decode(self, field: Field, files: Sequence[bytes], geometry: Geometry) -> FieldValues:
         rules, cells = self.rules, _cells_in(files[0])
         orientation = 1 if rules.mask_frame == "upright" else geometry.orientation
-        height, width = geometry.source_size
-        size = (width, height) if swaps_axes(orientation) else (height, width)
+        size = drawn_size(None, geometry, orientation)
         planes = [
             from_rle(cells.get(name, ()), size, str(rules.rle_order), self._runs.rle_relative)
             for name in rules.classes or [""]
@@ -168,12 +171,9 @@ def run_files(rows: FieldRows, ids: Sequence[str], runs: Runs) -> Listing:
             raise DataError(f"{table.where(row)} has runs and no {printable(classes)}; fill it in")
         if cell and (name or not classes):
             by_id[row_id][name].append(cell)
-    listing = Listing(InMemory("in the table"))
-    for row_id in ids:
-        content = json.dumps(sorted((name, sorted(own)) for name, own in by_id[row_id].items()))
-        data = content.encode() + _RELATIVE * runs.rle_relative
-        listing.add(File("", len(data), data), xxh3_64_intdigest(data))
-    return listing
+    by_row = (sorted((name, sorted(own)) for name, own in by_id[one].items()) for one in ids)
+    ending = _RELATIVE * runs.rle_relative
+    return held_in_memory("in the table", (json.dumps(one).encode() + ending for one in by_row))
 
 
 def run_changes(
@@ -185,10 +185,5 @@ def run_changes(
         return changes, [name for name in columns if name not in lost]
     if not columns or "masks" in how_found:  # With both, it came from a resized folder's files.
         return [], columns
-    ids, listed_now = texts(contents.labels.ids), set(rows.table.ids)
-    hashes = run_files(rows, ids, Runs(**how_found)).tokens
-    return [
-        Fault(name, "has its mask changed in the table")
-        for name, now, then in zip(ids, hashes, stored_hashes(contents, MASK).tolist(), strict=True)
-        if now != then and name in listed_now
-    ], columns
+    now = run_files(rows, texts(contents.labels.ids), Runs(**how_found))
+    return changed_in_table(contents, MASK, now, rows.table), columns

@@ -17,12 +17,12 @@ import numpy as np
 from pipeprep.fields.mask.findings import black_and_white, look_of, threshold_for
 from pipeprep.fields.mask.pairing import ID, SEVERAL, Images, ends_of, mask_pattern
 from pipeprep.fields.mask.values import read_mask, replaced
-from pipeprep.fields.source import Inputs
+from pipeprep.fields.source import Inputs, mismatch
 from pipeprep.files.listing import MISSING, Listing, Samples, read_image
 from pipeprep.files.patterns import Pattern, as_literal, comparable, quoted
 from pipeprep.imaging.registry import image_kind, split_suffix
 from pipeprep.model.arrays import Array
-from pipeprep.model.errors import BadImage, DataError, Fault, PipeprepError, of_both_kinds
+from pipeprep.model.errors import BadImage, DataError, PipeprepError
 from pipeprep.model.wording import counted, printable
 
 _MASKS_DRAFTED, _MASKS_TRIED, _MASKS_READ, _MOST_OFFERS = 8, 5000, 8, 5
@@ -37,6 +37,10 @@ class Offer(NamedTuple):
     mask_pattern: str
     images: Images  # with the columns of that pattern
 
+    def keeps(self, current: str) -> bool:
+        """Whether it is what the job has already, whose mask pattern is `current`."""
+        return not self.pattern and self.mask_pattern == current
+
     def owners(self, names: list[str]) -> Array:
         """For each file: its sample, MISSING, SEVERAL or _NO_MASK."""
         matches = mask_pattern(self.mask_pattern).match(names)
@@ -50,16 +54,12 @@ def unmatched(
     images: Images,
     files: Listing,
     current: str,
-    lacking: list[str],
     spare: list[str],
+    lacking: list[str],
 ) -> DataError:
     """The stop for images without a mask, and masks without an image."""
-    no_mask = [Fault(name, "has no mask") for name in lacking]
-    no_image = [Fault(files.tree.path_of(name), "has no image") for name in spare]
-    headline = (
-        f"the masks and the images do not match: {counted(len(no_mask), 'image')} without a "
-        f"mask, {counted(len(no_image), 'mask')} without an image"
-    )
+    paths = list(map(files.tree.path_of, spare))
+    headline, faults = mismatch("the masks", "a mask", lacking, paths)
     matched = len(images.ids) - len(lacking)
     if not (matched or spare):
         headline = f"there are no masks in {files.tree.label} that fit {mask_pattern(current)}"
@@ -72,11 +72,11 @@ def unmatched(
             "A mask is named like its image, with the same folders. For other names give "
             "--mask-pattern, as in --pattern '{n}_photo' --mask-pattern '{n}_drawn'."
         )
-    elif spare and offers[0][:2] == ("", current):
+    elif spare and offers[0].keeps(current):
         advice = f"Add the missing files, or --subset to keep the {matched:,} that match."
     else:
         advice = advice_for(offers, files, given, current)
-    return DataError(headline, of_both_kinds(no_mask, no_image), advice)
+    return DataError(headline, faults, advice)
 
 
 def best_offers(images: Images, masks: Listing, current: str = "") -> list[Offer]:
@@ -99,14 +99,13 @@ def best_offers(images: Images, masks: Listing, current: str = "") -> list[Offer
             if SEVERAL not in owners and len(paired := owners[owners >= 0]):
                 # Masks in other folders are more often of another kind than more parts of one.
                 fit = len(np.unique(paired)), -text.count("*/"), len(paired)
-                is_current = text == current and not offer.pattern
                 simplicity = not offer.pattern, -text.count("{"), -text.count("*")
-                if _CLASS in text and not is_current:
+                if _CLASS in text and not offer.keeps(current):
                     planes[offer] = (fit[0], len(paired), *simplicity)
                 else:
-                    scores[offer] = (*fit, is_current, *simplicity)
+                    scores[offer] = (*fit, offer.keeps(current), *simplicity)
     best = [offer for offer in scores if scores[offer] == max(scores.values())][:_MOST_OFFERS]
-    if best and planes and best[0][:2] != ("", current):
+    if best and planes and not best[0].keeps(current):
         offer = max(planes, key=planes.__getitem__)
         if planes[offer][:2] > (scores[best[0]][0], scores[best[0]][2]):
             best.insert(0, offer)
@@ -211,14 +210,14 @@ def advice_for(
     offers: list[Offer], masks: Listing, given: Inputs, current: str, strays: Collection[str] = ()
 ) -> str:
     """A line of options for each offer, with all else that its masks are seen to need."""
-    each = (_tried(offer, masks, given, current, strays) for offer in offers)
+    each = (_options_for(offer, masks, given, current, strays) for offer in offers)
     tried = sorted(filter(None, each), key=itemgetter(0))
     _, pairs, options, remarks = tried[0]
     others = [f"or:\n  {one[2]}" for one in tried[1:]]
     return "\n".join([f"To pair {pairs}, add:\n  {options}", *others, *remarks])
 
 
-def _tried(
+def _options_for(
     offer: Offer, masks: Listing, given: Inputs, current: str, strays: Collection[str]
 ) -> tuple[float, str, str, list[str]] | None:
     """Its rank, the pairs in words, the options, and remarks on those. None if it cannot work."""
