@@ -85,7 +85,7 @@ def test_a_config_serves_every_command_and_flags_win(dataset):
         ("sise = 8", "`size`"),
         ("size = ", "not valid TOML"),
         ('exact = "no"', "true or false"),
-        ("size = 8.5", "--size"),
+        ("size = 8.5", "`size=` takes a number"),
     ],
 )
 def test_a_wrong_config_is_explained(dataset, text, words):

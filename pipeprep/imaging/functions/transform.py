@@ -62,9 +62,9 @@ class Transform(UserFunction):
     @cached_property
     def _fields_taken(self) -> list[tuple[str, ...]]:
         """Each set of fields that the function can be called with, from the smallest."""
-        known = self.field_probes
+        known, signature = self.field_probes, _signature_of(self.function)
         sets = (names for count in range(len(known) + 1) for names in combinations(known, count))
-        return [names for names in sets if takes(self.function, "image", **dict.fromkeys(names))]
+        return [names for names in sets if _binds(signature, "image", **dict.fromkeys(names))]
 
     def _result(self, pixels: Array, **keywords: Array | None) -> Any:
         try:
@@ -90,10 +90,21 @@ class Transform(UserFunction):
 
 
 def takes(function: Any, /, *arguments: str, **keywords: None) -> bool:
+    return _binds(_signature_of(function), *arguments, **keywords)
+
+
+def _signature_of(function: Any) -> inspect.Signature:
     try:
         # A torch module's own signature takes anything.
-        inspect.signature(getattr(function, "forward", function)).bind(*arguments, **keywords)
-    except (TypeError, ValueError):
+        return inspect.signature(getattr(function, "forward", function))
+    except (TypeError, ValueError):  # Some built-in functions do not say what they take.
+        return inspect.Signature()
+
+
+def _binds(signature: inspect.Signature, /, *arguments: str, **keywords: None) -> bool:
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError:
         return False
     return True
 
