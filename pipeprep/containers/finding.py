@@ -60,7 +60,7 @@ def one_part(location: str) -> dict[Part, Reader]:
 def parts_in(tree: Tree, files: Iterable[tuple[File, int]]) -> dict[Part, Reader]:
     """The parts among a folder's files, in the order of their names."""
 
-    def examined(found: tuple[File, int]) -> tuple[Part | None, Reader | None]:
+    def examined(found: tuple[File, int]) -> tuple[Part, Reader] | None:
         file, stamp = found
         label = tree.path_of(file.name)
         if isinstance(tree, Bucket):
@@ -70,13 +70,13 @@ def parts_in(tree: Tree, files: Iterable[tuple[File, int]]) -> dict[Part, Reader
         elif reader_by_name(file.name):
             raise UsageError(f"{label} cannot be read where it is; unpack it, or repair its link")
         else:
-            return None, None
-        return part, _reader_of(part)
+            return None
+        return (part, reader) if (reader := _reader_of(part)) else None
 
     files = [one for one in files if not (is_document(one[0].name) or "/." in f"/{one[0].name}")]
     files = [files[k] for k in natural_order([file.name for file, _ in files])]
     found = read_ahead(examined, files, threads=tree.most_requests)
-    return _without_stores({part: reader for part, reader in found if part and reader})
+    return _without_stores(dict(filter(None, found)))
 
 
 def _local_part(name: str, label: str, path: str) -> Part:

@@ -2,11 +2,11 @@
 
 import io
 import math
-import posixpath
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from posixpath import basename, dirname
 from typing import Any, NamedTuple
 
 import h5py
@@ -72,33 +72,45 @@ def _opened(part: Part) -> Any:
 
 
 def read(part: Part) -> dict[str, Items]:
-    columns: dict[str, Items] = {}
     # Listing reads no strings, and libhdf5 is quicker with a file that it has opened itself.
     with _opened(part) if urls.is_url(part.location) else h5py.File(part.location, "r") as file:
         found = _data_sets(part, file)
+    if {"manifest", "pipeprep/rows"} <= {one.name for one in found}:
+        raise StoreError(f"{part.label} is a pipeprep store, damaged or rewritten")
     with _opened(part) as file:
-        if {"manifest", "pipeprep/rows"} <= {one.name for one in found}:
-            raise StoreError(f"{part.label} is a pipeprep store, damaged or rewritten")
         stacks = [one for one in found if _is_stack(file, one)]
-        tables: dict[tuple[str, int], Rows] = {}
-        for stack in stacks:
-            place = posixpath.dirname(stack.name), stack.shape[0]
-            if place in tables:  # A column of labels could belong to either.
-                tables[place].target = ()
-            else:
-                beside = [one for one in found if _fits_table(one, *place) and one not in stacks]
-                check_table_bytes(part, sum(one.size for one in beside))
-                tables[place] = Rows(
-                    {posixpath.basename(one.name): _cells(file, one) for one in beside}
-                )
-            columns[stack.name] = Items(partial(_rows_of, part, stack), tables[place])
+        columns = _stack_columns(part, file, stacks, found)
     lengths = {stack.shape[:1] for stack in stacks}
     strings = [one for one in found if one.is_one_string and one.shape not in lengths]
+    return columns | _key_columns(part, strings)
+
+
+def _stack_columns(
+    part: Part, file: Any, stacks: list[_DataSet], found: list[_DataSet]
+) -> dict[str, Items]:
+    """The table of a stack of images is the data sets in its group that have as many rows."""
+    columns = {}
+    tables: dict[tuple[str, int], Rows] = {}
+    for stack in stacks:
+        place = dirname(stack.name), stack.shape[0]
+        if place in tables:  # A column of labels could belong to either.
+            tables[place].target = ()
+        else:
+            beside = [one for one in found if _fits_table(one, *place) and one not in stacks]
+            check_table_bytes(part, sum(one.size for one in beside))
+            tables[place] = Rows({basename(one.name): _cells(file, one) for one in beside})
+        columns[stack.name] = Items(partial(_rows_of, part, stack), tables[place])
+    return columns
+
+
+def _key_columns(part: Part, strings: list[_DataSet]) -> dict[str, Items]:
+    """One column of all the byte strings, and one for each group at the top."""
     groups: dict[str, list[_DataSet]] = {}
     for number in natural_order([one.name for one in strings]):
         group, slash, _ = strings[number].name.partition("/")
-        for name in {_ALL_KEYS, group if slash else _ALL_KEYS}:
+        for name in [_ALL_KEYS, group] if slash else [_ALL_KEYS]:
             groups.setdefault(name, []).append(strings[number])
+    columns = {}
     for name, own in groups.items():
         rows = Rows(keys=[one.name.removeprefix(f"{name}/") for one in own])
         columns[name] = Items(partial(_under_keys, part, own), rows, needs_naming=name != _ALL_KEYS)
@@ -144,7 +156,7 @@ def _is_stack(file: Any, data: _DataSet) -> bool:
 
 
 def _fits_table(data: _DataSet, group: str, rows: int) -> bool:
-    is_beside = posixpath.dirname(data.name) == group and data.shape[:1] == (rows,)
+    is_beside = dirname(data.name) == group and data.shape[:1] == (rows,)
     is_column = data.shape[1:] in ((), (1,))
     return is_beside and is_column and (data.holds_strings or data.dtype.kind in "buif")
 

@@ -120,7 +120,7 @@ def list_source(
         kinds = _kinds_with_images(files)
         _refuse_mixture(Listing(tree), kinds)
         parts = {part: reader for part, reader in parts.items() if reader in kinds} or parts
-    if any_kind and not choice.image and _are_samples(parts):
+    if any_kind and not choice.image and _are_images_themselves(parts):
         names = {part.name for part in parts}
         return replace(Listing.of_every_file(tree).only(names.__contains__), any_kind=True)
     _refuse_splits(tree, parts)
@@ -161,7 +161,7 @@ def _refuse_mixture(loose: Listing, kinds: dict[Reader | None, str]) -> None:
         )
 
 
-def _are_samples(parts: dict[Part, Reader]) -> bool:
+def _are_images_themselves(parts: dict[Part, Reader]) -> bool:
     """With --decode, Parquet files that hold no bytes are an image each, as spectrograms are."""
     part, reader = next(iter(parts.items()))
     return reader is parquet.read and not _read(part, parquet.read)

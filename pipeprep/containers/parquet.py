@@ -119,10 +119,9 @@ def _items(part: Part, opened: Any, leaf: str, blanks: set[int]) -> list[Item | 
             yield from (cell.as_py for cell in batch[0])
 
     def in_turn(row: int) -> Iterator[Callable[[], Any]]:
-        file, first = _opened(part, part.stream(), metadata), bisect(starts, row) - 1
-        yield from islice(cells_of(file, first), row - starts[first], None)
-        for group in range(first + 1, len(counts)):
-            yield from cells_of(file, group)
+        file = _opened(part, part.stream(), metadata)
+        for group in range(bisect(starts, row) - 1, len(counts)):
+            yield from islice(cells_of(file, group), max(row - starts[group], 0), None)
 
     return [
         None if row in blanks else Item(in_turn, row, size)
