@@ -51,11 +51,11 @@ def own_table(
     sheet = typed_sheet(
         label, [own_name, *columns], [numbers, *columns.values()], range(len(numbers)), "row"
     )
-    sheet, id_column = _with_ids(sheet, own_name, keys, paths, id_option)
-    ids = sheet.columns[id_column]
+    sheet = _with_ids(sheet, own_name, keys, paths, id_option)
+    ids = sheet.ids
     sheet = replace(
         sheet,
-        columns={id_column: ids} | sheet.columns,
+        columns={sheet.id_column: ids} | sheet.columns,
         classes={name: known for name, known in classes.items() if name in columns},
         is_target=_target_marks(tables[0], list(columns), classes),
         gives_way=True,
@@ -66,7 +66,7 @@ def own_table(
 
 def _with_ids(
     sheet: Sheet, own: str, keys: list[str], paths: list[str], option: str | None
-) -> tuple[Sheet, str]:
+) -> Sheet:
     """The column `own` comes with the row numbers, which stay if nothing else names the rows."""
     numbers, others = sheet.columns[own], dict(sheet.columns)
     del others[own]
@@ -75,17 +75,17 @@ def _with_ids(
         return len(set(cells) - {""}) == len(numbers)
 
     if option and own_names_in(option, others):
-        sheet, name = with_ids(replace(sheet, columns=others), option)
-        if not names_rows(cells := sheet.columns[name]):
-            odd = (cell for cell, count in Counter(cells).items() if count > 1 or not cell)
+        sheet = with_ids(replace(sheet, columns=others), option)
+        if not names_rows(sheet.ids):
+            odd = (cell for cell, count in Counter(sheet.ids).items() if count > 1 or not cell)
             faults = [Fault(cell or "(blank)", "does not name one row") for cell in odd]
             raise DataError(f"{sheet.label} has duplicate ids", faults, "Name another --id.")
-        return sheet, name
+        return sheet
     for name in () if keys else filter(_NAMES_ROWS.fullmatch, others):
         if names_rows(others[name]):
-            return replace(sheet, columns=others), name
+            return replace(sheet, columns=others, id_column=name)
     ids = next(filter(names_rows, (keys, paths)), numbers)
-    return replace(sheet, columns={own: ids} | others), own
+    return replace(sheet, columns={own: ids} | others, id_column=own)
 
 
 def _target_marks(rows: Rows, names: list[str], classes: Collection[str]) -> dict[str, bool]:

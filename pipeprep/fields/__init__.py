@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from pipeprep.config.option import flag
 from pipeprep.fields.kind import FieldKind
 from pipeprep.imaging.functions.transform import Function, Transform, load_function
@@ -19,7 +17,6 @@ if TYPE_CHECKING:  # Reading a store loads none of these.
     from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
     from pipeprep.store.contents import Contents
     from pipeprep.tables.merge import Table
-    from pipeprep.tables.rows.field_columns import FieldRows
 
 
 @cache
@@ -102,17 +99,16 @@ def recorded_sources(
     return list(filter(None, found))
 
 
-def table_changes(contents: "Contents", rows: "FieldRows") -> tuple[list[Fault], "Table", Array]:
+def table_changes(contents: "Contents", table: "Table") -> tuple[list[Fault], "Table"]:
     """What differs in the fields' columns, then the rest as `without_columns` gives it."""
     from pipeprep.tables.rows.field_columns import FieldColumns, with_blank_rows, without_columns
 
     changes, columns = [], []
     for name, how_found in contents.options.get("fields", {}).items():
         if how_found.get("blank_rows"):
-            gone = sorted(set(texts(contents.labels.ids)) - set(rows.table.ids))
-            chosen = np.append(rows.chosen, np.ones(len(gone), bool))
-            rows = rows._replace(table=with_blank_rows(rows.table, gone), chosen=chosen)
-        faults, own = _by_name().get(name, FieldKind).table_changes(contents, how_found, rows)
+            gone = sorted(set(texts(contents.labels.ids)) - set(table.ids))
+            table = with_blank_rows(table, gone)
+        faults, own = _by_name().get(name, FieldKind).table_changes(contents, how_found, table)
         changes += faults
         columns += own
-    return changes, *without_columns(rows, FieldColumns(tuple(columns)), compare_others=False)
+    return changes, without_columns(table, FieldColumns(tuple(columns)), compare_others=False)

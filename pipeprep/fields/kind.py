@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # Reading a store loads none of these.
     from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
     from pipeprep.files.listing import Samples
     from pipeprep.store.contents import Contents
-    from pipeprep.tables.rows.field_columns import FieldRows
+    from pipeprep.tables.merge import Table
 
 
 _GOLDEN_TURN = 0.381966  # Each class's hue is this far round from the last, so none repeats.
@@ -104,7 +104,7 @@ class FieldKind:
 
     @classmethod
     def table_changes(
-        cls, contents: "Contents", how_found: dict[str, Any], rows: "FieldRows"
+        cls, contents: "Contents", how_found: dict[str, Any], table: "Table"
     ) -> tuple[list[Fault], list[str]]:
         """For `verify --labels`: what differs in the columns that it reads, and those columns."""
         return [], []

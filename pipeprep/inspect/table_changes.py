@@ -1,6 +1,7 @@
 """How today's tables differ from those that a store was made from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from pipeprep.tables.folds.drawing import FoldSpec
 from pipeprep.tables.lists import read_sheets
 from pipeprep.tables.merge import Table, merge, without_extension
 from pipeprep.tables.readers.contract import Sheet
-from pipeprep.tables.rows.field_columns import FieldRows
 from pipeprep.tables.rows.options import chosen_rows, column_of, with_ids
 from pipeprep.tables.rows.own_columns import own_names_in, own_sheet, row_for_each_file
 
@@ -34,9 +34,9 @@ def label_changes(
     sheets = read_sheets(locations, text_encoding, names, lambda cells: len(ids & set(cells)))
     if "pattern" in options and own_names_in(options.get("id"), Pattern(options["pattern"]).names):
         files = _own_columns(contents)
-        sheets = [row_for_each_file(sheet, options["id"], *files)[0] for sheet in sheets]
+        sheets = [row_for_each_file(sheet, options["id"], *files) for sheet in sheets]
     elif "id" in options:
-        sheets = [with_ids(sheet, options["id"])[0] for sheet in sheets]
+        sheets = [with_ids(sheet, options["id"]) for sheet in sheets]
     return _changes(contents, sheets, ids)
 
 
@@ -45,7 +45,7 @@ def changes_inside(contents: Contents, sheet: Sheet) -> list[Fault]:
     labels = contents.labels
     if contents.options.get("table_inside"):
         return _changes(contents, [sheet], set(texts(labels.ids)))
-    table = merge([sheet], [next(iter(sheet.columns))])
+    table = merge([sheet])
     # The other table may write its ids with or without their extension.
     rows = locate(
         *(text_array(list(map(without_extension, ids))) for ids in (texts(labels.ids), table.ids))
@@ -57,15 +57,12 @@ def changes_inside(contents: Contents, sheet: Sheet) -> list[Fault]:
 def _changes(contents: Contents, sheets: list[Sheet], ids: set[str]) -> list[Fault]:
     labels, options = contents.labels, contents.options
     id_column, own = labels.id_column or "", options.get("own_columns", ())
-    table = merge(
-        sheets,
-        [find_column(id_column, sheet.columns) or _id_column(sheet, ids) for sheet in sheets],
-    )
+    table = merge([_with_id_column(sheet, id_column, ids) for sheet in sheets])
     # The rows that a condition on the source's own columns passed over are in `left_out`.
     where = [one for one in options.get("where", ()) if not find_column(column_of(one), own)]
-    whole = FieldRows(table, chosen_rows(table, where))
-    changes, table, is_chosen = fields.table_changes(contents, whole)
-    chosen = np.flatnonzero(is_chosen)
+    table.chosen = chosen_rows(table, where)
+    changes, table = fields.table_changes(contents, table)
+    chosen = np.flatnonzero(table.chosen)
     table_ids = text_array(table.ids)[chosen]
     # Each stored id's row in the table, or -1.
     rows = np.append(chosen, -1)[locate(labels.ids, table_ids)]
@@ -109,8 +106,11 @@ def _own_columns(contents: Contents) -> tuple[Sheet, list[str]]:
     return own_sheet(columns, len(fitting)), [ids[row] for row in fitting]
 
 
-def _id_column(sheet: Sheet, ids: set[str]) -> str:
-    return max(sheet.columns, key=lambda name: len(ids.intersection(sheet.columns[name])))
+def _with_id_column(sheet: Sheet, stored: str, ids: set[str]) -> Sheet:
+    name = find_column(stored, sheet.columns) or max(
+        sheet.columns, key=lambda name: len(ids.intersection(sheet.columns[name]))
+    )
+    return replace(sheet, id_column=name)
 
 
 def _column_changes(name: str, labels: Labels, table: Table, rows: Array) -> list[Fault]:

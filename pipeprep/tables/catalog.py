@@ -28,9 +28,9 @@ from pipeprep.model.labels import Labels, Target
 from pipeprep.model.wording import counted, listed
 from pipeprep.tables.labelling import ids_as_labels, table_labels
 from pipeprep.tables.lists import only_chooses, read_sheets
-from pipeprep.tables.merge import merge
+from pipeprep.tables.merge import Table, merge
 from pipeprep.tables.readers.contract import FRAME, Sheet
-from pipeprep.tables.rows.field_columns import FieldColumns, FieldRows, without_columns
+from pipeprep.tables.rows.field_columns import FieldColumns, without_columns
 from pipeprep.tables.rows.matching import Matcher, choose_id_columns, join
 from pipeprep.tables.rows.options import chosen_rows
 from pipeprep.tables.rows.own_columns import (
@@ -63,10 +63,8 @@ class Catalog:
     left_out: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     notes: tuple[str, ...] = ()
     advice: str = ""  # on how to get a target, if one may be wanted
-    field_rows: FieldRows | None = None  # the table, until the other fields have read it
-    options: dict[str, object] = field(
-        default_factory=dict
-    )  # how the rows were found, for `verify`
+    field_rows: Table | None = None  # the whole table, until the other fields have read it
+    options: dict[str, object] = field(default_factory=dict)  # what `verify` must know
 
     def __len__(self) -> int:
         return len(self.files)
@@ -240,13 +238,13 @@ def from_tables(
     by_value = settings.id if own and own_names_in(settings.id, own.columns) else None
     if own and by_value:
         names = file_ids(listing.tree, samples)
-        tables = [row_for_each_file(sheet, by_value, own, names) for sheet in sheets]
+        sheets = [row_for_each_file(sheet, by_value, own, names) for sheet in sheets]
     else:
-        tables = choose_id_columns(sheets, settings, samples, matcher)
+        sheets = choose_id_columns(sheets, settings, samples, matcher)
     notes: list[str] = []
     if like and not (settings.target or for_fields.columns):
-        tables, notes = _submissions_first(tables, like.target.columns if like.target else [])
-    table = merge([sheet for sheet, _ in tables], [id_column for _, id_column in tables])
+        sheets, notes = _submissions_first(sheets, like.target.columns if like.target else [])
+    table = merge(sheets)
     written, table = len(table.ids), for_fields.completed(table, samples, matcher, settings.subset)
     added = len(table.ids) - written
     spared, passed_over = np.zeros(len(samples.names), bool), set()
@@ -259,10 +257,10 @@ def from_tables(
         passed_over |= rows_without_their_files(by_value, own, found) if by_value else set()
     else:
         chosen = chosen_rows(table, settings.where)
-    whole = FieldRows(table, chosen)
-    table, chosen = without_columns(whole, for_fields, compare_others=not settings.no_target)
+    whole = replace(table, chosen=chosen)
+    table = without_columns(whole, for_fields, compare_others=not settings.no_target)
     table.needs_target = not for_fields.give_target
-    rows, matched = join(table, samples, matcher, settings.subset, chosen, spared)
+    rows, matched = join(table, samples, matcher, settings.subset, spared)
     del matcher  # Its index of the names is large.
     ids = text_array([table.ids[row] for row in rows.tolist()])
     if settings.no_target:
@@ -276,8 +274,8 @@ def from_tables(
     else:
         labels = table_labels(table, ids, rows, settings, like)
     notes += [f"--assume-empty gave {counted(added, 'image')} a blank row."] if added else []
-    notes += _similar_classes(labels.target) + _where_notes(settings, chosen)
-    extra_rows = np.setdiff1d(np.flatnonzero(chosen), rows, assume_unique=True).tolist()
+    notes += _similar_classes(labels.target) + _where_notes(settings, table.chosen)
+    extra_rows = np.setdiff1d(np.flatnonzero(table.chosen), rows, assume_unique=True).tolist()
     extra_images = np.setdiff1d(np.arange(len(samples.names)), matched, assume_unique=True).tolist()
     if table.listed is not None:
         notes.append(f"The list chose {len(rows):,} of {counted(len(samples.names), 'image')}.")
@@ -304,19 +302,16 @@ def from_tables(
     )
 
 
-def _submissions_first(
-    tables: list[tuple[Sheet, str]], targets: list[str]
-) -> tuple[list[tuple[Sheet, str]], list[str]]:
+def _submissions_first(sheets: list[Sheet], targets: list[str]) -> tuple[list[Sheet], list[str]]:
     """A sample submission gives only the ids and their order. Its other cells are placeholders."""
     submissions, others = [], []
-    for sheet, id_column in tables:
+    for sheet in sheets:
         if sheet.is_submission(targets):
-            ids_alone = replace(sheet, columns={id_column: sheet.columns[id_column]})
-            submissions.append((ids_alone, id_column))
+            submissions.append(replace(sheet, columns={sheet.id_column: sheet.ids}))
         else:
-            others.append((sheet, id_column))
+            others.append(sheet)
     note = "Rows that all have one target were taken for a sample submission; --target keeps it."
-    return submissions + others, [note] * any(sheet.label == FRAME for sheet, _ in submissions)
+    return submissions + others, [note] * any(sheet.label == FRAME for sheet in submissions)
 
 
 def _similar_classes(target: Target | None) -> list[str]:

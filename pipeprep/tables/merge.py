@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Self
 
+import numpy as np
+
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
 from pipeprep.model.arrays import Array, is_text, text_array
 from pipeprep.model.errors import DataError, Fault
@@ -29,12 +31,12 @@ class DecimalMarks:
     is_comma: bool = False  # so that the point in 1.200 may separate thousands
 
     @classmethod
-    def of(cls, sheets: Sequence[Sheet], id_columns: Sequence[str], delimiter: str) -> Self:
+    def of(cls, sheets: Sequence[Sheet], delimiter: str) -> Self:
         if delimiter == ",":
             return cls()
         columns: dict[str, list[str]] = {}
-        for sheet, id_column in zip(sheets, id_columns, strict=True):
-            for name in sheet.columns.keys() - {id_column} if sheet.delimiter == delimiter else ():
+        for sheet in (sheet for sheet in sheets if sheet.delimiter == delimiter):
+            for name in sheet.columns.keys() - {sheet.id_column}:
                 columns.setdefault(name.casefold(), []).extend(sheet.columns[name])
         commas = frozenset(name for name, cells in columns.items() if has_decimal_comma(cells))
         # Spreadsheets put semicolons between cells where the comma is the decimal mark.
@@ -55,6 +57,8 @@ class Table:
     needs_target: bool = True  # if so, a lone column beside the ids is taken for the target
     kinds: dict[str, CellKind] = field(default_factory=dict)  # where all files agree
     listed: set[str] | None = None  # the ids in the job's lists of ids, if it has any
+    # Whether the job takes each row, once --where and the lists have been applied.
+    chosen: Array = field(default_factory=lambda: np.zeros(0, bool))
     own: list[str] = field(default_factory=list)  # the columns that only the source has
     classes: dict[str, list[str]] = field(default_factory=dict)  # these two are as in `Sheet`
     is_target: dict[str, bool] = field(default_factory=dict)
@@ -99,17 +103,16 @@ class Table:
         return text_array(cells) if is_text(values) else values
 
 
-def merge(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
+def merge(sheets: Sequence[Sheet]) -> Table:
     """The files' rows, one file after another. A column that a file lacks is blank there.
 
     But files that all have the same ids, and no other column in common, are put side by side.
     A list of ids beside other files only chooses among their rows.
     """
-    tables = [pair for pair in zip(sheets, id_columns, strict=True) if not pair[0].is_list]
-    lists = [pair for pair in zip(sheets, id_columns, strict=True) if pair[0].is_list]
-    table = _merged(*zip(*(tables or lists), strict=True))
+    lists = [sheet for sheet in sheets if sheet.is_list]
+    table = _merged([sheet for sheet in sheets if not sheet.is_list] or lists)
     if lists:
-        table.listed = _listed_ids(table, _merged(*zip(*lists, strict=True)))
+        table.listed = _listed_ids(table, _merged(lists))
     return table
 
 
@@ -131,27 +134,29 @@ def without_extension(name: str) -> str:
     return stem if suffix in IMAGE_SUFFIXES else name
 
 
-def _merged(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
-    files = sheets
-    marks = {one: DecimalMarks.of(files, id_columns, one) for one in {f.delimiter for f in files}}
-    if widened := _side_by_side(sheets, id_columns):
-        sheets, id_columns = [widened], id_columns[:1]
+def _merged(sheets: Sequence[Sheet]) -> Table:
+    files, id_column = sheets, sheets[0].id_column
+    marks = {one: DecimalMarks.of(files, one) for one in {file.delimiter for file in files}}
+    if widened := _side_by_side(sheets):
+        sheets = [widened]
     columns: dict[str, list[str]] = {}
     rows = 0
-    for sheet, id_column in zip(sheets, id_columns, strict=True):
+    for sheet in sheets:
         for name, cells in sheet.columns.items():
-            if name == id_column:
-                name = id_columns[0]
+            if name == sheet.id_column:
+                name = id_column
             elif name == sheet.row_numbers:
                 continue
-            elif find_column(name, id_columns[:1]):
-                raise DataError(f"{sheet.label} has ids in {id_column!r} and a column {name!r} too")
+            elif find_column(name, [id_column]):
+                raise DataError(
+                    f"{sheet.label} has ids in {sheet.id_column!r} and a column {name!r} too"
+                )
             columns.setdefault(find_column(name, columns) or name, [""] * rows).extend(cells)
         rows += len(sheet.lines)
         for cells in columns.values():
             cells.extend([""] * (rows - len(cells)))
     order = list(columns)
-    table = Table(id_columns[0], columns.pop(id_columns[0]), columns, order, sheets)
+    table = Table(id_column, columns.pop(id_column), columns, order, sheets)
     table.classes, table.is_target = sheets[0].classes, sheets[0].is_target
     for name in table.columns:
         twins = ((sheet, find_column(name, sheet.kinds)) for sheet in sheets)
@@ -164,15 +169,15 @@ def _merged(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Table:
     return table
 
 
-def _side_by_side(sheets: Sequence[Sheet], id_columns: Sequence[str]) -> Sheet | None:
+def _side_by_side(sheets: Sequence[Sheet]) -> Sheet | None:
     """The first sheet with the columns of the others, if all have its ids and only new columns."""
-    first, ids = sheets[0], sheets[0].columns[id_columns[0]]
-    for sheet, id_column in zip(sheets[1:], id_columns[1:], strict=True):
-        place = {name: row for row, name in enumerate(sheet.columns[id_column])}
+    first, ids = sheets[0], sheets[0].ids
+    for sheet in sheets[1:]:
+        place = {name: row for row, name in enumerate(sheet.ids)}
         extra = {
             name: cells
             for name, cells in sheet.columns.items()
-            if name not in (id_column, sheet.row_numbers)
+            if name not in (sheet.id_column, sheet.row_numbers)
         }
         same_ids = len(sheet.lines) == len(place) and place.keys() == set(ids)
         if not same_ids or not extra or any(find_column(name, first.columns) for name in extra):

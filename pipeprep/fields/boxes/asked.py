@@ -59,9 +59,9 @@ class Asked:
     def _flat(self, sheet: Sheet) -> tuple[Sheet, from_table.BoxColumns]:
         return from_table.with_box_columns(sheet, self.box_columns, self.box_format, self.box_class)
 
-    def in_sheet(self, sheet: Sheet, id_column: str) -> Annotations:
+    def in_sheet(self, sheet: Sheet) -> Annotations:
         flat, columns = self._flat(sheet)
-        table = merge([flat], [id_column])
+        table = merge([flat])
         return from_table.read_table(table, columns, bool(self.box_class), self.where)
 
     def columns_in(self, sheet: Sheet) -> list[str]:
@@ -96,7 +96,7 @@ class Asked:
         # Where files are called 1.jpg and so on, a column of numbers would name some.
         own = {name: sheet.columns[name] for name in self.columns_in(sheet)}
         others = {name: cells for name, cells in sheet.columns.items() if name not in own}
-        ((named, id_column),) = choose_id_columns(
+        (named,) = choose_id_columns(
             [replace(sheet, columns=others or own)], naming, samples, Matcher(samples, listing.tree)
         )
-        return self.in_sheet(replace(named, columns=named.columns | own), id_column)
+        return self.in_sheet(replace(named, columns=named.columns | own))

@@ -216,7 +216,8 @@ def _unnested(sheet: Sheet, given: tuple[str, ...]) -> Sheet:
     cells += [[own[row] for row in rows] for own in others.values()]
     lines = [sheet.lines[row] for row in rows]
     flat = typed_sheet(sheet.label, [*keys, *others], cells, lines, sheet.unit)
-    return replace(flat, kinds={key: kind for key, kind in flat.kinds.items() if key in keys})
+    kinds = {key: kind for key, kind in flat.kinds.items() if key in keys}
+    return replace(flat, kinds=kinds, id_column=sheet.id_column)
 
 
 def _holds_records(cells: list[str]) -> bool:

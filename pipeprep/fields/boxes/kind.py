@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pipeprep.config.settings import BuildSettings, VerifySettings
     from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
     from pipeprep.store.contents import Contents
-    from pipeprep.tables.rows.field_columns import FieldRows
+    from pipeprep.tables.merge import Table
 
 
 class BoxKind(FieldKind):
@@ -52,12 +52,12 @@ class BoxKind(FieldKind):
 
     @classmethod
     def table_changes(
-        cls, contents: "Contents", how_found: dict[str, Any], rows: "FieldRows"
+        cls, contents: "Contents", how_found: dict[str, Any], table: "Table"
     ) -> tuple[list[Fault], list[str]]:
         from pipeprep.fields.boxes.source import box_changes
 
-        changes = box_changes(contents, how_found, rows.table) if how_found["columns"] else []
-        return changes, [name for name in how_found["columns"] if name in rows.table.columns]
+        changes = box_changes(contents, how_found, table) if how_found["columns"] else []
+        return changes, [name for name in how_found["columns"] if name in table.columns]
 
     @classmethod
     def fitted(cls, field: Field, values: Array, geometry: Geometry) -> Array:

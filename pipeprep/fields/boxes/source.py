@@ -33,7 +33,7 @@ from pipeprep.model.arrays import Array, locate, text_array
 from pipeprep.model.conversions import ORIENTED
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.geometry import Geometry, Size
-from pipeprep.model.labels import find_column, named_column
+from pipeprep.model.labels import find_column
 from pipeprep.model.recipe import Steps
 from pipeprep.model.schema import Field
 from pipeprep.model.wording import counted, listed
@@ -89,8 +89,7 @@ def box_changes(contents: Contents, how_found: dict[str, Any], table: Table) -> 
     sheet = next((one for one in table.sheets if one.columns.keys() >= set(columns)), None)
     if sheet is None:
         return [Fault(f"the boxes' columns ({listed(columns)})", "are not all in the table")]
-    id_column = named_column(table.id_column, sheet.columns, "--id")
-    found = Asked.of(how_found).in_sheet(sheet, id_column)
+    found = Asked.of(how_found).in_sheet(sheet)
     places = locate(contents.labels.ids, text_array(found.names)).tolist()
     made = {
         place: (

@@ -36,7 +36,6 @@ from pipeprep.model.wording import counted, printable
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 from pipeprep.tables.merge import Table
-from pipeprep.tables.rows.field_columns import FieldRows
 
 _RELATIVE = b" relative"  # It ends such a file, as the same numbers then make another mask.
 _NOT_RELATIVE = 4  # among a row's conversions: its runs would then go past its end
@@ -104,7 +103,7 @@ class RunLengths(MaskSource):
     ) -> tuple[Catalog, Catalog]:
         if images.field_rows is None:
             raise UsageError("--rle needs a table: add --labels FILE")
-        runs, table = self._runs, images.field_rows.table
+        runs, table = self._runs, images.field_rows
         files = run_files(images.field_rows, texts(images.labels.ids), runs)
         if runs.rle_class:  # By the whole table, so that every part of it gets the same planes.
             origin = f"--rle-class {printable(runs.rle_class)}"
@@ -160,12 +159,12 @@ def _cells_in(file: bytes) -> dict[str, list[str]]:
     return dict(json.loads(file.removesuffix(_RELATIVE)))
 
 
-def run_files(rows: FieldRows, ids: Sequence[str], runs: Runs) -> Listing:
+def run_files(table: Table, ids: Sequence[str], runs: Runs) -> Listing:
     """A file for each of `ids`, in their order. The order of the table's rows does not show."""
-    table, classes = rows.table, runs.rle_class
+    classes = runs.rle_class
     cells, names = runs.cells(table), runs.classes(table)
     by_id: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows.chosen.nonzero()[0].tolist():
+    for row in table.chosen.nonzero()[0].tolist():
         row_id, name, cell = table.ids[row], names[row], cells[row]
         if classes and not name and cell not in ("", "-1"):
             raise DataError(f"{table.where(row)} has runs and no {printable(classes)}; fill it in")
@@ -177,13 +176,13 @@ def run_files(rows: FieldRows, ids: Sequence[str], runs: Runs) -> Listing:
 
 
 def run_changes(
-    contents: Contents, how_found: dict[str, Any], rows: FieldRows
+    contents: Contents, how_found: dict[str, Any], table: Table
 ) -> tuple[list[Fault], list[str]]:
     columns = [name for name in (how_found.get("rle"), how_found.get("rle_class")) if name]
-    if lost := [name for name in columns if not find_column(name, rows.table.columns)]:
+    if lost := [name for name in columns if not find_column(name, table.columns)]:
         changes = [Fault(f"column {name}", "was removed from the table") for name in lost]
         return changes, [name for name in columns if name not in lost]
     if not columns or "masks" in how_found:  # With both, it came from a resized folder's files.
         return [], columns
-    now = run_files(rows, texts(contents.labels.ids), Runs(**how_found))
-    return changed_in_table(contents, MASK, now, rows.table), columns
+    now = run_files(table, texts(contents.labels.ids), Runs(**how_found))
+    return changed_in_table(contents, MASK, now, table), columns

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from pipeprep.fields.source import FieldFiles, FieldSource, Inputs
     from pipeprep.files.listing import Samples
     from pipeprep.store.contents import Contents
-    from pipeprep.tables.rows.field_columns import FieldRows
+    from pipeprep.tables.merge import Table
 
 
 class Mask(FieldKind):
@@ -83,11 +83,11 @@ class Mask(FieldKind):
 
     @classmethod
     def table_changes(
-        cls, contents: "Contents", how_found: dict[str, Any], rows: "FieldRows"
+        cls, contents: "Contents", how_found: dict[str, Any], table: "Table"
     ) -> tuple[list[Fault], list[str]]:
         from pipeprep.fields.mask.from_runs import run_changes
 
-        return run_changes(contents, how_found, rows)
+        return run_changes(contents, how_found, table)
 
     @classmethod
     def overview(cls, field: Field, rows: Iterable[Array]) -> FieldOverview:

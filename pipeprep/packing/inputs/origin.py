@@ -29,11 +29,9 @@ def open_origin(source: Origin, id_option: str | None, text_encoding: str | None
     if isinstance(source, View):
         return StoreSource(StoreRows(source.path, source.ids))
     if isinstance(source, Frame):
-        sheet, column = with_ids(read_sheet(source), id_option or paths_column(source))
+        sheet = with_ids(read_sheet(source), id_option or paths_column(source))
         # The join reports blank and repeated paths, with their rows.
-        return PathSource(
-            Paths(list(filter(None, dict.fromkeys(sheet.columns[column]))), os.getcwd())
-        )
+        return PathSource(Paths(list(filter(None, dict.fromkeys(sheet.ids))), os.getcwd()))
     if repeats := [name for name, count in Counter(source).items() if count > 1]:
         faults = [Fault(name, "is listed more than once") for name in repeats]
         raise DataError("the list of paths has duplicates", faults, "List each image once.")

@@ -57,10 +57,10 @@ def _catalog(source: StoreRows, table: TableSettings, like: Labels | None) -> Ca
     elif given := [name for name in ("id", "names") if getattr(table, name)]:
         raise UsageError(f"{flag(given[0])} needs a table: add --labels FILE")
     elif _reads_target_again(table, old) or (like and table.target):
-        sheet, id_column = _as_sheet(source)
+        sheet = _as_sheet(source)
         target = table.target or tuple(old.labels.target.columns if old.labels.target else ())
         fill = table.fill_target or _carried_fill(table, old)
-        again = table.changed(id=id_column, target=target, fill_target=fill)
+        again = table.changed(id=sheet.id_column, target=target, fill_target=fill)
         catalog = from_tables(listing, samples, [sheet], again, like)
     else:
         are_folders = old.labels.id_column is None and old.labels.target is not None
@@ -146,8 +146,7 @@ def _carried_fill(table: TableSettings, old: Contents) -> str | None:
     return None if _names_other_target(table, old) else old.options.get("fill_target")
 
 
-def _as_sheet(source: StoreRows) -> tuple[Sheet, str]:
-    """The store's table, and the name of its ids there."""
+def _as_sheet(source: StoreRows) -> Sheet:
     labels = source.contents.labels
     id_column = labels.id_column or free_id_name(labels.columns)
     columns = labels.columns if labels.id_column else {id_column: labels.ids} | labels.columns
@@ -161,7 +160,7 @@ def _as_sheet(source: StoreRows) -> tuple[Sheet, str]:
                 cells = [int(cell) if cell == cell else None for cell in cells]
         values.append(cells)
     sheet = typed_sheet(source.label, list(columns), values, range(len(labels)), "row")
-    return sheet, id_column
+    return replace(sheet, id_column=id_column)
 
 
 def _carried(labels: Labels, no_target: bool, like: Labels | None) -> Labels:
@@ -184,8 +183,7 @@ def _carried(labels: Labels, no_target: bool, like: Labels | None) -> Labels:
 
 
 def _chosen(catalog: Catalog, source: StoreRows, table: TableSettings) -> Catalog:
-    sheet, id_column = _as_sheet(source)
-    chosen = chosen_rows(merge([sheet], [id_column]), table.where)
+    chosen = chosen_rows(merge([_as_sheet(source)]), table.where)
     left_out = digests(catalog.labels.ids[~chosen].tolist(), LEFT_OUT_FILE)
     return replace(catalog.take(np.flatnonzero(chosen)), left_out=left_out)
 

@@ -87,6 +87,7 @@ class Sheet:
     delimiter: str  # only where it is not a comma can a table be expected to have decimal commas
     kinds: dict[str, CellKind] = field(default_factory=dict)  # where the format has types
     unit: str = "line"  # what `lines` counts
+    id_column: str = ""  # once it is known
     is_list: bool = False  # of ids alone, with no header. It chooses the rows of a job
     invented: list[str] = field(default_factory=list)  # the names that we gave to other columns
     # What a container says of its columns: their classes, in the order of their numbers, and
@@ -94,6 +95,10 @@ class Sheet:
     classes: dict[str, list[str]] = field(default_factory=dict)
     is_target: dict[str, bool] = field(default_factory=dict)
     gives_way: bool = False
+
+    @property
+    def ids(self) -> list[str]:
+        return self.columns[self.id_column]
 
     @classmethod
     def from_columns(

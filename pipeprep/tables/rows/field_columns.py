@@ -37,11 +37,6 @@ class FieldColumns(NamedTuple):
         return with_blank_rows(table, unlisted) if self.blank_rows else table
 
 
-class FieldRows(NamedTuple):
-    table: Table  # with every row and column
-    chosen: Array  # whether --where takes each row
-
-
 def _unlisted(table: Table, samples: Samples, found: Array) -> list[str]:
     """An id for each sample that has no row, spelled as the table spells the others."""
     if not (found >= 0).any():
@@ -60,18 +55,17 @@ def with_blank_rows(table: Table, ids: list[str]) -> Table:
         table,
         ids=table.ids + ids,
         columns={name: cells + [""] * len(ids) for name, cells in table.columns.items()},
+        chosen=np.append(table.chosen, np.ones(len(ids), bool)),
         sheets=[*table.sheets, sheet],
         marks={name: marks + marks[-1:] for name, marks in table.marks.items()},
     )
 
 
-def without_columns(
-    rows: FieldRows, of_fields: FieldColumns, compare_others: bool
-) -> tuple[Table, Array]:
-    """The table less their columns, with one row for each id, and which of those are chosen."""
-    (table, chosen), columns = rows, of_fields.columns
+def without_columns(table: Table, of_fields: FieldColumns, compare_others: bool) -> Table:
+    """The table less their columns, with one row for each id."""
+    chosen, columns = table.chosen, of_fields.columns
     if not columns:
-        return table, chosen
+        return table
     taken = [named_column(name, table.columns, table.sheets[0].label) for name in columns]
     others = {name: cells for name, cells in table.columns.items() if name not in taken}
     first: dict[str, int] = {}
@@ -85,14 +79,14 @@ def without_columns(
     for sheet in table.sheets:
         sheets.append(replace(sheet, lines=list(compress(sheet.lines, kept[start:]))))
         start += len(sheet.lines)
-    rest = replace(
+    return replace(
         table,
         ids=list(compress(table.ids, kept)),
         columns={name: list(compress(cells, kept)) for name, cells in others.items()},
         order=[name for name in table.order if name not in taken],
         sheets=sheets,
+        chosen=chosen[kept],
     )
-    return rest, chosen[kept]
 
 
 def _refuse_differences(

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from pathlib import PurePath
@@ -133,8 +134,7 @@ def _usual(suffix: str) -> str:
 
 def choose_id_columns(
     sheets: Sequence[Sheet], settings: TableSettings, samples: Samples, matcher: Matcher
-) -> list[tuple[Sheet, str]]:
-    """Each sheet, and the name of its id column."""
+) -> list[Sheet]:
     for sheet in sheets:
         if len(sheet.invented) > 1 and not (settings.target or settings.no_target):
             (ids,) = (sheet.columns[name] for name in ("id", "path") if name in sheet.columns)
@@ -172,18 +172,19 @@ def choose_id_columns(
                 "those with --pattern, and use the names in --id. If it has no header, name its "
                 "columns with --names.",
             )
-        chosen.append((sheet, name))
+        chosen.append(replace(sheet, id_column=name))
     return chosen
 
 
 def join(
-    table: Table, samples: Samples, matcher: Matcher, subset: bool, chosen: Array, spared: Array
+    table: Table, samples: Samples, matcher: Matcher, subset: bool, spared: Array
 ) -> tuple[Array, Array]:
     """Returns the table's rows that are kept, and the sample of each.
 
-    A row that is not `chosen` needs no image, and its image needs no other row. Nor does an image
+    A row that is not chosen needs no image, and its image needs no other row. Nor does an image
     that is `spared`, or that a list of ids leaves out.
     """
+    chosen = table.chosen
     found = np.full(len(chosen), _NOT_CHOSEN)
     found[chosen] = matcher.match(list(compress(table.ids, chosen.tolist())))
     excused = matcher.match(list(compress(table.ids, (~chosen).tolist())))

@@ -17,11 +17,11 @@ from pipeprep.tables.readers.values import cell_text
 from pipeprep.tables.spelling import MISSING_NUMBERS
 
 
-def with_ids(sheet: Sheet, given: str) -> tuple[Sheet, str]:
-    """The sheet and its id column. A template makes that column, and puts it first."""
+def with_ids(sheet: Sheet, given: str) -> Sheet:
+    """The sheet with the id column that --id names. A template makes one, and puts it first."""
     option = f"--id, in {sheet.label}"
     if "{" not in given or find_column(given, sheet.columns):
-        return sheet, named_column(given, sheet.columns, option)
+        return replace(sheet, id_column=named_column(given, sheet.columns, option))
     try:
         pieces = list(Formatter().parse(given))
     except ValueError as error:
@@ -39,7 +39,7 @@ def with_ids(sheet: Sheet, given: str) -> tuple[Sheet, str]:
                 raise DataError(f"{option}: :{spec} is for whole numbers; {error}") from None
         ids = [start + text + cell for start, cell in zip(ids, cells, strict=True)]
     name = free_id_name(sheet.columns)
-    return replace(sheet, columns={name: ids} | sheet.columns), name
+    return replace(sheet, columns={name: ids} | sheet.columns, id_column=name)
 
 
 def free_id_name(columns: Collection[str]) -> str:

@@ -113,10 +113,10 @@ def own_names_in(id_option: str | None, own: Collection[str]) -> list[str]:
     return names if all(find_column(name, own) for name in names) else []
 
 
-def row_for_each_file(sheet: Sheet, given: str, own: Sheet, ids: list[str]) -> tuple[Sheet, str]:
-    """The sheet with each row repeated for the files that have its value of --id, and its ids."""
+def row_for_each_file(sheet: Sheet, given: str, own: Sheet, ids: list[str]) -> Sheet:
+    """The sheet with each row repeated for the files that have its value of --id."""
     names = own_names_in(given, own.columns)
-    values = _id_cells(own, given)
+    values = with_ids(own, given).ids
     # The folder 007 is the table's 7, unless there is a folder 7 too.
     key = _plain if len(set(map(_plain, set(values)))) == len(set(values)) else composed
     key_of = {value: key(value) for value in set(values)}
@@ -125,7 +125,7 @@ def row_for_each_file(sheet: Sheet, given: str, own: Sheet, ids: list[str]) -> t
         files.setdefault(key_of[values[sample]], []).append(sample)
     twins = [find_column(name, sheet.columns) for name in names]
     if all(twins):
-        cells = _id_cells(sheet, given)
+        cells = with_ids(sheet, given).ids
     else:
         shared = {name: len(files.keys() & map(key, one)) for name, one in sheet.columns.items()}
         found = [name for name, count in shared.items() if 2 * count > max(shared.values())]
@@ -148,19 +148,14 @@ def row_for_each_file(sheet: Sheet, given: str, own: Sheet, ids: list[str]) -> t
         if name not in twins
     }
     lines = [sheet.lines[row] for row in rows]
-    return replace(sheet, columns=columns, lines=lines), id_column
+    return replace(sheet, columns=columns, lines=lines, id_column=id_column)
 
 
 def rows_without_their_files(given: str, own: Sheet, found: Array) -> set[str]:
     """The ids that rows would have, were none of their files in the store for `verify` to see."""
-    values = _id_cells(own, given)
+    values = with_ids(own, given).ids
     return {_without_file(given, value) for value in {values[k] for k in found[found >= 0]}}
 
 
 def _without_file(given: str, value: str) -> str:
     return f"{given}={_plain(value)}"
-
-
-def _id_cells(sheet: Sheet, given: str) -> list[str]:
-    sheet, name = with_ids(sheet, given)
-    return sheet.columns[name]
