@@ -3,7 +3,6 @@
 A blank in a header stands for a column that the file does not name.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,10 +14,10 @@ from pipeprep.model.labels import TARGET_NAMES
 from pipeprep.model.wording import listed
 from pipeprep.tables.readers.contract import NamesDoNotFit, Sheet, TableFile
 from pipeprep.tables.spelling import INTEGER, is_number
+from pipeprep.tables.words import HEADER_WORD
 
 PREVIEW_ROWS = 200
 _SAMPLED_ROWS = 2_000
-_HEADER_WORD = re.compile(r"(?i)(.*[ _])?(id|name|file|filename|image|path|label|target|class)s?")
 _DIGITS_ALIKE = str.maketrans("123456789", "000000000")
 _LONGEST_NUMBER_AS_NAME = 4  # pandas numbers its columns, and a column may be a year.
 Rows = Iterator[tuple[int, list[str]]]  # each that is not blank, with its line number
@@ -100,7 +99,7 @@ def with_ids_name(
     # In `photo label`, only the label shows that the first name is the id's.
     are_attributes = len(header) > 2 and all(is_number(cell) for row in rows for cell in row[1:])
     telling = header[:1] if are_attributes else header
-    names_no_id = not (may_be_overfull or any(map(_HEADER_WORD.fullmatch, telling)))
+    names_no_id = not (may_be_overfull or any(map(HEADER_WORD.fullmatch, telling)))
     # One word alone may as well be a title, or a count of the rows.
     if (names_no_id and len(header) > 1) or header[0].casefold() in TARGET_NAMES:
         return ["path" if is_path(rows[0][0]) else "id", *header]
@@ -123,7 +122,7 @@ def sample_of(cells: list[str]) -> list[str]:
 
 
 def _has_header_words(row: list[str]) -> bool:
-    return bool(_HEADER_WORD.fullmatch(row[0])) or all(map(_HEADER_WORD.fullmatch, row[1:] or [""]))
+    return bool(HEADER_WORD.fullmatch(row[0])) or all(map(HEADER_WORD.fullmatch, row[1:] or [""]))
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -138,7 +137,7 @@ def _starts_with_data(rows: list[list[str]], file: TableFile) -> bool:
     # pandas calls a nameless column 0.
     if len(first) == 1 and first not in (["0"], *below) and file.images_named(first):
         return True
-    if any(map(_HEADER_WORD.fullmatch, first)):
+    if any(map(HEADER_WORD.fullmatch, first)):
         return False
     name, ids = first[0], [row[0] for row in below or rows]
     if name.isdigit() and len(name) <= _LONGEST_NUMBER_AS_NAME:
@@ -163,8 +162,8 @@ def _header_position(rows: list[list[str]]) -> int:
     usual = Counter(reversed(filled)).most_common(1)[0][0]
     first = next(position for position, width in enumerate(filled) if width >= usual)
     # A title with a comma in it is as wide as a two-column table, and only its words tell.
-    if not any(map(_HEADER_WORD.fullmatch, rows[first])):
+    if not any(map(HEADER_WORD.fullmatch, rows[first])):
         for position in range(first + 1, min(first + 10, len(rows) - 1)):
-            if sum(bool(_HEADER_WORD.fullmatch(cell)) for cell in rows[position]) >= min(2, usual):
+            if sum(bool(HEADER_WORD.fullmatch(cell)) for cell in rows[position]) >= min(2, usual):
                 return position
     return first

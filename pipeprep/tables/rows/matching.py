@@ -24,6 +24,7 @@ from pipeprep.tables.readers.contract import CellKind, Sheet
 from pipeprep.tables.rows.options import with_ids
 from pipeprep.tables.spelling import composed
 from pipeprep.tables.targets.folder_roles import names_annotations, split_in
+from pipeprep.tables.words import ID_COLUMN
 
 NO_FILE, SEVERAL_FILES = -1, -2
 _SYNONYMS = {".jpeg": ".jpg", ".jpe": ".jpg", ".jfif": ".jpg", ".tiff": ".tif"}
@@ -32,7 +33,6 @@ _JOINING_TABLES = (
     " Tables are put side by side only if they have the same ids and no other column in common. "
     "Otherwise their rows are added together."
 )
-_ID_NAME = re.compile(r"(?i)(image|img|file)?[ _]?(id|name|path)?")
 
 
 class Matcher:
@@ -303,7 +303,7 @@ def _find_id_column(sheet: Sheet, matcher: Matcher, targets: Sequence[str]) -> s
     likely = [
         name
         for name in matches
-        if name not in unlikely and (name in with_extension or _ID_NAME.fullmatch(name))
+        if name not in unlikely and (name in with_extension or ID_COLUMN.fullmatch(name))
     ]
     # A target holds the ids only if it has file names, or the table has nothing else.
     never = unlikely if likely else unlikely - {sheet.row_numbers, *with_extension}

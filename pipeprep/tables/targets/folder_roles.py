@@ -1,37 +1,11 @@
-"""Folder names that mean something other than a class. Nothing but words can tell these."""
+"""Folder names that mean something other than a class. `words` has the words."""
 
 import re
 from enum import Enum
 
 from pipeprep.imaging.registry import IMAGE_SUFFIXES
+from pipeprep.tables import words
 
-_SPLIT = re.compile(
-    r"(?<![a-z])(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?|(dev)|(eval)(?:uation)?"
-    r"|(h[eo]ld)[-_ ]?out)(?:set|data|dataset|images)?(?![a-z])"
-)
-_NUMBERED_SPLIT = re.compile(r"(?i)(fold|split)[-_ ]?[0-9]+")
-_PART = re.compile(
-    r"(.*[-_ ])?(train|test|val|images?|imgs?|data|part|batch|chunk|shard|subset|archive)"
-    r"([-_ ]*[0-9]+|[-_ ][a-z])"
-)
-_PATIENT = re.compile(
-    r"(?i)(\S*[-_])?(patient|pat|subject|sub|case|study|series|scan|exam|video)"
-    r"[-_ ]?(id)?[-_ ]?[0-9]+"
-    r"|[0-9]+(\.[0-9]+){4,}"  # a DICOM UID
-)
-_IMAGES = re.compile(r"(?i)(jpe?g|png|raw|rgb|all)?[-_ ]?(images?|imgs?)(t[rs]|[-_](jpe?g|png))?")
-_ANNOTATIONS = re.compile(
-    r"(?<![a-z])(masks?|labels?|annotations?|trimaps?|gt|ground[-_ ]?truths?|segs?"
-    r"|segmentations?|mattes?)(?![a-z])"
-)
-_LEFTOVER = re.compile(
-    r"(?i)(new|untitled) folder[ (0-9)]*|te?mp|thumbnails|unlabell?ed|unsorted|test(ing)?"
-    r"|val(idation)?|pred(ict(ions?)?)?|_?(back[-_ ]?ups?[-_ 0-9]*|recycle[-_ ]?bin|recycler)"
-)
-_COPY_MARK = re.compile(
-    r"(?i)^(copy( \([0-9]+\))?|backup)[-_ ]of[-_ ]"
-    r"|([-_. ]+((copy|[ck]opie|c[oó]pia)( ?\(?[0-9]+\)?)?|bak|backup|old|orig)| ?\([0-9]+\)|~)$"
-)
 # Grades and stages are numbered too, but there are few of them, and their numbers are short.
 _MOST_GRADES, _LONG_NUMBER = 7, re.compile("[0-9]{3}")
 _MOST_BESIDE_IMAGES = 5
@@ -47,7 +21,7 @@ class Role(Enum):
 
 def role_of(folders: list[str], hold_dicom: bool) -> tuple[Role | None, list[str]]:
     """What some folders of one level are named as, if not as classes, and which those are."""
-    parts = [name for name in folders if _PART.fullmatch(words_of(name))]
+    parts = [name for name in folders if words.PART.fullmatch(words_of(name))]
     found = {
         Role.SPLITS: splits_among(folders),
         Role.PATIENTS: patients_among(folders, hold_dicom),
@@ -65,20 +39,20 @@ def words_of(name: str) -> str:
 
 def split_in(name: str) -> str | None:
     """`train` for train, seg_train, trainset and TrainData; likewise val, test and so on."""
-    found = _SPLIT.search(words_of(name))
+    found = words.SPLIT.search(words_of(name))
     return found[found.lastindex or 0] if found else None
 
 
 def splits_among(folders: list[str]) -> list[str]:
     """The folders that are splits; none if they may well be classes, as bus and train are."""
-    numbered = list(filter(_NUMBERED_SPLIT.fullmatch, folders))
+    numbered = list(filter(words.NUMBERED_SPLIT.fullmatch, folders))
     if len(numbered) > 1:
         return numbered
     named = [name for name in folders if split_in(name)]
-    plain = [name for name in named if _SPLIT.fullmatch(name.lower())]
+    plain = [name for name in named if words.SPLIT.fullmatch(name.lower())]
     mostly = len(set(map(split_in, named))) > 1 and 2 * len(named) > len(folders)
     # As `train` and `test` do, or `box_train` and `box_test`.
-    differ_only_so = len({_SPLIT.sub("", words_of(name)) for name in named}) < len(named)
+    differ_only_so = len({words.SPLIT.sub("", words_of(name)) for name in named}) < len(named)
     return named if mostly or differ_only_so or len(plain) > 1 or plain == folders else []
 
 
@@ -88,27 +62,27 @@ def patients_among(folders: list[str], hold_dicom: bool) -> list[str]:
         has_long_numbers = all(map(_LONG_NUMBER.search, folders))
         if has_long_numbers or len(folders) > _MOST_GRADES:
             return folders
-    named = list(filter(_PATIENT.fullmatch, folders))
+    named = list(filter(words.PATIENT.fullmatch, folders))
     return named if 2 * len(named) > len(folders) else []
 
 
 def names_annotations(name: str) -> bool:
     """A hint only: `gas mask` and `with_mask` are classes."""
-    return _ANNOTATIONS.search(words_of(name)) is not None
+    return words.ANNOTATIONS.search(words_of(name)) is not None
 
 
 def names_a_set(name: str) -> bool:
     """`img_align_celeba`, `jpg` or `val2017`. Alone, such a folder is no class."""
-    words = re.findall("[a-z]+", words_of(name))
     return any(
-        _SPLIT.fullmatch(w) or _IMAGES.fullmatch(w) or f".{w}" in IMAGE_SUFFIXES for w in words
+        words.SPLIT.fullmatch(word) or words.IMAGES.fullmatch(word) or f".{word}" in IMAGE_SUFFIXES
+        for word in re.findall("[a-z]+", words_of(name))
     )
 
 
 def names_annotations_of(name: str, other: str) -> bool:
     """`ground_truth` beside any folder, or `cells_gt` beside `cells` or `cells_img`."""
-    rest = _ANNOTATIONS.sub("", words_of(name)).strip("-_ ")
-    others_rest = _IMAGES.sub("", words_of(other)).strip("-_ ")
+    rest = words.ANNOTATIONS.sub("", words_of(name)).strip("-_ ")
+    others_rest = words.IMAGES.sub("", words_of(other)).strip("-_ ")
     # Beside `no_mask` or `unmasked`, `mask` is a class.
     return names_annotations(name) and rest in ("", others_rest) and "mask" not in other.lower()
 
@@ -118,7 +92,7 @@ def _images_among(folders: list[str]) -> list[str]:
     if not 1 < len(folders) <= 1 + _MOST_BESIDE_IMAGES:
         return []
     may_be_a_class = len(folders) > 2 and not any(map(names_annotations, folders))
-    images = filter(_IMAGES.fullmatch, folders)
+    images = filter(words.IMAGES.fullmatch, folders)
     return [name for name in images if not (may_be_a_class and name.lower() == "image")]
 
 
@@ -128,6 +102,6 @@ def _leftovers_among(folders: list[str]) -> list[str]:
     return [
         name
         for name in folders
-        if _LEFTOVER.fullmatch(name)
-        or (_COPY_MARK.sub("", name) in present and _COPY_MARK.search(name))
+        if words.LEFTOVER.fullmatch(name)
+        or (words.COPY_MARK.sub("", name) in present and words.COPY_MARK.search(name))
     ]
