@@ -13,7 +13,7 @@ from pipeprep.files.folder import Folder
 from pipeprep.files.listing import Listing, group_samples
 from pipeprep.files.patterns import Pattern
 from pipeprep.files.tree import File
-from pipeprep.tables.catalog import read_catalog
+from pipeprep.tables.catalog import CatalogReader
 
 
 def inputs(bench: Bench) -> str:
@@ -45,9 +45,9 @@ def table_join(folder: Path, count: int) -> str:
     sources = {"Parquet": folder / "t.parquet", "DataFrame": frame, "CSV": folder / "t.csv"}
     for name, labels in sources.items():
         started, cpu = time.perf_counter(), time.process_time()
-        catalog = read_catalog(
+        catalog = CatalogReader(
             listing, group_samples(listing, (), False), TableSettings(labels=labels)
-        )
+        ).read()
         rows.append(
             [name, f"{time.perf_counter() - started:.1f}", f"{time.process_time() - cpu:.1f}"]
         )
@@ -75,7 +75,7 @@ def paths(bench: Bench) -> str:
         times.append(time.perf_counter())
         samples = group_samples(listing, (), False, Pattern(text))
         times.append(time.perf_counter())
-        catalog = read_catalog(listing, samples, TableSettings())
+        catalog = CatalogReader(listing, samples, TableSettings()).read()
         times.append(time.perf_counter())
         assert catalog.labels.targets.sum() == sum(groups[-1] == "1" for groups in theirs)
         rows.append([f"`{text}`", *(f"{seconds:.1f}" for seconds in np.diff(times))])

@@ -13,14 +13,7 @@ import numpy as np
 
 from pipeprep.config.option import flag
 from pipeprep.config.settings import TableSettings
-from pipeprep.files.listing import (
-    MISSING,
-    Listing,
-    Samples,
-    file_ids,
-    natural_order,
-    sample_tokens,
-)
+from pipeprep.files.listing import MISSING, Listing, Samples, file_ids, natural_order, sample_tokens
 from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array, digests, locate, text_array, texts, utf8
 from pipeprep.model.errors import UsageError
@@ -49,7 +42,6 @@ from pipeprep.tables.targets.offers import refuse_options_for_columns, way_to_a_
 # Ids and file names are hashed with different seeds. Otherwise a row that was left out for lack of
 # an image would hide that image from `verify` when it arrives.
 LEFT_OUT_ID, LEFT_OUT_FILE = 0, 1
-_NO_FIELDS = FieldColumns()
 
 
 @dataclass(frozen=True)
@@ -112,42 +104,177 @@ class Catalog:
         return self.take(np.argsort(digests(self.labels.ids.tolist(), seed + 1), kind="stable"))
 
 
-def read_catalog(
-    listing: Listing,
-    samples: Samples,
-    settings: TableSettings,
-    like: Labels | None = None,
-    for_fields: FieldColumns = _NO_FIELDS,
-    inside: Sheet | None = None,
-) -> Catalog:
-    """`inside` is a container's table: a row for each sample, and the ids in its first column."""
-    check_target_options(settings)
-    own = own_sheet(samples.columns, len(samples.names)) if samples.pattern else None
-    if inside and not settings.labels:
-        by_id = settings.changed(id=next(iter(inside.columns)))
-        catalog = from_tables(listing, samples, [inside], by_id, like, for_fields, own)
-        catalog = replace(catalog, options=catalog.options | {"table_inside": True})
-    elif settings.labels:
-        if inside and (columns := dict(list(inside.columns.items())[1:])):
-            own = replace(inside, columns=columns | samples.columns)
-        folders = None
-        if not (own or settings.no_target or for_fields.give_target or listing.tree.is_list):
-            folders = ClassFolders(listing, samples, settings, has_field_target=False)
-        catalog = from_tables(listing, samples, [], settings, like, for_fields, own, folders)
-    elif given := [name for name in ("id", "names") if getattr(settings, name)]:
-        raise UsageError(f"{flag(given[0])} needs a table: add --labels FILE")
-    elif own:
-        catalog = _from_own_columns(listing, samples, own, settings, like, for_fields)
-    else:
-        refuse_options_for_columns(listing.tree, samples, settings)
-        catalog = _from_folders(listing, samples, settings, like, for_fields)
-    notes = catalog.notes
-    if not (catalog.labels.target or settings.no_target or like or for_fields.give_target):
-        catalog = replace(catalog, advice=way_to_a_target(catalog.paths(), catalog.labels))
-    if unfit := samples.unfit:
-        notes += (f"--pattern left out {counted(len(unfit), 'file')}: {listed(sorted(unfit), 3)}",)
-    pattern = {"pattern": samples.pattern.text} if samples.pattern else {}
-    return replace(catalog, notes=notes, options=catalog.options | pattern)
+@dataclass(frozen=True)
+class CatalogReader:
+    listing: Listing
+    samples: Samples
+    settings: TableSettings
+    like: Labels | None = None
+    for_fields: FieldColumns = field(default_factory=FieldColumns)
+
+    def read(self, inside: Sheet | None = None) -> Catalog:
+        """`inside` is a container's table, with a row for each sample."""
+        samples, settings = self.samples, self.settings
+        check_target_options(settings)
+        own = own_sheet(samples.columns, len(samples.names)) if samples.pattern else None
+        options: dict[str, object] = {}
+        if settings.labels:
+            if inside and (columns := dict(list(inside.columns.items())[1:])):
+                own = replace(inside, columns=columns | samples.columns)
+            catalog = self.from_tables([], own, may_use_folders=True)
+        elif inside:
+            catalog, options = self.from_sheet(inside, own), {"table_inside": True}
+        elif given := [name for name in ("id", "names") if getattr(settings, name)]:
+            raise UsageError(f"{flag(given[0])} needs a table: add --labels FILE")
+        else:
+            catalog = self._from_own_columns(own) if own else self._from_folders()
+        if not (catalog.labels.target or self.like) and self._wants_target:
+            catalog = replace(catalog, advice=way_to_a_target(catalog.paths(), catalog.labels))
+        notes = catalog.notes
+        if unfit := sorted(samples.unfit):
+            notes += (f"--pattern left out {counted(len(unfit), 'file')}: {listed(unfit, 3)}",)
+        options |= {"pattern": samples.pattern.text} if samples.pattern else {}
+        return replace(catalog, notes=notes, options=catalog.options | options)
+
+    @property
+    def _wants_target(self) -> bool:
+        return not (self.settings.no_target or self.for_fields.give_target)
+
+    @property
+    def _like_target(self) -> Target | None:
+        return self.like.target if self.like else None
+
+    def _order(self) -> list[int]:
+        """Of the samples, where no table gives one."""
+        names = self.samples.names
+        return list(range(len(names))) if self.listing.tree.is_list else natural_order(names)
+
+    def _folders(self) -> ClassFolders:
+        return ClassFolders(self.listing, self.samples, self.settings, self.for_fields.give_target)
+
+    def _from_folders(self) -> Catalog:
+        listing, settings = self.listing, self.settings
+        refuse_options_for_columns(listing.tree, self.samples, settings)
+        if listing.tree.is_list and settings.target_type:
+            raise UsageError("a list of paths has no classes; give a DataFrame with their labels")
+        as_written, classes = settings.target_type == "class", None
+        if not (settings.no_target or listing.tree.is_list):
+            classes = self._folders().classes(as_written, self._like_target)
+        order, ids = self._order(), file_ids(listing.tree, self.samples)
+        files, ids = self.samples.files[order], [ids[sample] for sample in order]
+        if classes is None:
+            if settings.target_type and not self.like:
+                raise UsageError("--target-type needs class folders, or a table: add --labels FILE")
+            return Catalog(listing, files, Labels(text_array(ids)))
+        labels = folder_labels(ids, [classes[k] for k in order], as_written, self._like_target)
+        return Catalog(listing, files, labels, sorted_by_class=True)
+
+    def _from_own_columns(self, own: Sheet) -> Catalog:
+        samples, settings = self.samples, self.settings
+        table = own_table(own, file_ids(self.listing.tree, samples))
+        table.own, table.needs_target = list(own.columns), not self.for_fields.give_target
+        table.chosen, order = chosen_rows(table, settings.where), np.array(self._order())
+        rows = order[table.chosen[order]]
+        labels = table_labels(table, text_array(table.ids)[rows], rows, settings, self.like)
+        left_out = digests(map(utf8, compress(samples.names, ~table.chosen)), LEFT_OUT_FILE)
+        return Catalog(
+            self.listing,
+            samples.files[rows],
+            replace(labels, id_column=None),
+            sorted_by_class=labels.target is not None,
+            left_out=np.unique(left_out),
+            notes=(*_similar_classes(labels.target), *_where_notes(settings, table.chosen)),
+        )
+
+    def from_sheet(self, sheet: Sheet, own: Sheet | None = None) -> Catalog:
+        """For a table that the source brings with it, whose id column is known."""
+        reader = replace(self, settings=self.settings.changed(id=sheet.id_column))
+        return reader.from_tables([sheet], own)
+
+    def from_tables(
+        self, sheets: list[Sheet], own: Sheet | None = None, may_use_folders: bool = False
+    ) -> Catalog:
+        """`sheets` come before those of --labels. Folders may label the rows of a list of ids."""
+        samples, settings, like = self.samples, self.settings, self.like
+        tree, for_fields = self.listing.tree, self.for_fields
+        matcher = Matcher(samples, tree)
+        sheets = sheets + read_sheets(
+            settings.labels, settings.text_encoding, settings.names, matcher.count
+        )
+        lacks_target = self._wants_target and not own and all(map(only_chooses, sheets))
+        if may_use_folders and lacks_target and not tree.is_list:
+            own = self._folders().for_lists(self._like_target)
+            if own and not (like or settings.target_type or settings.multi_label):
+                settings = settings.changed(target_type="class")
+        by_value = settings.id if own and own_names_in(settings.id, own.columns) else None
+        if own and by_value:
+            names = file_ids(tree, samples)
+            sheets = [row_for_each_file(sheet, by_value, own, names) for sheet in sheets]
+        else:
+            sheets = choose_id_columns(sheets, settings, samples, matcher)
+        notes: list[str] = []
+        if like and not (settings.target or for_fields.columns):
+            sheets, notes = _submissions_first(sheets, like.target.columns if like.target else [])
+        written = merge(sheets)
+        whole = for_fields.completed(written, samples, matcher, settings.subset)
+        if added := len(whole.ids) - len(written.ids):
+            notes.append(f"--assume-empty gave {counted(added, 'image')} a blank row.")
+        spared, passed_over = np.zeros(len(samples.names), bool), set()
+        if own:
+            found = matcher.match(whole.ids)
+            whole = with_own_columns(whole, own, found)
+            whole.chosen, spared = chosen_with(whole, own, found, settings.where)
+            whole.chosen &= ~rows_of_unfit_files(whole, found, samples, tree)
+            passed_over = set(compress(whole.ids, ~whole.chosen))
+            passed_over |= rows_without_their_files(by_value, own, found) if by_value else set()
+        else:
+            whole.chosen = chosen_rows(whole, settings.where)
+        table = without_columns(whole, for_fields, compare_others=not settings.no_target)
+        table.needs_target = not for_fields.give_target
+        rows, matched = join(table, samples, matcher, settings.subset, spared)
+        del matcher  # Its index of the names is large.
+        ids = text_array([table.ids[row] for row in rows.tolist()])
+        if settings.no_target:
+            labels = ids_as_labels(table, ids, rows, settings)
+        elif own and table.own == list(table.columns):
+            # The classes come from every file, so that the lists of all splits number them alike.
+            columns = {name: own.columns[name] for name in table.own}
+            every = replace(table, ids=samples.stems, columns=columns, sheets=())
+            labels = table_labels(every, ids, matched, settings, like)
+        else:
+            labels = table_labels(table, ids, rows, settings, like)
+        left_out, on_left_out = self._left_out(table, rows, matched, passed_over)
+        notes += _similar_classes(labels.target) + _where_notes(settings, table.chosen)
+        from_paths = table.own if own and not own.gives_way else []
+        options = {"own_columns": table.own, "id": by_value}
+        return Catalog(
+            self.listing,
+            samples.files[matched],
+            labels,
+            sorted_by_class=bool(labels.target and labels.target.columns[0] in from_paths),
+            left_out=left_out,
+            notes=(*notes, *on_left_out),
+            field_rows=whole,
+            options={name: value for name, value in options.items() if value},
+        )
+
+    def _left_out(
+        self, table: Table, rows: Array, matched: Array, passed_over: set[str]
+    ) -> tuple[Array, list[str]]:
+        """The digests of the ids and files that the join did not keep, and notes on them."""
+        names, notes = self.samples.names, []
+        extra_rows = np.setdiff1d(np.flatnonzero(table.chosen), rows, assume_unique=True).tolist()
+        extra_images = np.setdiff1d(np.arange(len(names)), matched, assume_unique=True).tolist()
+        if table.listed is not None:
+            notes.append(f"The list chose {len(rows):,} of {counted(len(names), 'image')}.")
+        if self.settings.subset and (extra_rows or extra_images):
+            notes.append(
+                f"--subset left out {counted(len(extra_rows), 'row')} without an image and "
+                f"{counted(len(extra_images), 'image')} without a row."
+            )
+        ids = digests(map(utf8, passed_over.union(table.ids[k] for k in extra_rows)), LEFT_OUT_ID)
+        files = digests((utf8(names[k]) for k in extra_images), LEFT_OUT_FILE)
+        return np.union1d(ids, files), notes
 
 
 def check_target_options(settings: TableSettings) -> None:
@@ -157,149 +284,9 @@ def check_target_options(settings: TableSettings) -> None:
         raise UsageError(f"--multi-label cannot go with --target-type {settings.target_type}")
 
 
-def _in_order(listing: Listing, samples: Samples) -> tuple[list[int], list[str]]:
-    """The samples' order where no table gives one, and their ids in it."""
-    ids = file_ids(listing.tree, samples)
-    order = list(range(len(ids))) if listing.tree.is_list else natural_order(samples.names)
-    return order, [ids[sample] for sample in order]
-
-
-def _from_folders(
-    listing: Listing,
-    samples: Samples,
-    settings: TableSettings,
-    like: Labels | None,
-    for_fields: FieldColumns,
-) -> Catalog:
-    if listing.tree.is_list and settings.target_type:
-        raise UsageError("a list of paths has no classes; give a DataFrame with their labels")
-    as_written, like_target = settings.target_type == "class", like.target if like else None
-    classes = None
-    if not (settings.no_target or listing.tree.is_list):
-        folders = ClassFolders(listing, samples, settings, for_fields.give_target)
-        classes = folders.classes(as_written, like_target)
-    order, ids = _in_order(listing, samples)
-    if classes is None:
-        if settings.target_type and not like:
-            raise UsageError("--target-type needs class folders, or a table: add --labels FILE")
-        return Catalog(listing, samples.files[order], Labels(text_array(ids)))
-    labels = folder_labels(ids, [classes[sample] for sample in order], as_written, like_target)
-    return Catalog(listing, samples.files[order], labels, sorted_by_class=True)
-
-
-def _from_own_columns(
-    listing: Listing,
-    samples: Samples,
-    own: Sheet,
-    settings: TableSettings,
-    like: Labels | None,
-    for_fields: FieldColumns,
-) -> Catalog:
-    table = replace(own_table(own, file_ids(listing.tree, samples)), own=list(samples.columns))
-    table.needs_target = not for_fields.give_target
-    chosen, order = chosen_rows(table, settings.where), np.array(_in_order(listing, samples)[0])
-    rows = order[chosen[order]]
-    labels = table_labels(table, text_array(table.ids)[rows], rows, settings, like)
-    left_out = digests(map(utf8, compress(samples.names, ~chosen)), LEFT_OUT_FILE)
-    return Catalog(
-        listing,
-        samples.files[rows],
-        replace(labels, id_column=None),
-        sorted_by_class=labels.target is not None,
-        left_out=np.unique(left_out),
-        notes=(*_similar_classes(labels.target), *_where_notes(settings, chosen)),
-    )
-
-
 def _where_notes(settings: TableSettings, chosen: Array) -> list[str]:
     took = f"--where took {chosen.sum():,} of {counted(len(chosen), 'row')}."
     return [took] if settings.where else []
-
-
-def from_tables(
-    listing: Listing,
-    samples: Samples,
-    sheets: list[Sheet],
-    settings: TableSettings,
-    like: Labels | None,
-    for_fields: FieldColumns = _NO_FIELDS,
-    own: Sheet | None = None,
-    folders: ClassFolders | None = None,
-) -> Catalog:
-    """`sheets` come before those of --labels. `folders` label the rows of a bare list of ids."""
-    matcher = Matcher(samples, listing.tree)
-    sheets = sheets + read_sheets(
-        settings.labels, settings.text_encoding, settings.names, matcher.count
-    )
-    if folders and all(map(only_chooses, sheets)):
-        own = folders.for_lists(like.target if like else None)
-        if own and not (like or settings.target_type or settings.multi_label):
-            settings = settings.changed(target_type="class")
-    by_value = settings.id if own and own_names_in(settings.id, own.columns) else None
-    if own and by_value:
-        names = file_ids(listing.tree, samples)
-        sheets = [row_for_each_file(sheet, by_value, own, names) for sheet in sheets]
-    else:
-        sheets = choose_id_columns(sheets, settings, samples, matcher)
-    notes: list[str] = []
-    if like and not (settings.target or for_fields.columns):
-        sheets, notes = _submissions_first(sheets, like.target.columns if like.target else [])
-    table = merge(sheets)
-    written, table = len(table.ids), for_fields.completed(table, samples, matcher, settings.subset)
-    added = len(table.ids) - written
-    spared, passed_over = np.zeros(len(samples.names), bool), set()
-    if own:
-        found = matcher.match(table.ids)
-        table = with_own_columns(table, own, found)
-        chosen, spared = chosen_with(table, own, found, settings.where)
-        chosen &= ~rows_of_unfit_files(table, found, samples, listing.tree)
-        passed_over = set(compress(table.ids, ~chosen))
-        passed_over |= rows_without_their_files(by_value, own, found) if by_value else set()
-    else:
-        chosen = chosen_rows(table, settings.where)
-    whole = replace(table, chosen=chosen)
-    table = without_columns(whole, for_fields, compare_others=not settings.no_target)
-    table.needs_target = not for_fields.give_target
-    rows, matched = join(table, samples, matcher, settings.subset, spared)
-    del matcher  # Its index of the names is large.
-    ids = text_array([table.ids[row] for row in rows.tolist()])
-    if settings.no_target:
-        labels = ids_as_labels(table, ids, rows, settings)
-    elif own and table.own == list(table.columns):
-        # The classes come from every file, so that the lists of all splits number them alike.
-        every = replace(
-            table, ids=samples.stems, columns={k: own.columns[k] for k in table.own}, sheets=()
-        )
-        labels = table_labels(every, ids, matched, settings, like)
-    else:
-        labels = table_labels(table, ids, rows, settings, like)
-    notes += [f"--assume-empty gave {counted(added, 'image')} a blank row."] if added else []
-    notes += _similar_classes(labels.target) + _where_notes(settings, table.chosen)
-    extra_rows = np.setdiff1d(np.flatnonzero(table.chosen), rows, assume_unique=True).tolist()
-    extra_images = np.setdiff1d(np.arange(len(samples.names)), matched, assume_unique=True).tolist()
-    if table.listed is not None:
-        notes.append(f"The list chose {len(rows):,} of {counted(len(samples.names), 'image')}.")
-    if settings.subset and (extra_rows or extra_images):
-        notes.append(
-            f"--subset left out {counted(len(extra_rows), 'row')} without an image and "
-            f"{counted(len(extra_images), 'image')} without a row."
-        )
-    left_out = np.union1d(
-        digests(map(utf8, passed_over.union(table.ids[row] for row in extra_rows)), LEFT_OUT_ID),
-        digests((utf8(samples.names[k]) for k in extra_images), LEFT_OUT_FILE),
-    )
-    from_paths = table.own if own and not own.gives_way else []
-    options = {"own_columns": table.own, "id": by_value}
-    return Catalog(
-        listing,
-        samples.files[matched],
-        labels,
-        sorted_by_class=bool(labels.target and labels.target.columns[0] in from_paths),
-        left_out=left_out,
-        notes=tuple(notes),
-        field_rows=whole,
-        options={name: value for name, value in options.items() if value},
-    )
 
 
 def _submissions_first(sheets: list[Sheet], targets: list[str]) -> tuple[list[Sheet], list[str]]:

@@ -26,7 +26,7 @@ from pipeprep.model.schema import IMAGE, Schema
 from pipeprep.packing.inputs.samples import find_samples, is_unlabelled_test_set
 from pipeprep.packing.job import Job
 from pipeprep.packing.output.draft import row_entry
-from pipeprep.tables.catalog import Catalog, read_catalog
+from pipeprep.tables.catalog import Catalog, CatalogReader
 from pipeprep.tables.readers.contract import Sheet
 from pipeprep.tables.rows.field_columns import FieldColumns
 from pipeprep.tables.targets.offers import refuse_patient_folders
@@ -142,9 +142,8 @@ def scan_files(job: Job, listing: Listing) -> Scan:
             known.check_samples(given, samples)
     if not table.labels and any(kind.reads_id_option for kind in kinds):
         table = table.changed(id=None)
-    images = read_catalog(
-        image_files, samples, table, like, for_fields, _table_inside(job, image_files, samples)
-    )
+    inside = _table_inside(job, image_files, samples)
+    images = CatalogReader(image_files, samples, table, like, for_fields).read(inside)
     if isinstance(listing.tree, Column) and (job.settings.image or job.settings.field_columns):
         images = replace(images, options=images.options | {"image": listing.tree.name})
     images = in_order(job, images)

@@ -17,8 +17,8 @@ from pipeprep.tables.catalog import (
     LEFT_OUT_FILE,
     LEFT_OUT_ID,
     Catalog,
+    CatalogReader,
     check_target_options,
-    from_tables,
 )
 from pipeprep.tables.folds.drawing import FoldSpec
 from pipeprep.tables.folds.groups import needed_columns, ungrouped_patients
@@ -53,15 +53,14 @@ def _catalog(source: StoreRows, table: TableSettings, like: Labels | None) -> Ca
     listing, samples = source.samples()
     if table.labels:
         needs = FieldColumns((), give_target=len(old.schema) > 1)
-        catalog = from_tables(listing, samples, [], table, like, needs)
+        catalog = CatalogReader(listing, samples, table, like, needs).from_tables([])
     elif given := [name for name in ("id", "names") if getattr(table, name)]:
         raise UsageError(f"{flag(given[0])} needs a table: add --labels FILE")
     elif _reads_target_again(table, old) or (like and table.target):
-        sheet = _as_sheet(source)
         target = table.target or tuple(old.labels.target.columns if old.labels.target else ())
         fill = table.fill_target or _carried_fill(table, old)
-        again = table.changed(id=sheet.id_column, target=target, fill_target=fill)
-        catalog = from_tables(listing, samples, [sheet], again, like)
+        again = table.changed(target=target, fill_target=fill)
+        catalog = CatalogReader(listing, samples, again, like).from_sheet(_as_sheet(source))
     else:
         are_folders = old.labels.id_column is None and old.labels.target is not None
         labels = _carried(old.labels, table.no_target, like)

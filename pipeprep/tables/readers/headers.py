@@ -35,11 +35,7 @@ def split_header(rows: Rows, file: TableFile, delimiter: str = "") -> tuple[list
         header, first = list(file.names), cells[0]
         if first != header and _has_header_words(first):
             refuse_own_header(first, file)
-        widest = max(map(len, cells))
-        if widest < len(header) or any(first[len(header) :]):
-            raise NamesDoNotFit(
-                f"--names gives {len(header)} columns, but {file.label} has {widest}"
-            )
+        check_names_fit(file, max(map(len, cells)), has_more=any(first[len(header) :]))
         return header, chain(preview, rows)
     top = _header_position(cells)
     if not _starts_with_data(cells[top:], file):
@@ -111,6 +107,13 @@ def refuse_own_header(header: list[str], file: TableFile) -> None:
     raise NamesDoNotFit(
         f"{file.label} has a header of its own: {listed(header)}", advice="Leave out --names."
     )
+
+
+def check_names_fit(file: TableFile, width: int, has_more: bool = False) -> None:
+    if width < len(file.names) or has_more:
+        raise NamesDoNotFit(
+            f"--names gives {len(file.names)} columns, but {file.label} has {width}"
+        )
 
 
 def is_path(cell: str) -> bool:

@@ -9,14 +9,9 @@ from itertools import chain
 
 from pipeprep.imaging.registry import IMAGE_SUFFIXES
 from pipeprep.model.errors import DataError
-from pipeprep.tables.readers.contract import (
-    NamesDoNotFit,
-    Sheet,
-    TableFile,
-    check_size,
-    filled_lines,
-)
+from pipeprep.tables.readers.contract import Sheet, TableFile, check_size, filled_lines
 from pipeprep.tables.readers.headers import (
+    check_names_fit,
     is_header,
     is_path,
     refuse_own_header,
@@ -63,8 +58,7 @@ def read(file: TableFile) -> Sheet:
     header = list(file.names) or (header and with_ids_name(header, words))
     if len(header) < 2:  # a title, or nothing
         header = [""] * _width(words, before)
-    if (widest := max(map(len, words), default=len(header))) < len(file.names):
-        raise NamesDoNotFit(f"--names gives {len(header)} columns, but {file.label} has {widest}")
+    check_names_fit(file, max(map(len, words), default=len(header)))
     check_size(file.label, len(lines), len(header))
     cells: list[str] = []
     shared: dict[str, str] = {}

@@ -35,25 +35,21 @@ def own_table(own: Sheet, ids: list[str]) -> Table:
 
 def with_own_columns(table: Table, own: Sheet, found: Array) -> Table:
     """`found` has each row's sample, or a negative number."""
-    columns, kinds, rows = dict(table.columns), dict(table.kinds), np.flatnonzero(found >= 0)
+    rows, added = np.flatnonzero(found >= 0), {}
     # A row without an image will not be stored. A blank there would turn integers into floats.
     samples = np.where(found >= 0, found, found.max(initial=0)).tolist()
-    added = []
     for name, values in own.columns.items():
         cells = [values[sample] for sample in samples]
-        if twin := find_column(name, table.order):
-            if twin == table.id_column or not own.gives_way:
-                _refuse_disagreement(table, twin, cells, rows, own.label)
-        else:
-            columns[name] = cells
-            kinds |= {name: own.kinds[name]} if name in own.kinds else {}
-            added.append(name)
+        if not (twin := find_column(name, table.order)):
+            added[name] = cells
+        elif twin == table.id_column or not own.gives_way:
+            _refuse_disagreement(table, twin, cells, rows, own.label)
     return replace(
         table,
-        columns=columns,
-        kinds=kinds,
-        order=table.order + added,
-        own=added,
+        columns=table.columns | added,
+        order=[*table.order, *added],
+        own=list(added),
+        kinds=table.kinds | {name: own.kinds[name] for name in own.kinds.keys() & added},
         classes=table.classes | {name: own.classes[name] for name in own.classes.keys() & added},
         is_target=table.is_target | {k: own.is_target[k] for k in own.is_target.keys() & added},
     )
