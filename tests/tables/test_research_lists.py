@@ -210,6 +210,17 @@ def test_a_first_row_with_a_blank_is_no_title():
     assert "blank target" in stop(lines("t.csv", "a.jpg,", "b.jpg,1", "c.jpg,0"), subset=True)
 
 
+@pytest.mark.parametrize(
+    "cell", ["0.{},2024-01-31T09:00:00", "{},2024-01-31 09:00", "0.{0};9:3{0}"]
+)
+def test_a_number_with_a_time_after_it_is_no_class(cell):
+    draw(f"{name}.jpg" for name in "abcdef")
+    table = lines("t.txt", *(f"{name}.jpg {cell.format(n)}" for n, name in enumerate("abcdef")))
+    assert "a number and more in a cell" in stop(table)
+    store, numbers = pack(table, target_type="class")
+    assert classes_of(store) == [cell.format(n) for n in numbers]
+
+
 def test_a_comma_in_every_label_does_not_shift_the_header():
     draw(["a.jpg", "b.jpg"])
     assert "3 cells" in stop(

@@ -48,6 +48,7 @@ _REAL = "--target-type real if each cell is a quantity"
 _TAGS_AS_WRITTEN = "--target-type multi-label to take each class as written"
 _SPELLINGS = "one class spelt in several ways?"
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
+_NUMBER_AND_MORE = re.compile(r"[-+]?[0-9]*\.?[0-9]+\s*[,;\t].*[0-9].*")  # 0.5,2024-01-31
 _MISTYPED_NUMBER = re.compile(r"[0-9OoIl]+|[`'][0-9]+|[0-9]+[.,`'?*]")
 _GRADE = re.compile(r"(?i)[0-9]+([+a-e]|-[0-9]+)|[<>≤≥]=? ?[0-9]+")  # 3+, 4a, 5-9, >10
 _YES = frozenset(["true", "yes", "y", "1", "1.0"])
@@ -111,8 +112,8 @@ def _reading(table: Table, name: str, uses: Counter[str]) -> tuple[str, Doubt | 
     if _are_lists_of_names(cells):
         return "multi-label", _doubt_in_tags(cells)
     text = [cell for cell in cells if not is_missing_marker(cell)]
-    doubt = _lists(text) or _quantities(text) or doubt_about_names(uses) or _combinations(text)
-    return "class", doubt
+    doubt = _lists(text) or _quantities(text) or doubt_about_names(uses)
+    return "class", doubt or _combinations(text) or _joined_values(text)
 
 
 def _class_count(kind: str, uses: Counter[str]) -> Doubt | None:
@@ -271,6 +272,13 @@ def _combinations(cells: list[str]) -> Doubt | None:
     else:
         found = combined_cells(cells, SPACES)
     return Doubt("one class, or several?", found, (_CLASSES, _ONE_CLASS)) if found else None
+
+
+def _joined_values(cells: list[str]) -> Doubt | None:
+    joined = list(filter(_NUMBER_AND_MORE.fullmatch, cells))
+    if 2 * len(joined) <= len(cells):
+        return None
+    return Doubt("a number and more in a cell", joined, correction="Give each value its own column")
 
 
 def doubt_about_reals(cells: Collection[str], commas_are_decimal: bool) -> Doubt | None:
