@@ -28,9 +28,9 @@ from pipeprep.tables.rows.matching import Matcher, choose_id_columns, join
 from pipeprep.tables.rows.options import chosen_rows
 from pipeprep.tables.rows.own_columns import (
     chosen_with,
+    own_as_table,
     own_names_in,
     own_sheet,
-    own_table,
     row_for_each_file,
     rows_of_unfit_files,
     rows_without_their_files,
@@ -171,7 +171,7 @@ class CatalogReader:
 
     def _from_own_columns(self, own: Sheet) -> Catalog:
         samples, settings = self.samples, self.settings
-        table = own_table(own, file_ids(self.listing.tree, samples))
+        table = own_as_table(own, file_ids(self.listing.tree, samples))
         table.own, table.needs_target = list(own.columns), not self.for_fields.give_target
         table.chosen, order = chosen_rows(table, settings.where), np.array(self._order())
         rows = order[table.chosen[order]]

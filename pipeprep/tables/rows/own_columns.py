@@ -28,7 +28,7 @@ def own_sheet(columns: dict[str, list[str]], rows: int) -> Sheet:
     return Sheet("the paths", columns, range(rows), None, ",")
 
 
-def own_table(own: Sheet, ids: list[str]) -> Table:
+def own_as_table(own: Sheet, ids: list[str]) -> Table:
     """For a job that has no other table."""
     return Table(free_id_name(own.columns), ids, own.columns, list(own.columns), kinds=own.kinds)
 
@@ -86,7 +86,7 @@ def chosen_with(
     A row without an image has no own values, so it stays to be reported.
     """
     on_own = [one for one in conditions if find_column(column_of(one), own.columns)]
-    wanted = chosen_rows(own_table(own, [""] * len(own.lines)), on_own)
+    wanted = chosen_rows(own_as_table(own, [""] * len(own.lines)), on_own)
     on_table = [one for one in conditions if not find_column(column_of(one), table.own)]
     chosen = chosen_rows(table, on_table) & ((found < 0) | wanted[np.maximum(found, 0)])
     if not chosen.any():
