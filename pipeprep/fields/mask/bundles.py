@@ -52,23 +52,18 @@ def bundled(
     masks: Listing, owners: Array, planes: Sequence[str], count: int, with_empty: bool
 ) -> tuple[Listing, Array]:
     """A file for each of `count` images, and its place or MISSING. `owners` are by mask."""
-    own: list[list[int]] = [[] for _ in range(count)]
+    own: dict[int, list[int]] = {image: [] for image in range(count) if with_empty}
     for index in sorted(np.flatnonzero(owners >= 0).tolist(), key=masks.names.__getitem__):
-        own[owners[index]].append(index)
+        own.setdefault(owners[index], []).append(index)
     listing, places = Listing(_Bundles(masks.tree)), np.full(count, MISSING)
-    for image, indices in enumerate(own):
-        if indices or with_empty:
-            files = [File(masks.names[k], masks.sizes[k], masks.places[k]) for k in indices]
-            members = [
-                (planes[k] if planes else "", file) for k, file in zip(indices, files, strict=True)
-            ]
-            tokens, places[image] = [masks.tokens[k] for k in indices], len(listing.names)
-            identity = repr(([(plane, file.name) for plane, file in members], tokens))
-            place = min(indices, default=0), members
-            listing.add(
-                File(files[0].name if files else "", sum(file.size for file in files), place),
-                UNKNOWN if UNKNOWN in tokens else token(identity),
-            )
+    for image, indices in sorted(own.items()):
+        files = [File(masks.names[k], masks.sizes[k], masks.places[k]) for k in indices]
+        members = list(zip([planes[k] if planes else "" for k in indices], files, strict=True))
+        tokens, places[image] = [masks.tokens[k] for k in indices], len(listing.names)
+        identity = repr(([(plane, file.name) for plane, file in members], tokens))
+        name, size = files[0].name if files else "", sum(file.size for file in files)
+        bundle = File(name, size, (min(indices, default=0), members))
+        listing.add(bundle, UNKNOWN if UNKNOWN in tokens else token(identity))
     return listing, places
 
 

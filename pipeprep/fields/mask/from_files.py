@@ -38,11 +38,8 @@ from pipeprep.fields.source import (
     ids_by_sample,
     to_record,
 )
-from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples, read_image
-from pipeprep.files.tree import File
 from pipeprep.imaging.orientation import upright
-from pipeprep.model import limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, UsageError
 from pipeprep.model.geometry import Geometry, Size
@@ -78,7 +75,7 @@ class MaskFiles(MaskSource, FieldFiles):
     ) -> Paired:
         files = self.folder.files(listing, list_folder)
         found = self.folder.pair(files, Images(samples, ids, self.folder.source), listing)
-        return self._paired(found._replace(masks=_read_ahead(found.masks)), len(samples.names))
+        return self._paired(found, len(samples.names))
 
     def _paired(self, found: Found, count: int) -> Paired:
         """One file for each of `count` samples, whether it has no mask, one or several."""
@@ -97,8 +94,7 @@ class MaskFiles(MaskSource, FieldFiles):
         chosen, pattern = list(known.ids), self.folder.pattern
         files = self.folder.files(given.listing, given.list_folder)
         found = self.folder.pair(files, known, given.listing)
-        masks = _read_ahead(found.masks)
-        paired = self._paired(found._replace(masks=masks), len(samples.names))
+        paired = self._paired(found, len(samples.names))
         stop = partial(unmatched, given, known, files, pattern.text, found.spare)
         images, own = self.matched_rows(given, samples, paired, images, stop)
         _refuse_images_as_masks(images, own)
@@ -106,9 +102,9 @@ class MaskFiles(MaskSource, FieldFiles):
             planes = planes_for(found.planes, given.like, str(pattern))
             self.rules = replace(self.rules, classes=planes, channel_axis=True)
         used = np.flatnonzero(np.isin(found.owners, chosen))
-        self._look_at_headers(masks.take(used.tolist()))
+        self._look_at_headers(found.masks.take(used.tolist()))
         notes = _unlike(self.rules, given.like)
-        if (others := len(files.names) - len(masks.names)) and not self.folder.is_source:
+        if (others := len(files.names) - len(found.masks.names)) and not self.folder.is_source:
             notes.append(f"Left out {counted(others, 'file')} that did not fit {pattern}.")
         if self._assume_empty and (count := len(np.setdiff1d(chosen, found.owners))):
             notes.append(f"--assume-empty gave {counted(count, 'image')} an empty mask.")
@@ -297,21 +293,6 @@ def _unlike(rules: MaskRules, like: Schema) -> list[str]:
         for name in ("mask_threshold", "mask_colors", "mask_map", "mask_pad")
         if field and getattr(MaskRules.of(field), name) != getattr(rules, name)
     ]
-
-
-def _read_ahead(masks: Listing) -> Listing:
-    """Masks are wanted in the order of their images, and a compressed tar cannot go back."""
-    if not masks.tree.is_one_stream:
-        return masks
-    contents: list[bytes | OSError] = [b""] * len(masks.names)
-    for index in sorted(range(len(contents)), key=lambda index: masks.places[index][0]):
-        file = File(masks.names[index], masks.sizes[index], masks.places[index])
-        try:
-            if file.size <= limits.IMAGE_FILE_BYTES:
-                contents[index] = masks.tree.read(file)
-        except OSError as error:
-            contents[index] = error
-    return replace(masks, tree=InMemory(masks.tree.label), places=contents)
 
 
 def of_size(values: Array, size: Size) -> Array:

@@ -8,19 +8,22 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples
 from pipeprep.files.locations import relative_location
 from pipeprep.files.names import from_system, to_system
 from pipeprep.files.paths import Paths
 from pipeprep.files.patterns import Matches, Pattern, as_literal, comparable
+from pipeprep.files.tree import File
 from pipeprep.imaging.registry import IMAGE_SUFFIXES, split_suffix
+from pipeprep.model import limits
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import DataError, Fault, UsageError
 from pipeprep.model.wording import counted, listed
@@ -206,7 +209,7 @@ class MaskFolder:
         if images.samples.unfit and is_spare.any():  # The masks of those are left out with them.
             is_spare &= Images(images.samples.passed_over(), {}).owners(matches) == MISSING
         spare = sorted(compress(masks.names, is_spare))
-        return Found(masks, owners, matches.columns.get(CLASS, []), spare)
+        return Found(_read_ahead(masks), owners, matches.columns.get(CLASS, []), spare)
 
 
 def versions(names: list[str], matches: Matches, owners: Array, samples: Samples) -> list[Fault]:
@@ -222,6 +225,21 @@ def versions(names: list[str], matches: Matches, owners: Array, samples: Samples
             rivals = listed(sorted(names[k] for k in places), 4)
             faults.append(Fault(samples.names[sample], f"could have any of {rivals}"))
     return faults
+
+
+def _read_ahead(masks: Listing) -> Listing:
+    """Masks are wanted in the order of their images, and a compressed tar cannot go back."""
+    if not masks.tree.is_one_stream:
+        return masks
+    contents: list[bytes | OSError] = [b""] * len(masks.names)
+    for index in sorted(range(len(contents)), key=lambda index: masks.places[index][0]):
+        file = File(masks.names[index], masks.sizes[index], masks.places[index])
+        try:
+            if file.size <= limits.IMAGE_FILE_BYTES:
+                contents[index] = masks.tree.read(file)
+        except OSError as error:
+            contents[index] = error
+    return replace(masks, tree=InMemory(masks.tree.label), places=contents)
 
 
 def _as_prefix(way: str | None) -> str | None:
