@@ -5,20 +5,14 @@ same, and `--like` does not repeat them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from pipeprep.config.settings import BuildSettings
-from pipeprep.files import urls
-from pipeprep.files.in_memory import InMemory
 from pipeprep.files.listing import MISSING, Listing, Samples
-from pipeprep.files.locations import location_from, relative_location
-from pipeprep.files.tree import File
 from pipeprep.model.arrays import Array, digests, locate, text_array, texts, utf8
 from pipeprep.model.errors import DataError, Fault, UsageError, of_both_kinds
 from pipeprep.model.geometry import Geometry, Size
@@ -83,23 +77,6 @@ def samples_of_rows(samples: Samples, images: Catalog) -> Array:
 def ids_by_sample(samples: Samples, images: Catalog) -> dict[int, str]:
     chosen = samples_of_rows(samples, images).tolist()
     return dict(zip(chosen, texts(images.labels.ids), strict=True))
-
-
-def held_in_memory(label: str, contents: Iterable[bytes], names: Sequence[str] = ()) -> Listing:
-    """Each image's part of a table or of another file, as a source file like any other."""
-    listing = Listing(InMemory(label))
-    for data, name in zip(contents, chain(names, repeat("")), strict=False):
-        listing.add(File(name, len(data), data), xxh3_64_intdigest(data))
-    return listing
-
-
-def to_record(location: str, source: str) -> str:
-    """Relative to the source, so that both may move together."""
-    return relative_location(location, source) or urls.redacted(location)
-
-
-def from_record(recorded: str, source: str) -> str:
-    return recorded if urls.is_url(recorded) else location_from(source, recorded)
 
 
 class FieldSource(ABC):

@@ -1,7 +1,11 @@
 """Files that are in memory already. The `place` of each holds its bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 
+from xxhash import xxh3_64_intdigest
+
+from pipeprep.files.listing import Listing
 from pipeprep.files.tree import File, Tree
 
 
@@ -19,3 +23,11 @@ class InMemory(Tree):
 
     def path_of(self, name: str) -> str:
         return super().path_of(name) if name else self.label
+
+
+def held_in_memory(label: str, contents: Iterable[bytes], names: Sequence[str] = ()) -> Listing:
+    """Each image's part of a table or of another file, as a source file like any other."""
+    listing = Listing(InMemory(label))
+    for data, name in zip(contents, chain(names, repeat("")), strict=False):
+        listing.add(File(name, len(data), data), xxh3_64_intdigest(data))
+    return listing

@@ -102,8 +102,15 @@ def relative_location(location: str, start: str) -> str | None:
     return Path(way).as_posix()
 
 
+def way_to(location: str, start: str) -> str:
+    """For a store to record: relative if it can be, so that both may move together."""
+    return relative_location(location, start) or urls.redacted(location)
+
+
 def location_from(start: str, way: str) -> str:
-    """Where a way that `relative_location` gave leads."""
+    """Where a way that `way_to` gave leads."""
+    if urls.is_url(way):
+        return way
     if way == ".":
         return start
     if urls.is_url(start):

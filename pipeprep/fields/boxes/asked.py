@@ -11,10 +11,9 @@ from pipeprep.fields.boxes.annotations import Annotations, of_coco
 from pipeprep.fields.boxes.from_folder import read_folder
 from pipeprep.fields.coco import Coco, is_coco, read_coco
 from pipeprep.fields.named_images import samples_named
-from pipeprep.fields.source import to_record
 from pipeprep.files import urls
 from pipeprep.files.listing import Listing, Samples
-from pipeprep.files.locations import ARCHIVE_SUFFIXES, open_tree
+from pipeprep.files.locations import ARCHIVE_SUFFIXES, open_tree, way_to
 from pipeprep.model.errors import UsageError
 from pipeprep.model.labels import find_column
 from pipeprep.tables.merge import merge
@@ -37,7 +36,7 @@ class Asked:
     where: tuple[str, ...]  # none, unless its table is one of --labels too
 
     def to_json(self, source: str) -> dict[str, Any]:
-        location = to_record(self.boxes, source) if isinstance(self.boxes, str) else None
+        location = way_to(self.boxes, source) if isinstance(self.boxes, str) else None
         lists = {"box_columns": list(self.box_columns), "where": list(self.where)}
         return vars(self) | lists | {"boxes": location}
 

@@ -22,12 +22,11 @@ from pipeprep.fields.source import (
     Paired,
     TriedRows,
     changed_in_table,
-    from_record,
-    held_in_memory,
     stored_entries,
 )
+from pipeprep.files.in_memory import held_in_memory
 from pipeprep.files.listing import MISSING, Listing, Samples
-from pipeprep.files.locations import relative_location
+from pipeprep.files.locations import location_from, relative_location
 from pipeprep.files.resize_record import RECORD_NAME
 from pipeprep.model.arrays import Array, locate, text_array
 from pipeprep.model.conversions import ORIENTED
@@ -78,7 +77,7 @@ def recorded_boxes(
         raise UsageError("--boxes: this was made without boxes")
     if how_found is None or not (settings.boxes or how_found["boxes"]):
         return None
-    location = settings.boxes or from_record(how_found["boxes"], source)
+    location = settings.boxes or location_from(source, how_found["boxes"])
     asked = Asked.of(how_found | {"boxes": location})
     return BoxSource(asked, source, how_found["columns"], None, {})
 

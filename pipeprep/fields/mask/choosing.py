@@ -16,9 +16,9 @@ from pipeprep.fields.mask.from_runs import RunLengths, Runs
 from pipeprep.fields.mask.pairing import CLASS, MaskFolder
 from pipeprep.fields.mask.rules import MaskRules, Pairs, mask_field
 from pipeprep.fields.mask.source import MaskSource
-from pipeprep.fields.source import FieldFiles, Inputs, from_record
+from pipeprep.fields.source import FieldFiles, Inputs
 from pipeprep.files import urls
-from pipeprep.files.locations import read_file, relative_location
+from pipeprep.files.locations import location_from, read_file, relative_location
 from pipeprep.model import limits
 from pipeprep.model.errors import DataError, UsageError
 from pipeprep.model.schema import Field
@@ -111,7 +111,7 @@ def recorded_masks(
         if moved_to:
             raise UsageError("--masks: this was not made from mask files")
         return None
-    location = moved_to or from_record(how_found["masks"], source)
+    location = moved_to or location_from(source, how_found["masks"])
     if is_coco(location):
         encoding = how_found.get("text_encoding")
         return CocoMasks(location, source, MaskRules(), encoding, "assume_empty" in how_found)

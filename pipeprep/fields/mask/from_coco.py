@@ -16,17 +16,10 @@ from pipeprep.fields.coco import Coco, read_coco
 from pipeprep.fields.mask.rules import MaskRules, mask_field
 from pipeprep.fields.mask.source import MaskSource, those_given
 from pipeprep.fields.named_images import paired_by_name, places_of_samples
-from pipeprep.fields.source import (
-    FieldFiles,
-    FieldValues,
-    Inputs,
-    ListFolder,
-    Paired,
-    TriedRows,
-    held_in_memory,
-    to_record,
-)
+from pipeprep.fields.source import FieldFiles, FieldValues, Inputs, ListFolder, Paired, TriedRows
+from pipeprep.files.in_memory import held_in_memory
 from pipeprep.files.listing import Listing, Samples
+from pipeprep.files.locations import way_to
 from pipeprep.imaging.orientation import upright
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, require
@@ -88,9 +81,10 @@ class CocoMasks(MaskSource, FieldFiles):
         return paired_by_name(own, places, spare, self._assume_empty)
 
     def how_found(self) -> dict[str, Any]:
-        location = to_record(self._location, self._source)
         rarer = {"assume_empty": self._assume_empty, "text_encoding": self._text_encoding}
-        return {"masks": location, "mask_suffix": ""} | those_given(rarer)
+        return {"masks": way_to(self._location, self._source), "mask_suffix": ""} | those_given(
+            rarer
+        )
 
     def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:
         """The mask, a turned copy of it, and one annotation's pixels."""

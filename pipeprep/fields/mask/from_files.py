@@ -36,9 +36,9 @@ from pipeprep.fields.source import (
     Paired,
     TriedRows,
     ids_by_sample,
-    to_record,
 )
 from pipeprep.files.listing import MISSING, Listing, Samples, read_image
+from pipeprep.files.locations import way_to
 from pipeprep.imaging.orientation import upright
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, UsageError
@@ -123,7 +123,7 @@ class MaskFiles(MaskSource, FieldFiles):
         self.deep = (deep or maps_deep) and not (rules.mask_threshold or rules.channel_axis)
 
     def how_found(self) -> dict[str, Any]:
-        location = to_record(self.folder.location, self.folder.source)
+        location = way_to(self.folder.location, self.folder.source)
         rarer = {"mask_pattern": self.folder.written, "assume_empty": self._assume_empty}
         return {"masks": location, "mask_suffix": self.folder.suffix} | those_given(rarer)
 

@@ -17,14 +17,8 @@ from pipeprep.fields.frames import FRAME_UNCLEAR, check_size_kept, drawn_size
 from pipeprep.fields.mask.rules import MASK, MaskRules
 from pipeprep.fields.mask.run_lengths import disorder, from_rle, has_runs, too_long_if_relative
 from pipeprep.fields.mask.source import MaskSource, planes_for, those_given
-from pipeprep.fields.source import (
-    FieldValues,
-    Inputs,
-    TriedRows,
-    changed_in_table,
-    held_in_memory,
-    samples_of_rows,
-)
+from pipeprep.fields.source import FieldValues, Inputs, TriedRows, changed_in_table, samples_of_rows
+from pipeprep.files.in_memory import held_in_memory
 from pipeprep.files.listing import Listing, Samples, default_ids
 from pipeprep.imaging.orientation import upright
 from pipeprep.model.arrays import text_array, texts
@@ -104,7 +98,7 @@ class RunLengths(MaskSource):
         if images.field_rows is None:
             raise UsageError("--rle needs a table: add --labels FILE")
         runs, table = self._runs, images.field_rows
-        files = run_files(images.field_rows, texts(images.labels.ids), runs)
+        files = run_files(table, texts(images.labels.ids), runs)
         if runs.rle_class:  # By the whole table, so that every part of it gets the same planes.
             origin = f"--rle-class {printable(runs.rle_class)}"
             planes = planes_for(runs.classes(table), given.like, origin)
