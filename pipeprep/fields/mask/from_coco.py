@@ -81,10 +81,9 @@ class CocoMasks(MaskSource, FieldFiles):
         return paired_by_name(own, places, spare, self._assume_empty)
 
     def how_found(self) -> dict[str, Any]:
+        location = way_to(self._location, self._source)
         rarer = {"assume_empty": self._assume_empty, "text_encoding": self._text_encoding}
-        return {"masks": way_to(self._location, self._source), "mask_suffix": ""} | those_given(
-            rarer
-        )
+        return {"masks": location, "mask_suffix": ""} | those_given(rarer)
 
     def working_bytes(self, field: Field, files: Sequence[bytes], size: Size) -> int:
         """The mask, a turned copy of it, and one annotation's pixels."""
