@@ -90,6 +90,7 @@ class SourceImage:
         self._orientation = 1 if recipe.no_exif else picture.orientation
         self._conversions |= conversions.ORIENTED if self._orientation != 1 else 0
         self._by_scale: dict[int, Pixels] = {}
+        self._plans: dict[Size | None, _Plan] = {}
 
     def is_deep(self) -> bool:
         """Whether the file has more than 8 bits a value."""
@@ -155,10 +156,15 @@ class SourceImage:
         return pixels.padded(small, geometry), self._conversions | self._picture.conversions
 
     def _plan(self, recipe: Recipe, cutout: Cutout | None) -> _Plan:
+        if cutout:
+            return self._plan_cutout(recipe, cutout, self._plan(recipe, None).geometry.source_size)
+        if recipe.size not in self._plans:
+            self._plans[recipe.size] = self._plan_whole(recipe)
+        return self._plans[recipe.size]
+
+    def _plan_whole(self, recipe: Recipe) -> _Plan:
         size = None if recipe.takes_parts else recipe.size
         geometry = geometry_for(self._size, self._orientation, size, recipe.fit)
-        if cutout:
-            return self._plan_cutout(recipe, cutout, geometry.source_size)
         if self._recipe.exact:  # The image is turned upright before it is resized.
             return _Plan(geometry, FULL, geometry.box, geometry.scaled_size)
         return _Plan(geometry, *as_decoded(geometry, len(self._scales) > 1))
