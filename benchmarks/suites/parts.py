@@ -19,8 +19,8 @@ _TILES = {"tile": 512, "overlap": 64}
 _JOBS = (
     ("crop 3000 x 2000 JPEG to 512", "bordered", 300, _CROP),
     ("crop 3000 x 2000 grey PNG to 512", "bordered_png", 150, _CROP),
-    ("tile camera JPEG, to JPEG", "camera", 60, _TILES | {"encoding": "jpeg"}),
-    ("tile camera JPEG, to raw 256", "camera", 60, _TILES | {"size": 256}),
+    ("tile camera JPEG, to JPEG", "camera", 240, _TILES | {"encoding": "jpeg"}),
+    ("tile camera JPEG, to raw 256", "camera", 240, _TILES | {"size": 256}),
     ("tile a JPEG slide, to JPEG", "slide", 400, _TILES | {"encoding": "jpeg"}),
     ("the same less blank tiles", "slide", 400, _TILES | {"encoding": "jpeg", "crop": "content"}),
 )
