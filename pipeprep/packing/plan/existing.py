@@ -90,6 +90,19 @@ def stamp_of(output: Output, contents: Contents | None) -> int | None:
         return None
 
 
+def _with_sources_functions(old: Contents, new: Contents) -> Contents:
+    """A source store that was rebuilt with a changed function is a changed source.
+
+    That is no other recipe of this job's, so its rows are made again without --overwrite.
+    """
+    rebuilt = (
+        replace(before, transform_hash=now.transform_hash, decode_hash=now.decode_hash)
+        for before, now in zip(old.steps, new.steps[: max(new.made_from, default=0)], strict=False)
+    )
+    steps = tuple(rebuilt)
+    return replace(old, steps=steps + old.steps[len(steps) :])
+
+
 def check_update(existing: Existing, new: Contents) -> None:
     """Raises StoreError unless `new` keeps all that the existing output has."""
     output, stored = existing.output, existing.stored
@@ -104,7 +117,7 @@ def check_update(existing: Existing, new: Contents) -> None:
     old = stored.contents
     # If every row would go, any other difference is beside the point.
     refuse_lost_rows(existing, new.labels, at_least=len(old))
-    if not new.makes_rows_like(old):
+    if not new.makes_rows_like(_with_sources_functions(old, new)):
         how = differences(old.steps, new.steps) or _field_differences(old, new)
         raise StoreError(f"{output.label} was made with another recipe: {how}", advice=_OVERWRITE)
     if "pattern" in old.options and "pattern" not in new.options:

@@ -107,6 +107,16 @@ def test_rows_tell_what_the_probe_cannot(function, output, encoding):
     assert status(output, overwrite=True, **options) == "written"
 
 
+def test_a_smaller_store_follows_a_source_rebuilt_with_a_changed_function(path):
+    status("large.h5", transform=dim)
+    before = packed("large.h5", path, size=4)[:].copy()
+    hidden.gain = 0.25
+    status("large.h5", transform=dim, overwrite=True)
+    after = packed("large.h5", path, size=4)[:]
+    assert np.array_equal(after, packed("large.h5", f"fresh{path.suffix}", size=4)[:])
+    assert after.mean() < 0.75 * before.mean()
+
+
 def test_rows_made_from_a_store_are_compared_too():
     status("plain.h5")
     status(source="plain.h5", transform=dim_at_one_size)
