@@ -7,7 +7,7 @@ step starts from those bytes, as it would from the files of a resized folder.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -76,18 +76,17 @@ class Sample:
         self._recipe = recipe
         self.source: SourceImage | _Channels = opener(files, recipe, lenient, decoder)
 
-    @cached_property
-    def content(self) -> Cutout:
+    def content(self, recipe: Recipe) -> Cutout:
         """What --crop content keeps. A box that comes as an image of its own is kept whole."""
-        found = self._recipe.crop == CONTENT and self.source.content()
-        region = found or all_of(self.source.geometry(self._recipe).source_size)
+        found = recipe.crop == CONTENT and self.source.content(recipe)
+        region = found or all_of(self.source.geometry(recipe).source_size)
         return Cutout(region, size_of(region))
 
     def cutouts(self) -> Sequence[Cutout | None]:
         """One for each row that the recipe makes of these files alone."""
         recipe = self._recipe
         if not recipe.tile:
-            return [self.content if recipe.crop else None]
+            return [self.content(recipe) if recipe.crop else None]
         tiles = cutouts_of(tiles_of(self.source.geometry(recipe).source_size, recipe))
         return [one for one in tiles if not (recipe.crop and self.source.is_blank(recipe, one))]
 
@@ -186,8 +185,8 @@ class _Channels:
     def geometry(self, recipe: Recipe, cutout: Cutout | None = None) -> Geometry:
         return self._planes[0].geometry(recipe, cutout)
 
-    def content(self) -> Region | None:
-        regions = [region for plane in self._planes if (region := plane.content())]
+    def content(self, recipe: Recipe) -> Region | None:
+        regions = [region for plane in self._planes if (region := plane.content(recipe))]
         return bounds_of(regions) if regions else None
 
     def is_blank(self, recipe: Recipe, cutout: Cutout) -> bool:

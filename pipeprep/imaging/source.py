@@ -109,9 +109,9 @@ class SourceImage:
         # Until a window is decoded, its picture is a small stand-in.
         return own * math.prod(self._size) // (picture.height * picture.width)
 
-    def content(self) -> Region | None:
-        """As `content_of`. The scale depends on the file alone, so all sizes find the same."""
-        eighths = self._scale_for(_SIDE_TO_FIND_CONTENT * FULL / min(self._size))
+    def content(self, recipe: Recipe) -> Region | None:
+        """As `content_of`."""
+        eighths = self._scale_for_content(recipe)
         found = content_of(self._array_at(eighths))
         if not found or self._recipe.exact:
             return found
@@ -171,18 +171,27 @@ class SourceImage:
 
     def _plan_cutout(self, recipe: Recipe, cutout: Cutout, upright_size: Size) -> _Plan:
         """The region is cut out, and then stands for the image."""
-        if not all(cutout.least):
-            raise BadImage(CHANGED)
         orientation = 1 if recipe.exact else self._orientation
         region = as_stored(cutout.region, upright_size, orientation)
         geometry = fitting(size_of(region), orientation, recipe)
         if max(geometry.canvas_size) > limits.OUTPUT_SIDE:
             raise BadImage("it is too large to store as it is; give --size")
-        eighths = self._scale_for(as_decoded(fitting(cutout.least, 1, recipe), True)[0])
+        eighths = self._scale_to_fit(cutout.least, recipe)
+        if not recipe.divides_files:  # The file has been decoded already, to find its content.
+            eighths = max(eighths, self._scale_for_content(recipe))
         (_, box, size), scale = as_decoded(geometry, False), eighths / FULL
         x, y = region[0] * scale % 1, region[1] * scale % 1
         box = box[0] * scale + x, box[1] * scale + y, box[2] * scale + x, box[3] * scale + y
         return _Plan(geometry, eighths, box, size, scaled(region, eighths))
+
+    def _scale_for_content(self, recipe: Recipe) -> int:
+        """One that will serve the row too, unless the picture is much smaller than its file."""
+        side = min(self._size)
+        enough_to_see = self._scale_for(_SIDE_TO_FIND_CONTENT * FULL / side)
+        return max(enough_to_see, self._scale_to_fit((side, side), recipe))
+
+    def _scale_to_fit(self, size: Size, recipe: Recipe) -> int:
+        return self._scale_for(as_decoded(fitting(size, 1, recipe), True)[0])
 
     def _scale_for(self, least: float) -> int:
         return next((eighths for eighths in self._scales if eighths >= least), FULL)

@@ -7,6 +7,7 @@ first, and take its locks only when it is about to change something.
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from pipeprep.packing.inputs.scan import Scan
@@ -16,9 +17,10 @@ from pipeprep.packing.output.commit import commit
 from pipeprep.packing.output.draft import Draft
 from pipeprep.packing.output.write import Written, check_space, write
 from pipeprep.packing.plan.existing import Existing
-from pipeprep.packing.plan.planning import make_plan
+from pipeprep.packing.plan.planning import Plan, make_plan
 from pipeprep.packing.plan.remade_rows import with_checked_donors
-from pipeprep.packing.settle.parts import by_whole_files
+from pipeprep.packing.plan.survey import Survey
+from pipeprep.packing.settle.parts import by_whole_files, contradicts_guess
 from pipeprep.packing.settle.settling import settle
 from pipeprep.packing.summary import BuildReport, expected_size, summarize
 from pipeprep.system import disk, workspace
@@ -54,6 +56,9 @@ class Locks:
         if any(old.has_changed() or Draft.all_in(old.output.workspace) for old in planned_on):
             raise PlanOutOfDate
 
+    def take_for(self, plan: Plan) -> None:
+        self.take(planned_on=[output.existing for output in plan.outputs])
+
 
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
@@ -80,11 +85,26 @@ def run(job: Job, source: Source) -> BuildReport:
 
 
 def _steps(job: Job, source: Source, scan: Scan, locks: Locks, started: float) -> BuildReport:
-    plan = with_checked_donors(make_plan(job, source, scan, locks.held))
+    def with_rows(earlier: Survey | None) -> tuple[Plan, Written]:
+        plan = make_plan(job, source, scan, locks.held, earlier)
+        if contradicts_guess(plan):
+            return with_rows(plan.survey)
+        plan = with_checked_donors(plan)
+        return by_whole_files(plan, _make_rows(plan, locks))
 
-    def before_changing() -> None:
-        locks.take(planned_on=[output.existing for output in plan.outputs])
+    plan, written = with_rows(None)
+    if plan.survey and plan.survey.has_guesses:  # The right ones have been borne out by now.
+        plan, rest = with_rows(plan.survey)
+        written = rest.after(written)
+    settled = settle(plan, written)
+    if not all(output.up_to_date for output in settled):
+        locks.take_for(plan)
+    outcomes = [commit(plan, output, written.hashes, locks.held) for output in settled]
+    return summarize(plan, settled, outcomes, time.perf_counter() - started)
 
+
+def _make_rows(plan: Plan, locks: Locks) -> Written:
+    job, before_changing = plan.job, partial(locks.take_for, plan)
     written = Written.nothing(plan)
     if any(output.new_rows for output in plan.outputs):
         before_changing()
@@ -97,10 +117,4 @@ def _steps(job: Job, source: Source, scan: Scan, locks: Locks, started: float) -
 
             written = write_on_workers(plan)
     with closing(plan.render(written.needs())) as batches:
-        written = write(plan, written, batches, before_changing)
-    plan, written = by_whole_files(plan, written)
-    settled = settle(plan, written)
-    if not all(output.up_to_date for output in settled):
-        before_changing()
-    outcomes = [commit(plan, output, written.hashes, locks.held) for output in settled]
-    return summarize(plan, settled, outcomes, time.perf_counter() - started)
+        return write(plan, written, batches, before_changing)

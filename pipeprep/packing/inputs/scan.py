@@ -37,6 +37,8 @@ PART = np.dtype(
         ("key", "<u8"),  # a digest of the hashes of its file's sources
         ("file", "<i8"),  # the number of its file among the job's
         ("number", "<i8"),  # among the parts of that file
+        ("size", "<i8", (2,)),  # of that file's image
+        ("is_guess", "?"),  # whether that size is yet to be borne out
         ("region", "<i8", (4,)),
         ("class", "<i8"),
         ("in_slide", "?"),

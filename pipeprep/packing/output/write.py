@@ -48,6 +48,12 @@ class Written:
     def nothing(cls, plan: Plan) -> Self:
         return cls(plan.hashes, [WrittenOutput(output.row_places) for output in plan.outputs])
 
+    def after(self, earlier: "Written") -> "Written":
+        """The rows that an earlier plan of this run decoded count as decoded, not as reused."""
+        pairs = zip(self.outputs, earlier.outputs, strict=True)
+        outputs = [replace(one, decoded=one.decoded + before.decoded) for one, before in pairs]
+        return Written(self.hashes, outputs)
+
     def needs(self) -> Array:
         """For each row and output, whether it is still to be tried."""
         needs = np.column_stack([~output.row_places.present for output in self.outputs])

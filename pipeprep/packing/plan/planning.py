@@ -120,8 +120,8 @@ class Plan:
         return self.source.batches(self.job, self.dispatcher, work, needs, self.row_bytes)
 
 
-def make_plan(job: Job, source: Source, scan: Scan, locked: bool) -> Plan:
-    """Drafts are looked at only if the outputs are `locked`."""
+def make_plan(job: Job, source: Source, scan: Scan, locked: bool, earlier: Survey | None) -> Plan:
+    """Drafts are looked at only if the outputs are `locked`. `earlier` is as in `survey_files`."""
     settings, images = job.settings, scan.images
     existing = [open_existing(output, settings.overwrite) for output in job.outputs]
     hashes = source.known_hashes(job, scan, existing)
@@ -134,7 +134,7 @@ def make_plan(job: Job, source: Source, scan: Scan, locked: bool) -> Plan:
     survey = None
     if chains[0].steps[0].divides_files and not chains[0].done:
         by_file = _contents(job, source, scan, existing[0], chains[0], probe)
-        survey = survey_files(job, scan, hashes, by_file)
+        survey = survey_files(job, scan, hashes, by_file, earlier)
         scan, images, hashes = survey.rows, survey.rows.images, survey.row_hashes
     folds = provisional_folds(job, images.labels, existing)
     notes = [*images.notes, *fold_notes(job, images.labels, folds)]

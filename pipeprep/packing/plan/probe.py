@@ -16,13 +16,25 @@ from pipeprep.imaging.sample import Sample
 from pipeprep.imaging.wanted import wanted_by
 from pipeprep.model import conversions
 from pipeprep.model.arrays import Array, locate
-from pipeprep.model.errors import BadImage, DataError, UsageError
+from pipeprep.model.errors import BadImage, DataError, MissingExtra, UsageError
+from pipeprep.model.geometry import Size
 from pipeprep.model.recipe import Recipe, Steps
 from pipeprep.packing.inputs.large_files import SampleFiles
 from pipeprep.store.contents import Contents
 from pipeprep.tables.catalog import Catalog
 
 T = TypeVar("T")
+_FILES_TO_TRY = 3
+
+
+@dataclass(frozen=True)
+class SizeGuess:
+    """What size a --decode function will give a file. To ask it would decode each file twice."""
+
+    constant: Size | None = None  # Without one, it is the size in the file's header.
+
+    def __call__(self, files: list[bytes], recipe: Recipe) -> Size | None:
+        return self.constant or _size_of(files, recipe)
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,22 @@ class Probe:
             raise DataError("the images are too large to store as they are; give --size") from None
         return size
 
+    def size_guess(self, recipe: Recipe, rows: Array) -> SizeGuess | None:
+        """A way to tell the sizes that --decode gives these rows, if one holds for a few."""
+        chosen = np.flatnonzero(rows)
+        if not recipe.decode or len(chosen) <= _FILES_TO_TRY:
+            return None
+        tried = np.zeros_like(rows)
+        tried[chosen[np.linspace(0, len(chosen) - 1, _FILES_TO_TRY).astype(int)]] = True
+        sizes, headers_agree = set(), True
+        for files in self._readable(recipe, tried):
+            if size := _size_of(files, recipe, self.decoder):
+                sizes.add(size)
+                headers_agree &= size == _size_of(files, recipe)
+        if sizes and headers_agree:
+            return SizeGuess()
+        return SizeGuess(*sizes) if len(sizes) == 1 else None
+
     def _of_first(self, recipe: Recipe, ask: Callable[[Sample], T], default: T) -> T:
         """The first readable image's answer. If there is none, the run will say why."""
         for files in self._readable(recipe):
@@ -104,6 +132,12 @@ class Probe:
                 found = SampleFiles(listing.tree, files, (), listing.any_kind)
                 slides = found.slides(recipe) if recipe.takes_parts else []
                 yield [slide.header for slide in slides] or found.whole()
+
+
+def _size_of(files: list[bytes], recipe: Recipe, decoder: UserDecoder | None = None) -> Size | None:
+    with suppress(BadImage, MissingExtra):
+        return Sample(files, recipe, decoder=decoder).source.geometry(recipe).source_size
+    return None
 
 
 def _is_deep(data: bytes, recipe: Recipe) -> bool:

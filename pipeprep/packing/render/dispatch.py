@@ -239,7 +239,8 @@ def _with_parts(tasks: list[Task], scan: Scan, needs: Array) -> Iterator[list[Ta
         start = task.rows[0].number
         end = bisect(parts["file"], parts["file"][start])
         wanting, cutouts = _wanting(needs[start:end]), cutouts_of(parts["region"][start:end])
-        whole = task._replace(rows=list(map(TaskRow, range(start, end), wanting, cutouts)))
+        rows = list(map(TaskRow, range(start, end), wanting, cutouts))
+        whole = task._replace(rows=rows, surveyed_size=tuple(parts["size"][start].tolist()))
         if parts["in_slide"][start] and needs.size:
             yield batch
             yield from ([one] for one in slide_tasks(whole, scan.hashes[start].tolist()))

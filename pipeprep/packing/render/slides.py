@@ -34,7 +34,7 @@ def slide_tasks(whole: Task, hashes: list[int]) -> Iterator[Task]:
 
     slide = _LazySlide(hashes)
     for _, rows in groupby((row for row in whole.rows if row.outputs), window_of):
-        yield Task(whole.files, 0, list(rows), slide)
+        yield whole._replace(size=0, rows=list(rows), slide=slide)
 
 
 def _region(row: TaskRow) -> Region:

@@ -14,9 +14,10 @@ from pipeprep.imaging.functions.transform import Transform
 from pipeprep.imaging.functions.user_decoder import UserDecoder
 from pipeprep.imaging.parts.slide import Window
 from pipeprep.imaging.sample import Files, Sample
+from pipeprep.imaging.source import CHANGED
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import BadImage, DataError, Fault, MissingExtra
-from pipeprep.model.geometry import Geometry
+from pipeprep.model.geometry import Geometry, Size
 from pipeprep.model.recipe import Recipe
 from pipeprep.model.regions import BLANK, Cutout, Region, all_of, cutting, shifted
 from pipeprep.packing.inputs.large_files import SampleFiles
@@ -76,6 +77,7 @@ class Task(NamedTuple):
     size: int
     rows: Sequence[TaskRow]  # If no output wants any, the files are only hashed.
     slide: SharedSlide | None = None
+    surveyed_size: Size | None = None  # of the image that its rows' regions were planned for
 
     @property
     def name(self) -> str:
@@ -169,6 +171,8 @@ def add_rows(
             else other
             for number, other in enumerate(others, 1)
         ]
+        if task.surveyed_size not in (None, size):
+            raise BadImage(CHANGED)
         origins = Origins(hashes, [0, *(one.decoded.conversions for one in decoded)], size)
         for output in outputs:
             rows = [row for row in task.rows if output in row.outputs]
@@ -215,7 +219,7 @@ def _add_to_output(
     for row in rows:
         cutout, values = None, uncut
         if steps[0].takes_parts:
-            region, least = row.cutout or sample.content
+            region, least = row.cutout or sample.content(steps[0])
             cutout, origins = Cutout(shifted(region, area), least), origins._replace(region=region)
             if steps[0].skips_blanks and sample.source.is_blank(steps[0], cutout):
                 maker.faults[row.number] = BLANK  # It is taken out of the plan later.

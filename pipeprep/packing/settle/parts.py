@@ -1,4 +1,4 @@
-"""What only rendering shows about a file's tiles or boxes: which are blank, and which are lost."""
+"""What only its rows show about a file: which tiles are blank or lost, and its true size."""
 
 from dataclasses import replace
 
@@ -11,12 +11,13 @@ from pipeprep.packing.inputs.scan import Scan
 from pipeprep.packing.output.write import Written, WrittenOutput
 from pipeprep.packing.plan.planning import Plan
 from pipeprep.packing.plan.provisional import provisional_folds
+from pipeprep.packing.plan.reuse import RowPlaces
 from pipeprep.store.contents import empty_index
 
 
 def by_whole_files(plan: Plan, written: Written) -> tuple[Plan, Written]:
     """Both as if the blank tiles had never been planned, and a bad file had given no rows."""
-    if plan.survey is None or (parts := plan.scan.parts) is None:
+    if (survey := plan.survey) is None or (parts := plan.scan.parts) is None:
         return plan, written
     is_blank = np.zeros(len(parts), bool)
     for output in written.outputs:
@@ -24,14 +25,39 @@ def by_whole_files(plan: Plan, written: Written) -> tuple[Plan, Written]:
     outputs = [_failing_together(output, parts["file"]) for output in written.outputs]
     for output in outputs:
         is_blank[list(output.faults)] = False
+    if is_blank.any() or survey.has_guesses:
+        has_its_size = is_blank | _were_made_at(parts["size"], outputs[0].row_places)
+        survey = survey.with_findings(is_blank, has_its_size)
+    plan = replace(plan, survey=survey)
     if not is_blank.any():
         return plan, Written(written.hashes, outputs)
-    scan, kept = plan.survey.with_blank(is_blank).rows, np.flatnonzero(~is_blank)
+    scan, kept = survey.rows, np.flatnonzero(~is_blank)
     position = np.cumsum(~is_blank) - 1
     for number, output in enumerate(outputs):
         faults = {int(position[row]): cause for row, cause in output.faults.items()}
         outputs[number] = WrittenOutput(output.row_places.take(kept), faults, output.decoded)
     return _for_rows(plan, scan, kept), Written(written.hashes[kept], outputs)
+
+
+def contradicts_guess(plan: Plan) -> bool:
+    """Whether a row that is there already came from an image of another size than was guessed."""
+    if (parts := plan.scan.parts) is None or not parts["is_guess"].any():
+        return False
+    return any(
+        (parts["is_guess"] & places.present & ~_were_made_at(parts["size"], places)).any()
+        for places in (output.row_places for output in plan.outputs)
+    )
+
+
+def _were_made_at(sizes: Array, places: RowPlaces) -> Array:
+    """For each row, whether it is there, and came from an image of that size."""
+    found = np.zeros(len(sizes), bool)
+    for number, donor in enumerate(places.donors):
+        rows = np.flatnonzero(places.donor_of == number)
+        index = donor.index[places.position[rows], 0]
+        recorded = np.column_stack([index["source_height"], index["source_width"]])
+        found[rows] = (recorded == sizes[rows]).all(axis=1)
+    return found
 
 
 def _failing_together(output: WrittenOutput, files: Array) -> WrittenOutput:

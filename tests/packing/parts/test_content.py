@@ -7,8 +7,9 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 import pipeprep
+from pipeprep.imaging.decoders.jpeg import Jpeg
 from tests.drawing import noise, photo, put
-from tests.helpers import packed
+from tests.helpers import packed, psnr
 from tests.imaging.scans import dicom
 from tests.packing.parts.test_tiles import cut, turned
 
@@ -43,15 +44,33 @@ def test_the_picture_is_cut_out_exactly_and_its_mask_follows(level, path):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_turned_jpeg_is_cut_upright_and_alike_at_every_size(orientation):
+def test_a_turned_jpeg_is_cut_upright_at_every_size(orientation):
     image, region = framed(photo(501, 403).point(lambda value: 60 + value // 2), 4, 3)
     put("in/a.jpg", turned(image, orientation, "JPEG"))
     pipeprep.pack("in", "s{size}.h5", size=[16, 400], crop="content", quiet=True)
     marked = Image.new("L", image.size)
     marked.paste(1, region)
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(turned(marked, orientation, "PNG"))))
-    small, large = (pipeprep.open(f"s{size}.h5").regions[0] for size in (16, 400))
-    assert np.array_equal(small, large) and np.abs(small - upright.getbbox()).max() <= 8
+    for size in (16, 400):
+        store = pipeprep.open(f"s{size}.h5")
+        assert np.abs(store.regions[0] - upright.getbbox()).max() <= 8
+        assert np.array_equal(store[0], packed("in", f"{size}.h5", size=size, crop="content")[0])
+
+
+@pytest.mark.parametrize(("size", "eighths"), [(16, 2), (300, 4), (600, 8), (None, 8)])
+def test_a_file_is_decoded_once_to_find_its_picture_and_to_cut_it(monkeypatch, size, eighths):
+    put("in/a.jpg", framed(photo(1000, 900).point(lambda value: 60 + value // 2), 0)[0])
+    scales, load = [], Jpeg.load
+    monkeypatch.setattr(Jpeg, "load", lambda *given: scales.append(given[1]) or load(*given))
+    assert packed("in", crop="content", size=size).regions[0, 0] > LEFT - 8
+    assert scales == [eighths]
+
+
+def test_a_small_picture_in_a_wide_border_keeps_its_detail():
+    image = Image.new("RGB", (1600, 1600))
+    image.paste(picture := noise(128, 128).point(lambda value: 100 + value // 2), (640, 640))
+    put("in/a.jpg", image, quality=100, subsampling=0)
+    assert psnr(packed("in", crop="content", size=128)[0], np.asarray(picture)) > 40
 
 
 def test_without_a_size_rows_have_their_own_and_a_plain_image_stays_whole():

@@ -134,6 +134,7 @@ def pyramid(path, *levels):
 @pytest.mark.parametrize("options", [{"tile": 64}, {"crop": "content", "fit": "stretch"}])
 def test_each_size_comes_from_the_smallest_level_that_covers_it(monkeypatch, options):
     monkeypatch.setattr(limits, "SLIDE_PIXELS", 0)
+    monkeypatch.setattr("pipeprep.imaging.source._SIDE_TO_FIND_CONTENT", 16)
     shades = {(131, 130): 50, (65, 65): 100, (32, 32): 150}  # The smaller sizes are rounded down.
     pyramid("in/a.tif", *(np.full(size, shade, np.uint8) for size, shade in shades.items()))
     sizes = [64, 32, 8] if "tile" in options else [130, 65, 16]
