@@ -127,16 +127,16 @@ def read_table(
     has_box = ~np.isnan(numbers).all(axis=1)
     for name, own in zip(columns.numbers, numbers.T, strict=False):
         _refuse(table, has_box & ~np.isfinite(own), name, "only part of a box")
-    names = ["0"] * len(owners)
+    names, edges = ["0"] * len(owners), as_edges(numbers, columns.box_format)
     if columns.classes:
         # pandas writes 7 as 7.0 in a column that has a blank.
         names = [re.sub(r"^(\d+)\.0+$", r"\1", cell) for cell in table.columns[columns.classes]]
         _refuse(table, has_box & (np.array(names) == ""), columns.classes, "a box and no class")
-    elif not class_is_given and (doubtful := _possible_classes(table, columns, has_box)):
+    elif not class_is_given and (doubtful := _possible_classes(table, columns, edges, has_box)):
         raise _which_class(table.sheets[0], doubtful)
     label = table.sheets[0].label
     classes, class_of = numbered(label, [names[row] for row in np.flatnonzero(has_box)])
-    sizes = _stated_sizes(table, owners, as_edges(numbers, columns.box_format), columns)
+    sizes = _stated_sizes(table, owners, edges, columns)
     chosen = chosen_rows(table, [one for one in where if find_column(column_of(one), table.order)])
     boxes = owners[has_box & chosen], numbers[has_box & chosen], class_of[chosen[has_box]]
     return Annotations(label, list(places), sizes, classes, columns.box_format, *boxes)
@@ -172,16 +172,25 @@ def _in_cell(cell: str, count: int) -> list[float] | None:
     return numbers if len(numbers) == count and np.isfinite(numbers).all() else None
 
 
-def _possible_classes(table: Table, columns: BoxColumns, has_box: Array) -> list[str]:
-    """Columns of text that repeats, and that differs among the boxes of an image."""
+def _possible_classes(table: Table, columns: BoxColumns, edges: Array, has_box: Array) -> list[str]:
+    """Columns of names or whole numbers that repeat, and differ among the boxes of an image."""
     found, rows = [], np.flatnonzero(has_box).tolist()
     for name, cells in table.columns.items():
         pairs = {(table.ids[row], cells[row]) for row in rows}
         differs = len(pairs) > len({image for image, _ in pairs})
         repeats = len({cell for _, cell in pairs}) < len(rows)
-        if name not in columns.numbers and differs and repeats and is_text(table.typed(name)):
-            found.append(name)
+        if name not in columns.numbers and differs and repeats:
+            values = table.typed(name)[has_box]
+            if is_text(values) or not ((values % 1).any() or _measures(values, edges[has_box])):
+                found.append(name)
     return found
+
+
+def _measures(values: Array, edges: Array) -> bool:
+    """Whether the values only say the boxes' edges, centres, sides or areas again."""
+    sides = edges[:, 2:] - edges[:, :2]
+    measures = np.column_stack([edges, edges[:, :2] + sides / 2, sides, sides.prod(axis=1)])
+    return bool((np.abs(measures - values[:, None]) <= 1).all(axis=0).any())
 
 
 def _stated_sizes(table: Table, owners: Array, edges: Array, columns: BoxColumns) -> Array:

@@ -213,6 +213,20 @@ def test_a_table_with_two_readings_stops():
     assert store.boxes.classes == ["0"] and not store.boxes[3][:, 4].any()
 
 
+@pytest.mark.parametrize("numbers", [[3, 1, np.nan, 3, 1, 1, 3], [0, 1, 0, 0, 1, 1, 0]])
+def test_class_numbers_under_an_unknown_name_stop(numbers):
+    frame = ROWS.drop(columns="label").assign(digit=numbers)
+    stop(frame, "may be in digit\\b")
+    store = packed("images", boxes=frame, box_class="digit")
+    assert store.boxes[0][:, 4].tolist() == numbers[:2]
+
+
+def test_columns_that_measure_the_boxes_are_no_classes():
+    frame = pd.DataFrame({"image": list("aabbcd"), "left": 1, "top": 2, "right": [5, 8] * 3})
+    frame = frame.assign(bottom=9, w=frame.right - 1, area=(frame.right - 1) * 7)
+    assert packed("images", boxes=frame.assign(score=[0.5, 0.9] * 3)).boxes.classes == ["0"]
+
+
 def test_faulty_rows_are_shown():
     stop(ROWS.assign(top=ROWS.top.where(ROWS.image != "c")), "(?s)part of a box.*row 3")
     stop(ROWS.assign(label=ROWS.label.where(ROWS.image != "c")), "a box and no class")
