@@ -77,3 +77,11 @@ def test_a_stores_methods_have_short_tracebacks():
     with pytest.raises(pipeprep.UsageError, match="no column 'age'") as caught:
         pipeprep.open("s.h5").feature_names("age")
     assert len(caught.traceback) == 2
+
+
+def test_reading_a_row_has_a_short_traceback():
+    put("in/a.png", 1)
+    (store := packed("in")).close()
+    with pytest.raises(pipeprep.StoreError) as caught:
+        store[0]
+    assert len(caught.traceback) == 2

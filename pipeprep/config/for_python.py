@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import wraps
-from inspect import isfunction
+from inspect import isfunction, stack
 from typing import Any, ParamSpec, TypeVar
 
 from pipeprep.config.option import Option
@@ -51,6 +51,12 @@ def methods_for_python(kind: type[R]) -> type[R]:
         if isfunction(member) and not name.startswith("_"):
             setattr(kind, name, for_python(member))
     return kind
+
+
+def level_of_caller() -> int:
+    """The `stacklevel` that makes a warning point at the user's own line."""
+    names = (one.frame.f_globals.get("__name__", "") for one in stack(0))
+    return next((level for level, name in enumerate(names) if not name.startswith("pipeprep.")), 1)
 
 
 def _reword(error: PipeprepError, given: list[Any]) -> None:

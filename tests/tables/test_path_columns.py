@@ -237,8 +237,9 @@ def test_a_store_without_a_target_says_how_to_get_one():
 
     with pytest.raises(pipeprep.UsageError, match=r"target= \(one of case, kind\)"):
         Loader("s.h5", 2, balance=True)
-    with pytest.warns(UserWarning, match=r"no target.*pattern="):
+    with pytest.warns(UserWarning, match=r"no target.*pattern=") as caught:
         Loader("s.h5", 2, shuffle=True)
+    assert caught[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         Loader("s.h5", 2), Loader("s.h5", 2, shuffle=True, keys=["image"])
 

@@ -15,6 +15,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
+from pipeprep.config.for_python import level_of_caller
 from pipeprep.config.option import Location
 from pipeprep.model.arrays import Array
 from pipeprep.model.errors import UsageError
@@ -147,7 +148,7 @@ class Feed:
             warnings.warn(
                 f"{store.name} has no target to train on. {ways_to_a_target(store)} If the images "
                 'alone are wanted, keys=["image"] says so.',
-                stacklevel=3,
+                stacklevel=level_of_caller(),
             )
         largest = min(self.order.batch_size, self.order.length)
         self._most_pictures = largest * self.stages.pictures

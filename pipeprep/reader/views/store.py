@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeprep.config.for_python import methods_for_python
+from pipeprep.config.for_python import for_python, methods_for_python
 from pipeprep.config.option import Location, View
 from pipeprep.fields import kind_of
 from pipeprep.fields.boxes.kind import Boxes, BoxKind
@@ -110,6 +110,7 @@ class Store:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @for_python
     def __getitem__(self, index: Any) -> Any:
         rows = np.asarray(self.rows[_checked_index(index)])
         self.pixels.check_fits(rows.size)
