@@ -9,19 +9,23 @@ import pipeprep
 from benchmarks.harness import Bench, run, table
 from benchmarks.suites.augmenting import compared
 
-# The corpus, the size, and the number of pairs.
-_JOBS = (("lesion_masks", 256, 1500), ("car_masks", 256, 600), ("pet_masks", 224, 3000))
+# The corpus, the size, the number of pairs, and the options that its masks need.
+_JOBS = (
+    ("lesion_masks", 256, 1500, []),
+    ("car_masks", 256, 600, ["--mask-threshold", 128]),
+    ("pet_masks", 224, 3000, []),
+)
 _ADAPTERS = ("Loader", "Batches")
 _WORK = {"crop": "crop and flips", "recipe": "with warps, colour and holes"}
 
 
 def packing(bench: Bench) -> str:
     rows, out = [], bench.out
-    for name, size, count in _JOBS:
+    for name, size, count, own in _JOBS:
         source, options = bench.corpus(name, count), ["--size", size, "--mask-suffix", "_mask"]
         took = bench.race(
             {
-                "ours": bench.pipeprep("pack", source, out / "s.h5", *options),
+                "ours": bench.pipeprep("pack", source, out / "s.h5", *options, *own),
                 "opencv": bench.script(
                     "peers", "write_masks.py", source, out / "peer", size, bench.threads
                 ),
