@@ -195,3 +195,11 @@ def test_real_files_agree_with_gdal(real):
         image = pixels_of(file.read_bytes(), bands="all")
         pages = [f"GTIFF_DIR:{page + 1}:{file}" for page in range(image.shape[2])]
         assert np.array_equal(image, np.dstack([as_gdal_reads(one, image.shape) for one in pages]))
+
+
+@pytest.mark.parametrize("settings", [{}, {"bigtiff": True}, {"byteorder": ">"}], ids=str)
+def test_a_cut_through_the_description_alone_is_noticed(settings):
+    data = tiff(PAGES, ome=True, metadata={"axes": "CYX"}, **settings)
+    assert b"</OME>" in data[-30:]
+    with pytest.raises(pipeprep.DataError, match="ends early"):
+        pixels_of(data[:-30], bands="all")

@@ -8,7 +8,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
 from pipeprep.imaging.decoders.picture import ENDS_EARLY
-from pipeprep.imaging.decoders.raster import HAS_IMAGECODECS, Raster
+from pipeprep.imaging.decoders.raster import HAS_IMAGECODECS, Raster, change_raw_mode
 from pipeprep.imaging.orientation import read_orientation
 from pipeprep.imaging.pixels import Pixels, as_array, full_scale
 from pipeprep.imaging.png_chunks import SIGNATURE, chunk, read_chunks, stored_deflate
@@ -141,7 +141,7 @@ class Png(Raster):
             key = image.info.pop("transparency", None)
         if self.color_type == _GRAY_ALPHA and self.deep:
             # Read as 8-bit RGBA, a pixel's four bytes are its two 16-bit values.
-            image.tile = [image.tile[0]._replace(args="RGBA")]
+            change_raw_mode(image, lambda _: "RGBA")
             parts = as_array(image)
             self.measure(parts.view(">u2").astype(np.uint16))
             return parts[..., ::2]

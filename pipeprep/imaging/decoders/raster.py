@@ -75,12 +75,14 @@ class Raster(Picture):
         if bit_depth.plainly_full_range(high):
             return
         image = self.open(data)
-        image.tile = [tile._replace(args=_for_low_bytes(tile.args)) for tile in image.tile]
+        change_raw_mode(image, lambda mode: mode[:-1] + _OTHER_BYTE_ORDER[mode[-1]])
         self.measure(high.astype(np.uint16) << 8 | as_array(image))
 
 
-def _for_low_bytes(arguments: Any) -> Any:
+def change_raw_mode(image: Any, change: Callable[[str], str]) -> None:
     """A Pillow decoder's arguments are a raw mode such as RGB;16B, or a tuple that starts so."""
-    if isinstance(arguments, str):
-        return arguments[:-1] + _OTHER_BYTE_ORDER[arguments[-1]]
-    return (_for_low_bytes(arguments[0]), *arguments[1:])
+
+    def changed(given: Any) -> Any:
+        return change(given) if isinstance(given, str) else (change(given[0]), *given[1:])
+
+    image.tile = [tile._replace(args=changed(tile.args)) for tile in image.tile]

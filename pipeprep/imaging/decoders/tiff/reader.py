@@ -48,6 +48,7 @@ _OLD_COMPRESSIONS = (6, 32771, 32809)
 _DNG_VERSION = 50706
 _PLACE_ON_MAP = (33550, 33922, 34264, 34735)  # GeoTIFF's tags
 _NEW_SUBFILE_TYPE, _OVERVIEW_OR_VALID_AREA = 254, 0b101
+_BYTES_BY_TAG_TYPE = dict(enumerate([1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8], 1))
 
 
 class Tiff(Raster):
@@ -217,18 +218,31 @@ class Tiff(Raster):
         starts = self.tags.get(tags.STRIPOFFSETS) or self.tags.get(tags.TILEOFFSETS)
         sizes = self.tags.get(tags.STRIPBYTECOUNTS) or self.tags.get(tags.TILEBYTECOUNTS) or ()
         self._stored_bytes = sum(sizes)
-        directory_is_whole = self.tags.next != self.tags.offset
         ends = [start + size for start, size in zip(starts or (), sizes, strict=False)]
-        if not starts or not directory_is_whole or max(ends, default=0) > len(self.data):
+        if not starts or max(self._end_of_tags(), *ends, 0) > len(self.data):
             raise BadImage(ENDS_EARLY)
         if any(size and not start for start, size in zip(starts, sizes, strict=False)):
             raise ValueError("the place of some pixels is zero")
         # GIS tools leave empty tiles out, and Pillow would read the header in their place.
         self._is_sparse = 0 in starts or (0 in sizes and any(sizes))
 
+    def _end_of_tags(self) -> int:
+        """Of the first directory and its values. Pillow leaves out a tag that was cut off."""
+        order = "<" if self.data[:2] == b"II" else ">"
+        layouts = ("Q", "HHQQ", "Q") if b"+" in self.data[2:4] else ("H", "HHII", "I")
+        count, entry, pointer = (struct.Struct(order + layout) for layout in layouts)
+        start = self.tags.offset + count.size
+        stop = start + entry.size * count.unpack_from(self.data, self.tags.offset)[0]
+        ends: list[int] = [stop + pointer.size]
+        if stop <= len(self.data):
+            for _, kind, length, place in entry.iter_unpack(self.data[start:stop]):
+                if (size := length * _BYTES_BY_TAG_TYPE.get(kind, 0)) > pointer.size:
+                    ends.append(place + size)
+        return max(ends)
+
     def open(self, data: bytes) -> Any:
         image = super().open(data)
-        image.info.pop("xmp", None)  # Pillow would turn the image by an orientation in there.
+        image.info["xmp"] = b""  # Pillow would turn the image by an orientation in there.
         return image
 
     def load(self, eighths: int, gray: bool) -> Pixels:
