@@ -277,6 +277,24 @@ def test_a_tiff_with_its_own_tag_is_turned_once(dtype):
     assert_masks(packed("images", "raw.h5", masks="masks", no_exif=True), [values])
 
 
+@pytest.mark.parametrize("settings", [{}, {"bigtiff": True}, {"byteorder": ">"}], ids=str)
+@pytest.mark.parametrize("compression", [None, "lzw"])
+def test_a_tiff_and_its_mask_are_turned_by_their_tag_and_never_by_xmp(compression, settings):
+    xmp = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    values = speckles(12, 8)
+    for orientation in range(9):  # 0 stands for no tag.
+        tags = [(274, "H", 1, orientation)] * bool(orientation) + [(700, "B", len(xmp), xmp)]
+        file = io.BytesIO()
+        tifffile.imwrite(file, values, compression=compression, extratags=tags, **settings)
+        for folder in ("images", "masks"):
+            put(f"{folder}/{orientation}.tif", file.getvalue())
+    store = packed("images", size=8, fit="shorter", masks="masks")
+    expected = [turned(values, orientation) for orientation in range(9)]
+    assert_masks(store, expected)
+    for row, wanted in enumerate(expected):
+        np.testing.assert_array_equal(store[row][..., 0], wanted)
+
+
 def test_every_png_filter_gives_what_pillow_gives():
     rng = np.random.default_rng(0)
     lines = (rng.random((400, 7)) < 0.08) * rng.integers(1, 256, (400, 7))

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from PIL import Image
 
-from pipeprep.imaging import orientation
 from pipeprep.imaging.decoders.picture import Picture
 from pipeprep.imaging.decoders.png import Png
 from pipeprep.imaging.pixels import as_array, full_scale, has_alpha, to_depth, to_plane
@@ -25,6 +24,7 @@ from pipeprep.model.geometry import FULL, Size
 from pipeprep.model.wording import dimensions, listed
 
 if TYPE_CHECKING:
+    from pipeprep.imaging.decoders.raster import Raster
     from pipeprep.imaging.decoders.tiff.reader import Tiff
 
 Palette = tuple[bytes, ...]  # the red, green and blue of each index
@@ -168,7 +168,7 @@ def _pixels(data: bytes, as_levels: bool, colors: bool, size: Size | None) -> tu
         return numbers, picture.orientation
     image: Image.Image | None = None
     if picture.kind in _READ_BY_PILLOW:
-        image = Image.open(io.BytesIO(data), formats=[picture.kind])
+        image = cast("Raster", picture).open(data)
         if picture.kind != "TIFF" and getattr(image, "is_animated", False):
             raise BadImage(_SEVERAL_FRAMES)
     if image is None or len(image.getbands()) > 1:
@@ -178,8 +178,6 @@ def _pixels(data: bytes, as_levels: bool, colors: bool, size: Size | None) -> tu
         image = image.convert("RGB" if colors else "L")
     values = as_array(image)
     values = values.astype(np.uint16 if values.itemsize == 2 else np.uint8, copy=False)
-    if picture.kind == "TIFF":  # Pillow turns a TIFF, and no other format, as it loads.
-        values = orientation.upright(values, orientation.inverse(picture.orientation))
     return values, picture.orientation
 
 

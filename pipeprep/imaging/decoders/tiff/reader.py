@@ -226,24 +226,38 @@ class Tiff(Raster):
         # GIS tools leave empty tiles out, and Pillow would read the header in their place.
         self._is_sparse = 0 in starts or (0 in sizes and any(sizes))
 
-    def _end_of_tags(self) -> int:
-        """Of the first directory and its values. Pillow leaves out a tag that was cut off."""
+    def _directory(self) -> tuple[range, struct.Struct]:
+        """Where the first page's entries lie, and the layout of one: tag, type, length, value."""
         order = "<" if self.data[:2] == b"II" else ">"
-        layouts = ("Q", "HHQQ", "Q") if b"+" in self.data[2:4] else ("H", "HHII", "I")
-        count, entry, pointer = (struct.Struct(order + layout) for layout in layouts)
+        layouts = ("Q", "HHQQ") if b"+" in self.data[2:4] else ("H", "HHII")
+        count, entry = (struct.Struct(order + layout) for layout in layouts)
         start = self.tags.offset + count.size
         stop = start + entry.size * count.unpack_from(self.data, self.tags.offset)[0]
-        ends: list[int] = [stop + pointer.size]
-        if stop <= len(self.data):
-            for _, kind, length, place in entry.iter_unpack(self.data[start:stop]):
-                if (size := length * _BYTES_BY_TAG_TYPE.get(kind, 0)) > pointer.size:
-                    ends.append(place + size)
-        return max(ends)
+        return range(start, stop, entry.size), entry
+
+    def _end_of_tags(self) -> int:
+        """Of the first directory and its values. Pillow leaves out a tag that was cut off."""
+        places, entry = self._directory()
+        pointer_bytes = 8 if b"+" in self.data[2:4] else 4
+        end = places.stop + pointer_bytes
+        for place in places:
+            _, kind, length, value = entry.unpack_from(self.data, place)
+            if (size := length * _BYTES_BY_TAG_TYPE.get(kind, 0)) > pointer_bytes:
+                end = max(end, value + size)
+        return end
 
     def open(self, data: bytes) -> Any:
-        image = super().open(data)
-        image.info["xmp"] = b""  # Pillow would turn the image by an orientation in there.
-        return image
+        """Pillow turns a TIFF as it loads, by its tag or by its XMP, so it is shown neither."""
+        if self.orientation != 1 or tags.XMP in self.tags:
+            places, entry = self._directory()
+            hidden = bytearray(data)
+            for place in places:
+                tag, *rest = entry.unpack_from(data, place)
+                if tag in (orientation.TAG, tags.XMP):
+                    # The next number means nothing, and keeps the entries in their order.
+                    entry.pack_into(hidden, place, tag + 1, *rest)
+            data = bytes(hidden)
+        return super().open(data)
 
     def load(self, eighths: int, gray: bool) -> Pixels:
         if self.has_more_frames:
@@ -280,9 +294,6 @@ class Tiff(Raster):
             self.measure_high_bytes(as_array(pixels), data)
         elif self.deep and self.samples == 1:
             pixels = self._full_range(as_array(pixels))
-        if self.orientation != 1:
-            # Pillow turns a TIFF, and no other format, as it loads.
-            pixels = orientation.upright(as_array(pixels), orientation.inverse(self.orientation))
         return pixels
 
     def _as_it_lies(self, data: bytes) -> Array | None:
