@@ -84,7 +84,9 @@ def _level(pixels: Array, cells: Array) -> float:
 
 def _is_close(cells: Array, colour: Array) -> Array:
     is_noisy = colour.max() <= _BLACK or colour.min() >= _WHITE
-    close: Array = (np.abs(cells - colour) <= (_NOISY if is_noisy else _FLAT)).all(axis=-1)
+    # Plane by plane, because NumPy is slow along a short last axis.
+    gaps = [np.abs(cells[..., plane] - value) for plane, value in enumerate(colour)]
+    close: Array = np.max(gaps, axis=0) <= (_NOISY if is_noisy else _FLAT)
     return close
 
 

@@ -94,7 +94,7 @@ class Tiff(Raster):
 
     def _page(self, offset: int = 0) -> tags.ImageFileDirectory_v2:
         """The tags at this offset, or else the first page's."""
-        file = io.BytesIO(self.data)
+        file = io.BufferedReader(io.BytesIO(self.data))  # Pillow 13 copies a bare BytesIO whole.
         # Pillow knows a BigTIFF only by its little-endian signature.
         header = b"II+\0" + self.data[4:16] if b"+" in self.data[2:4] else self.data[:8]
         page = tags.ImageFileDirectory_v2(header, prefix=self.data[:2])
