@@ -235,7 +235,8 @@ def test_an_orientation_in_xmp_alone_turns_nothing(kind, size):
     xmp = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
     text = PngImagePlugin.PngInfo()
     text.add_itxt("XML:com.adobe.xmp", xmp.decode())
-    in_tiff = {"tiffinfo": {700: xmp}, "compression": "tiff_lzw"}  # Pillow decodes no plain one.
+    # Compressed, because a plain TIFF's pixels are read without Pillow.
+    in_tiff = {"tiffinfo": {700: xmp}, "compression": "tiff_lzw"}
     settings = {"TIFF": in_tiff, "PNG": {"pnginfo": text}}.get(kind, {"xmp": xmp})
     data, plain = encoded(photo(*size), kind, **settings), encoded(photo(*size), kind)
     assert xmp in data

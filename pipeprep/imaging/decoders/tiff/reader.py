@@ -58,6 +58,8 @@ class Tiff(Raster):
     _bands: TiffBands | None = None
 
     def read_header(self) -> None:
+        self._order = "<" if self.data[:2] == b"II" else ">"
+        self._is_bigtiff = b"+" in self.data[2:4]
         self.tags = self._page()
         self._check_whole()
         self.width, self.height = self._first(tags.IMAGEWIDTH), self._first(tags.IMAGELENGTH)
@@ -96,7 +98,7 @@ class Tiff(Raster):
         """The tags at this offset, or else the first page's."""
         file = io.BufferedReader(io.BytesIO(self.data))  # Pillow 13 copies a bare BytesIO whole.
         # Pillow knows a BigTIFF only by its little-endian signature.
-        header = b"II+\0" + self.data[4:16] if b"+" in self.data[2:4] else self.data[:8]
+        header = b"II+\0" + self.data[4:16] if self._is_bigtiff else self.data[:8]
         page = tags.ImageFileDirectory_v2(header, prefix=self.data[:2])
         file.seek(offset or page.next)
         page.load(file)
@@ -219,7 +221,7 @@ class Tiff(Raster):
         sizes = self.tags.get(tags.STRIPBYTECOUNTS) or self.tags.get(tags.TILEBYTECOUNTS) or ()
         self._stored_bytes = sum(sizes)
         ends = [start + size for start, size in zip(starts or (), sizes, strict=False)]
-        if not starts or max(self._end_of_tags(), *ends, 0) > len(self.data):
+        if not starts or max([self._end_of_tags(), *ends]) > len(self.data):
             raise BadImage(ENDS_EARLY)
         if any(size and not start for start, size in zip(starts, sizes, strict=False)):
             raise ValueError("the place of some pixels is zero")
@@ -228,9 +230,8 @@ class Tiff(Raster):
 
     def _directory(self) -> tuple[range, struct.Struct]:
         """Where the first page's entries lie, and the layout of one: tag, type, length, value."""
-        order = "<" if self.data[:2] == b"II" else ">"
-        layouts = ("Q", "HHQQ") if b"+" in self.data[2:4] else ("H", "HHII")
-        count, entry = (struct.Struct(order + layout) for layout in layouts)
+        layouts = ("Q", "HHQQ") if self._is_bigtiff else ("H", "HHII")
+        count, entry = (struct.Struct(self._order + layout) for layout in layouts)
         start = self.tags.offset + count.size
         stop = start + entry.size * count.unpack_from(self.data, self.tags.offset)[0]
         return range(start, stop, entry.size), entry
@@ -238,7 +239,7 @@ class Tiff(Raster):
     def _end_of_tags(self) -> int:
         """Of the first directory and its values. Pillow leaves out a tag that was cut off."""
         places, entry = self._directory()
-        pointer_bytes = 8 if b"+" in self.data[2:4] else 4
+        pointer_bytes = 8 if self._is_bigtiff else 4
         end = places.stop + pointer_bytes
         for place in places:
             _, kind, length, value = entry.unpack_from(self.data, place)
@@ -249,14 +250,9 @@ class Tiff(Raster):
     def open(self, data: bytes) -> Any:
         """Pillow turns a TIFF as it loads, by its tag or by its XMP, so it is shown neither."""
         if self.orientation != 1 or tags.XMP in self.tags:
-            places, entry = self._directory()
-            hidden = bytearray(data)
-            for place in places:
-                tag, *rest = entry.unpack_from(data, place)
-                if tag in (orientation.TAG, tags.XMP):
-                    # The next number means nothing, and keeps the entries in their order.
-                    entry.pack_into(hidden, place, tag + 1, *rest)
-            data = bytes(hidden)
+            # The next number means nothing, and keeps the entries in their order.
+            renamed = {(tag,): (tag + 1,) for tag in (orientation.TAG, tags.XMP)}
+            data = self._with_entries(data, "H", renamed)
         return super().open(data)
 
     def load(self, eighths: int, gray: bool) -> Pixels:
@@ -367,8 +363,13 @@ class Tiff(Raster):
 
     def _retagged(self, tag: int, old: int, new: int) -> bytes:
         """The file with another value for a tag of one short number."""
-        order = "<" if self.data[:2] == b"II" else ">"
-        layout = order + ("HHQH" if b"+" in self.data[2:4] else "HHIH")
-        before, after = (struct.pack(layout, tag, 3, 1, value) for value in (old, new))
-        start = self.tags.offset
-        return self.data[:start] + self.data[start:].replace(before, after, 1)
+        layout = "HHQH" if self._is_bigtiff else "HHIH"
+        return self._with_entries(self.data, layout, {(tag, 3, 1, old): (tag, 3, 1, new)})
+
+    def _with_entries(self, data: bytes, layout: str, changes: dict[Any, Any]) -> bytes:
+        """The file with changed entries. `changes` maps their first fields to new ones."""
+        fields, changed = struct.Struct(self._order + layout), bytearray(data)
+        for place in self._directory()[0]:
+            if new := changes.get(fields.unpack_from(data, place)):
+                fields.pack_into(changed, place, *new)
+        return bytes(changed)
